@@ -1,0 +1,1 @@
+"""The socket: HTTP, routes, and who may do what."""

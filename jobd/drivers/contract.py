@@ -1,0 +1,259 @@
+"""What a driver is asked, and what it may answer.
+
+Every call takes many jobs. An exception from a call, or an item left out of its answer, means
+"could not tell".
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from jobd.config import BackendSettings
+from jobd.host.agents import Agents
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import Claim, Exit, Launch
+from jobd.wire.spec import Resources
+from jobd.wire.views import Usage
+
+
+class DriverError(Exception):
+    """A call failed. The message is shown to users, so it names the cause."""
+
+
+class Unsupported(DriverError):
+    """The batch system has no way to do this."""
+
+
+# Submitting
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    """One call to the batch system. A launch's position is its slot; its directories exist."""
+
+    token: str  # `Context.instance`, then more lower-case letters and digits. Never used again.
+    layout: Layout
+    resources: Resources
+    priority: int
+    launches: Sequence[Launch]
+    environments: Mapping[str, dict[str, str]]
+
+
+class Accepted(Struct, frozen=True):
+    handle: dict[str, Any]  # JSON with a "version". It is stored, and given back in `Tracked`.
+    native_ids: Sequence[str] = ()  # By slot.
+
+
+class Lasting(StrEnum):
+    FOR_GOOD = "for-good"
+    FOR_NOW = "for-now"  # Such as a full queue: jobd keeps trying.
+    UNCLEAR = "unclear"  # The words can mean either: jobd tries a few more times.
+
+
+class Refused(Struct, frozen=True):
+    message: str
+    lasting: Lasting = Lasting.FOR_GOOD
+
+
+class Unknown(Struct, frozen=True):
+    why: str
+
+
+SubmitAnswer = Accepted | Refused | Unknown
+
+
+# Observing
+
+
+class Tracked(Struct, frozen=True, gc=False):
+    """An attempt that was sent, whether or not it arrived."""
+
+    job: int
+    token: str
+    slot: int
+    uid: int
+    handle: dict[str, Any] | None = None  # None while the outcome of the submission is unknown.
+    native_id: str | None = None
+    claim: Claim | None = None
+    exited: bool = False  # Its exit marker has been read.
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"
+    BLOCKED = "blocked"  # Parked: held, in an error state, or asking for the impossible.
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    LEAVING = "leaving"  # Being torn down, with processes that may be alive.
+    UNFAMILIAR = "unfamiliar"  # A state word that the driver does not know.
+
+
+class Present(Struct, frozen=True, gc=False):
+    phase: Phase
+    native_id: str | None = None
+    native_state: str | None = None
+    why: str | None = None  # What it waits for, or what parked it. It should not change each time.
+
+
+class Ending(StrEnum):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIME_LIMIT = "time-limit"
+    OUT_OF_MEMORY = "out-of-memory"
+    NODE_FAILURE = "node-failure"
+    PREEMPTED = "preempted"
+
+
+class Outcome(Struct, frozen=True):
+    """How the batch system says that the frame ended."""
+
+    ending: Ending
+    exit_code: int | None = None
+    signal: int | None = None
+    message: str | None = None
+    usage: Usage = Usage()
+
+
+class Gone(Struct, frozen=True, gc=False):
+    """A form of absence that the driver positively recognises."""
+
+    outcome: Outcome | None = None
+    native_id: str | None = None
+    native_state: str | None = None
+    # Its node cannot be reached. Needed only for an attempt that started and has not `exited`.
+    node_down: bool = False
+
+
+Observation = Present | Gone | Unknown
+
+
+class Stray(Struct, frozen=True):
+    """A waiting entry in the queue with one of this daemon's tokens, which nobody asked about."""
+
+    token: str
+    slot: int
+    native_id: str
+
+
+class Listing(Struct, frozen=True):
+    observations: Mapping[int, Observation]  # By job id.
+    strays: Sequence[Stray] = ()
+    max_array: int = 1  # The most launches that one submission may have.
+
+
+# Reports, from a driver that sees events itself and need not be polled for them
+
+
+class Started(Struct, frozen=True, gc=False):
+    job: int
+    token: str
+    claim: Claim
+
+
+class Finished(Struct, frozen=True, gc=False):
+    """No process of the attempt is left. This is the confirmation, so nothing else is checked."""
+
+    job: int
+    token: str
+    claim: Claim
+    exit: Exit
+    failed: str | None = None  # As in `Markers`.
+    killed: str | None = None
+
+
+class Changed(Struct, frozen=True):
+    """A listing would now say something new."""
+
+
+Report = Started | Finished | Changed
+
+
+# Controlling
+
+
+class Verb(StrEnum):
+    CANCEL = "cancel"
+
+
+class Action(Struct, frozen=True):
+    verb: Verb
+
+
+# Scripts
+
+
+class ScriptWishes(Struct, frozen=True, kw_only=True):
+    """What a script's own directives ask for. The spec's options win over them."""
+
+    directives: tuple[str, ...] = ()  # For the batch system. The rest are jobd's to carry out.
+    name: str | None = None
+    array: str | None = None  # As `--array` takes it.
+    cwd: str | None = None
+    stdout: str | None = None  # As `--stdout` takes it, and with `{env:NAME}`.
+    stderr: str | None = None
+    notices: tuple[str, ...] = ()  # What was overridden or ignored.
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    verbs: frozenset[Verb] = frozenset({Verb.CANCEL})
+    # Set where jobs run on the daemon's own host: how many can run at once. Only a short queue
+    # is then sent ahead, the driver enforces time limits, and claims do not survive a reboot.
+    slots: int | None = None
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    """What the daemon lends to a driver."""
+
+    name: str  # The backend's.
+    instance: str  # Lower-case letters and digits that start every token of this state directory.
+    state_dir: str  # The driver's own. It may not exist yet.
+    layout: Callable[[int], Layout]  # For a uid.
+    agents: Agents
+    report: Callable[[Report], None]
+
+
+class Driver(ABC):
+    """Making one does no I/O, so that a configuration can be checked beside a running daemon."""
+
+    Settings: ClassVar[type[BackendSettings]] = BackendSettings
+    capabilities: Capabilities = Capabilities()
+
+    def __init__(self, settings: BackendSettings, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+    async def run(self) -> None:  # noqa: B027
+        """Background work, cancelled when the daemon stops. Other calls may come before it."""
+
+    def wind_down(self) -> None:  # noqa: B027
+        """The daemon is about to stop: let go of attempts that would not outlive it."""
+
+    @abstractmethod
+    async def check(self) -> str:
+        """A few words on the batch system, such as its version. Raises if it cannot be used."""
+
+    @abstractmethod
+    def admit(self, resources: Resources) -> str | None:
+        """Why such a job cannot run here, or None if it can. Does no I/O."""
+
+    def read_script(self, script: str) -> ScriptWishes | None:
+        """None if it has no directives for this system. Raises ValueError to refuse one."""
+        return None
+
+    def describe(self, submission: Submission) -> str | None:
+        """The job description that `submit` would send. Does no I/O."""
+        return None
+
+    @abstractmethod
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        """One answer for each, in order."""
+
+    @abstractmethod
+    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        """Asks afresh. With no attempts it still asks, since that is the health check."""
+
+    @abstractmethod
+    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
+        """Makes the request. Returning proves nothing about its effect."""

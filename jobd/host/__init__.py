@@ -1,0 +1,1 @@
+"""Acting on this machine: agents, commands, processes and locks."""

@@ -1,0 +1,89 @@
+"""The inside of an agent: becomes its user, then answers calls until the daemon hangs up."""
+
+import importlib
+import os
+import struct
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, BinaryIO, get_type_hints
+
+import msgspec
+
+from jobd.host.users import become
+
+HEADER = struct.Struct("!I")
+
+
+class Call(msgspec.Struct):
+    module: str
+    function: str
+    arguments: msgspec.Raw
+
+
+class Reply(msgspec.Struct):
+    value: msgspec.Raw = msgspec.Raw(b"\xc0")  # Nil.
+    error: str | None = None
+
+
+def frame(message: Call | Reply) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return HEADER.pack(len(body)) + body
+
+
+class _Channel:
+    replies: BinaryIO | None = None
+    progress_at = 0.0
+
+
+def progress() -> None:
+    """Restarts the call's deadline. Long work calls it often; outside an agent it does nothing."""
+    if _Channel.replies is not None and time.monotonic() - _Channel.progress_at > 0.2:
+        _Channel.progress_at = time.monotonic()
+        _send(_Channel.replies, HEADER.pack(0))
+
+
+def _send(replies: BinaryIO, data: bytes) -> None:
+    try:
+        replies.write(data)
+        replies.flush()
+    except BrokenPipeError:
+        os._exit(0)  # The daemon has died, and its successor will ask again.
+
+
+@cache
+def _find(module: str, name: str) -> tuple[Callable[..., Any], list[Any]]:
+    function = getattr(importlib.import_module(module), name)
+    return function, [kind for key, kind in get_type_hints(function).items() if key != "return"]
+
+
+def _answer(call: Call) -> Reply:
+    try:
+        function, kinds = _find(call.module, call.function)
+        given = msgspec.msgpack.decode(call.arguments, type=list[msgspec.Raw])
+        values = [msgspec.msgpack.decode(v, type=k) for v, k in zip(given, kinds, strict=False)]
+        return Reply(msgspec.Raw(msgspec.msgpack.encode(function(*values))))
+    except Exception as error:
+        return Reply(error=(str(error) or repr(error)).encode(errors="replace").decode())
+
+
+def main(uid: str, *modules: str) -> None:
+    # Moved aside, so that nothing that a function prints or reads can damage the channel.
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = _Channel.replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for module in modules:
+        importlib.import_module(module)
+    become(int(uid))
+    with suppress(struct.error, msgspec.DecodeError):  # The daemon died in mid-sentence.
+        while header := requests.read(HEADER.size):
+            call = msgspec.msgpack.decode(requests.read(HEADER.unpack(header)[0]), type=Call)
+            _send(replies, frame(_answer(call)))
+
+
+if __name__ == "__main__":
+    # By its proper name, so that `progress` is the one that other modules import.
+    importlib.import_module("jobd.host.agent").main(*sys.argv[1:])

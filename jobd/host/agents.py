@@ -1,0 +1,144 @@
+"""Agents: processes that do file work and run commands as a job's owner, under a deadline.
+
+So the daemon never follows a user's link, and a hung mount cannot stall its loop.
+"""
+
+import inspect
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from subprocess import PIPE
+from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
+
+import anyio
+import msgspec
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from jobd.host.agent import HEADER, Call, Reply, frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FILE_DEADLINE = 60.0
+_IDLE_SECONDS = 60.0
+_MAX_REPLY = 1 << 30
+
+
+class AgentError(Exception):
+    """The call failed, or its outcome is not known. The message names the cause."""
+
+
+class Agents:
+    """A pool for each user. Agents import `modules` before they give up the daemon's rights."""
+
+    def __init__(self, modules: Sequence[str] = ()) -> None:
+        self._modules = modules
+        self._idle: defaultdict[int, list[_Agent]] = defaultdict(list)
+
+    async def call(
+        self, uid: int, deadline: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs a fully annotated, module-level function in an agent of that user.
+
+        The agent is killed once it has gone `deadline` seconds without calling `progress()`.
+        Callers bound how many calls they make at once, so that hung ones hold up no others.
+        """
+        signature, result_type = _signature(function)
+        arguments = msgspec.msgpack.encode(signature.bind(*args, **kwargs).args)
+        request = frame(Call(function.__module__, function.__name__, msgspec.Raw(arguments)))
+        agent = await self._take(uid)
+        try:
+            reply = await agent.ask(request, deadline)
+        except BaseException:
+            await agent.kill()
+            raise
+        self._idle[uid].append(agent)
+        if reply.error is not None:
+            raise AgentError(reply.error)
+        return cast(T, msgspec.msgpack.decode(reply.value, type=result_type))
+
+    async def run(self) -> None:
+        """Retires idle agents, and all of them when cancelled."""
+        try:
+            while True:
+                await anyio.sleep(_IDLE_SECONDS)
+                await self._retire(anyio.current_time() - _IDLE_SECONDS)
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._retire(float("inf"))
+
+    async def _retire(self, unused_since: float) -> None:
+        for pool in list(self._idle.values()):
+            while pool and pool[0].used_at < unused_since:
+                await pool.pop(0).kill()
+
+    async def _take(self, uid: int) -> "_Agent":
+        pool = self._idle[uid]
+        while pool:
+            agent = pool.pop()
+            if agent.process.returncode is None:
+                return agent
+            await agent.kill()
+        # The daemon's own import path, so that agents run the same code however it was started.
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
+        env |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        command = [sys.executable, "-SP", "-m", "jobd.host.agent", str(uid), *self._modules]
+        try:
+            process = await anyio.open_process(
+                command, stdin=PIPE, stdout=PIPE, stderr=None, cwd="/", env=env,
+                start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise AgentError(f"cannot start an agent: {error}") from None
+        return _Agent(process)
+
+
+class _Agent:
+    def __init__(self, process: Process) -> None:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        self.process = process
+        self.used_at = 0.0
+        self._requests = process.stdin
+        self._replies = BufferedByteReceiveStream(process.stdout)
+
+    async def ask(self, request: bytes, deadline: float) -> Reply:
+        try:
+            with anyio.fail_after(deadline) as scope:
+                await self._requests.send(request)
+                # An empty message is a sign of progress.
+                while not (size := HEADER.unpack(await self._read(HEADER.size))[0]):
+                    scope.deadline = anyio.current_time() + deadline
+                if size > _MAX_REPLY:
+                    raise AgentError(f"an agent's answer of {size} bytes is too large")
+                reply = msgspec.msgpack.decode(await self._read(size), type=Reply)
+        except TimeoutError:
+            raise AgentError(f"no answer within {deadline:g}s") from None
+        except (anyio.IncompleteRead, anyio.BrokenResourceError):
+            raise AgentError("the agent process died") from None
+        self.used_at = anyio.current_time()
+        return reply
+
+    async def _read(self, size: int) -> bytes:
+        return await self._replies.receive_exactly(size)
+
+    async def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        # On a hung mount even SIGKILL may not take, and closing would wait for it without end.
+        with anyio.CancelScope(shield=True):
+            with anyio.move_on_after(1):
+                await self.process.wait()
+            await self._requests.aclose()
+            await self._replies.aclose()
+
+
+@cache
+def _signature(function: Callable[..., Any]) -> tuple[inspect.Signature, Any]:
+    return inspect.signature(function), get_type_hints(function)["return"]

@@ -1,0 +1,52 @@
+"""Where things are under `jobs_dir`. Running jobs depend on these names across upgrades."""
+
+import re
+
+from msgspec import Struct
+
+STAMP = ".jobd"
+SHARD_SIZE = 1000
+
+
+class Layout(Struct, frozen=True):
+    """One owner's part of `jobs_dir`."""
+
+    root: str
+    stamp: str  # What the stamp file holds. Without it the mount is missing, not the job.
+    uid: int
+
+    @property
+    def home(self) -> str:
+        return f"{self.root}/{self.uid}"
+
+    def shard(self, job: int) -> str:
+        """The watched folder that holds this job's job directories, among others'."""
+        return f"{self.home}/jobs/{job // SHARD_SIZE}"
+
+    def job_dir(self, job: int, token: str) -> str:
+        return f"{self.shard(job)}/{job}-{token}"
+
+    def script(self, job: int, token: str) -> str:
+        return f"{self.job_dir(job, token)}/script"
+
+    def attrs(self, job: int) -> str:
+        return f"{self.shard(job)}/{job}.attrs"
+
+    def workdir(self, job: int) -> str:
+        return f"{self.home}/work/{job // SHARD_SIZE}/{job}"
+
+    def log(self, job: int, attempt: int, stream: str) -> str:
+        return f"{self.home}/logs/{job // SHARD_SIZE}/{job}.{attempt}.{stream}"
+
+    def submission(self, token: str) -> str:
+        """The frame and its data, for as long as an attempt of this submission may run."""
+        return f"{self.home}/submissions/{token}"
+
+
+def workdirs_named(text: str) -> set[int]:
+    """The jobs whose working directories `text` points into.
+
+    The root is not compared, since links and mounts give it many names.
+    """
+    found = re.findall(r"/[0-9]+/work/([0-9]{1,15})/([0-9]{1,18})(?![0-9])", text)
+    return {int(job) for shard, job in found if int(job) // SHARD_SIZE == int(shard)}

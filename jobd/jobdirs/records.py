@@ -1,0 +1,87 @@
+"""What passes between the daemon and the code that touches `jobs_dir`."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from jobd.wire.views import Usage
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """What one attempt runs. Every path is absolute."""
+
+    job: int
+    attempt: int
+    index: int | None
+    argv: tuple[str, ...]
+    cwd: str
+    # `{env:NAME}` in these two stands for that variable's value where the job runs.
+    stdout: str
+    stderr: str
+    truncate: bool  # Empty them first. They are opened for appending either way.
+    environment: str  # A key into the environments that the submission's launches share.
+    env: dict[str, str]  # Laid over that: the job's own variables, and the JOBD_ ones.
+
+
+class Maker(StrEnum):
+    FRAME = "frame"
+    RUNNER = "runner"
+    DAEMON = "daemon"  # The attempt is void: no copy of it can ever run the command.
+
+
+class Claim(Struct, frozen=True):
+    """`.STARTED`. One that cannot be understood is a frame's, on an unknown host."""
+
+    maker: Maker
+    host: str | None = None  # As `uname -n` has it.
+    node: str | None = None  # As the batch system has it.
+    boot_id: str | None = None
+    at: float | None = None  # By that host's clock, so only for showing.
+    stdout: str | None = None  # Set where the launch's path had `{env:NAME}` in it.
+    stderr: str | None = None
+
+
+class Stopped(StrEnum):
+    """Why the frame or runner ended the command."""
+
+    CANCEL = "cancel"
+    TIME_LIMIT = "time-limit"
+    OUT_OF_MEMORY = "out-of-memory"
+    SIGNAL = "signal"  # It was itself told to end, or killed.
+
+
+class Exit(Struct, frozen=True):
+    """`.EXITED`, which is written once no process of the attempt is left."""
+
+    code: int | None = None  # None after death by a signal.
+    signal: int | None = None
+    stopped: Stopped | None = None  # None if the command had exited before any such order.
+    error: str | None = None  # Why the command could not be started, as a sentence.
+    usage: Usage = Usage()
+    at: float | None = None
+
+
+class Inspection(Struct, frozen=True):
+    """What to do in one job directory, in the order of these fields. Markers are read last."""
+
+    job: int
+    token: str
+    cancel: bool = False  # Write `.CANCEL`.
+    take_claim: bool = False
+    probe_lock: bool = False
+
+
+class Markers(Struct, frozen=True):
+    """What an inspection found. A job directory that has vanished reads as an unreadable claim."""
+
+    claim: Claim | None = None
+    lock_held: bool | None = None  # None unless it was probed.
+    exit: Exit | None = None
+    failed: str | None = None  # The reason in `.FAILED`, which may be empty.
+    killed: str | None = None
+
+
+class Trouble(Struct, frozen=True):
+    """One item of a batch could not be done, or not be told."""
+
+    message: str

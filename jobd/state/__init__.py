@@ -1,0 +1,1 @@
+"""The job and its attempts, the state machine, and the store."""

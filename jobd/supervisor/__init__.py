@@ -1,0 +1,1 @@
+"""The loop, the synchronous step that it runs, and what feeds it."""

@@ -1,0 +1,1 @@
+"""What crosses the socket. Only `spec` and `views` need more than the standard library."""

@@ -1,0 +1,29 @@
+"""Errors as clients see them: a stable code and a sentence."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    INVALID = "invalid"
+    FORBIDDEN = "forbidden"
+    NOT_FOUND = "not-found"
+    METHOD_NOT_ALLOWED = "method-not-allowed"
+    CONFLICT = "conflict"
+    WRONG_STATE = "wrong-state"
+    EXPIRED = "expired"
+    TOO_LARGE = "too-large"
+    REFUSED = "refused"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+    INTERNAL = "internal"
+    UNREACHABLE = "unreachable"  # Never sent: a client's own word for "no daemon answered".
+
+
+class JobdError(Exception):
+    """A request that was not carried out. `item` is its position in a list of specs, from 0."""
+
+    def __init__(self, code: Code, message: str, item: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.item = item

@@ -1,0 +1,62 @@
+"""The words that say where a job is, and why."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    SUBMITTING = "submitting"
+    QUEUED = "queued"
+    BLOCKED = "blocked"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    VACATING = "vacating"
+    FINISHING = "finishing"
+    CANCELLING = "cancelling"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    ABANDONED = "abandoned"
+
+
+CONFIRMED_GONE = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+FINAL = CONFIRMED_GONE | {State.ABANDONED}
+
+
+class Reason(StrEnum):
+    # Why a job failed.
+    EXIT = "exit"
+    SIGNAL = "signal"
+    TIME_LIMIT = "time-limit"
+    OUT_OF_MEMORY = "out-of-memory"
+    NODE_FAILURE = "node-failure"
+    REJECTED = "rejected"
+    LOST = "lost"
+
+    # Who cancelled or abandoned it.
+    REQUESTED = "requested"
+    EXTERNAL = "external"
+
+    # Why it has not started.
+    CAPACITY = "capacity"
+    THROTTLED = "throttled"
+    BACK_OFF = "back-off"
+    BATCH_SYSTEM = "batch-system"
+
+    # Why its end is not confirmed.
+    STILL_LISTED = "still-listed"
+    NOT_LISTED = "not-listed"
+    LOCK_HELD = "lock-held"
+    SETTLING = "settling"
+    NODE_DOWN = "node-down"
+
+    # Why jobd cannot tell.
+    BACKEND_DOWN = "backend-down"
+    JOBS_DIR_UNAVAILABLE = "jobs-dir-unavailable"
+
+
+class WorkdirState(StrEnum):
+    KEPT = "kept"
+    REMOVING = "removing"
+    REMOVED = "removed"
