@@ -1,5 +1,7 @@
 import pytest
 
+pytest_plugins = ["tests.clusters.fixtures"]
+
 
 @pytest.fixture
 def anyio_backend():

@@ -1,0 +1,224 @@
+"""A private Slurm of one node, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from tests.clusters.servers import (
+    SYSTEM_PATH,
+    Server,
+    free_port,
+    is_listening,
+    public_directory,
+    require,
+    wait_until,
+)
+
+CPUS = 64
+KILL_WAIT = 3
+
+
+def require_slurm(accounting: bool = False) -> None:
+    database = ("slurmdbd", "mariadbd", "mariadb-install-db") if accounting else ()
+    require("Slurm", "munged", "slurmctld", "slurmd", "sbatch", "unshare", *database)
+
+
+class Slurm:
+    """A context manager. `settings` are laid over the lines of slurm.conf."""
+
+    directory: Path
+    env: dict[str, str]  # What a client needs.
+
+    def __init__(self, accounting: bool = False, settings: dict[str, str] | None = None) -> None:
+        self._accounting = accounting
+        self._settings = settings or {}
+        self._servers: dict[str, Server] = {}
+        self._ports: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        require_slurm(self._accounting)
+        with ExitStack() as stack:
+            self.directory = stack.enter_context(public_directory("slurm-"))
+            self.env = {"SLURM_CONF": str(self.directory / "slurm.conf")}
+            for daemon in ("slurmdbd", "slurmctld", "slurmd"):
+                self._ports[daemon] = stack.enter_context(free_port())
+            self._configure()
+            for name, argv in self._commands().items():
+                env = self._client_env() | {"MYSQL_UNIX_PORT": f"{self.directory}/mariadbd.sock"}
+                self._servers[name] = Server(argv, env, self.directory / f"{name}.log")
+                stack.callback(self._servers[name].close)
+            self.reset()
+            self._teardown = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._teardown.close()
+
+    @property
+    def backend(self) -> dict[str, Any]:
+        """A `[backends.NAME]` table for this cluster, with short waits."""
+        return {
+            "driver": "slurm",
+            "env": dict(self.env),
+            "poll_interval": "1s",
+            "min_poll_interval": "100ms",
+            "command_timeout": "15s",
+            "kill_grace": "1s",
+            "settle": "1s",
+        }
+
+    def run(self, *argv: str) -> str:
+        """The output of a client command, which must succeed."""
+        done = self._attempt(*argv)
+        if done.returncode != 0:
+            raise RuntimeError(f"{' '.join(argv)} exited {done.returncode}: {done.stderr}")
+        return done.stdout
+
+    def stop_controller(self) -> None:
+        self._servers["slurmctld"].stop(signal.SIGTERM)
+
+    def kill_controller(self) -> None:
+        """It loses the last few seconds of jobs, and will give out their ids again."""
+        self._servers["slurmctld"].stop(signal.SIGKILL)
+
+    def start_controller(self) -> None:
+        self._start("slurmctld")
+
+    def freeze(self, daemon: str = "slurmctld") -> None:
+        self._servers[daemon].signal(signal.SIGSTOP)
+
+    def thaw(self, daemon: str = "slurmctld") -> None:
+        self._servers[daemon].signal(signal.SIGCONT)
+
+    def reset(self) -> None:
+        """Returns with every daemon answering, the queue empty and the node idle."""
+        for daemon in self._servers:
+            self._start(daemon)
+        wait_until(self._clear, "Slurm to become idle")
+
+    def _clear(self) -> bool:
+        if jobs := set(self._attempt("squeue", "--all", "-h", "-o", "%F").stdout.split()):
+            self._attempt("scancel", *jobs)
+            return False
+        state = self._attempt("sinfo", "--all", "-h", "-o", "%T").stdout.strip()
+        if state.startswith(("down", "drain")):
+            self._attempt("scontrol", "update", "NodeName=localhost", "State=RESUME")
+        return state == "idle"
+
+    def _start(self, daemon: str) -> None:
+        def ready() -> bool:
+            if daemon not in self._ports:
+                return (self.directory / f"{daemon}.sock").exists()
+            # A client that finds the port closed would wait a whole second before its next try.
+            return is_listening(self._ports[daemon]) and (
+                daemon != "slurmctld" or self._attempt("scontrol", "ping").returncode == 0
+            )
+
+        self._servers[daemon].start(ready)
+
+    def _client_env(self) -> dict[str, str]:
+        return {"PATH": SYSTEM_PATH, **self.env}
+
+    def _attempt(self, *argv: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            argv, env=self._client_env(), cwd="/", stdin=subprocess.DEVNULL,
+            capture_output=True, text=True, errors="replace", timeout=120,
+        )  # fmt: skip
+
+    def _commands(self) -> dict[str, list[str]]:
+        """The daemons, in the order that they start."""
+        here = self.directory
+        commands = {
+            "munged": [
+                "munged", "--foreground", "--force", f"--key-file={here}/munge.key",
+                f"--socket={here}/munged.sock", f"--pid-file={here}/munged.pid",
+                f"--seed-file={here}/munge.seed",
+            ]
+        }  # fmt: skip
+        if self._accounting:
+            commands["mariadbd"] = [
+                "mariadbd", *self._database_options(), "--skip-networking",
+                f"--socket={here}/mariadbd.sock",
+            ]  # fmt: skip
+            commands["slurmdbd"] = _on_loopback("slurmdbd", "-D")
+        commands["slurmctld"] = _on_loopback("slurmctld", "-D")
+        commands["slurmd"] = _on_loopback("slurmd", "-D", "-N", "localhost")
+        return commands
+
+    def _database_options(self) -> list[str]:
+        return [
+            "--no-defaults", "--user=root", f"--datadir={self.directory}/database",
+            "--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=8M", "--debug-no-sync",
+        ]  # fmt: skip
+
+    def _configure(self) -> None:
+        here = self.directory
+        for folder in ("state", "spool"):
+            (here / folder).mkdir()
+        (here / "munge.key").touch(0o600)
+        (here / "munge.key").write_bytes(os.urandom(128))
+        common = {"SlurmUser": "root", "AuthInfo": f"socket={here}/munged.sock"}
+        settings = common | {
+            "ClusterName": "test",
+            "SlurmctldHost": "localhost(127.0.0.1)",
+            "SlurmctldPort": self._ports["slurmctld"],
+            "SlurmdPort": self._ports["slurmd"],
+            "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+            "StateSaveLocation": here / "state",
+            "SlurmdSpoolDir": here / "spool",
+            "SlurmctldPidFile": here / "slurmctld.pid",
+            "SlurmdPidFile": here / "slurmd.pid",
+            "SlurmdLogFile": here / "steps.log",
+            "MailProg": "/bin/true",
+            "ProctrackType": "proctrack/linuxproc",
+            "JobAcctGatherType": "jobacct_gather/linux",
+            "JobAcctGatherFrequency": 1,
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_CPU",
+            "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+            "SlurmdParameters": "config_overrides",  # The node claims more than the machine has.
+            "ReturnToService": 2,
+            "MessageTimeout": 3,
+            "KillWait": KILL_WAIT,
+            "NodeName": f"localhost NodeAddr=127.0.0.1 CPUs={CPUS} RealMemory={CPUS * 1024}",
+            "PartitionName": "batch Nodes=localhost Default=YES MaxTime=INFINITE",
+        }
+        if self._accounting:
+            self._configure_accounting(common)
+            settings |= {
+                "AccountingStorageType": "accounting_storage/slurmdbd",
+                "AccountingStorageHost": "127.0.0.1",
+                "AccountingStoragePort": self._ports["slurmdbd"],
+                "AccountingStoragePass": here / "munged.sock",
+            }
+        _write_settings(here / "slurm.conf", settings | self._settings, 0o644)
+
+    def _configure_accounting(self, common: dict[str, str]) -> None:
+        self.run("mariadb-install-db", *self._database_options(), "--skip-test-db")
+        settings = common | {
+            "DbdHost": "localhost",
+            "DbdAddr": "127.0.0.1",
+            "DbdPort": self._ports["slurmdbd"],
+            "CommunicationParameters": "NoInAddrAny",
+            "PidFile": self.directory / "slurmdbd.pid",
+            "StorageType": "accounting_storage/mysql",
+            "StorageHost": "localhost",
+            "StorageUser": "root",
+        }
+        _write_settings(self.directory / "slurmdbd.conf", settings, 0o600)
+
+
+def _on_loopback(*argv: str) -> list[str]:
+    """Slurm binds the address of the host's name, so where that is public it gets another name."""
+    if socket.gethostbyname(socket.gethostname()) == "127.0.0.1":
+        return list(argv)
+    return ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh", *argv]
+
+
+def _write_settings(path: Path, settings: dict[str, Any], mode: int) -> None:
+    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    path.chmod(mode)
