@@ -35,6 +35,10 @@ class Layout(Struct, frozen=True):
     def workdir(self, job: int) -> str:
         return f"{self.home}/work/{job // SHARD_SIZE}/{job}"
 
+    def staging(self, job: int) -> str:
+        """Where inputs are copied. It becomes the working directory once they are all there."""
+        return f"{self.workdir(job)}.staging"
+
     def log(self, job: int, attempt: int, stream: str) -> str:
         return f"{self.home}/logs/{job // SHARD_SIZE}/{job}.{attempt}.{stream}"
 

@@ -71,7 +71,7 @@ class Inspection(Struct, frozen=True):
     probe_lock: bool = False
 
 
-class Markers(Struct, frozen=True):
+class Markers(Struct, frozen=True, tag=True):
     """What an inspection found. A job directory that has vanished reads as an unreadable claim."""
 
     claim: Claim | None = None
@@ -79,9 +79,11 @@ class Markers(Struct, frozen=True):
     exit: Exit | None = None
     failed: str | None = None  # The reason in `.FAILED`, which may be empty.
     killed: str | None = None
+    # A free lock says nothing here: the frame could not take it, or the probe could not test it.
+    lockless: bool = False
 
 
-class Trouble(Struct, frozen=True):
+class Trouble(Struct, frozen=True, tag=True):
     """One item of a batch could not be done, or not be told."""
 
     message: str

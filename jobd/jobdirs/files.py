@@ -1,0 +1,72 @@
+"""Making private files and folders, and knowing a folder again."""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from contextlib import suppress
+
+_statx = getattr(ctypes.CDLL(None, use_errno=True), "statx", None)
+_AT_FDCWD = -100
+_AT_SYMLINK_NOFOLLOW = 0x100
+_STATX_TYPE, _STATX_INO, _STATX_BTIME = 0x1, 0x100, 0x800
+# Of `struct statx`: mask, mode, inode, and the birth time's seconds and nanoseconds.
+_STATX = struct.Struct("=I24xH2xQ40xqI164x")
+
+
+def make_folder(path: str, home: str) -> None:
+    """Makes it, and its parents below `home`. Whatever already has that name is left alone."""
+    with suppress(FileExistsError):
+        try:
+            os.mkdir(path, 0o700)
+        except FileNotFoundError:
+            # Making `home` again could fill the mount point of a file system that just left.
+            if (parent := os.path.dirname(path)) == home:
+                raise
+            make_folder(parent, home)
+            os.mkdir(path, 0o700)
+
+
+def replace_file(path: str, data: bytes, mode: int = 0o600) -> None:
+    """By rename, since a shell may be part of the way through an earlier copy."""
+    draft = f"{path}.{os.getpid()}.draft"
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(data)
+    os.rename(draft, path)
+
+
+def sync(path: str) -> None:
+    """Flushes a file, or a folder's entries, to the disk."""
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        os.fsync(file)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems have nothing to flush.
+            raise
+    finally:
+        os.close(file)
+
+
+def identify(path: str, parent: int = _AT_FDCWD) -> str | None:
+    """A folder's inode number and birth time, or None for anything else, such as a link.
+
+    The device number is left out because it can change at each mount. The birth time, where the
+    file system has one, tells a folder from a later one that was given the same inode.
+    """
+    answer = ctypes.create_string_buffer(_STATX.size)
+    wanted = _STATX_TYPE | _STATX_INO | _STATX_BTIME
+    if _statx and _statx(parent, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, wanted, answer) == 0:
+        given, mode, inode, seconds, nanoseconds = _STATX.unpack(answer)
+        birth = f"{seconds}.{nanoseconds:09}" if given & _STATX_BTIME else ""
+    else:  # An old system, or an error that this will raise properly.
+        status = os.lstat(path, dir_fd=parent)
+        mode, inode, birth = status.st_mode, status.st_ino, ""
+    return f"{inode}:{birth}" if stat.S_ISDIR(mode) else None
+
+
+def same_identity(one: str, other: str) -> bool:
+    """Birth times count only if both have one, since an upgrade can start to report them."""
+    inode, _, birth = one.partition(":")
+    other_inode, _, other_birth = other.partition(":")
+    return inode == other_inode and (birth == other_birth or not birth or not other_birth)

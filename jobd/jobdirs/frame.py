@@ -1,0 +1,153 @@
+"""Writing a submission's copy of `frame.sh`, and the data that it runs from.
+
+All values are quoted here, once, as shell assignments that the frame sources.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from shlex import quote
+
+from msgspec import Struct
+
+from jobd.host.agent import progress
+from jobd.jobdirs import stamp
+from jobd.jobdirs.files import make_folder, replace_file
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import Launch
+
+# Read at import, while an agent still has the daemon's rights.
+_FRAME = files("jobd.jobdirs").joinpath("frame.sh").read_text()
+_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+_PLACEHOLDER = re.compile(rf"\{{env:({_NAME})\}}")
+# A file for each launch is slow to write, and one for all of them is slow for each frame to read.
+_FILE_SIZE = 32_000
+
+
+class FrameSettings(Struct, frozen=True):
+    """How one batch system starts and signals a job."""
+
+    kill_grace: float
+    poll_interval: float
+    slot_variable: str | None  # Holds the index in a native array.
+    first_slot: int = 0  # Its value for the first launch.
+    node_variable: str | None = None
+    forward_signals: bool = False  # Pass warnings to the command, which would not get them.
+    stop_signals: tuple[str, ...] = ("TERM", "INT", "HUP")  # Any other signal is a warning.
+    unset: tuple[str, ...] = ()  # Hidden from the command, unless its launch's `env` has them.
+
+
+def entry(layout: Layout, token: str) -> str:
+    """The program that a job description runs, with no arguments."""
+    return f"{layout.submission(token)}/frame"
+
+
+def write(
+    layout: Layout,
+    token: str,
+    launches: list[Launch],
+    environments: dict[str, dict[str, str]],
+    settings: FrameSettings,
+) -> None:
+    """A launch's position is its slot."""
+    stamp.check(layout, make_home=True)
+    folder = layout.submission(token)
+    make_folder(folder, layout.home)
+
+    numbers: dict[str, int] = {}
+    shared: dict[str, dict[str, str]] = {}
+    for number, key in enumerate(dict.fromkeys(launch.environment for launch in launches)):
+        numbers[key] = number
+        shared[key] = {k: v for k, v in environments[key].items() if k not in settings.unset}
+        _save(f"{folder}/environment.{number}", f'set -- {_variables(shared[key])} "$@"\n')
+
+    cases = [
+        _launch(layout, token, launch, numbers[launch.environment], shared[launch.environment])
+        for launch in launches
+    ]
+    firsts = []
+    for first, text in _in_files(cases):
+        firsts.append(first)
+        _save(f"{folder}/launches.{first}", f"case $slot in\n{text}esac\n")
+
+    header = {
+        "home": quote(layout.home),
+        "submission": quote(folder),
+        "launch_files": quote(" ".join(map(str, firsts))),
+        # A lone launch is no array, so an index could only have leaked from another job.
+        "slot": _value_of(settings.slot_variable if len(launches) > 1 else None),
+        "first_slot": str(settings.first_slot),
+        "node": _value_of(settings.node_variable),
+        "hidden": quote(" ".join(settings.unset)),
+        "stop_signals": quote(" ".join(settings.stop_signals)),
+        "forward_signals": "yes" if settings.forward_signals else "",
+        "poll_interval": f"{settings.poll_interval:g}",
+        "kill_grace": f"{math.ceil(settings.kill_grace * 100)} # Hundredths of a second.",
+    }
+    lines = "".join(f"{name}={value}\n" for name, value in header.items())
+    _save(entry(layout, token), f"#!/bin/sh\n{lines}\n{_FRAME}", 0o700)
+
+
+def _launch(
+    layout: Layout, token: str, launch: Launch, environment: int, shared: Mapping[str, str]
+) -> str:
+    tracking = f"{launch.job}-{token}"
+    own = {"PWD": launch.cwd, **launch.env, "JOBD_TOKEN": tracking}
+    path = own.get("PATH", shared.get("PATH"))
+    values = {
+        "token": quote(tracking),
+        "dir": quote(layout.job_dir(launch.job, token)),
+        "cwd": quote(launch.cwd),
+        "stdout": _output(launch.stdout, own, shared),
+        "stderr": _output(launch.stderr, own, shared),
+        "expanded": "yes" if _PLACEHOLDER.search(launch.stdout + launch.stderr) else "",
+        "truncate": "yes" if launch.truncate else "",
+        "environment": str(environment),
+        "search_path": "$PATH" if path is None else quote(path),
+        "program": quote(launch.argv[0]),
+    }
+    command = " ".join(map(quote, launch.argv))
+    if "=" in launch.argv[0]:
+        # env would take it for a variable. nice, unlike a shell, passes the environment on whole.
+        command = f'"$(command -v nice)" -n 0 -- {command}'
+    assignments = " ".join(f"{name}={value}" for name, value in values.items())
+    return f"{assignments}\nset -- {_variables(own)} {command}"
+
+
+def _output(pattern: str, own: Mapping[str, str], shared: Mapping[str, str]) -> str:
+    """A shell word for the path. Variables that only the batch system sets are left to the node."""
+    parts = _PLACEHOLDER.split(pattern)  # Text, a name, text, and so on.
+    word = quote(parts[0])
+    for name, text in zip(parts[1::2], parts[2::2], strict=True):
+        value = own.get(name, shared.get(name))
+        word += (_value_of(name) if value is None else quote(value)) + quote(text)
+    return word
+
+
+def _in_files(cases: list[str]) -> Iterator[tuple[int, str]]:
+    """Runs of launches as the branches of a `case`, each run with its first slot."""
+    first, text = 0, ""
+    for slot, case in enumerate(cases):
+        if text and len(text) + len(case) > _FILE_SIZE:
+            yield first, text
+            first, text = slot, ""
+        text += f"{slot}) {case};;\n"
+    yield first, text
+
+
+def _variables(variables: Mapping[str, str]) -> str:
+    return " ".join(quote(f"{name}={value}") for name, value in variables.items())
+
+
+def _value_of(name: str | None) -> str:
+    if name is not None and not re.fullmatch(_NAME, name):
+        raise ValueError(f"{name!r} is not the name of a shell variable")
+    return "" if name is None else f'"${{{name}-}}"'
+
+
+def _save(path: str, text: str, mode: int = 0o600) -> None:
+    if "\0" in text:  # A shell would drop it, and run something else than was asked for.
+        raise ValueError("a command, path or variable contains a NUL character")
+    replace_file(path, text.encode(), mode)
+    progress()

@@ -1,0 +1,168 @@
+"""Looking into job directories: cancelling, voiding, probing the lock and reading markers."""
+
+import errno
+import fcntl
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import msgspec
+
+from jobd.host.agent import progress
+from jobd.jobdirs import stamp
+from jobd.jobdirs.files import sync
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.markerfiles import (
+    CANCEL,
+    EXITED,
+    FAILED,
+    KILLED,
+    LOCK,
+    STARTED,
+    read_fields,
+    read_note,
+    take_claim,
+)
+from jobd.jobdirs.records import Claim, Exit, Inspection, Maker, Markers, Trouble
+from jobd.wire.views import Usage
+
+_UNREADABLE = Claim(Maker.FRAME)
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_SYNCS_AT_ONCE = 32
+_MAX_NUMBER = 1 << 62
+_YEAR_3000 = 32_503_680_000
+
+
+def inspect(layout: Layout, inspections: list[Inspection]) -> list[Markers | Trouble]:
+    """One answer for each, in order. A claim that it took is on the disk when it returns."""
+    stamp.check(layout)
+    answers: list[Markers | Trouble] = []
+    voided: dict[int, str] = {}
+    for inspection in inspections:
+        job_dir = layout.job_dir(inspection.job, inspection.token)
+        try:
+            markers = _inspect(job_dir, inspection)
+        except OSError as error:
+            answers.append(Trouble(f"cannot inspect {job_dir}: {error.strerror}"))
+        else:
+            # Also when an earlier call took it, since that one may have died before its sync.
+            if inspection.take_claim and markers.claim and markers.claim.maker is Maker.DAEMON:
+                voided[len(answers)] = job_dir
+            answers.append(markers)
+        progress()
+    if voided:
+        # Syncs that wait at the same time share one commit of the file system's journal.
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+            for position, trouble in zip(voided, pool.map(_sync, voided.values()), strict=True):
+                answers[position] = trouble or answers[position]
+                progress()
+    # Had the mount gone meanwhile, every directory would seem to have vanished.
+    stamp.verify(layout.root, layout.stamp)
+    return answers
+
+
+def _inspect(job_dir: str, inspection: Inspection) -> Markers:
+    try:
+        folder = os.open(job_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        return Markers(_UNREADABLE, False if inspection.probe_lock else None, lockless=True)
+    try:
+        if inspection.cancel:
+            _ask_to_stop(job_dir)
+        if inspection.take_claim and not os.path.lexists(f"{job_dir}/{STARTED}"):
+            take_claim(job_dir, {"maker": Maker.DAEMON})
+        held = _probe(job_dir) if inspection.probe_lock else False
+        # Listing makes an NFS client forget which names it found missing before.
+        with os.scandir(folder) as entries:
+            next(entries, None)
+    finally:
+        os.close(folder)
+    # Read in the reverse of the order they are written in, so an exit comes with all the rest.
+    ended = _exit(read_fields(job_dir, EXITED))
+    failed, killed = read_note(job_dir, FAILED), read_note(job_dir, KILLED)
+    started = read_fields(job_dir, STARTED)
+    claim = None if started is None else _claim(started)
+    if ended and (claim is None or claim.maker is Maker.DAEMON):
+        claim = _UNREADABLE  # It ran, and then lost its claim. Calling it void would run it twice.
+    return Markers(
+        claim=claim,
+        lock_held=bool(held) if inspection.probe_lock else None,
+        exit=ended,
+        failed=failed,
+        killed=killed,
+        lockless=held is None or (started or {}).get("locked") == "no",
+    )
+
+
+def _ask_to_stop(job_dir: str) -> None:
+    try:
+        os.close(os.open(f"{job_dir}/{CANCEL}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    except OSError as error:
+        # The job that filled the disk must still be seen to end. The driver cancels it too.
+        if error.errno not in (errno.EEXIST, errno.ENOSPC, errno.EDQUOT):
+            raise
+
+
+def _probe(job_dir: str) -> bool | None:
+    """Whether anything holds the lock, or None where the mount has no locks."""
+    try:
+        # For writing, since NFS grants an exclusive lock to no other kind of descriptor.
+        lock = os.open(f"{job_dir}/{LOCK}", os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return None
+        raise
+    finally:
+        os.close(lock)
+    return False
+
+
+def _sync(job_dir: str) -> Trouble | None:
+    try:
+        sync(f"{job_dir}/{STARTED}")
+        sync(job_dir)
+    except OSError as error:
+        return Trouble(f"cannot make the claim in {job_dir} durable: {error.strerror}")
+    return None
+
+
+def _claim(fields: dict[str, str]) -> Claim:
+    try:
+        return msgspec.convert({**fields, "at": _number(fields, "at")}, Claim)
+    except msgspec.ValidationError:
+        return _UNREADABLE
+
+
+def _exit(fields: dict[str, str] | None) -> Exit | None:
+    if not fields:
+        return None
+    rss = _number(fields, "max_rss_bytes")
+    usage = Usage(
+        cpu_seconds=_number(fields, "cpu_seconds"),
+        wall_seconds=_number(fields, "wall_seconds"),
+        max_rss_bytes=None if rss is None else int(rss),
+    )
+    try:
+        ended = msgspec.convert(
+            {**fields, "usage": usage, "at": _number(fields, "at")}, Exit, strict=False
+        )
+    except msgspec.ValidationError:
+        return None
+    if ended.code is None and ended.signal is None and not (ended.stopped or ended.error):
+        return None
+    return ended if 0 <= (ended.code or 0) <= 255 and 0 <= (ended.signal or 0) <= 127 else None
+
+
+def _number(fields: dict[str, str], key: str) -> float | None:
+    """A figure that is only for showing, so a bad one does not spoil its marker."""
+    with suppress(KeyError, ValueError):
+        value = float(fields[key])
+        if 0 <= value < (_YEAR_3000 if key == "at" else _MAX_NUMBER):
+            return value
+    return None

@@ -1,0 +1,58 @@
+"""Making what an attempt needs before it is sent."""
+
+import os
+
+from msgspec import Struct
+
+from jobd.host.agent import progress
+from jobd.jobdirs import stamp
+from jobd.jobdirs.files import identify, make_folder, replace_file
+from jobd.jobdirs.inputs import BadInput, copy_inputs
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import Trouble
+
+
+class Preparation(Struct, frozen=True):
+    job: int
+    inputs: tuple[str, ...] = ()
+    script: str | None = None  # A key into the scripts that the jobs share.
+
+
+class Ready(Struct, frozen=True, tag=True):
+    identity: str  # Of the working directory. Removal asks for it.
+
+
+def prepare(
+    layout: Layout, token: str, preparations: list[Preparation], scripts: dict[str, bytes]
+) -> list[Ready | Trouble]:
+    """One answer for each, in order. Trouble is for good; what may pass is raised."""
+    stamp.check(layout, make_home=True)
+    for logs in {os.path.dirname(layout.log(each.job, 1, "")) for each in preparations}:
+        make_folder(logs, layout.home)
+    answers: list[Ready | Trouble] = []
+    for preparation in preparations:
+        make_folder(layout.job_dir(preparation.job, token), layout.home)
+        if preparation.script is not None:
+            replace_file(layout.script(preparation.job, token), scripts[preparation.script], 0o700)
+        answers.append(_make_workdir(layout, preparation))
+        progress()
+    return answers
+
+
+def _make_workdir(layout: Layout, preparation: Preparation) -> Ready | Trouble:
+    workdir = layout.workdir(preparation.job)
+    if not preparation.inputs:
+        make_folder(workdir, layout.home)
+    elif not os.path.lexists(workdir):
+        # It gets its name only when the copy is whole. So one that exists needs nothing more,
+        # and what an earlier attempt did to its inputs stands.
+        staging = layout.staging(preparation.job)
+        make_folder(staging, layout.home)
+        try:
+            copy_inputs(preparation.inputs, staging)
+        except BadInput as error:
+            return Trouble(str(error))
+        os.rename(staging, workdir)
+    if identity := identify(workdir):
+        return Ready(identity)
+    return Trouble(f"the working directory {workdir} has been replaced by a link or a file")

@@ -1,0 +1,79 @@
+"""The stamp on `jobs_dir`, which tells a missing job from a missing mount."""
+
+import os
+import stat
+from contextlib import suppress
+
+from jobd.jobdirs.files import sync
+from jobd.jobdirs.layout import STAMP, Layout
+
+
+class Unusable(Exception):
+    """Nothing that is found, or not found, under `jobs_dir` can be believed."""
+
+
+def create(root: str, stamp: str) -> None:
+    """Makes and stamps `jobs_dir`. Only for the first start: later, no stamp means no mount."""
+    try:
+        os.makedirs(root, 0o755, exist_ok=True)
+        if not os.path.lexists(f"{root}/{STAMP}"):
+            _write(root, stamp)
+    except OSError as error:
+        raise Unusable(f"cannot create jobs_dir {root}: {error.strerror}") from None
+    verify(root, stamp)
+
+
+def verify(root: str, stamp: str) -> None:
+    try:
+        file = os.open(f"{root}/{STAMP}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            found = os.read(file, 4096)
+        finally:
+            os.close(file)
+    except FileNotFoundError:
+        raise Unusable(
+            f"jobs_dir {root} has no {STAMP} stamp, so its file system may not be mounted. "
+            f"If it was emptied on purpose, write the line {stamp} to {root}/{STAMP}"
+        ) from None
+    except OSError as error:
+        raise Unusable(f"cannot read the stamp {root}/{STAMP}: {error.strerror}") from None
+    if found.strip() != stamp.strip().encode():
+        raise Unusable(
+            f"jobs_dir {root} was stamped by a jobd with another state directory. Set jobs_dir "
+            "to a new directory, or move this one away once none of its jobs is running"
+        )
+
+
+def check(layout: Layout, *, make_home: bool = False) -> None:
+    """Raises unless the stamp is right and the owner's folder, if there is one, is theirs."""
+    verify(layout.root, layout.stamp)
+    try:
+        home = os.lstat(layout.home)
+    except FileNotFoundError:
+        if not make_home:
+            return
+        with suppress(FileExistsError):
+            os.mkdir(layout.home, 0o700)
+        home = os.lstat(layout.home)
+    # Where `jobs_dir` is open to all, another user could have got there first.
+    if not stat.S_ISDIR(home.st_mode) or home.st_uid != layout.uid:
+        raise Unusable(f"{layout.home} is not a directory owned by uid {layout.uid}; move it away")
+    if home.st_mode & 0o077:
+        os.chmod(layout.home, stat.S_IMODE(home.st_mode) & ~0o077)
+
+
+def _write(root: str, stamp: str) -> None:
+    draft = f"{root}/{STAMP}.{os.urandom(8).hex()}"
+    try:
+        with open(draft, "x", encoding="utf-8") as file:
+            file.write(f"{stamp}\n")
+            os.fchmod(file.fileno(), 0o644)  # Every user's agent reads it.
+        sync(draft)
+        # A link lets only one of two daemons win, and shows that claims will work here.
+        with suppress(FileExistsError):
+            os.link(draft, f"{root}/{STAMP}")
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    sync(root)
+    sync(f"{root}/..")
