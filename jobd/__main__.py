@@ -1,0 +1,5 @@
+import sys
+
+from jobd.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,86 @@
+"""What the commands that change jobs have in common: asking first, and reporting each job."""
+
+import sys
+from collections import Counter, defaultdict
+
+from jobd.cli.command import JSON, Args, Exit, Failure, Option
+from jobd.cli.output import name_jobs, print_json_array, print_line, say, tally
+from jobd.cli.selection import names_each_job, nothing_matched, required_selector
+from jobd.client.connection import Connection, Json
+from jobd.wire.units import format_ids
+
+COMMON = (Option("--dry-run", None, "say what would be done, and do nothing"), JSON)
+YES = Option("-y --yes", None, "do not ask before acting on a range or a filter")
+
+_CHANGE_SECONDS = 600  # Time enough for a million jobs.
+_REFUSALS_SHOWN = 20
+
+
+class Change:
+    """One operation on the jobs that the user selected. `results` has each job's part in it."""
+
+    def __init__(self, operation: str, args: Args) -> None:
+        self._operation = operation
+        self._args = args
+        self._select = required_selector(args)
+        self.results: list[Json] = []
+
+    def request(self, connection: Connection, ask_first: bool = False, **options: object) -> None:
+        def post(select: Json, dry_run: bool) -> list[Json]:
+            body = options | {"select": select, "dry_run": dry_run}
+            answer = connection.post(f"/v1/jobs/{self._operation}", body, _CHANGE_SECONDS)
+            return list(answer["results"])
+
+        select = self._select
+        if ask_first and not self._args.dry_run and not names_each_job(select):
+            self.results = post(select, dry_run=True)
+            if not self.accepted():
+                return
+            self._confirm()
+            # Only what was shown: more jobs may have come to match while the user was thinking.
+            select = {"ids": format_ids(result["id"] for result in self.results)}
+        self.results = post(select, self._args.dry_run)
+
+    def accepted(self) -> dict[int, Json]:
+        return {result["id"]: result for result in self.results if not result["error"]}
+
+    def by_state(self) -> dict[str, list[int]]:
+        groups = defaultdict(list)
+        for job, result in self.accepted().items():
+            groups[result["state"]].append(job)
+        return groups
+
+    def tell(self, line: str) -> None:
+        if not self._args.json:
+            print_line(line)
+
+    def finish(self, done: str | None = None) -> Exit:
+        """Reports the results. `done` is a sentence with a place for the accepted jobs."""
+        if self._args.json:
+            print_json_array(self.results)
+        if not self.results:
+            return nothing_matched(self._select)
+        if accepted := list(self.accepted()):
+            if self._args.dry_run:
+                self.tell(f"would {self._operation} {self._summary()}")
+            elif done:
+                self.tell(done.format(name_jobs(accepted)))
+        refusals = [result["error"]["message"] for result in self.results if result["error"]]
+        for message in refusals[:_REFUSALS_SHOWN]:
+            say(message)
+        if len(refusals) > _REFUSALS_SHOWN:
+            say(f"and {len(refusals) - _REFUSALS_SHOWN:,} more; --json lists them all")
+        return Exit.FAILED if refusals else Exit.DONE
+
+    def _summary(self) -> str:
+        accepted = self.accepted()
+        states = Counter(result["state"] for result in accepted.values())
+        return f"{name_jobs(list(accepted))} ({tally(states)})"
+
+    def _confirm(self) -> None:
+        action = f"{self._operation} {self._summary()}"
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise Failure(f"this would {action}; add --yes to go ahead")
+        print(f"{action.capitalize()}? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Failure("nothing was changed", Exit.FAILED)

@@ -1,0 +1,44 @@
+"""The ways in which commands reach the daemon."""
+
+from jobd.cli.command import Exit, Failure
+from jobd.cli.output import say
+from jobd.client import discovery
+from jobd.client.connection import Connection, Unreachable
+from jobd.client.patience import PatientConnection
+
+
+def connect() -> Connection:
+    """For a question that fails at once if there is no daemon."""
+    return Connection(discovery.find().socket)
+
+
+def connect_patiently(timeout: float | None = None) -> PatientConnection:
+    """For waiting and following, which go on through restarts."""
+    return PatientConnection(
+        discovery.find(), lambda error: say(f"{error.message}; still trying"), timeout
+    )
+
+
+def connect_or_start() -> Connection:
+    """For submitting, which starts the user's own daemon if there is no other."""
+    address = discovery.find()
+    connection = Connection(address.socket)
+    try:
+        connection.open()
+    except Unreachable:
+        if address.state_dir is None:
+            raise
+        _start(address, address.state_dir)
+    return connection
+
+
+def _start(address: discovery.Address, state_dir: str) -> None:
+    from jobd.client.launch import LaunchError, launch
+
+    try:
+        pid = launch(address, state_dir)
+    except LaunchError as error:
+        status = Exit.USAGE if error.status == Exit.USAGE else Exit.UNREACHABLE
+        raise Failure(str(error), status) from None
+    if pid is not None:
+        say(f"started a daemon for you (pid {pid}, in {state_dir}); `jobd stop` stops it")

@@ -1,0 +1,118 @@
+"""`jobd logs`, and the following of output that `jobd run` shares."""
+
+import os
+import sys
+import time
+
+from jobd.cli.command import Args, Command, Exit, Failure, Option, integer
+from jobd.cli.connect import connect, connect_patiently
+from jobd.cli.output import describe, say
+from jobd.cli.selection import ONE_JOB
+from jobd.client import paging
+from jobd.client.connection import Connection, Json
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.states import FINAL
+
+# A talkative job is followed closely, and a quiet one costs the daemon little.
+_PAUSE_STEP, _LONGEST_PAUSE = 0.02, 1.0
+_QUIET_START_SECONDS = 2
+
+
+@Command(
+    usage="[OPTIONS] ID",
+    options={
+        "options": (
+            ONE_JOB,
+            Option("-f --follow", None, "go on printing until the job has ended"),
+            Option("--stderr", None, "print its errors instead"),
+            Option("--attempt", "N", "an earlier attempt's, counted from 1", integer),
+        )
+    },
+    examples=("jobd logs 7", "jobd logs -f --stderr 7"),
+)
+def logs(args: Args) -> int:
+    """Print a job's output.
+
+    The bytes are printed as the job wrote them. They outlive its working directory.
+    """
+    stream = "stderr" if args.stderr else "stdout"
+    if args.follow:
+        if args.attempt is not None:
+            raise Failure("--follow goes with the latest attempt, so it cannot take --attempt")
+        connection = connect_patiently()
+        connection.insist_on_daemon()
+        follower = Follower(connection, args.id, {stream: 1})
+        follower.follow()
+        return Exit.FAILED if follower.troubles else Exit.DONE
+    once, offset = connect(), 0
+    while chunk := paging.log_chunk(once, args.id, stream, args.attempt, offset):
+        offset += len(chunk)
+        _write(1, chunk)
+    return Exit.DONE
+
+
+class Follower:
+    """Copies a job's streams to file descriptors, and remembers how far it has come."""
+
+    def __init__(self, connection: Connection, job: int, outputs: dict[str, int]) -> None:
+        self._connection = connection
+        self._job = job
+        self._outputs = outputs
+        # By file, since a new attempt may start a new one or add to the last.
+        self._offsets: dict[str, int] = {}
+        self.troubles: set[str] = set()
+
+    def follow(self) -> Json:
+        """Returns the job once it is final and all of its output is copied."""
+        explain_at, pause = time.monotonic() + _QUIET_START_SECONDS, 0.0
+        job = self._look()
+        explained = not sys.stderr.isatty()
+        while job["state"] not in FINAL:
+            pause = 0 if self._copy(job) else min(pause + _PAUSE_STEP, _LONGEST_PAUSE)
+            if not (explained or job["started_at"]) and time.monotonic() > explain_at:
+                explained = True
+                say(describe(job))
+            wait = {"select": {"ids": str(self._job)}, "timeout_seconds": pause}
+            self._connection.post("/v1/jobs/wait", wait)
+            earlier, job = job, self._look()
+            if job["attempt"] != earlier["attempt"]:
+                self._drain(earlier)
+        self._drain(job)
+        return job
+
+    def _look(self) -> Json:
+        return self._connection.get(f"/v1/jobs/{self._job}")
+
+    def _drain(self, job: Json) -> None:
+        while self._copy(job):
+            pass
+
+    def _copy(self, job: Json) -> bool:
+        """One chunk of each stream, so that a torrent on one does not hide the other."""
+        copied = False
+        # Where both streams go to one file, it is read once, as the first of them.
+        for path, stream in {job[stream]: stream for stream in reversed(self._outputs)}.items():
+            offset = self._offsets.get(path, 0)
+            if path != os.devnull and (chunk := self._read(job, stream, offset)):
+                self._offsets[path] = offset + len(chunk)
+                _write(self._outputs[stream], chunk)
+                copied = True
+        return copied
+
+    def _read(self, job: Json, stream: str, offset: int) -> bytes:
+        attempt = job["attempt"] or None
+        try:
+            return paging.log_chunk(self._connection, self._job, stream, attempt, offset)
+        except JobdError as error:
+            if error.code is not Code.UNAVAILABLE:
+                raise
+            # A file that cannot be read is no reason to leave a running job unattended.
+            if error.message not in self.troubles:
+                self.troubles.add(error.message)
+                say(error.message)
+            return b""
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    with open(descriptor, "wb", closefd=False) as output:
+        output.write(data)

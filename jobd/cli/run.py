@@ -1,0 +1,120 @@
+"""`jobd run`: a job that behaves like a command in the foreground."""
+
+import signal
+import time
+
+from jobd.cli import spec_options
+from jobd.cli.command import Args, Command, Exit
+from jobd.cli.connect import connect_patiently
+from jobd.cli.jobs import print_plans
+from jobd.cli.logs import Follower
+from jobd.cli.output import describe, say
+from jobd.cli.submit import send, single_job
+from jobd.cli.wait import until_final
+from jobd.client.connection import Connection, Json
+from jobd.wire.states import Reason, State
+
+# Wrappers such as timeout(1) deliver one signal twice: to the process, and to its group.
+_SAME_SIGNAL_SECONDS = 0.5
+
+
+@Command(
+    usage="[OPTIONS] [--] PROGRAM [ARG...]\n[OPTIONS] --script FILE [-- ARG...]",
+    options={
+        "the job": spec_options.JOB,
+        "directories and files": spec_options.FILES,
+        "resources": spec_options.RESOURCES,
+    },
+    examples=("jobd run echo hello", "jobd run --backend cluster --cpus 16 -- make -j16 test"),
+    takes_program=True,
+    error_status=Exit.RUN_ERROR,
+)
+def run(args: Args) -> int:
+    """Run a job, showing its output as it comes.
+
+    Exits with the job's code, 128 plus the signal that ended it, or 125 for an error
+    of jobd's own. Ctrl-C cancels the job, waits until it is gone, and keeps its
+    working directory. A second Ctrl-C stops the waiting.
+    """
+    batch = single_job(args, spec_options.given_fields(args))
+    interruption = _Interruption()
+    receipt = send(batch)
+    if receipt["plans"]:
+        print_plans(receipt["plans"])
+        return Exit.DONE
+    job_id = int(receipt["ids"][0])
+    try:
+        job = _attend(job_id, interruption)
+    except KeyboardInterrupt:
+        say(f"job {job_id} may still be running; `jobd cancel {job_id}` waits until it is gone")
+        raise
+    if job["state"] != State.SUCCEEDED and job["reason"] != Reason.EXIT:
+        say(describe(job))
+    if interruption.signal and job["state"] == State.CANCELLED:
+        return 128 + interruption.signal
+    return exit_status(job)
+
+
+def exit_status(job: Json) -> int:
+    if job["state"] == State.SUCCEEDED:
+        return Exit.DONE
+    if job["signal"]:
+        return 128 + int(job["signal"])
+    if job["exit_code"] is None:
+        return Exit.RUN_ERROR
+    return job["exit_code"] or Exit.FAILED  # A job that was ended may still have exited 0.
+
+
+class _CancelWanted(BaseException):
+    """Raised by the first signal, out of whatever call is blocking."""
+
+
+class _Interruption:
+    """Holds the first Ctrl-C or SIGTERM back until there is a job id to cancel."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._received_at = 0.0
+        self._armed = False
+        signal.signal(signal.SIGINT, self._handle)
+        signal.signal(signal.SIGTERM, self._handle)
+
+    def arm(self) -> None:
+        self._armed = True
+        if self.signal:
+            raise _CancelWanted
+
+    def disarm(self) -> None:
+        self._armed = False
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if self.signal is None:
+            self.signal, self._received_at = number, time.monotonic()
+            if self._armed:
+                raise _CancelWanted
+        elif time.monotonic() - self._received_at > _SAME_SIGNAL_SECONDS:
+            raise KeyboardInterrupt
+
+
+def _attend(job_id: int, interruption: _Interruption) -> Json:
+    connection = connect_patiently()
+    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2})
+    try:
+        try:
+            interruption.arm()
+            return follower.follow()
+        except _CancelWanted:
+            _cancel(connection, job_id, "jobd run was interrupted")
+            say(f"cancelling job {job_id}, and waiting until it is gone")
+            return follower.follow()
+        finally:
+            interruption.disarm()
+    except BrokenPipeError:
+        # As in any pipeline, the writer ends when its reader has left.
+        _cancel(connection, job_id, "the output of jobd run was closed")
+        until_final(connection, {"ids": str(job_id)})
+        raise
+
+
+def _cancel(connection: Connection, job_id: int, message: str) -> None:
+    connection.post(f"/v1/jobs/{job_id}/cancel", {"keep": True, "message": message})

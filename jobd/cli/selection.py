@@ -1,0 +1,81 @@
+"""Choosing jobs by id, range and filter."""
+
+from jobd.cli.command import Args, Exit, Failure, Option, did_you_mean, pair
+from jobd.cli.output import say
+from jobd.client.connection import Json
+from jobd.wire.states import State
+from jobd.wire.units import parse_ids
+
+
+def _ids(text: str) -> list[str]:
+    parse_ids(text)
+    # Kept as written: a lone id must exist, while a range may have gaps.
+    return text.replace(",", " ").split()
+
+
+def _one_id(text: str) -> int:
+    spans = parse_ids(text)
+    if sum(map(len, spans)) > 1:
+        raise ValueError(f"{text!r} is more than one job")
+    return spans[0].start
+
+
+def _states(text: str) -> list[str]:
+    states = [word.strip() for word in text.lower().split(",")]
+    for state in states:
+        if state not in list(State):
+            hint = did_you_mean(state, map(str, State)) or f"; the states are {', '.join(State)}"
+            raise ValueError(f"there is no state {state!r}{hint}")
+    return states
+
+
+ONE_JOB = Option("id", "ID", "the job's id", _one_id)
+SELECTORS = (
+    Option("ids", "ID", "ids and ranges, such as 7 or 10-19", _ids, many=True),
+    Option("--state", "STATE", "in this state; repeat it or use commas", _states, many=True),
+    Option("--name", "PATTERN", "with this name, or one that fits this glob pattern"),
+    Option("--label", "K=V", "with this label; may be repeated", pair, many=True),
+    Option("--user", "USER", "of this user"),
+    Option("--group", "GROUP", "of this group"),
+    Option("--backend", "NAME", "on this backend"),
+    Option("--queue", "NAME", "in this queue"),
+    Option("--host", "HOST", "on this host"),
+    Option("--since", "WHEN", "submitted since a date, an RFC 3339 time, or this long ago (2h)"),
+    Option("--until", "WHEN", "submitted before then"),
+)
+_AS_GIVEN = ("name", "user", "group", "backend", "queue", "host", "since", "until")
+
+
+def selector(args: Args) -> Json:
+    """The selector that the API takes. It is empty if the user chose nothing."""
+    select: Json = {key: getattr(args, key) for key in _AS_GIVEN if getattr(args, key) is not None}
+    for key, value in select.items():
+        if not value:  # Most likely an unset shell variable, which must not come to mean "all".
+            raise Failure(f"--{key} is empty")
+    if args.ids:
+        select["ids"] = ",".join(span for word in args.ids for span in word)
+    if args.state:
+        select["state"] = [state for word in args.state for state in word]
+    if args.label:
+        select["labels"] = dict(args.label)
+    return select
+
+
+def required_selector(args: Args) -> Json:
+    if select := selector(args):
+        return select
+    raise Failure("say which jobs: give ids, a range such as 10-19, or a filter such as --name")
+
+
+def names_each_job(select: Json) -> bool:
+    """Whether the user spelled out every id, and so knows which jobs are meant."""
+    return "ids" in select and "-" not in select["ids"]
+
+
+def nothing_matched(select: Json) -> Exit:
+    """A filter may well match nothing, but a range of jobs that do not exist is a mistake."""
+    if select.keys() == {"ids"}:
+        say(f"there are no jobs in {select['ids']}")
+        return Exit.FAILED
+    say("no jobs match")
+    return Exit.DONE

@@ -1,0 +1,74 @@
+"""`jobd status` and `jobd stop`."""
+
+import math
+import time
+
+from jobd import __version__
+from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit
+from jobd.cli.connect import connect
+from jobd.cli.output import print_fields, print_json, print_table, say, tally
+from jobd.client.connection import REPLY_SECONDS, ReplyLost
+from jobd.client.discovery import is_running
+from jobd.wire.states import FINAL
+from jobd.wire.units import format_duration
+
+
+@Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd status",))
+def status(args: Args) -> int:
+    """Show the daemon's version and health, and its backends.
+
+    Exits 1 if it is not healthy, and 3 if it does not answer.
+    """
+    connection = connect()
+    found = connection.get("/v1/status")
+    if args.json:
+        print_json(found)
+        return Exit.DONE if found["healthy"] else Exit.FAILED
+    differs = f" (this command is {__version__})" if found["version"] != __version__ else ""
+    print_fields(
+        [
+            ("state", "healthy" if found["healthy"] else "unhealthy"),
+            *(("problem", problem) for problem in found["problems"]),
+            ("version", found["version"] + differs),
+            ("process", f"{found['pid']} on {found['host']}"),
+            ("uptime", format_duration(round(found["uptime_seconds"]))),
+            ("socket", connection.path),
+            ("state dir", found["state_dir"]),
+            ("jobs dir", found["jobs_dir"]),
+        ]
+    )
+    print()
+    rows = []
+    for backend in found["backends"]:
+        age = backend["listing_age_seconds"]
+        listed = None if age is None else f"{format_duration(round(age))} ago"
+        jobs = "; ".join(filter(None, (tally(backend["jobs"]) or "none", backend["message"])))
+        state = "up" if backend["up"] else "down"
+        rows.append([backend["name"], backend["driver"], state, listed, jobs])
+    print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], rows)
+    return Exit.DONE if found["healthy"] else Exit.FAILED
+
+
+@Command(usage="[--timeout T]", options={"options": (TIMEOUT,)}, examples=("jobd stop",))
+def stop(args: Args) -> int:
+    """Stop the daemon, and leave its jobs running.
+
+    Returns once its process has gone. The next daemon finds out how the jobs fared.
+    """
+    timeout = math.inf if args.timeout is None else args.timeout
+    deadline = time.monotonic() + timeout
+    try:
+        found = connect().post("/v1/stop", {}, min(max(timeout, 1), REPLY_SECONDS))
+    except ReplyLost as error:
+        if time.monotonic() < deadline:
+            raise
+        raise TimeoutError(error.message) from None
+    while is_running(found["pid"]):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the daemon (pid {found['pid']}) is still stopping")
+        time.sleep(0.02)
+    jobs = (item for backend in found["backends"] for item in backend["jobs"].items())
+    left = sum(count for state, count in jobs if state not in FINAL)
+    unfinished = f", leaving {left:,} unfinished job{'s' * (left != 1)}" if left else ""
+    say(f"stopped the daemon (pid {found['pid']}){unfinished}")
+    return Exit.DONE

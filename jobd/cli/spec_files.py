@@ -1,0 +1,110 @@
+"""Reading the files of `--script` and `--from`, as people save them."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+from jobd.cli.command import Failure
+from jobd.client.connection import Json
+from jobd.wire.text import decode_text, marked_encoding
+
+_DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
+# What may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
+_BETWEEN = r"(?:[\s,\ufeff\x1a]+|(?:#|//).*)*"
+
+
+def label(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def read_script(path: str) -> Json:
+    """The spec fields for a script. The daemon mends its line ends, and says so."""
+    data = _read(path)
+    encoding = marked_encoding(data)
+    try:
+        fields = {"script": data.decode(encoding or "utf-8")}
+    except UnicodeDecodeError:
+        if encoding:
+            raise Failure(f"{label(path)} is not valid {encoding.upper()}") from None
+        fields = {"script": data.decode("latin-1"), "script_encoding": "latin-1"}
+    # A name from here would override the one in the script's own directives.
+    if path != "-" and not re.search(_DIRECTIVE, fields["script"]):
+        fields["name"] = os.path.basename(path)
+    return fields
+
+
+def read_specs(path: str) -> list[tuple[int, Json]]:
+    """The specs in JSON Lines or a JSON array, each with the line on which it starts."""
+    try:
+        specs = list(_specs(decode_text(_read(path))))
+    except ValueError as error:
+        raise Failure(f"{label(path)}, {error}") from None
+    if not specs:
+        raise Failure(f"{label(path)} holds no jobs")
+    return specs
+
+
+def _read(path: str) -> bytes:
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read()
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise Failure(f"cannot read {label(path)}: {error.strerror}") from None
+
+
+def _specs(text: str) -> Iterator[tuple[int, Json]]:
+    between = re.compile(_BETWEEN)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+    def skip(at: int) -> int:
+        found = between.match(text, at)
+        return found.end() if found else at
+
+    at, line, counted, in_array = skip(0), 1, 0, False
+    while at < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if text[at] == ("]" if in_array else "["):
+            at, in_array = skip(at + 1), not in_array
+            continue
+        try:
+            value, end = decoder.raw_decode(text, at)
+            spec = _as_spec(value)
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, " if error.lineno != line else ""
+            cause = f"{error.msg.removesuffix(' at')} at {place}column {error.colno}"
+            raise ValueError(f"line {line}: not valid JSON: {cause}") from None
+        except RecursionError:
+            raise ValueError(f"line {line}: nested too deeply") from None
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+        yield line, spec
+        at = skip(end)
+    if in_array:
+        raise ValueError(f"line {line}: the array is never closed; was the file cut short?")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
+    table: Json = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} is given twice")
+        table[key] = value
+    return table
+
+
+def _as_spec(value: object) -> Json:
+    if not isinstance(value, dict):
+        raise ValueError('each job must be an object, such as {"command": ["echo", "hello"]}')
+    try:
+        # Python reads these, but the daemon would refuse the whole file and name no line.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except UnicodeEncodeError:
+        raise ValueError("a \\u escape is only half of a character") from None
+    except ValueError:
+        raise ValueError("NaN and Infinity are not valid JSON") from None
+    # Exporters write null for an empty cell, which should leave the default in force.
+    return {key: field for key, field in value.items() if field is not None}

@@ -1,0 +1,158 @@
+"""HTTP/1.1 on a Unix socket. Importing http.client would take longer than a whole submission."""
+
+import _socket  # `socket` adds nothing that is needed here, and half an interpreter's start-up.
+import json
+import time
+
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.places import socket_address
+
+TYPE_CHECKING = False  # Spares importing `typing`.
+if TYPE_CHECKING:
+    from typing import Any
+
+    Json = dict[str, Any]
+else:
+    Json = dict
+
+REPLY_SECONDS = 60.0
+
+
+class Unreachable(JobdError):
+    """No daemon answered."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.UNREACHABLE, message)
+
+
+class ReplyLost(Unreachable):
+    """The request was sent, so it may or may not have been carried out."""
+
+
+class Connection:
+    """One request at a time, on a socket that is kept open and reopened when needed."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._socket: _socket.socket | None = None
+
+    def get(self, route: str, query: Json | None = None, timeout: float = REPLY_SECONDS) -> Json:
+        answer: Json = json.loads(self.exchange("GET", target(route, query or {}), b"", timeout))
+        return answer
+
+    def post(self, route: str, body: Json, timeout: float = REPLY_SECONDS) -> Json:
+        answer: Json = json.loads(self.exchange("POST", route, json.dumps(body).encode(), timeout))
+        return answer
+
+    def exchange(self, method: str, route: str, body: bytes, timeout: float) -> bytes:
+        """The body of the reply. Raises JobdError for anything but success."""
+        head = f"{method} {route} HTTP/1.1\r\nHost: jobd\r\nContent-Length: {len(body)}\r\n"
+        if body:
+            head += "Content-Type: application/json\r\n"
+        try:
+            status, reply = _receive(self._send(f"{head}\r\n".encode() + body, timeout))
+        except BaseException as error:
+            self.close()  # Or the next request would be given the rest of this reply.
+            if isinstance(error, OSError | ValueError):
+                cause = getattr(error, "strerror", None) or error
+                raise ReplyLost(f"the daemon at {self.path} did not reply ({cause})") from None
+            raise
+        if status >= 400:
+            raise _error(status, reply)
+        return reply
+
+    def open(self, timeout: float = REPLY_SECONDS) -> _socket.socket:
+        """Connects, unless already connected. Raises Unreachable."""
+        if self._socket is None:
+            try:
+                self._socket = _connect(self.path, timeout)
+            except PermissionError:
+                raise JobdError(Code.FORBIDDEN, f"you may not use the socket {self.path}") from None
+            except OSError as error:
+                cause = error.strerror or error
+                raise Unreachable(f"no daemon answers at {self.path} ({cause})") from None
+        self._socket.settimeout(timeout)
+        return self._socket
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def _send(self, request: bytes, timeout: float) -> _socket.socket:
+        reused = self._socket is not None
+        link = self.open(timeout)
+        try:
+            link.sendall(request, _socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            # A request that was not sent whole was not carried out. An old socket was closed
+            # while it lay idle; on a new one, the daemon's early refusal is there to be read.
+            if reused:
+                self.close()
+                return self._send(request, timeout)
+        return link
+
+
+def target(route: str, query: Json) -> str:
+    """The route with a query string. A list repeats its key, and None leaves it out."""
+    pairs = [
+        f"{key}={_quote(str(item))}"
+        for key, value in query.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    return f"{route}?{'&'.join(pairs)}" if pairs else route
+
+
+def _quote(text: str) -> str:
+    return "".join(
+        chr(byte) if bytes([byte]).isalnum() or byte in b"-_.," else f"%{byte:02X}"
+        for byte in text.encode()
+    )
+
+
+def _connect(path: str, timeout: float) -> _socket.socket:
+    deadline = time.monotonic() + timeout
+    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    link.settimeout(timeout)
+    while True:
+        try:
+            with socket_address(path) as address:
+                link.connect(address)
+            return link
+        except OSError as error:
+            # A full backlog means a busy daemon, not a missing one.
+            if not isinstance(error, BlockingIOError) or time.monotonic() > deadline:
+                link.close()
+                raise
+            time.sleep(0.01)
+
+
+def _receive(link: _socket.socket) -> tuple[int, bytes]:
+    def more() -> bytes:
+        if data := link.recv(1 << 16):
+            return data
+        raise ConnectionError("it closed the connection")
+
+    data = b""
+    while b"\r\n\r\n" not in data:
+        data += more()
+    head, _, start = data.partition(b"\r\n\r\n")
+    first, *lines = head.lower().split(b"\r\n")
+    headers = dict(line.partition(b":")[::2] for line in lines)
+    if not first.startswith(b"http/1.") or b"content-length" not in headers:
+        raise ValueError("what it sent is not jobd's protocol")
+    body, length = bytearray(start), int(headers[b"content-length"])
+    while len(body) < length:
+        body += more()
+    return int(first[9:12]), bytes(body)
+
+
+def _error(status: int, reply: bytes) -> JobdError:
+    try:
+        error = json.loads(reply)["error"]
+        # A newer daemon may have more codes; its sentence is still worth showing.
+        code = next((code for code in Code if code == error["code"]), Code.INTERNAL)
+        return JobdError(code, error["message"], error.get("item"))
+    except (ValueError, LookupError, TypeError):
+        return JobdError(Code.INTERNAL, f"the daemon answered with HTTP status {status}")

@@ -1,0 +1,94 @@
+"""Which daemon a client talks to, and what can be told about one that does not answer."""
+
+import json
+import os
+import re
+
+from jobd.client.connection import Json
+from jobd.wire import places
+from jobd.wire.text import decode_text
+
+
+class Address:
+    """Where a daemon listens, or would. Only the user's own has a known `state_dir`."""
+
+    def __init__(self, socket: str, state_dir: str | None = None) -> None:
+        self.socket = socket
+        self.state_dir = state_dir
+
+    def other_host(self) -> str | None:
+        """The host that has the daemon, where homes are shared and it is not this one."""
+        host = self._lock().get("host")
+        return str(host) if host and host != os.uname().nodename else None
+
+    def locked_here(self) -> bool:
+        """Whether a process on this host has the state directory: starting, serving or stopping."""
+        pid = self._lock().get("pid")
+        return isinstance(pid, int) and not self.other_host() and is_running(pid)
+
+    def may_return(self) -> bool:
+        """Whether there is a sign of a daemon that could be restarting."""
+        return not self.other_host() and (os.path.exists(self.socket) or self.locked_here())
+
+    def advice(self) -> str:
+        """What to do when nothing answers."""
+        if host := self.other_host():
+            return f"your daemon is on the host {host}, so run jobd there"
+        if self.state_dir:
+            return "`jobd serve` starts one, as do `jobd submit` and `jobd run`"
+        if self.socket == places.SYSTEM_SOCKET:
+            return "ask an administrator whether the jobd service is running"
+        return "check JOBD_SOCKET, or start that daemon with `jobd serve`"
+
+    def _lock(self) -> Json:
+        if self.state_dir is None:
+            return {}
+        try:
+            with open(os.path.join(self.state_dir, "daemon.lock"), "rb") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+
+def find() -> Address:
+    """JOBD_SOCKET, else the user's own daemon, else the system's, else where their own would be.
+
+    A socket counts even if nothing answers on it. Every daemon has its own job 7, so turning to
+    the system's while the user's restarts could cancel the wrong one.
+    """
+    if named := os.environ.get("JOBD_SOCKET"):
+        return Address(named)
+    configured = _configured_places()
+    state_dir = configured.get("state_dir", places.user_state_dir())
+    own = Address(configured.get("socket", os.path.join(state_dir, places.SOCKET_NAME)), state_dir)
+    if not os.path.exists(own.socket) and os.path.exists(places.SYSTEM_SOCKET):
+        return Address(places.SYSTEM_SOCKET)
+    return own
+
+
+def is_running(pid: int) -> bool:
+    """A process that has exited does not count, even if its parent has yet to notice."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return not file.read().rpartition(b") ")[2].startswith((b"Z", b"X"))
+    except OSError:
+        return False
+
+
+def _configured_places() -> dict[str, str]:
+    path = places.user_config()
+    try:
+        with open(path, "rb") as file:
+            text = decode_text(file.read())
+        if not re.search(r"(?m)^[ \t\"']*(socket|state_dir)\b", text):
+            return {}  # The usual case, which need not pay for a TOML parser.
+        import tomllib
+
+        settings = tomllib.loads(text)
+    except (OSError, ValueError):
+        return {}  # A bad file must not cut off a running daemon; `serve` will say what is wrong.
+    return {
+        key: os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(value)))
+        for key in ("socket", "state_dir")
+        if (value := settings.get(key)) and isinstance(value, str)
+    }

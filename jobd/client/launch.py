@@ -1,0 +1,89 @@
+"""Starting the user's own daemon when there is none."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+
+from jobd.client.connection import Connection, Unreachable
+from jobd.client.discovery import Address
+
+_START_SECONDS = 60
+
+
+class LaunchError(Exception):
+    """The daemon did not come up. `status` is its exit status, if it exited."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def launch(address: Address, state_dir: str) -> int | None:
+    """Returns once a daemon answers: with its pid, or None if someone else started it."""
+    log = os.path.join(state_dir, "daemon.log")
+    try:
+        os.makedirs(state_dir, mode=0o700, exist_ok=True)
+        with open(os.path.join(state_dir, "launch.lock"), "ab", opener=_private) as turn:
+            # Racing clients take turns, so all but the first find a daemon and start nothing.
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return _launch_alone(address, log)
+    except OSError as error:
+        place = error.filename or state_dir
+        raise LaunchError(f"cannot start a daemon: {place}: {error.strerror}") from None
+
+
+def _launch_alone(address: Address, log: str) -> int | None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not _answers(address):
+        contested = address.locked_here()
+        daemon, log_offset = _spawn(log)
+        while daemon.poll() is None:
+            if _answers(address):
+                return daemon.pid
+            if time.monotonic() > deadline:
+                raise LaunchError(f"the new daemon (pid {daemon.pid}) does not answer; see {log}")
+            time.sleep(0.02)
+        # One that is still starting or stopping has the lock, and will soon answer or let go.
+        in_the_way = daemon.returncode == 1 and (contested or address.locked_here())
+        if not in_the_way or time.monotonic() > deadline:
+            cause = _last_words(log, log_offset)
+            raise LaunchError(f"cannot start a daemon: {cause}", daemon.returncode)
+    return None
+
+
+def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
+    """The daemon, and where its part of the log begins."""
+    with open(log, "ab", opener=_private) as output:
+        offset = output.tell()
+        daemon = subprocess.Popen(
+            [sys.executable, "-m", "jobd", "serve"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            # With an enclosing job's variables it would be ended as one of that job's processes.
+            env={name: value for name, value in os.environ.items() if not name.startswith("JOBD_")},
+            start_new_session=True,
+        )
+    return daemon, offset
+
+
+def _answers(address: Address) -> bool:
+    try:
+        Connection(address.socket).open().close()
+    except Unreachable:
+        return False
+    return True
+
+
+def _last_words(log: str, offset: int) -> str:
+    with open(log, "rb") as file:
+        file.seek(offset)
+        last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return last.removeprefix("jobd: ") if last.startswith("jobd: ") else f"it exited; see {log}"
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
