@@ -1,4 +1,10 @@
+from contextlib import ExitStack
+
 import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness import Daemon  # noqa: E402
 
 pytest_plugins = ["tests.clusters.fixtures"]
 
@@ -6,3 +12,22 @@ pytest_plugins = ["tests.clusters.fixtures"]
 @pytest.fixture
 def anyio_backend():
     return "trio"
+
+
+@pytest.fixture
+def make_daemon(tmp_path):
+    """Makes daemons that are not started yet, and closes them after the test."""
+    with ExitStack() as stack:
+
+        def make(root=tmp_path, **settings):
+            daemon = Daemon(root, **settings)
+            stack.callback(daemon.close)
+            return daemon
+
+        yield make
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    """A running daemon with one local backend, `here`."""
+    return make_daemon().start()

@@ -16,10 +16,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def convert(data: object, kind: type[T], hook: Callable[[type, Any], Any] | None = None) -> T:
-    """Raises ValueError, with the path of the bad value first."""
+def convert(
+    data: object,
+    kind: type[T],
+    hook: Callable[[type, Any], Any] | None = None,
+    from_text: bool = False,
+) -> T:
+    """Raises ValueError, with the path of the bad value first. `from_text` reads "5" as 5."""
     try:
-        return msgspec.convert(data, kind, dec_hook=hook)
+        return msgspec.convert(data, kind, dec_hook=hook, strict=not from_text)
     except msgspec.ValidationError as error:
         text, _, place = str(error).partition(" - at `")
         path = place.replace("key` in `", "").strip("$.`")

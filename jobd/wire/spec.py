@@ -84,7 +84,7 @@ class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Operation(Struct, forbid_unknown_fields=True):
-    """The body of `remove`, and the part that every change to jobs has."""
+    """The part that every change to jobs has."""
 
     select: Selector | None = None  # Unset where the path names the job.
     dry_run: bool = False
@@ -97,6 +97,10 @@ class Cancel(Operation):
 
 class Keep(Operation):
     off: bool = False
+
+
+class Remove(Operation):
+    pass
 
 
 class Abandon(Operation):

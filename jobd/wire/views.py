@@ -118,7 +118,8 @@ class BackendStatus(Struct):
     driver: str
     up: bool
     message: str | None
-    listing_age_seconds: float | None
+    listing_age_seconds: float  # Since the last good listing, or else since the daemon started.
+    oldest_unconfirmed_seconds: float
     jobs: dict[State, int]
 
 

@@ -1,0 +1,69 @@
+"""Reading a request's body and query string."""
+
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from jobd.control.http import Request
+from jobd.wire.decoding import convert
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.spec import Selector
+
+T = TypeVar("T")
+
+Cursor = Annotated[int, Meta(ge=0, le=2**62)]
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+
+
+class JobsQuery(Selector):
+    after: Cursor = 0
+    limit: Limit = 1000
+
+
+class EventsQuery(JobsQuery):
+    wait: Annotated[float, Meta(ge=0, le=300)] = 0
+
+
+class LogsQuery(Struct, forbid_unknown_fields=True):
+    stream: Literal["stdout", "stderr"] = "stdout"
+    offset: Cursor = 0
+    attempt: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+
+
+class Call(NamedTuple):
+    request: Request
+    job: int | None  # The id in the path.
+
+    def json(self) -> Any:
+        try:
+            return msgspec.json.decode(self.request.body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise JobdError(Code.INVALID, f"the body is not valid JSON: {error}") from None
+        except RecursionError:
+            raise JobdError(Code.TOO_LARGE, "the body is nested too deeply") from None
+
+    def body(self, kind: type[T]) -> T:
+        return typed(self.json(), kind)
+
+    def query(self, kind: type[T]) -> T:
+        fields: dict[str, object] = {}
+        for name, values in self.request.query.items():
+            if name == "state":
+                fields[name] = [word for value in values for word in value.split(",")]
+            elif name == "label":
+                if bare := [value for value in values if "=" not in value]:
+                    raise JobdError(Code.INVALID, f"label: {bare[0]!r} must be KEY=VALUE")
+                fields["labels"] = dict(value.split("=", 1) for value in values)
+            else:
+                fields[name] = values[-1]
+        if self.job is not None and issubclass(kind, Selector):
+            fields["ids"] = str(self.job)
+        return typed(fields, kind, from_text=True)
+
+
+def typed(data: object, kind: type[T], from_text: bool = False) -> T:
+    try:
+        return convert(data, kind, from_text=from_text)
+    except ValueError as error:
+        raise JobdError(Code.INVALID, str(error)) from None

@@ -1,0 +1,121 @@
+"""A job, its attempts and their submissions, as the supervisor holds and stores them."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from jobd.wire.spec import Resources
+from jobd.wire.states import FINAL, Reason, State, WorkdirState
+from jobd.wire.views import Usage
+
+
+class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a job runs. It stays in the store until dispatch, and an array's jobs share one."""
+
+    name: str
+    command: tuple[str, ...]  # With a script, its arguments.
+    interpreter: tuple[str, ...] = ()
+    cwd: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    inputs: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    # Digests of blobs, which are large or private.
+    script: str | None = None
+    base_env: str
+    env: str | None = None
+
+
+class Submission(Struct, eq=False, gc=False, kw_only=True):
+    """One call to a batch system."""
+
+    token: str
+    backend: str
+    driver: str
+    uid: int
+    boot_id: str
+    created_at: float
+    # Committed before the call is made: until then, no attempt of it can possibly run.
+    sent: bool = False
+    handle: dict[str, Any] | None = None
+    has_files: bool = False  # Its frame is still to be discarded.
+
+
+class ClaimedBy(StrEnum):
+    JOB = "job"
+    DAEMON = "daemon"
+
+
+class Attempt(Struct, eq=False, gc=False, kw_only=True):
+    job: int
+    number: int  # A voided attempt never ran, so its successor takes the same number.
+    submission: Submission
+    slot: int = 0
+    claimed_by: ClaimedBy | None = None
+    native_id: str | None = None
+    native_state: str | None = None
+    host: str | None = None
+    outcome: str | None = None  # The batch system's, as JSON: it may forget before jobd is done.
+    exit_code: int | None = None
+    signal: int | None = None
+    usage: Usage = Usage()
+    stdout: str | None = None  # Where only the frame could work out the path.
+    stderr: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    # For the time limit: by the daemon's clock alone, and without time spent suspended.
+    running_since: float | None = None
+    ran_before: float = 0.0
+    confirmed_at: float | None = None
+
+
+class Stop(Struct, frozen=True, gc=False):
+    """The stored wish that a job end."""
+
+    reason: Reason
+    at: float
+    message: str | None = None
+    late: bool = False  # The job had already been seen to end.
+
+
+class Retention(StrEnum):
+    """Which `[cleanup]` setting applies to a final job's working directory."""
+
+    CANCELLED = "cancelled"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class Throttle(Struct, frozen=True, gc=False):
+    array: int  # The id of the array's first job.
+    limit: int
+
+
+class Job(Struct, eq=False, gc=False, kw_only=True):
+    """Only what scheduling needs, so that very many fit in memory."""
+
+    id: int
+    uid: int
+    backend: str
+    resources: Resources
+    priority: int = 0
+    throttle: Throttle | None = None
+    state: State = State.WAITING
+    reason: Reason | None = None
+    message: str | None = None
+    number: int = 1  # Of the current attempt, or of the next.
+    attempt: Attempt | None = None
+    setbacks: int = 0  # Voided attempts that count towards giving up.
+    stop: Stop | None = None
+    keep: bool = False
+    workdir_identity: str | None = None
+    workdir_state: WorkdirState | None = None
+    retention: Retention | None = None  # None: only `jobd remove` may delete the directory.
+    purge: bool = False  # Its removal takes the logs and job directories too.
+    ended_at: float | None = None
+
+    @property
+    def at_rest(self) -> bool:
+        """Nothing is due, so it need not be in memory."""
+        return self.state in FINAL and self.workdir_state is not WorkdirState.REMOVING

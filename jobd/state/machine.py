@@ -1,0 +1,92 @@
+"""Every move that a job can make. No I/O, no clock: a pair that is not listed is refused."""
+
+from enum import StrEnum
+
+from jobd.wire.states import State
+
+
+class Event(StrEnum):
+    DISPATCHED = "dispatched"
+    SEEN_QUEUED = "seen queued"
+    SEEN_BLOCKED = "seen blocked"
+    SEEN_RUNNING = "seen running"
+    SEEN_SUSPENDED = "seen suspended"
+    SEEN_ENDED = "seen ended"
+    STOP = "told to stop"
+    ABANDON = "abandoned"
+    # Only `supervisor.confirmation`, or the lack of any attempt, leads to these four.
+    GONE_UNSTARTED = "confirmed void"
+    GONE_SUCCEEDED = "confirmed success"
+    GONE_FAILED = "confirmed failure"
+    GONE_CANCELLED = "confirmed cancel"
+
+
+class IllegalMove(Exception):
+    pass
+
+
+_BEFORE_THE_START = {
+    Event.SEEN_QUEUED: State.QUEUED,
+    Event.SEEN_BLOCKED: State.BLOCKED,
+    Event.SEEN_RUNNING: State.RUNNING,
+    Event.SEEN_ENDED: State.FINISHING,
+    Event.STOP: State.CANCELLING,
+    Event.GONE_UNSTARTED: State.WAITING,
+}
+_AFTER_THE_START = {
+    Event.SEEN_RUNNING: State.RUNNING,
+    Event.SEEN_SUSPENDED: State.SUSPENDED,
+    Event.SEEN_ENDED: State.FINISHING,
+    Event.STOP: State.CANCELLING,
+}
+_ENDS = {
+    Event.GONE_SUCCEEDED: State.SUCCEEDED,
+    Event.GONE_FAILED: State.FAILED,
+    Event.GONE_CANCELLED: State.CANCELLED,
+    Event.ABANDON: State.ABANDONED,
+}
+
+# An event that leads back to the same state is knowingly ignored.
+MOVES: dict[State, dict[Event, State]] = {
+    State.WAITING: {
+        Event.DISPATCHED: State.SUBMITTING,
+        Event.STOP: State.CANCELLING,
+    },
+    State.SUBMITTING: _BEFORE_THE_START,
+    State.QUEUED: _BEFORE_THE_START,
+    State.BLOCKED: _BEFORE_THE_START,
+    State.RUNNING: _AFTER_THE_START,
+    State.SUSPENDED: _AFTER_THE_START,
+    State.FINISHING: {
+        # A batch system can say "gone" of a job that it then lists again.
+        Event.SEEN_RUNNING: State.RUNNING,
+        Event.SEEN_SUSPENDED: State.SUSPENDED,
+        Event.SEEN_ENDED: State.FINISHING,
+        Event.STOP: State.CANCELLING,
+        **_ENDS,
+    },
+    State.CANCELLING: {
+        Event.SEEN_QUEUED: State.CANCELLING,
+        Event.SEEN_BLOCKED: State.CANCELLING,
+        Event.SEEN_RUNNING: State.CANCELLING,
+        Event.SEEN_SUSPENDED: State.CANCELLING,
+        Event.SEEN_ENDED: State.CANCELLING,
+        Event.STOP: State.CANCELLING,
+        **_ENDS,
+    },
+    State.SUCCEEDED: {Event.STOP: State.SUCCEEDED},
+    State.FAILED: {Event.STOP: State.FAILED},
+    State.CANCELLED: {Event.STOP: State.CANCELLED},
+    State.ABANDONED: {Event.ABANDON: State.ABANDONED},
+}
+
+
+def allows(state: State, event: Event) -> bool:
+    return event in MOVES.get(state, ())
+
+
+def after(state: State, event: Event) -> State:
+    try:
+        return MOVES[state][event]
+    except KeyError:
+        raise IllegalMove(f"a job that is {state} cannot be {event}") from None

@@ -1,0 +1,112 @@
+"""The database. aiosqlite needs asyncio, so the store keeps one asyncio thread behind a portal."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TypeVar, cast
+
+import aiosqlite
+import anyio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from jobd.state.schema import SchemaTooNew, upgrade_scripts
+from jobd.state.sql import Reading, Write
+
+T = TypeVar("T")
+
+_READERS = 3
+
+
+class StoreError(Exception):
+    """The database cannot be read or written. The message names the file and the cause."""
+
+
+class Store:
+    def __init__(self, path: str, portal: BlockingPortal) -> None:
+        self._path = path
+        self._portal = portal
+        self._connections = AsyncExitStack()
+        self._writer: aiosqlite.Connection
+        self._readers: asyncio.LifoQueue[aiosqlite.Connection] = asyncio.LifoQueue()
+        # Tasks that share a connection share its transaction, so they take turns.
+        self._writing = anyio.CapacityLimiter(1)
+        self._reading = anyio.CapacityLimiter(_READERS)
+
+    async def commit(self, writes: Sequence[Write]) -> None:
+        """Returns once all are on disk. After an error, none may be relied on."""
+        await self._cross(self._writing, lambda: self._commit(writes))
+
+    async def read(self, reading: Reading[T]) -> T:
+        return await self._cross(self._reading, lambda: self._read(reading))
+
+    async def read_ahead(self, reading: Reading[T]) -> T:
+        """For the supervisor's loop, which must not queue behind clients' slow queries."""
+        return await self._cross(self._writing, lambda: _drive(self._writer, reading))
+
+    async def _cross(self, turn: anyio.CapacityLimiter, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await anyio.to_thread.run_sync(lambda: self._portal.call(work), limiter=turn)
+        except (sqlite3.Error, OSError, SchemaTooNew) as error:
+            raise StoreError(f"cannot use the database {self._path}: {error}") from error
+
+    # The rest runs on the asyncio thread.
+
+    async def _open(self) -> None:
+        os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds environments.
+        self._writer = await self._connect("PRAGMA synchronous = FULL")
+        [(version,)] = await self._writer.execute_fetchall("PRAGMA user_version")
+        scripts = upgrade_scripts(version)
+        await self._writer.execute_fetchall("PRAGMA journal_mode = WAL")
+        for script in scripts:
+            await self._writer.executescript(script)
+        for _ in range(_READERS):
+            self._readers.put_nowait(await self._connect("PRAGMA query_only = ON"))
+
+    async def _connect(self, pragma: str) -> aiosqlite.Connection:
+        opening = aiosqlite.connect(self._path, isolation_level=None)
+        connection = await self._connections.enter_async_context(opening)
+        connection.row_factory = sqlite3.Row
+        await connection.execute_fetchall(pragma)
+        return connection
+
+    async def _commit(self, writes: Sequence[Write]) -> None:
+        try:
+            await self._writer.execute("BEGIN IMMEDIATE")
+            for statement, rows in writes:
+                await self._writer.executemany(statement, rows)
+            await self._writer.commit()
+        except BaseException:
+            with suppress(sqlite3.Error):
+                await self._writer.rollback()
+            raise
+
+    async def _read(self, reading: Reading[T]) -> T:
+        connection = await self._readers.get()
+        try:
+            return await _drive(connection, reading)
+        finally:
+            self._readers.put_nowait(connection)
+
+
+async def _drive(connection: aiosqlite.Connection, reading: Reading[T]) -> T:
+    try:
+        query = next(reading)
+        while True:
+            query = reading.send(list(await connection.execute_fetchall(*query)))
+    except StopIteration as done:
+        return cast(T, done.value)
+
+
+@asynccontextmanager
+async def open_store(path: str) -> AsyncIterator[Store]:
+    with start_blocking_portal("asyncio") as portal:
+        store = Store(path, portal)
+        try:
+            await store._cross(store._writing, store._open)
+            yield store
+        finally:
+            # An unclosed connection's thread would keep the process from exiting.
+            with anyio.CancelScope(shield=True):
+                await store._cross(store._writing, store._connections.aclose)

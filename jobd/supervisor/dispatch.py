@@ -1,0 +1,229 @@
+"""Sending one backend's waiting jobs, each exactly once.
+
+A submission is committed, its directories are made, it is committed as sent, and only then does
+the driver get it. So after a crash, one that is not marked as sent cannot be running anywhere.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
+from jobd.jobdirs.records import Trouble
+from jobd.state.job import Attempt, Job, Submission
+from jobd.state.machine import Event
+from jobd.supervisor import verdict
+from jobd.supervisor.books import Books
+from jobd.supervisor.lanes import Lane, Lanes
+from jobd.supervisor.messages import Parcel, Prepare, Prepared, Submit, Submitted
+from jobd.supervisor.site import BackendInfo, Site
+from jobd.supervisor.timers import back_off
+from jobd.supervisor.tracker import Tracker
+from jobd.supervisor.verdict import Verdict
+from jobd.wire.states import Reason, WorkdirState
+
+_MOST_UNDER_WAY = 8
+# A local queue is kept about this many seconds long: enough to hide the commits from the slots.
+_QUEUE_SECONDS = 0.4
+_LONGEST_QUEUE = 512
+_PACE_MEMORY = 0.1
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        info: BackendInfo,
+        site: Site,
+        books: Books,
+        tracker: Tracker,
+        on_gone: Callable[[Job, Verdict], None],
+    ) -> None:
+        self._info = info
+        self._site = site
+        self._books = books
+        self._tracker = tracker
+        self._on_gone = on_gone
+        self.lanes = Lanes()
+        self.open = True
+        self.live = Counter[Submission]()  # Unconfirmed attempts.
+        self._under_way: dict[str, tuple[Submission, Lane]] = {}
+        self._unprepared: dict[Submission, list[Job]] = {}
+        self._to_send: list[Parcel] = []
+        self._pace = 0.0  # Jobs ended in a second, lately.
+        self._pace_at = books.now.steady
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._under_way)
+
+    def adopt(self, job: Job, attempt: Attempt) -> None:
+        """Takes up a job that was dispatched before a restart."""
+        lane = self.lanes.of(job)
+        self.lanes.activate(job, lane)
+        self.live[attempt.submission] += 1
+        if attempt.started_at is not None:
+            lane.unstarted.discard(job.id)
+        if attempt.submission.sent:
+            self._tracker.follow(job, attempt, sending=False)
+        else:
+            self._under_way[attempt.submission.token] = attempt.submission, lane
+            self._unprepared.setdefault(attempt.submission, []).append(job)
+
+    def started(self, job: Job) -> None:
+        lane = self.lanes.of(job)
+        lane.unstarted.discard(job.id)
+        lane.setbacks = 0
+        self.lanes.offer(lane)
+
+    def release(self, job: Job, again: bool = False, pause_for: str | None = None) -> None:
+        """The job no longer takes up room. With `again` it goes back to wait."""
+        lane = self.lanes.of(job)
+        self.lanes.deactivate(job, lane)
+        if again:
+            lane.add(job.id)
+        else:
+            self._pace = self._pace_now() + 1 / _PACE_MEMORY
+        if pause_for is not None:
+            self._pause(lane, pause_for)
+        self.lanes.offer(lane)
+
+    def why_waiting(self, job: Job) -> tuple[Reason, str] | None:
+        lane, name = self.lanes.of(job), self._info.name
+        if lane.paused_for is not None:
+            return Reason.BACK_OFF, lane.paused_for
+        if job.throttle and len(lane.active) >= job.throttle.limit:
+            return Reason.THROTTLED, f"its array runs at most {job.throttle.limit} at a time"
+        if self.lanes.active.total() >= self._info.settings.max_active:
+            return Reason.CAPACITY, f"{name} has max_active ({self._info.settings.max_active}) jobs"
+        return Reason.CAPACITY, f"other jobs are ahead of it on {name}"
+
+    def advance(self) -> None:
+        room = self._info.settings.max_active - self.lanes.active.total()
+        ready = self.open and self._tracker.polling.up
+        while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
+            if (lane := self.lanes.best()) is None:
+                break
+            # A lane that cannot send is offered again when one of its jobs moves.
+            if ids := lane.take(min(room, self._allowance(lane))):
+                self._begin(lane, [self._books.jobs[job] for job in ids])
+                room -= len(ids)
+        for submission, jobs in self._unprepared.items():
+            self._books.effects.append(Prepare(self._info.name, _parcel(submission, jobs)))
+        if self._to_send:
+            self._books.effects.append(Submit(self._info.name, self._to_send))
+        self._unprepared, self._to_send = {}, []
+
+    def _allowance(self, lane: Lane) -> int:
+        if lane.sending or lane.paused_for is not None:
+            return 0
+        most = min(self._tracker.max_array, lane.max_pack or self._tracker.max_array)
+        if throttle := lane.kind.throttle:
+            most = min(most, throttle.limit - len(lane.active))
+        if slots := self._info.capabilities.slots:
+            queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
+            # Topping up only at half empty makes the batches large.
+            free = queue - len(lane.unstarted)
+            most = min(most, free if 2 * free >= queue else 0)
+        return most
+
+    def _begin(self, lane: Lane, jobs: list[Job]) -> None:
+        books = self._books
+        submission = Submission(
+            token=self._site.new_token(),
+            backend=self._info.name,
+            driver=self._info.settings.driver,
+            uid=lane.kind.uid,
+            boot_id=self._site.boot_id,
+            created_at=books.now.wall,
+        )
+        books.save_submission(submission)
+        for job in jobs:
+            job.attempt = Attempt(job=job.id, number=job.number, submission=submission)
+            books.save_attempt(job.attempt)
+            books.move(job, Event.DISPATCHED)
+            self.lanes.activate(job, lane)
+        lane.sending = True
+        self.live[submission] = len(jobs)
+        self._under_way[submission.token] = submission, lane
+        self._unprepared[submission] = jobs
+
+    def prepared(self, news: Prepared) -> None:
+        books, parcel = self._books, news.effect.parcel
+        submission, _ = self._under_way[parcel.token]
+        sendable: list[Job] = []
+        for position, (number, _) in enumerate(parcel.jobs):
+            job = books.jobs.get(number)
+            if job is None or job.attempt is None or job.ended_at is not None:
+                continue  # It was abandoned meanwhile.
+            result: Verdict | None = None
+            if isinstance(news.answer, Trouble):
+                result = verdict.postponed(f"jobs_dir cannot be used: {news.answer.message}")
+            elif isinstance(answer := news.answer[position], Trouble):
+                job.workdir_state = job.workdir_state or WorkdirState.KEPT
+                result = verdict.failure(Reason.REJECTED, answer.message)
+            else:
+                # The first identity stands, so that a directory swapped in later is not deleted.
+                job.workdir_identity = job.workdir_identity or answer.identity
+                job.workdir_state = WorkdirState.KEPT
+                books.save(job)
+            if job.stop is not None:
+                self._on_gone(job, verdict.stopped(job.stop))
+            elif result is not None:
+                self._on_gone(job, result)
+            else:
+                job.attempt.slot = len(sendable)
+                books.save_attempt(job.attempt)
+                self._tracker.follow(job, job.attempt, sending=True)
+                sendable.append(job)
+        if not sendable:
+            self._finish(parcel.token)
+            return
+        submission.sent, submission.has_files = True, not self._info.local
+        submission.boot_id = self._site.boot_id
+        books.save_submission(submission)
+        self._to_send.append(_parcel(submission, sendable))
+
+    def submitted(self, news: Submitted) -> None:
+        for parcel, answer in zip(news.effect.parcels, news.answer, strict=True):
+            submission, lane = self._under_way[parcel.token]
+            if isinstance(answer, Accepted):
+                submission.handle = answer.handle
+                self._books.save_submission(submission)
+                lane.max_pack = lane.max_pack and 2 * lane.max_pack
+            elif isinstance(answer, Refused) and answer.lasting is not Lasting.FOR_GOOD:
+                # A limit on queued jobs may never have room for a whole array.
+                lane.max_pack = math.ceil(len(parcel.jobs) / 2)
+                self._pause(lane, answer.message)
+            elif isinstance(answer, Unknown):
+                self._pause(lane, answer.why)
+            for job, _ in parcel.jobs:
+                self._tracker.answered(job, parcel.token, answer)
+            self._finish(parcel.token)
+
+    def _finish(self, token: str) -> None:
+        _, lane = self._under_way.pop(token)
+        lane.sending = False
+        self.lanes.offer(lane)
+
+    def _pause(self, lane: Lane, why: str) -> None:
+        if lane.paused_for is None:
+            lane.setbacks += 1
+            lane.paused_for = why
+            when = self._books.now.steady + back_off(lane.setbacks)
+            self._books.timers.set(lane, when, partial(self._unpause, lane))
+
+    def _unpause(self, lane: Lane) -> None:
+        lane.paused_for = None
+        self.lanes.offer(lane)
+
+    def _pace_now(self) -> float:
+        now = self._books.now.steady
+        self._pace *= math.exp((self._pace_at - now) / _PACE_MEMORY)
+        self._pace_at = now
+        return self._pace
+
+
+def _parcel(submission: Submission, jobs: list[Job]) -> Parcel:
+    numbered = [(job.id, job.number) for job in jobs]
+    return Parcel(submission.token, submission.uid, jobs[0].resources, jobs[0].priority, numbered)

@@ -1,0 +1,49 @@
+"""Taking in a script as people save it."""
+
+import re
+from typing import NamedTuple
+
+MAX_SCRIPT = 16 * 1024 * 1024
+
+_DIALECTS = {
+    "#SBATCH": r"#SBATCH\s",
+    "#PBS": r"#PBS\s",
+    "#BSUB": r"#BSUB\s",
+    "#$": r"#\$\s+-",
+    "# @": r"#\s*@\s*(?i:queue)\s*$",
+}
+
+
+class Script(NamedTuple):
+    text: str
+    data: bytes
+    # Named on the command line, so that the script runs from a `noexec` mount too.
+    interpreter: tuple[str, ...]
+    dialect: str | None  # How its batch directives begin, if it has any.
+    notices: tuple[str, ...]
+
+
+def read_script(text: str, encoding: str) -> Script:
+    """Raises ValueError for one that cannot be run."""
+    if len(text) > MAX_SCRIPT:
+        raise ValueError("script: it is larger than 16 MiB; run it from a file instead")
+    text = text.removeprefix("\ufeff").removeprefix("\xef\xbb\xbf")
+    notices = []
+    # Judged by the first line, since a script with Unix line ends may hold a CR on purpose.
+    if (end := re.search(r"\r\n?|\n", text)) and end[0] != "\n":
+        text = text.replace(end[0], "\n")
+        notices.append("the script has DOS or old Mac line ends; jobd's copy has Unix ones")
+    if not text.strip():
+        raise ValueError("script: it is empty")
+    if text.lstrip().startswith("#!"):
+        text = text.lstrip()
+    first_line = text.partition("\n")[0]
+    if "\0" in first_line:
+        raise ValueError("script: it is not text; run a program as a command instead")
+    interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
+    found = (name for name, line in _DIALECTS.items() if re.search(f"^{line}", text, re.MULTILINE))
+    try:
+        data = text.encode(encoding)
+    except UnicodeEncodeError:
+        raise ValueError(f"script: it cannot be written as {encoding}") from None
+    return Script(text, data, tuple(interpreter or ["/bin/sh"]), next(found, None), tuple(notices))

@@ -1,0 +1,155 @@
+"""How an attempt ended, once it is known to be gone. Where the sources disagree, failure wins."""
+
+import signal
+
+from msgspec import Struct
+
+from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
+from jobd.jobdirs.records import Markers, Stopped
+from jobd.state.job import Job, Retention, Stop
+from jobd.state.machine import Event
+from jobd.wire.states import Reason
+from jobd.wire.units import format_duration, format_size
+
+# With the pause doubling from a second, this is about four minutes of trying.
+MAX_SETBACKS = 8
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    event: Event
+    reason: Reason | None = None
+    message: str | None = None
+    retention: Retention | None = None
+    setback: bool = False
+
+
+_SUCCESS = Verdict(Event.GONE_SUCCEEDED, retention=Retention.SUCCEEDED)
+_KILLED_BY_BATCH_SYSTEM = {
+    Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
+    Ending.OUT_OF_MEMORY: (Reason.OUT_OF_MEMORY, "the batch system ended it for lack of memory"),
+    Ending.NODE_FAILURE: (Reason.NODE_FAILURE, "its node failed"),
+    Ending.PREEMPTED: (Reason.SIGNAL, "the batch system preempted it"),
+}
+
+
+def failure(reason: Reason, message: str) -> Verdict:
+    return Verdict(Event.GONE_FAILED, reason, message, Retention.FAILED)
+
+
+def postponed(message: str) -> Verdict:
+    return Verdict(Event.GONE_UNSTARTED, Reason.BACK_OFF, message)
+
+
+def stopped(stop: Stop) -> Verdict:
+    if stop.reason is Reason.REQUESTED:
+        return Verdict(Event.GONE_CANCELLED, stop.reason, stop.message, Retention.CANCELLED)
+    return failure(stop.reason, stop.message or stop.reason)
+
+
+def unproven(verdict: Verdict) -> Verdict:
+    """For an attempt with no exit marker whose lock cannot be seen from here."""
+    kept = "its directory stays until `jobd remove`, since its node left no exit marker"
+    message = f"{verdict.message}; {kept}" if verdict.message else kept
+    return Verdict(verdict.event, verdict.reason, message, retention=None)
+
+
+def time_limit_message(job: Job) -> str:
+    return f"it reached its time limit of {format_duration(job.resources.time_limit or 0)}"
+
+
+def of_unstarted(job: Job, answer: Refused | Unknown | None, outcome: Outcome | None) -> Verdict:
+    """For a void attempt. `answer` is why its submission was not accepted, if it was not."""
+    if job.stop is not None:
+        return stopped(job.stop)
+    match answer, outcome:
+        case Refused(message, Lasting.FOR_GOOD), _:
+            return failure(Reason.REJECTED, message)
+        case Refused(message, Lasting.FOR_NOW), _:
+            return postponed(message)
+        case _, Outcome(Ending.CANCELLED) as cancelled:
+            return _cancelled_outside(cancelled)
+        case _, Outcome(ending) as ended if ending in _COULD_NOT_START:
+            return failure(Reason.LOST, _with_details(_NEVER_STARTED, ended))
+        case Refused(message) | Unknown(message), _:
+            return _setback(job, Reason.REJECTED, message)
+        case _, Outcome() as ended:
+            return _setback(job, Reason.LOST, _with_details("it ended before it began", ended))
+    return Verdict(Event.GONE_UNSTARTED, None, "it had not started, and will be sent again")
+
+
+def of_forgotten(job: Job) -> Verdict:
+    """For a void attempt that the batch system had accepted, and then did not know."""
+    return _setback(job, Reason.LOST, "the batch system forgot it before it started")
+
+
+def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
+    exited, stop = markers.exit, job.stop
+    order = exited.stopped if exited else None
+    if order is Stopped.TIME_LIMIT:
+        return failure(Reason.TIME_LIMIT, time_limit_message(job))
+    if order is Stopped.OUT_OF_MEMORY:
+        limit = format_size(job.resources.memory or 0)
+        return failure(Reason.OUT_OF_MEMORY, f"it used more than its {limit} of memory")
+    if stop and order is Stopped.CANCEL:
+        return stopped(stop)
+    if outcome and outcome.ending in _KILLED_BY_BATCH_SYSTEM:
+        reason, message = _KILLED_BY_BATCH_SYSTEM[outcome.ending]
+        return failure(reason, _with_details(message, outcome))
+    if stop and not stop.late:
+        if exited is None or order is not None:
+            return stopped(stop)
+        outcome = None  # The command had already exited, so the cancel hit only the frame.
+    elif stop and exited and order is None:
+        outcome = None
+    if outcome and outcome.ending is Ending.CANCELLED:
+        return _cancelled_outside(outcome)
+    return _of_exit(markers, outcome)
+
+
+def _of_exit(markers: Markers, outcome: Outcome | None) -> Verdict:
+    exited = markers.exit
+    if markers.killed is not None:
+        return failure(Reason.SIGNAL, markers.killed or "it was marked as killed")
+    if markers.failed is not None:
+        return failure(Reason.EXIT, markers.failed or "it was marked as failed")
+    if exited is None:
+        if outcome and outcome.signal:
+            return failure(Reason.SIGNAL, _with_details(_killed_by(outcome.signal), outcome))
+        return failure(Reason.LOST, _with_details("it is gone, and left no exit status", outcome))
+    if exited.error is not None:
+        return failure(Reason.EXIT, exited.error)
+    if exited.signal:
+        return failure(Reason.SIGNAL, _killed_by(exited.signal))
+    if exited.stopped is not None:
+        return failure(Reason.SIGNAL, "it was told to end from outside jobd")
+    if exited.code != 0:
+        return failure(Reason.EXIT, f"it exited with code {exited.code}")
+    if outcome and outcome.ending is not Ending.COMPLETED:
+        message = "it exited with code 0, but the batch system says that it failed"
+        return failure(Reason.EXIT, _with_details(message, outcome))
+    return _SUCCESS
+
+
+_COULD_NOT_START = (Ending.FAILED, Ending.TIME_LIMIT, Ending.OUT_OF_MEMORY)
+_NEVER_STARTED = "the batch system ended it before its command began; can its nodes see jobs_dir?"
+
+
+def _setback(job: Job, reason: Reason, message: str) -> Verdict:
+    if job.setbacks >= MAX_SETBACKS:
+        return failure(reason, f"{message} (tried {job.setbacks + 1} times)")
+    return Verdict(Event.GONE_UNSTARTED, Reason.BACK_OFF, message, setback=True)
+
+
+def _cancelled_outside(outcome: Outcome) -> Verdict:
+    # Its owner did not ask jobd to delete anything, so it is kept as a failure is.
+    message = _with_details("it was cancelled in the batch system", outcome)
+    return Verdict(Event.GONE_CANCELLED, Reason.EXTERNAL, message, Retention.FAILED)
+
+
+def _with_details(message: str, outcome: Outcome | None) -> str:
+    return f"{message} ({outcome.message})" if outcome and outcome.message else message
+
+
+def _killed_by(number: int) -> str:
+    name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+    return f"it was killed by {name}"
