@@ -295,6 +295,7 @@ start_watchdog && ! told_to_stop &&
     open_output 4 "$stderr" && open_output 3 "$stdout" && enter_cwd && find_program &&
     run_command "$@"
 trap '' $signals
+[ "$child" ] || told_to_stop # A stop may be what spoiled the start.
 write_exit && echo finished=yes 2>/dev/null >&8
 
 # Grid Engine would run the job again after 99, and park it after 100.

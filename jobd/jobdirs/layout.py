@@ -6,6 +6,7 @@ from msgspec import Struct
 
 STAMP = ".jobd"
 SHARD_SIZE = 1000
+STREAMS = ("out", "err")  # What `Layout.log` is called with, and so what a purge removes.
 
 
 class Layout(Struct, frozen=True):

@@ -1,0 +1,202 @@
+"""The only code that deletes directories. The caller has confirmed that the job is gone."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+
+from jobd.host.agent import progress
+from jobd.jobdirs import stamp
+from jobd.jobdirs.files import identify, same_identity
+from jobd.jobdirs.layout import STREAMS, Layout
+from jobd.jobdirs.records import Trouble
+
+_MAX_DEPTH = 32
+_REASONS = {
+    errno.EBUSY: "it is a mount point, or is in use",
+    errno.ENOTEMPTY: "files keep appearing in it",
+}
+
+
+class Removal(Struct, frozen=True):
+    job: int
+    identity: str | None  # As `prepare` gave it. None if no working directory was made.
+    purge: bool = False  # Also the job directories, jobd's own logs and the attributes.
+    attempts: tuple[tuple[int, str], ...] = ()  # Each one's number and token.
+
+
+class _Kept(Exception):
+    """Something was not removed. The message says what and why."""
+
+    def __init__(self, path: str, why: str) -> None:
+        # A job's own file names need not be UTF-8, but the message must be.
+        super().__init__(os.fsencode(f"cannot remove {path}: {why}").decode(errors="replace"))
+
+
+def remove(layout: Layout, removals: list[Removal]) -> list[Trouble | None]:
+    """One answer for each, in order. What is already gone counts as removed."""
+    stamp.check(layout)
+    answers: list[Trouble | None] = []
+    for removal in removals:
+        try:
+            _remove_job(layout, removal)
+        except _Kept as kept:
+            answers.append(Trouble(str(kept)))
+        else:
+            answers.append(None)
+    # Had the mount gone meanwhile, everything would seem to have been removed.
+    stamp.verify(layout.root, layout.stamp)
+    return answers
+
+
+def discard_submissions(layout: Layout, tokens: list[str]) -> None:
+    """Removes frames and their data. If one cannot go, it raises after trying the rest."""
+    stamp.check(layout)
+    failure = None
+    for token in tokens:
+        try:
+            _delete(layout, layout.submission(token))
+        except _Kept as kept:
+            failure = failure or kept
+    stamp.verify(layout.root, layout.stamp)
+    if failure:
+        raise failure
+
+
+def _remove_job(layout: Layout, removal: Removal) -> None:
+    job = removal.job
+    if removal.identity is not None:
+        _delete(layout, layout.workdir(job), removal.identity)
+    _delete(layout, layout.staging(job))  # No job ever runs there.
+    if removal.purge:
+        for number, token in removal.attempts:
+            _delete(layout, layout.job_dir(job, token))
+            for stream in STREAMS:
+                _delete(layout, layout.log(job, number, stream))
+        _delete(layout, layout.attrs(job))
+
+
+def _delete(layout: Layout, path: str, identity: str | None = None) -> None:
+    *folders, name = path.removeprefix(f"{layout.home}/").split("/")
+    with _naming(path), _opened_below(layout.home, folders) as parent:
+        if identity is not None:
+            found = identify(name, parent)
+            if found is None or not same_identity(found, identity):
+                raise _Kept(path, "it is not the directory that jobd made")
+        if _try_to_remove(parent, name):
+            return
+        with _entered(parent, name) as top:
+            _Tree(top).empty(path)
+        os.rmdir(name, dir_fd=parent)
+
+
+class _Tree:
+    """Empties a folder through descriptors, so that no path is ever resolved again.
+
+    A folder that lies too deep is moved to the top and taken from there. That bounds the
+    descriptors and memory in use, and leaves nothing to remember after a crash.
+    """
+
+    def __init__(self, top: int) -> None:
+        self._top = top
+        self._moved = False
+        self._first_failure: _Kept | None = None
+
+    def empty(self, path: str) -> None:
+        """Removes all that it can, and then raises for the first thing that it could not."""
+        self._moved = True
+        while self._moved:
+            self._moved = False
+            self._empty(self._top, path, depth=1)
+        if self._first_failure:
+            raise self._first_failure
+
+    def _empty(self, folder: int, path: str, depth: int) -> None:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                inner_path = f"{path}/{entry.name}"
+                try:
+                    with _naming(inner_path):
+                        self._remove(folder, entry.name, inner_path, depth)
+                except _Kept as kept:
+                    self._first_failure = self._first_failure or kept
+
+    def _remove(self, parent: int, name: str, path: str, depth: int) -> None:
+        if _try_to_remove(parent, name):
+            return
+        with _entered(parent, name) as folder:
+            if depth == _MAX_DEPTH:
+                new_name = f"deep.{os.urandom(8).hex()}"
+                os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=self._top)
+                self._moved = True
+                return
+            self._empty(folder, path, depth + 1)
+        os.rmdir(name, dir_fd=parent)
+
+
+def _try_to_remove(parent: int, name: str) -> bool:
+    """False for a folder that must be emptied first.
+
+    This is also the guard against mounts. For a mount point Linux says "busy" before it says "not
+    empty", even for a bind mount, which has the same device number as its surroundings.
+    """
+    progress()
+    try:
+        os.unlink(name, dir_fd=parent)
+    except IsADirectoryError:
+        try:
+            os.rmdir(name, dir_fd=parent)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                return False
+            raise
+    return True
+
+
+@contextmanager
+def _entered(parent: int, name: str) -> Iterator[int]:
+    """Opens a folder for emptying, after giving its owner back the rights that this takes."""
+    with _opened(name, os.O_PATH, parent) as place:
+        if os.fstat(place).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            # By its name, chmod would follow a link. Another owner's folder may open anyway.
+            with suppress(OSError):
+                os.chmod(f"/proc/self/fd/{place}", stat.S_IRWXU)
+        with _opened(".", os.O_RDONLY, place) as folder:
+            yield folder
+
+
+@contextmanager
+def _opened_below(home: str, folders: list[str]) -> Iterator[int]:
+    """Goes down one name at a time, since O_NOFOLLOW guards only the last in a path."""
+    if not folders:
+        with _opened(home, os.O_PATH) as folder:
+            yield folder
+    else:
+        with (
+            _opened_below(home, folders[:-1]) as parent,
+            _opened(folders[-1], os.O_PATH, parent) as folder,
+        ):
+            yield folder
+
+
+@contextmanager
+def _opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
+    folder = os.open(name, flags | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield folder
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Takes absence for success, and puts the path to any other error."""
+    try:
+        yield
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise _Kept(path, _REASONS.get(error.errno or 0, str(error.strerror))) from None
