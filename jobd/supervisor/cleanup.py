@@ -58,6 +58,7 @@ class Cleaner:
     def remove(self, job: Job, purge: bool) -> None:
         job.workdir_state = WorkdirState.REMOVING
         job.purge |= purge
+        self._troubles.pop(job.id, None)  # Whoever asked anew is waiting to hear of any trouble.
         what = "its directories and logs" if purge else "its working directory"
         self._books.record(job, "workdir", f"removing {what}")
         self.resume(job.id)
