@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from jobd.cli.command import JSON, Args, Command, Exit, Option
 from jobd.cli.connect import connect
 from jobd.cli.output import (
+    full_name,
     local_time,
     print_fields,
     print_json,
@@ -33,13 +34,9 @@ def _run_time(job: Json) -> str | None:
     return format_duration(max(0, round(seconds)))
 
 
-def _name(job: Json) -> str:
-    return str(job["name"]) if job["index"] is None else f"{job['name']}[{job['index']}]"
-
-
 _COLUMNS: dict[str, Callable[[Json], object]] = {
     "ID": lambda job: job["id"],
-    "NAME": _name,
+    "NAME": full_name,
     "STATE": lambda job: job["state"],
     "BACKEND": lambda job: job["backend"],
     "TIME": _run_time,

@@ -95,11 +95,17 @@ def why(item: Json) -> str:
     return ": ".join(filter(None, (item["reason"], item["message"])))
 
 
+def full_name(job: Json) -> str:
+    return str(job["name"]) if job["index"] is None else f"{job['name']}[{job['index']}]"
+
+
 def describe(job: Json) -> str:
-    """Such as "job 7 (render) failed: exit: ..."."""
-    verb = {"failed": "failed", "succeeded": "succeeded", "cancelled": "was cancelled"}
-    state = verb.get(job["state"], f"is {job['state']}")
-    return ": ".join(filter(None, (f"job {job['id']} ({job['name']}) {state}", why(job))))
+    """Such as "job 7 (render) failed (exit): it exited with code 1"."""
+    verbs = {"failed": "failed", "succeeded": "succeeded", "cancelled": "was cancelled"}
+    verb = verbs.get(job["state"], f"is {job['state']}")
+    reason = f" ({job['reason']})" if job["reason"] else ""
+    message = f": {job['message']}" if job["message"] else ""
+    return f"job {job['id']} ({full_name(job)}) {verb}{reason}{message}"
 
 
 def tally(counts: dict[str, int]) -> str:

@@ -82,7 +82,9 @@ def _last_words(log: str, offset: int) -> str:
     with open(log, "rb") as file:
         file.seek(offset)
         last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return last.removeprefix("jobd: ") if last.startswith("jobd: ") else f"it exited; see {log}"
+    if last.startswith("jobd: "):
+        return last.removeprefix("jobd: ")
+    return f"{last or 'it exited'}; see {log}"
 
 
 def _private(path: str, flags: int) -> int:

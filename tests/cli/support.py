@@ -1,0 +1,66 @@
+"""Jobs that end when a test says so, and a terminal to run commands on."""
+
+import os
+import pty
+import re
+import select
+import termios
+
+from tests.harness import until
+
+
+def gated(gate, before="", after=""):
+    """A line of shell that says "ready", and goes on once the file `gate` exists."""
+    return f"{before}\necho ready; until [ -e '{gate}' ]; do sleep 0.02; done\n{after}"
+
+
+def ready(daemon, shell, **spec):
+    """Submits a `gated` job and returns its id once it has reached the gate."""
+    job = daemon.submit(shell, **spec)
+    until(lambda: "ready" in daemon.logs(job))
+    daemon.reach(job, state="running")
+    return job
+
+
+def label(tag):
+    return f"--label=test={tag['test']}"
+
+
+class Terminal:
+    """A command whose three standard streams are a pseudo-terminal."""
+
+    def __init__(self, daemon, *args, columns=120):
+        self._master, slave = pty.openpty()
+        termios.tcsetwinsize(slave, (40, columns))
+        env = daemon.env | {"TERM": "xterm"}
+        self.process = daemon.spawn(*args, stdin=slave, stdout=slave, stderr=slave, env=env)
+        os.close(slave)
+        self.raw = b""
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", self.raw.decode(errors="replace"))
+
+    def expect(self, wanted):
+        def shown():
+            self._read()
+            return wanted in self.text
+
+        until(shown, what=lambda: f"{wanted!r} in {self.text!r}")
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def finish(self):
+        until(lambda: not self._read(), what=lambda: f"the end of {self.text!r}")
+        os.close(self._master)
+        return self.process.wait()
+
+    def _read(self):
+        """False once the command has closed the terminal."""
+        try:
+            while select.select([self._master], [], [], 0)[0]:
+                self.raw += os.read(self._master, 1 << 16)
+        except OSError:
+            return False
+        return True
