@@ -1,0 +1,267 @@
+"""The base for batch systems that are driven from the command line.
+
+It runs commands, writes the frame and fills in the job description. A driver adds what its system
+is told (`directives`, `frame_settings`, `send`), and reads what it answers (`observe`, `control`).
+"""
+
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import translate
+from typing import ClassVar
+
+import anyio
+from msgspec import field
+from msgspec.structs import replace
+
+from jobd.config import BackendSettings
+from jobd.drivers.contract import (
+    Context,
+    Driver,
+    DriverError,
+    Lasting,
+    Refused,
+    Submission,
+    SubmitAnswer,
+    Unknown,
+)
+from jobd.drivers.descriptions import Template
+from jobd.host import commands
+from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.host.users import login_environment
+from jobd.jobdirs import frame
+from jobd.jobdirs.records import Launch
+from jobd.wire.spec import Resources
+
+# What a batch driver calls in agents, which may be unable to import it once they are another user.
+AGENT_MODULES = (commands.__name__, frame.__name__)
+
+_SUBMITS_AT_ONCE = 4
+_AGENT_SLACK = 10.0  # So that a command's own deadline, with its better message, comes first.
+_ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "TZ", "KRB5CCNAME")
+# A batch system sets these for the job's own node and devices.
+_NEVER_INHERITED = (
+    "HOSTNAME",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
+
+
+class BatchSettings(BackendSettings, frozen=True, kw_only=True):
+    bin_dir: str | None = None
+    env: dict[str, str] = field(default_factory=dict)  # For the batch system's commands.
+    template: str | None = None  # A file that replaces the driver's own.
+    prologue: str = ""  # Shell text.
+    epilogue: str = ""
+    directives: tuple[str, ...] = ()  # For every job, as `--native` takes them.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, path in (("bin_dir", self.bin_dir), ("template", self.template)):
+            if path is not None and not os.path.isabs(path):
+                raise ValueError(f"{name} must be an absolute path, not {path!r}")
+
+
+class NotStarted(DriverError):
+    """The command never ran, so it had no effect."""
+
+
+class BatchDriver(Driver):
+    Settings: ClassVar[type[BackendSettings]] = BatchSettings
+    settings: BatchSettings
+
+    template_name: ClassVar[str]  # A file in `templates`.
+    # Commands get only these of the daemon's variables, since others can filter a listing.
+    locating_variables: ClassVar[tuple[str, ...]] = ()
+    # Patterns for a caller's variables that describe an enclosing job, or change defaults.
+    dropped_variables: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: BackendSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._template = Template(self.template_name, self.settings.template)
+        self._submitting = anyio.Semaphore(_SUBMITS_AT_ONCE)
+        patterns = (*_NEVER_INHERITED, *self.dropped_variables)
+        self._dropped = re.compile("|".join(map(translate, patterns)))
+
+    # What each driver supplies
+
+    @abstractmethod
+    async def version(self) -> str:
+        """The system's name and version. Raises unless its server answers."""
+
+    @abstractmethod
+    def directives(self, resources: Resources, priority: int) -> list[str]:
+        """The request, with the site's own directives, as lines without their prefix.
+
+        Raises ValueError for a value that is unsafe in one, or that would break supervision.
+        """
+
+    @abstractmethod
+    def frame_settings(self, submission: Submission) -> frame.FrameSettings: ...
+
+    @abstractmethod
+    async def send(self, submission: Submission, description: str) -> SubmitAnswer:
+        """Runs the submit command as the owner. It need not catch what `command` raises."""
+
+    def job_variables(self, launch: Launch) -> dict[str, str]:
+        """The system's own variables, where it would give them values that are not the job's."""
+        return {}
+
+    def setup(self, submission: Submission) -> list[str]:
+        """Lines of shell that come before the frame, for what is known only on the node."""
+        return []
+
+    # The contract
+
+    async def check(self) -> str:
+        self.describe(self._sample())
+        return await self.version()
+
+    def admit(self, resources: Resources) -> str | None:
+        try:
+            self.directives(resources, 0)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def describe(self, submission: Submission) -> str:
+        try:
+            directives = self.directives(submission.resources, submission.priority)
+        except ValueError as error:
+            raise DriverError(str(error)) from None
+        return self._template.fill(
+            frame.entry(submission.layout, submission.token),
+            name=job_name(submission.token),
+            count=len(submission.launches),
+            resources=submission.resources,
+            directives=directives,
+            setup=self.setup(submission),
+            prologue=self.settings.prologue.strip(),
+            epilogue=self.settings.epilogue.strip(),
+        )
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        answers: dict[str, SubmitAnswer] = {}
+
+        async def answer(submission: Submission) -> None:
+            async with self._submitting:
+                answers[submission.token] = await self._submit_one(submission)
+
+        async with anyio.create_task_group() as tasks:
+            for submission in submissions:
+                tasks.start_soon(answer, submission)
+        return [answers[submission.token] for submission in submissions]
+
+    async def _submit_one(self, submission: Submission) -> SubmitAnswer:
+        try:
+            description = self.describe(submission)
+            await self._write_frame(submission)
+        except DriverError as error:
+            return Refused(str(error), Lasting.UNCLEAR)
+        except AgentError as error:
+            return Refused(f"cannot write the frame: {error}", Lasting.FOR_NOW)
+        try:
+            return await self.send(submission, description)
+        except NotStarted as error:
+            return Refused(str(error), Lasting.FOR_NOW)
+        except DriverError as error:
+            return Unknown(str(error))
+
+    async def _write_frame(self, submission: Submission) -> None:
+        launches = [
+            replace(launch, env=launch.env | self.job_variables(launch))
+            for launch in submission.launches
+        ]
+        environments = {
+            key: {name: value for name, value in each.items() if not self._dropped.match(name)}
+            for key, each in submission.environments.items()
+        }
+        layout, settings = submission.layout, self.frame_settings(submission)
+        await self.context.agents.call(
+            layout.uid, FILE_DEADLINE,
+            frame.write, layout, submission.token, launches, environments, settings,
+        )  # fmt: skip
+
+    def _sample(self) -> Submission:
+        launch = Launch(
+            job=1, attempt=1, index=None, argv=("true",), cwd="/", stdout=os.devnull,
+            stderr=os.devnull, truncate=False, environment="", env={},
+        )  # fmt: skip
+        return Submission(
+            token=self.context.instance,
+            layout=self.context.layout(os.geteuid()),
+            resources=Resources(),
+            priority=0,
+            launches=[launch],
+            environments={"": {}},
+        )
+
+    # Commands
+
+    async def command(
+        self,
+        program: str,
+        *arguments: str,
+        uid: int | None = None,
+        stdin: str = "",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> commands.Completed:
+        """Every command goes through here. Raises DriverError unless it runs to its end."""
+        uid = os.geteuid() if uid is None else uid
+        timeout = timeout or float(self.settings.command_timeout)
+        argv = [os.path.join(self.settings.bin_dir or "", program), *arguments]
+        environment = self._environment(uid) | dict(env or {})
+        try:
+            result = await self.context.agents.call(
+                uid, timeout + _AGENT_SLACK, commands.run, argv, environment, timeout, stdin
+            )
+        except AgentError as error:
+            raise DriverError(f"{program}: {error}") from None
+        if isinstance(result, commands.Completed):
+            return result
+        if result.started:
+            raise DriverError(result.message)
+        raise NotStarted(f"{result.message}; check bin_dir in [backends.{self.context.name}]")
+
+    def _environment(self, uid: int) -> dict[str, str]:
+        passed = (*_ALWAYS_PASSED, *self.locating_variables)
+        environment = login_environment(uid)
+        environment |= {name: os.environ[name] for name in passed if name in os.environ}
+        environment |= self.settings.env
+        if self.settings.bin_dir:
+            environment["PATH"] = f"{self.settings.bin_dir}:{environment['PATH']}"
+        return environment
+
+
+def succeeded(done: commands.Completed) -> commands.Completed:
+    """For commands where any status but 0 means "could not tell"."""
+    if done.status != 0:
+        raise DriverError(done.complaint)
+    return done
+
+
+def job_name(token: str) -> str:
+    return f"jobd-{token}"
+
+
+def token_in(name: str, instance: str) -> str | None:
+    """The token, if this is a name that this daemon gives. Anyone can copy one: check the owner."""
+    return name[5:] if re.fullmatch(f"jobd-{instance}[a-z0-9]*", name) else None
+
+
+def chunks(words: Iterable[str], size: int = 100_000) -> Iterator[list[str]]:
+    """Runs of words that fit on a command line, even when joined into one argument."""
+    chunk: list[str] = []
+    used = 0
+    for word in words:
+        if chunk and used + len(word) + 1 > size:
+            yield chunk
+            chunk, used = [], 0
+        chunk.append(word)
+        used += len(word) + 1
+    if chunk:
+        yield chunk

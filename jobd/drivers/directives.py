@@ -1,0 +1,43 @@
+"""Reading the directives in a script, and checking what goes into jobd's own."""
+
+import re
+from typing import NamedTuple
+
+
+class Directive(NamedTuple):
+    line: int
+    text: str  # What follows the prefix.
+    late: bool  # It comes after the first command, where most systems have stopped reading.
+
+
+def find_directives(script: str, prefix: str) -> list[Directive]:
+    """The lines that start with `prefix`, which is a regular expression."""
+    start = re.compile(prefix)
+    found, late = [], False
+    for number, line in enumerate(script.split("\n"), 1):
+        if match := start.match(line):
+            found.append(Directive(number, line[match.end() :].strip(), late))
+        elif line.strip() and not line.lstrip().startswith("#"):
+            late = True
+    return found
+
+
+def late_notices(directives: list[Directive], prefix: str) -> list[str]:
+    late = [directive.line for directive in directives if directive.late]
+    if not late:
+        return []
+    return [f"{prefix} lines after the first command are ignored, from line {late[0]} on"]
+
+
+def identifier(what: str, value: str) -> str:
+    """A queue's or an account's name, or a list of them, that needs no quotes in any system."""
+    if not re.fullmatch(r"\w[\w.,@+:/-]*", value):
+        raise ValueError(f"the {what} {value!r} may hold only letters, digits and _.,@+:/-")
+    return value
+
+
+def single_line(what: str, value: str) -> str:
+    """A line break would end the directive, and start another or a command."""
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+        raise ValueError(f"{what} {value!r} holds a line break or another control character")
+    return value

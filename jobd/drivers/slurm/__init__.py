@@ -1,0 +1,5 @@
+"""Slurm. `driver` runs the commands; the other modules are pure."""
+
+from jobd.drivers.slurm.driver import SlurmDriver
+
+__all__ = ["SlurmDriver"]

@@ -1,0 +1,87 @@
+"""Reading sacct. It explains ends, and never decides one: it calls a dying job cancelled."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobd.drivers.contract import Gone
+from jobd.drivers.slurm import states
+from jobd.wire.units import parse_array
+from jobd.wire.views import Usage
+
+FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,JobName"
+
+
+class Record(Struct, frozen=True):
+    state: str
+    status: int  # As a wait status.
+    usage: Usage
+
+
+Key = tuple[str, int, str]  # The native id, the owner and the name, since ids are reused.
+
+
+def explained(end: Gone, record: Record | None, claimed: bool) -> Gone:
+    """The live queue outranks history, so an outcome that it gave only gains the usage."""
+    if record is None:
+        return end
+    outcome = end.outcome or states.outcome(record.state, record.status, claimed)
+    return Gone(
+        replace(outcome, usage=record.usage), end.native_id, end.native_state or record.state
+    )
+
+
+def records(text: str, separator: str) -> dict[Key, Record]:
+    """The jobs that have ended, without any that cannot be understood."""
+    found: dict[Key, Record] = {}
+    for job, steps in _jobs(text, separator):
+        identity, uid, state, exit_code, elapsed, cpu, _, name = job
+        state = state.partition(" ")[0]  # As in "CANCELLED by 0".
+        with suppress(ValueError):
+            code, signal = map(int, exit_code.split(":"))
+            peak = max((_bytes(step[6]) for step in steps), default=0)
+            # Until the steps have been recorded, the job's time reads as zero.
+            usage = Usage(_seconds(cpu), float(elapsed), peak or None) if steps else Usage()
+            if state in states.ENDINGS and all(step[2] != "RUNNING" for step in steps):
+                for each in _unfolded(identity):
+                    found[each, int(uid), name] = Record(state, signal or code << 8, usage)
+    return found
+
+
+def _jobs(text: str, separator: str) -> list[tuple[list[str], list[list[str]]]]:
+    """Each job's fields, with those of its steps, which alone tell of memory."""
+    jobs: list[tuple[list[str], list[list[str]]]] = []
+    for line in text.split("\n"):
+        if len(fields := line.split(separator)) != len(FIELDS.split(",")):
+            continue
+        job, is_step, _ = fields[0].partition(".")
+        if not is_step:
+            jobs.append((fields, []))
+        elif jobs and jobs[-1][0][0] == job:
+            jobs[-1][1].append(fields)
+    return jobs
+
+
+def _unfolded(identity: str) -> Iterator[str]:
+    if folded := re.fullmatch(r"([0-9]+)_\[(.*)\]", identity):
+        yield from (f"{folded[1]}_{task}" for task in parse_array(folded[2])[0])
+    else:
+        yield identity
+
+
+def _seconds(text: str) -> float:
+    """From `[DAYS-][HH:]MM:SS[.mmm]`."""
+    days, _, clock = text.rpartition("-")
+    seconds = 0.0
+    for part in clock.split(":"):
+        seconds = seconds * 60 + float(part)
+    return int(days or 0) * 86400 + seconds
+
+
+def _bytes(text: str) -> int:
+    if not text or text[-1].isdigit():
+        return int(float(text or 0))
+    return int(float(text[:-1]) * 1024 ** ("KMGTP".index(text[-1]) + 1))
