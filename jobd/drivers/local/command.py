@@ -1,0 +1,115 @@
+"""Starting a job's command, or saying why it cannot start. Part of a runner."""
+
+import errno
+import fcntl
+import os
+import re
+import signal
+from contextlib import suppress
+
+from jobd.drivers.local.protocol import Order
+
+NOT_FOUND = 127
+UNUSABLE = 126
+
+_PLACEHOLDER = re.compile(r"\{env:([A-Za-z_][A-Za-z0-9_]*)\}")
+_RESETTABLE = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+
+
+class CannotStart(Exception):
+    """The message is a sentence for the job's owner, and the code is what a shell would give."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Command:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._env = order["base_env"] | order["env"]
+        self.stdout = self._expand(order["stdout"])
+        self.stderr = self._expand(order["stderr"])
+
+    def spawn(self) -> int:
+        """Starts it in a process group of its own, and returns its pid."""
+        stderr = self._open_output(self.stderr)
+        try:
+            stdout = self._open_output(self.stdout)
+            try:
+                # posix_spawn cannot change directory for the child alone.
+                self._enter_cwd()
+                return self._execute(self._find_program(), stdout, stderr)
+            finally:
+                os.close(stdout)
+                os.chdir("/")
+        except CannotStart as refusal:
+            with suppress(OSError):
+                os.write(stderr, f"jobd: {refusal}\n".encode(errors="replace"))
+            raise
+        finally:
+            os.close(stderr)
+
+    def _expand(self, path: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self._env.get(found[1], ""), path)
+
+    def _open_output(self, path: str) -> int:
+        # Without O_NONBLOCK, a FIFO that nobody reads would hold the runner for good.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+        try:
+            file = os.open(path, flags | (os.O_TRUNC if self._order["truncate"] else 0), 0o666)
+        except OSError as error:
+            why = "nothing is reading from it" if error.errno == errno.ENXIO else error.strerror
+            raise CannotStart(UNUSABLE, f"cannot open the output file {path}: {why}") from None
+        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+        return file
+
+    def _enter_cwd(self) -> None:
+        cwd = self._order["cwd"]
+        try:
+            os.chdir(cwd)
+        except FileNotFoundError:
+            raise CannotStart(NOT_FOUND, f"the directory {cwd} does not exist") from None
+        except OSError as error:
+            message = f"cannot enter the directory {cwd}: {error.strerror}"
+            raise CannotStart(UNUSABLE, message) from None
+
+    def _find_program(self) -> str:
+        """By the job's PATH. posix_spawnp would use the runner's."""
+        name = self._order["argv"][0]
+        if "/" in name:
+            return name
+        unusable = None
+        for folder in self._env.get("PATH", os.defpath).split(":"):
+            path = f"{folder or '.'}/{name}"
+            if os.path.isfile(path):
+                if os.access(path, os.X_OK):
+                    return path
+                unusable = unusable or path
+        if unusable is None:
+            raise CannotStart(NOT_FOUND, f"the program {name} was not found")
+        return unusable
+
+    def _execute(self, program: str, stdout: int, stderr: int) -> int:
+        def spawn(path: str, argv: tuple[str, ...]) -> int:
+            outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
+            return os.posix_spawn(
+                path, argv, self._env, file_actions=outputs, setpgroup=0, setsigdef=_RESETTABLE
+            )
+
+        argv = self._order["argv"]
+        try:
+            try:
+                return spawn(program, argv)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                return spawn("/bin/sh", ("/bin/sh", program, *argv[1:]))  # As execvp does.
+        except FileNotFoundError:
+            missing = "the interpreter of " if os.path.exists(program) else ""
+            raise CannotStart(NOT_FOUND, f"{missing}the program {program} was not found") from None
+        except PermissionError:
+            raise CannotStart(UNUSABLE, f"the program {program} is not executable") from None
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise CannotStart(UNUSABLE, f"cannot start the program {program}: {why}") from None

@@ -1,0 +1,242 @@
+"""One attempt, from its claim until no process of it is left. Part of a runner.
+
+The runner is a subreaper with one job at a time, so the job is exactly the runner's descendants,
+and it is gone exactly when the runner has no child.
+"""
+
+import fcntl
+import math
+import os
+import signal
+import time
+from contextlib import suppress
+
+from jobd.drivers.local.command import UNUSABLE, CannotStart, Command
+from jobd.drivers.local.protocol import Order
+from jobd.host import processes
+from jobd.host.cgroups import Cgroup
+from jobd.jobdirs import markerfiles
+
+Fields = dict[str, object]
+
+_SAMPLE_INTERVAL = 0.5
+_FIRST_KILL_PAUSE = 0.01
+_LONGEST_KILL_PAUSE = 1.0
+
+
+class Confinement:
+    """A runner's own cgroup. The runner lives in one child of it, and each attempt in another."""
+
+    def __init__(self, parent: Cgroup, name: str, uid: int) -> None:
+        parent.offer_memory_control()
+        self.top = parent.child(name)
+        self.top.create()
+        self.top.offer_memory_control()
+        self.home = self.top.child("runner")
+        self.home.create()
+        self.home.enter()
+        self.top.delegate(uid)
+        self.home.delegate(uid)
+
+
+class Execution:
+    def __init__(self, order: Order, confinement: Confinement | None) -> None:
+        self.order = order
+        self.began = time.monotonic()
+        self.claim: Fields = {
+            "maker": "runner",
+            "host": os.uname().nodename,
+            "boot_id": processes.boot_id(),
+            "at": time.time(),
+        }
+        self._confinement = confinement
+        self._cgroup: Cgroup | None = None
+        self._lock: int | None = None
+        self._claimed = False
+        self._pid = 0
+        self._running = False  # The command itself, whatever its children do.
+        self._exit: Fields = {}
+        self._wall_seconds: float | None = None
+        self._cpu_seconds = 0.0
+        self._max_rss = 0
+        self._time_limit_at = self._sample_at = self._kill_at = math.inf
+        self._kill_pause = _FIRST_KILL_PAUSE
+
+    def begin(self) -> bool:
+        """False if someone else has the claim."""
+        command = Command(self.order)
+        if (command.stdout, command.stderr) != (self.order["stdout"], self.order["stderr"]):
+            self.claim |= {"stdout": command.stdout, "stderr": command.stderr}
+        try:
+            self._claimed = self._take_claim()
+            if not self._claimed:
+                self._unlock()
+                return False
+            self._spawn(command)
+        except CannotStart as refusal:
+            self.refuse(refusal)
+        return True
+
+    def refuse(self, refusal: CannotStart) -> None:
+        self._exit = {"code": refusal.code, "error": str(refusal)}
+
+    @property
+    def due(self) -> float:
+        """When `advance` is next needed, unless a child ends first."""
+        return min(self._time_limit_at, self._sample_at, self._kill_at)
+
+    def advance(self) -> bool:
+        """Does what is due. False once no process is left."""
+        if not self._reap():
+            return False
+        now = time.monotonic()
+        if not self._running:
+            self._terminate()
+        elif now >= self._time_limit_at:
+            self.stop("time-limit")
+        elif now >= self._sample_at:
+            self._sample_memory()
+        if now >= self._kill_at:
+            self._kill()
+        return True
+
+    def stop(self, why: str) -> None:
+        self._reap()  # A command that has already exited keeps its own result.
+        if self._running:
+            self._exit.setdefault("stopped", why)
+            self._terminate()
+
+    def finish(self) -> Fields:
+        """Writes the exit marker, and returns the fields of a `finished` message."""
+        if self._cgroup is not None:
+            if self.order["memory"] and self._cgroup.ran_out_of_memory():
+                self._exit.setdefault("stopped", "out-of-memory")
+            self._cgroup.remove()
+        usage: Fields = {}
+        if self._wall_seconds is not None:
+            usage = {
+                "cpu_seconds": round(self._cpu_seconds, 6),
+                "wall_seconds": round(self._wall_seconds, 6),
+                "max_rss_bytes": self._max_rss,
+            }
+        self._exit["at"] = time.time()
+        fields: Fields = {"claim": self.claim, "exit": self._exit | {"usage": usage}}
+        if self._claimed:
+            # With a full disk or no directory, the message still carries the result.
+            with suppress(OSError):
+                markerfiles.write_exit(self.order["dir"], self._exit | usage)
+            fields["failed"] = self._note(markerfiles.FAILED)
+            fields["killed"] = self._note(markerfiles.KILLED)
+        self._unlock()
+        return fields
+
+    # Starting
+
+    def _take_claim(self) -> bool:
+        folder = self.order["dir"]
+        try:
+            # The lock comes first, so that a claim beside a free lock means that we have left.
+            self._lock = os.open(f"{folder}/{markerfiles.LOCK}", os.O_RDWR | os.O_CREAT, 0o600)
+            os.set_inheritable(self._lock, True)
+            with suppress(OSError):  # Some mounts have no locks, and the ledger knows better.
+                fcntl.flock(self._lock, fcntl.LOCK_SH)
+            return markerfiles.take_claim(folder, self.claim)
+        except OSError as error:
+            message = f"cannot use the job directory {folder}: {error.strerror}"
+            raise CannotStart(UNUSABLE, message) from None
+
+    def _spawn(self, command: Command) -> None:
+        confinement, memory = self._confinement, self.order["memory"]
+        self._pid = self._spawn_inside(confinement, command) if confinement else command.spawn()
+        self._running = True
+        if self.order["time_limit"]:
+            self._time_limit_at = self.began + self.order["time_limit"]
+        if memory and not (self._cgroup and self._limit_memory(self._cgroup)):
+            self._sample_at = self.began + _SAMPLE_INTERVAL
+
+    def _spawn_inside(self, confinement: Confinement, command: Command) -> int:
+        """posix_spawn cannot choose a cgroup, so the runner steps in and out again."""
+        self._cgroup = confinement.top.child(f"{self.order['job']}-{self.order['token']}")
+        try:
+            self._cgroup.create()
+            self._cgroup.enter()
+        except OSError as error:
+            message = f"cannot use the cgroup {self._cgroup.path}: {error.strerror}"
+            raise CannotStart(UNUSABLE, message) from None
+        try:
+            return command.spawn()
+        finally:
+            confinement.home.enter()
+
+    def _limit_memory(self, cgroup: Cgroup) -> bool:
+        """Comes after the runner has stepped out, or a small limit could kill the runner too."""
+        try:
+            cgroup.limit_memory(self.order["memory"])
+        except OSError:
+            return False  # The controller is not there.
+        return True
+
+    # Watching and ending
+
+    def _reap(self) -> bool:
+        """Says whether any child is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            self._cpu_seconds += usage.ru_utime + usage.ru_stime
+            self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
+            if self._running and pid == self._pid:
+                self._running = False
+                self._wall_seconds = time.monotonic() - self.began
+                code = os.waitstatus_to_exitcode(status)
+                self._exit |= {"code": code} if code >= 0 else {"signal": -code}
+
+    def _sample_memory(self) -> None:
+        tree, limit = processes.descendants([os.getpid()]), self.order["memory"]
+        self._sample_at = time.monotonic() + _SAMPLE_INTERVAL
+        # The cheap sum counts a shared page many times, so it can only acquit.
+        if sum(process.rss for process in tree) > limit < sum(map(processes.memory_share, tree)):
+            self.stop("out-of-memory")
+            self._kill()  # With a grace period it could go on to exhaust the machine.
+
+    def _terminate(self) -> None:
+        """Only once, which spares what a job starts in order to save its work."""
+        if self._kill_at == math.inf:
+            self._time_limit_at = self._sample_at = math.inf
+            self._kill_at = time.monotonic() + self.order["kill_grace"]
+            self._signal(signal.SIGTERM, signal.SIGCONT)
+
+    def _kill(self) -> None:
+        if self._cgroup is not None:
+            self._cgroup.kill()
+        self._signal(signal.SIGKILL)
+        # Again soon for those born meanwhile, and ever less often for those that cannot die.
+        self._kill_at = time.monotonic() + self._kill_pause
+        self._kill_pause = min(2 * self._kill_pause, _LONGEST_KILL_PAUSE)
+
+    def _signal(self, *signals: int) -> None:
+        tree = processes.descendants([os.getpid()])
+        # A signal to a group also reaches children too young for the list. A group cannot span
+        # sessions, and the runner leads its own, so these hold nothing but the job.
+        groups = {process.group for process in tree} - {os.getpid()}
+        for group in groups:
+            with suppress(ProcessLookupError, PermissionError):
+                for number in signals:
+                    os.killpg(group, number)
+        for process in tree:
+            if process.group not in groups:  # It has joined the runner's own.
+                processes.send(process, *signals)
+
+    def _note(self, name: str) -> str | None:
+        try:
+            return markerfiles.read_note(self.order["dir"], name)
+        except OSError as error:
+            return f"cannot read {name}: {error.strerror}"  # It may be there, and failure wins.
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)

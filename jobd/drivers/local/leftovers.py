@@ -1,0 +1,86 @@
+"""Ending what is left of an attempt whose runner was killed.
+
+Its processes have lost their common parent, so they must be recognised. Only the owner's are
+signalled: nothing that a job does may make the daemon act with more rights than the job has.
+"""
+
+import os
+import signal
+
+import anyio
+
+from jobd.drivers.local.ledger import Entry, Record
+from jobd.host import processes
+from jobd.host.cgroups import Cgroup
+from jobd.host.processes import Process
+from jobd.jobdirs.markerfiles import LOCK
+
+_FIRST_PAUSE = 0.01
+_LONGEST_PAUSE = 0.5
+
+
+class Leftovers:
+    def __init__(self, runner: Entry, record: Record, just_died: bool) -> None:
+        self._runner = runner
+        self._name = f"{record.job}-{record.token}"
+        self._cgroup = Cgroup(record.cgroup) if record.cgroup else None
+        # The command began in the runner's session. Long after, the number may be another's.
+        self._sessions = {runner.pid} if just_died else set()
+        self._known: set[tuple[int, int]] = set()
+
+    async def end(self, kill_grace: float) -> None:
+        """Returns once none is left, however long that takes."""
+        kill_at: float | None = None
+        pause, empty_looks = _FIRST_PAUSE, 0
+        # One look can miss a process in the middle of a fork or an exec.
+        while empty_looks < 2:
+            signals: tuple[int, ...] = ()
+            if kill_at is None:
+                signals = signal.SIGTERM, signal.SIGCONT
+            elif anyio.current_time() >= kill_at:
+                signals = (signal.SIGKILL,)
+            # Reading about a process can hang with it, on a dead mount.
+            if await anyio.to_thread.run_sync(self._signal, signals, abandon_on_cancel=True):
+                kill_at = kill_at or anyio.current_time() + kill_grace
+                pause, empty_looks = min(1.5 * pause, _LONGEST_PAUSE), 0
+            else:
+                pause, empty_looks = _FIRST_PAUSE, empty_looks + 1
+            await anyio.sleep(pause)
+
+    def _signal(self, signals: tuple[int, ...]) -> bool:
+        """Says whether any was found."""
+        found = self._in_cgroup(self._cgroup) if self._cgroup else self._recognised()
+        for process in found:
+            if processes.owner(process.pid) == self._runner.uid:
+                processes.send(process, *signals)
+        return bool(found)
+
+    def _in_cgroup(self, cgroup: Cgroup) -> list[Process]:
+        return [process for pid in cgroup.pids() if (process := processes.find(pid))]
+
+    def _recognised(self) -> list[Process]:
+        # An older process, such as a login shell, is none of the job's whatever it carries.
+        candidates = [
+            process
+            for process in processes.everything()
+            if process.alive and process.start >= self._runner.start and process.pid != os.getpid()
+        ]
+        found = {process for process in candidates if self._is_marked(process)}
+        sessions = (self._sessions | {process.session for process in found}) - {os.getsid(0)}
+        found |= {process for process in candidates if process.session in sessions}
+        below = processes.descendants(process.pid for process in found)
+        living = {process.pid: process for process in (*found, *below) if process.alive}
+        # Remembered, since the ties by which they were found die with their relatives.
+        self._known = {(process.pid, process.start) for process in living.values()}
+        self._sessions = sessions & {process.session for process in living.values()}
+        return list(living.values())
+
+    def _is_marked(self, process: Process) -> bool:
+        if (process.pid, process.start) in self._known:
+            return True
+        if processes.owner(process.pid) != self._runner.uid:
+            return False
+        if f"JOBD_TOKEN={self._name}".encode() in processes.environment(process.pid):
+            return True
+        lock = f"/{self._name}/{LOCK}"
+        return any(path.endswith(lock) for path in processes.open_files(process.pid))

@@ -1,0 +1,186 @@
+"""The daemon's end of one runner: starting it or finding it again, and talking to it."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import msgspec
+from anyio.abc import TaskGroup
+
+import jobd
+from jobd.drivers.local import protocol
+from jobd.drivers.local.ledger import Entry, Record
+from jobd.drivers.local.protocol import Key, Lines, Order
+from jobd.host import processes
+from jobd.jobdirs.records import Claim, Exit
+from jobd.wire.places import socket_address
+
+LOG = "runners.log"
+# The installation goes last, so that nothing beside jobd can shadow the standard library.
+_BOOTSTRAP = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from jobd.drivers.local.runner import main; main(*sys.argv[2:])"
+)
+
+
+class News(msgspec.Struct, gc=False):
+    """Any message from a runner."""
+
+    kind: str
+    job: int = 0
+    token: str = ""
+    claim: Claim | None = None
+    exit: Exit | None = None
+    failed: str | None = None
+    killed: str | None = None
+
+
+_decode = msgspec.json.Decoder(News).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class Link:
+    def __init__(
+        self, entry: Entry, pidfd: int | None, channel: socket.socket | None, tasks: TaskGroup
+    ) -> None:
+        self.entry = entry
+        self.found_alive = pidfd is not None
+        self._pidfd = pidfd
+        self._channel = channel
+        self._tasks = tasks
+        self._lines = Lines()
+        self._unsent = bytearray()
+        self._congested = False
+        self._base_env: dict[str, str] | None = None
+
+    @classmethod
+    def spawn(cls, folder: str, uid: int, cgroup: str | None, tasks: TaskGroup) -> "Link":
+        """Starts a runner that shares no session, output or environment with the daemon."""
+        installation = os.path.dirname(jobd.__path__[0])
+        python = [sys.executable, "-IS", "-X", "utf8", "-c", _BOOTSTRAP, installation]
+        ours, theirs = socket.socketpair()
+        appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with theirs, ours:
+            pid = os.posix_spawn(
+                sys.executable,
+                [*python, folder, str(uid), cgroup or ""],
+                # Some builds of Python cannot start without this.
+                {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
+                    (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{LOG}", appending, 0o600),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+                setsid=True,
+                setsigmask=(),
+            )
+            theirs.close()  # Frees a descriptor, so that the next steps cannot lack one.
+            process = processes.find(pid)
+            entry = Entry(folder, pid, process.start if process else 0, uid)
+            pidfd, channel = os.pidfd_open(pid), socket.socket(fileno=ours.detach())
+        channel.setblocking(False)
+        return cls(entry, pidfd, channel, tasks)
+
+    @classmethod
+    def adopt(cls, entry: Entry, record: Record | None, tasks: TaskGroup) -> "Link":
+        """An earlier daemon's runner, which may be dead or beyond talking to."""
+        pidfd, channel = processes.open_pidfd(entry.pid, entry.start), None
+        if pidfd is not None and record is not None and record.version == protocol.VERSION:
+            channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            with socket_address(entry.socket) as address:
+                if channel.connect_ex(address):
+                    channel.close()
+                    channel = None
+        return cls(entry, pidfd, channel, tasks)
+
+    # Talking
+
+    def order(self, order: Order, base_env: dict[str, str]) -> None:
+        """Goes out with the next `flush`."""
+        if base_env is not self._base_env and base_env != self._base_env:
+            order["base_env"] = base_env
+        self._base_env = base_env
+        self._say(order)
+
+    def recall(self) -> None:
+        self._say({"kind": "recall"})
+        self.flush()
+
+    def cancel(self, key: Key) -> None:
+        if self._channel is not None:
+            self._say({"kind": "cancel", "job": key[0], "token": key[1]})
+            self.flush()
+        elif self._pidfd is not None:
+            # A runner of any version takes this as an order to end its job.
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._pidfd, signal.SIGTERM)
+
+    def flush(self) -> None:
+        if self._unsent and not self._congested:
+            self._write()
+            if self._unsent:
+                self._congested = True
+                self._tasks.start_soon(self._drain)
+
+    def _say(self, message: object) -> None:
+        self._unsent += _encode(message) + b"\n"
+
+    def _write(self) -> None:
+        try:
+            sent = self._channel.send(self._unsent) if self._channel else len(self._unsent)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            sent = len(self._unsent)  # `receive` will see that the runner has gone.
+        del self._unsent[:sent]
+
+    async def _drain(self) -> None:
+        with suppress(anyio.ClosedResourceError):
+            while self._unsent and self._channel is not None:
+                await anyio.wait_writable(self._channel)
+                self._write()
+        self._congested = False
+
+    # Listening
+
+    async def receive(self, on_news: Callable[[list[News]], None]) -> None:
+        """Passes on what the runner says, until it hangs up."""
+        while self._channel is not None:
+            await anyio.wait_readable(self._channel)
+            try:
+                data = self._channel.recv(65536)
+            except BlockingIOError:
+                continue
+            except ConnectionError:
+                data = b""
+            try:
+                news = [_decode(line) for line in self._lines.feed(data)]
+            except msgspec.DecodeError:
+                data = b""  # It will retire, and the markers will say how its job ended.
+            if data:
+                on_news(news)
+            else:
+                self._hang_up()
+
+    async def wait_for_exit(self) -> None:
+        if self._pidfd is not None:
+            await anyio.wait_readable(self._pidfd)
+            with suppress(ChildProcessError):  # An adopted runner is not this daemon's child.
+                os.waitid(os.P_PIDFD, self._pidfd, os.WEXITED | os.WNOHANG)  # noqa: ASYNC222
+
+    def close(self) -> None:
+        """Lets go of the runner, which sees its job to the end."""
+        self._hang_up()
+        if self._pidfd is not None:
+            os.close(self._pidfd)
+            self._pidfd = None
+
+    def _hang_up(self) -> None:
+        if self._channel is not None:
+            anyio.notify_closing(self._channel)
+            self._channel.close()
+            self._channel = None

@@ -1,0 +1,52 @@
+"""What the daemon and a runner say to each other: JSON objects, one a line, each with a `kind`.
+
+    To the runner                          From the runner
+    run      an `Order`                    started   job, token, claim; not for a brief job
+    cancel   job, token; recalls too       finished  job, token, claim, exit, failed, killed
+    recall   return what has not begun     returned  job, token; it was not touched
+                                           lost      job, token; someone else has the claim
+
+The daemon may be upgraded under a running runner. It then uses only `cancel`, `started` and
+`finished`. Each side skips kinds and fields that it does not know, so adding some is safe. Any
+other change needs a new `VERSION`. Standard library only, since runners import it.
+"""
+
+from typing import NotRequired, TypedDict
+
+VERSION = 1
+
+# A job that ends within this many seconds is brief. Its start is not worth a message, and other
+# orders may wait behind it. Once it has run for longer, the runner returns them.
+BRIEF = 0.02
+
+Key = tuple[int, str]  # An attempt's job id and token.
+
+
+class Order(TypedDict):
+    kind: str
+    job: int
+    token: str
+    dir: str
+    argv: tuple[str, ...]
+    cwd: str
+    stdout: str
+    stderr: str
+    truncate: bool
+    base_env: NotRequired[dict[str, str]]  # Left out when it is that of the order before.
+    env: dict[str, str]
+    cpus: int
+    memory: int  # Zero for no limit.
+    devices: tuple[str, ...]
+    time_limit: float | None
+    kill_grace: float
+
+
+class Lines:
+    """Cuts a stream into messages."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *whole, self._rest = (self._rest + data).split(b"\n")
+        return whole
