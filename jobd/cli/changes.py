@@ -79,7 +79,7 @@ class Change:
 
     def _confirm(self) -> None:
         action = f"{self._operation} {self._summary()}"
-        if not (sys.stdin and sys.stdin.isatty()):
+        if not sys.stdin.isatty():
             raise Failure(f"this would {action}; add --yes to go ahead")
         print(f"{action.capitalize()}? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):

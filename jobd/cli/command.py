@@ -158,7 +158,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
     # Left to find the width itself, argparse imports shutil on every run.
-    columns = os.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else 0
+    columns = os.get_terminal_size().columns if sys.stdout.isatty() else 0
     width = min(columns or 100, 100) - 2
     return argparse.RawDescriptionHelpFormatter(prog, max_help_position=24, width=width)
 

@@ -1,5 +1,6 @@
 """The entry point: picks the command, runs it, and turns errors into exit statuses."""
 
+import gc
 import importlib
 import io
 import os
@@ -52,11 +53,11 @@ def load(name: str) -> Command:
 
 
 def main() -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
+    gc.freeze()  # Or the exit would search every loaded module for garbage.
+    _prepare_streams()
     try:
         status = _dispatch(sys.argv[1:])
-        print(end="", flush=True)
+        sys.stdout.flush()
         return status
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
@@ -67,6 +68,15 @@ def main() -> int:
             return Exit.BROKEN_PIPE
         say(str(error))
         return Exit.FAILED
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # Python has None for a closed stream, whose descriptor the socket would then be given.
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
 
 
 def _dispatch(words: list[str]) -> int:

@@ -106,5 +106,9 @@ def _as_spec(value: object) -> Json:
         raise ValueError("a \\u escape is only half of a character") from None
     except ValueError:
         raise ValueError("NaN and Infinity are not valid JSON") from None
-    # Exporters write null for an empty cell, which should leave the default in force.
-    return {key: field for key, field in value.items() if field is not None}
+    # Exporters write null for an empty cell, and then 4.0 for the 4 in the cell below it.
+    return {
+        key: int(field) if isinstance(field, float) and field.is_integer() else field
+        for key, field in value.items()
+        if field is not None
+    }

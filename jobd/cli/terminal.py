@@ -33,7 +33,6 @@ _COLOURS: dict[str, str] = {
     "down": "red",
     "unhealthy": "red",
 }
-_NAME_WIDTH = 24
 _JOBS_SHOWN = 5
 
 
@@ -47,13 +46,22 @@ def _styled(heading: str, cell: str) -> Text:
 
 def print_table(headings: Sequence[str], rows: list[list[str]]) -> None:
     """The last column takes the room that is left, and wraps in it."""
+    console = _console()
+    widest = max(20, console.width // 4)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings[:-1]:
-        table.add_column(heading, no_wrap=True, max_width=_NAME_WIDTH)
+        table.add_column(heading, no_wrap=True)
     table.add_column(headings[-1], overflow="fold")
-    for row in rows:
-        table.add_row(*map(_styled, headings, row))
-    _console().print(table)
+    for *cells, last in rows:
+        shown = [*(_shortened(cell, widest) for cell in cells), last]
+        table.add_row(*map(_styled, headings, shown))
+    console.print(table)
+
+
+def _shortened(text: str, length: int) -> str:
+    """Cut in the middle, since it is the end that tells render[7] from render[8]."""
+    tail = length // 2
+    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 
 
 def print_fields(rows: list[list[str]]) -> None:

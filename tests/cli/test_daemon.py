@@ -12,7 +12,7 @@ import pytest
 
 from jobd.wire.places import SYSTEM_SOCKET
 from tests.cli.support import gated, ready
-from tests.harness import Daemon, alive
+from tests.harness import Daemon, alive, until
 
 
 @pytest.fixture
@@ -82,6 +82,15 @@ def test_status_and_check_describe_the_backends(shared):
     findings = json.loads(shared.jobd("check", "--json", "--config", shared.config).stdout)
     assert {"backend here": True}.items() <= {f["subject"]: f["ok"] for f in findings}.items()
     assert "already running" in shared.jobd("serve", "--config", shared.config, status=1).stderr
+
+
+def test_status_and_check_exit_1_when_a_backend_is_down(unstarted, tmp_path):
+    (tmp_path / "bin").mkdir()
+    unstarted.settings["backends"] = {"cluster": {"driver": "slurm", "bin_dir": tmp_path / "bin"}}
+    daemon = unstarted.start()
+    assert "failed" in daemon.jobd("check", "--config", daemon.config, status=1).stdout
+    until(lambda: not daemon.api("GET", "/v1/status")["healthy"], timeout=10)
+    assert "backend cluster" in daemon.jobd("status", status=1).stdout
 
 
 def test_waiting_and_following_go_on_through_a_restart(unstarted, tmp_path):

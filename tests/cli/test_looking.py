@@ -62,10 +62,11 @@ def test_users_text_stays_text(shared, tmp_path, command):
 
 
 def test_a_terminal_gets_colour_and_a_table_that_fits(shared):
-    job = shared.ended(shared.submit("exit 1", name="n" * 300))["id"]
+    job = shared.ended(shared.submit("exit 1", name="n" * 300 + "-end"))["id"]
     terminal = Terminal(shared, "list", job, columns=80)
     assert terminal.finish() == 0
     assert b"\x1b[31mfailed" in terminal.raw
+    assert "n-end" in terminal.text
     assert max(map(len, terminal.text.splitlines())) <= 80
 
 

@@ -1,8 +1,10 @@
+import os
 import signal
 
 import pytest
 
 from tests.cli.support import gated, label
+from tests.harness import LOCAL, until
 
 
 def only_job(daemon, tag):
@@ -14,6 +16,13 @@ def test_both_outputs_and_the_exit_code_come_through(shared):
     done = shared.jobd("run", "sh", "-c", "seq 400000; echo oops >&2; exit 7", status=7)
     assert done.stdout.split() == [str(number) for number in range(1, 400001)]
     assert done.stderr == "oops\n"
+
+
+def test_a_closed_stdout_is_no_trouble(shared):
+    done = shared.jobd(
+        "run", "sh", "-c", "echo lost; echo kept >&2", preexec_fn=lambda: os.close(1)
+    )
+    assert done.stderr == "kept\n"
 
 
 def test_a_signal_is_added_to_128(shared):
@@ -57,3 +66,14 @@ def test_the_job_ends_when_its_reader_leaves(shared, tag):
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == ("", 141)
     assert only_job(shared, tag)["state"] == "cancelled"
+
+
+def test_a_second_interruption_stops_the_waiting(unstarted, tmp_path):
+    unstarted.settings["backends"] = {"here": LOCAL | {"kill_grace": "1h"}}
+    run = unstarted.start().spawn("run", "sh", "-c", gated(tmp_path / "go", "trap '' TERM"))
+    assert run.stdout.readline() == "ready\n"
+    run.send_signal(signal.SIGINT)
+    assert "cancelling job 1" in run.stderr.readline()
+    until(lambda: run.send_signal(signal.SIGINT) or run.poll() is not None)
+    (tmp_path / "go").touch()
+    assert "job 1 may still be running" in run.communicate()[1]

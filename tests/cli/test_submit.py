@@ -108,7 +108,7 @@ def test_a_script_with_directives_is_left_to_name_itself(shared, tmp_path):
     assert json.loads(shared.jobd("submit", *options).stdout)[0]["name"] != "job.sh"
 
 
-SPECS = ['{"command": ["true"], "name": "é"}', '{"command": ["true"], "name": null}']
+SPECS = ['{"command": ["true"], "name": "é", "cpus": 1.0}', '{"command": ["true"], "name": null}']
 
 
 @pytest.mark.parametrize(
