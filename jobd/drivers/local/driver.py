@@ -72,7 +72,7 @@ class _Runner:
     attempts: dict[Key, _Attempt | None] = field(default_factory=dict)
     share: Share | None = None  # Held for as long as it has attempts.
     reusable: bool = True
-    has_spoken: bool = False
+    never_spoke: bool = True  # Since this daemon started it.
     brisk_with: tuple[int, Need] | None = None  # The kind of its last job, if that was brief.
     leaving: bool = False
 
@@ -297,7 +297,7 @@ class LocalDriver(Driver):
             for entry in set(ledger.entries(self._folder)) - known:
                 record = entry.read()
                 runner = self._follow(Link.adopt(entry, record, tasks), tasks)
-                runner.reusable = False
+                runner.reusable = runner.never_spoke = False
                 if record is not None:
                     share = Share(record.cpus, record.memory, tuple(record.devices))
                     self._place((record.job, record.token), None, runner, share)
@@ -314,7 +314,7 @@ class LocalDriver(Driver):
         return runner
 
     def _hear(self, runner: _Runner, batch: list[News]) -> None:
-        runner.has_spoken, report = True, self.context.report
+        runner.never_spoke, report = False, self.context.report
         for news in batch:
             key = news.job, news.token
             if key not in runner.attempts:
@@ -343,8 +343,6 @@ class LocalDriver(Driver):
     async def _see_out(self, runner: _Runner) -> None:
         link = runner.link
         await link.receive(partial(self._hear, runner))
-        if runner.reusable and runner.attempts and not runner.has_spoken:
-            self._pause_spawning(f"it ended at once; see {self._folder}/{LOG}")
         runner.reusable, runner.brisk_with = False, None
         await link.wait_for_exit()
         while True:
@@ -363,6 +361,8 @@ class LocalDriver(Driver):
         entry = runner.link.entry
         record = entry.read()
         in_hand = (record.job, record.token) if record else None
+        if runner.never_spoke and runner.attempts and record is None:
+            self._pause_spawning(f"it ended at once; see {self._folder}/{LOG}")
         for key in [key for key in runner.attempts if key != in_hand]:
             self._take_back(key)
         if record is not None:

@@ -7,6 +7,7 @@ and it is gone exactly when the runner has no child.
 import fcntl
 import math
 import os
+import resource  # noqa: F401  # Or wait4 would load it later, as a user who may not be able to.
 import signal
 import time
 from contextlib import suppress
@@ -228,7 +229,8 @@ class Execution:
                 for number in signals:
                     os.killpg(group, number)
         for process in tree:
-            if process.group not in groups:  # It has joined the runner's own.
+            # It may have moved to a new group just now, or have joined the runner's own.
+            if (now := processes.find(process.pid)) and now.group not in groups:
                 processes.send(process, *signals)
 
     def _note(self, name: str) -> str | None:
