@@ -19,7 +19,7 @@ from tests.clusters.servers import (
 )
 
 CPUS = 64
-KILL_WAIT = 3
+KILL_WAIT = 5
 
 
 def require_slurm(accounting: bool = False) -> None:

@@ -78,6 +78,10 @@ class SlurmDriver(BatchDriver):
 
     # Submitting
 
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        await self._refresh_site()
+        return await super().submit(submissions)
+
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
 
@@ -93,7 +97,7 @@ class SlurmDriver(BatchDriver):
     def frame_settings(self, submission: Submission) -> FrameSettings:
         request = options.request(submission.resources, 0, self.settings.directives)
         # The frame has to write its exit marker before Slurm's own SIGKILL arrives.
-        longest_grace = max(self._site.kill_wait - 2, self._site.kill_wait / 2)
+        longest_grace = max(self._site.kill_wait - 5, self._site.kill_wait / 3)
         return FrameSettings(
             kill_grace=min(float(self.settings.kill_grace), longest_grace),
             poll_interval=float(self.settings.poll_interval),

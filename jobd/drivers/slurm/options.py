@@ -48,8 +48,8 @@ _RIVALS = (
     {"cpus-per-task", "cpus-per-gpu"},
 )
 _GPU_COUNTS = {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"}
-# Every name that means something here, for the sake of abbreviations.
-_KNOWN = {"gres", "signal", *RESERVED, *_ALIASES, *_SHORT_WITH_VALUE.values()}.union(
+# Every name that means something here, or that would be mistaken for an abbreviation.
+_KNOWN = {"extra", "gres", "signal", *RESERVED, *_ALIASES, *_SHORT_WITH_VALUE.values()}.union(
     _GPU_COUNTS, *_RIVALS
 )
 
