@@ -4,9 +4,10 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.clusters.systems import modules  # noqa: E402
 from tests.harness import Daemon  # noqa: E402
 
-pytest_plugins = ["tests.clusters.fixtures"]
+pytest_plugins = modules()
 
 
 @pytest.fixture

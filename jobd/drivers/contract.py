@@ -16,7 +16,7 @@ from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch
 from jobd.wire.spec import Resources
-from jobd.wire.views import Usage
+from jobd.wire.views import Node, Queue, Usage
 
 
 class DriverError(Exception):
@@ -25,6 +25,14 @@ class DriverError(Exception):
 
 class Unsupported(DriverError):
     """The batch system has no way to do this."""
+
+
+class PartlyRefused(DriverError):
+    """The request was made for every attempt but these."""
+
+    def __init__(self, by_job: Mapping[int, str]) -> None:
+        super().__init__(next(iter(by_job.values())))
+        self.by_job = by_job
 
 
 # Submitting
@@ -175,10 +183,48 @@ Report = Started | Finished | Changed
 
 class Verb(StrEnum):
     CANCEL = "cancel"
+    HOLD = "hold"  # As its owner would.
+    RELEASE = "release"  # Also clears an error state that parks the job.
+    SYSTEM_HOLD = "system-hold"  # As an administrator would.
+    SYSTEM_RELEASE = "system-release"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+    SIGNAL = "signal"
+    PRIORITY = "priority"
+    FAVOR = "favor"
+    UNFAVOR = "unfavor"
+    MODIFY = "modify"
+    START = "start"  # Now, ahead of the scheduler.
 
 
 class Action(Struct, frozen=True):
     verb: Verb
+    signal: str | None = None  # Such as "USR1". It is to reach the frame or the command.
+    priority: int = 0  # As in a spec: higher goes first, and 0 is usual.
+    resources: Resources = Resources()  # For MODIFY: only the fields that change are set.
+    native: Mapping[str, str] = {}  # For MODIFY: settings by the system's own names.
+    nodes: Sequence[str] = ()  # For START. None leaves the choice to the system.
+
+
+class Task(StrEnum):
+    """What administrators ask of the batch system itself."""
+
+    DRAIN_NODE = "drain-node"
+    RESUME_NODE = "resume-node"
+    DRAIN_QUEUE = "drain-queue"  # It still takes jobs, and starts none.
+    RESUME_QUEUE = "resume-queue"
+    FAVOR_USER = "favor-user"
+    UNFAVOR_USER = "unfavor-user"
+    NATIVE = "native"  # One of `Capabilities.native_operations`, on the named hosts.
+
+
+class Management(Struct, frozen=True):
+    task: Task
+    names: Sequence[str]  # Nodes, queues or users. An empty list never means all of them.
+    reason: str | None = None
+    operation: str | None = None  # For NATIVE, as are the next two.
+    queues: Sequence[str] = ()
+    all_hosts: bool = False
 
 
 # Scripts
@@ -198,6 +244,9 @@ class ScriptWishes(Struct, frozen=True, kw_only=True):
 
 class Capabilities(Struct, frozen=True, kw_only=True):
     verbs: frozenset[Verb] = frozenset({Verb.CANCEL})
+    tasks: frozenset[Task] = frozenset()
+    native_operations: frozenset[str] = frozenset()
+    usage: bool = False  # Whether `Driver.usage` is worth asking.
     # Set where jobs run on the daemon's own host: how many can run at once. Only a short queue
     # is then sent ahead, the driver enforces time limits, and claims do not survive a reboot.
     slots: int | None = None
@@ -257,3 +306,27 @@ class Driver(ABC):
     @abstractmethod
     async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
         """Makes the request. Returning proves nothing about its effect."""
+
+    async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
+        """By job id, for those that it has figures for: so far, or final if they have `exited`.
+
+        Accounting lags, so this is asked a few times after an end that came without them.
+        """
+        return {}
+
+    async def details(self, attempt: Tracked) -> Mapping[str, str]:
+        """The system's own fields for one attempt, leaving out its environment."""
+        raise self.cannot("show a job's native fields")
+
+    async def nodes(self) -> Sequence[Node]:
+        raise self.cannot("list nodes")
+
+    async def queues(self) -> Sequence[Queue]:
+        raise self.cannot("list queues")
+
+    async def manage(self, request: Management) -> None:
+        """Acts with the daemon's own rights."""
+        raise self.cannot(request.task)
+
+    def cannot(self, what: str) -> Unsupported:
+        return Unsupported(f"backend {self.context.name} ({self.settings.driver}) cannot {what}")

@@ -9,6 +9,12 @@ from jobd.wire.decoding import suggestion
 BUILT_IN = {
     "local": "LocalDriver",
     "slurm": "SlurmDriver",
+    "gridengine": "GridEngineDriver",
+    "htcondor": "HTCondorDriver",
+    "pbs": "PbsDriver",
+    "torque": "TorqueDriver",
+    "lsf": "LsfDriver",
+    "loadleveler": "LoadLevelerDriver",
 }
 
 

@@ -53,6 +53,7 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     submission: Submission
     slot: int = 0
     claimed_by: ClaimedBy | None = None
+    has_copy: bool = False  # The batch system queued it again, so its word is about the copy.
     native_id: str | None = None
     native_state: str | None = None
     host: str | None = None

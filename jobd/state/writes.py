@@ -92,9 +92,9 @@ def jobs(changed: Iterable[Job]) -> Write:
 
 def attempts(changed: Iterable[Attempt]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO attempts VALUES ({', '.join('?' * 21)})",
+        f"INSERT OR REPLACE INTO attempts VALUES ({', '.join('?' * 22)})",
         [
-            (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.native_id,
+            (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.has_copy, a.native_id,
              a.native_state, a.host, a.outcome, a.exit_code, a.signal, a.usage.cpu_seconds,
              a.usage.wall_seconds, a.usage.max_rss_bytes, a.stdout, a.stderr, a.started_at,
              a.ended_at, a.running_since, a.ran_before, a.confirmed_at)
@@ -124,3 +124,8 @@ def events(new: Iterable[EventRow]) -> Write:
 
 def jobs_dir(path: str) -> Write:
     return Write("UPDATE identity SET jobs_dir = ?", [(path,)])
+
+
+def probe() -> Write:
+    """Changes nothing that matters, but has to reach the disk."""
+    return Write("UPDATE identity SET probes = probes + 1", [()])

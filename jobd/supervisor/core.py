@@ -119,6 +119,8 @@ class Core:
                 tracker = self.backends[effect.backend].tracker
                 tracker.cancels.done()
                 tracker.polling.want(self.books.now.steady)
+            case messages.Accounted(effect):
+                self.backends[effect.backend].tracker.accounting.accounted(news)
             case messages.Touched(jobs):
                 for number in sorted(jobs):
                     job = self.books.jobs.get(number)

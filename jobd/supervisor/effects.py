@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from jobd.drivers.contract import Action, Driver, DriverError, SubmitAnswer, Tracked, Unknown, Verb
+from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
-from jobd.jobdirs import markers, prepare, removal
+from jobd.jobdirs import frame, logs, markers, prepare, removal, stamp
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Trouble
 from jobd.jobdirs.watch import Watcher
@@ -19,7 +20,9 @@ from jobd.supervisor.messages import Effect, News
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-AGENT_MODULES = (markers.__name__, prepare.__name__, removal.__name__)
+AGENT_MODULES = tuple(
+    module.__name__ for module in (commands, frame, logs, markers, prepare, removal, stamp)
+)
 
 
 class Effects:
@@ -61,6 +64,9 @@ class Effects:
                 return messages.Controlled(
                     effect, await self._try(f"controlling {backend}", asking)
                 )
+            case messages.Account(backend, attempts):
+                usage = self._drivers[backend].usage(attempts)
+                return messages.Accounted(effect, await self._try(f"{backend}'s usage", usage))
             case messages.CancelStrays(backend):
                 await self._try(f"controlling {backend}", self._cancel_strays(effect))
             case messages.Watch(backend, shards):

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from jobd.metrics import Metrics
-from jobd.state import reads
+from jobd.state import reads, writes
 from jobd.state.store import Store, StoreError
 from jobd.supervisor import messages
 from jobd.supervisor.core import Core, Found, Input
@@ -81,6 +81,8 @@ class Supervisor:
 
     async def ask(self, request: R) -> R:
         """Returns once the request's changes are on disk."""
+        if self.store_trouble is not None:
+            raise self._not_stored()
         answered = self._waiting[request] = anyio.Event()
         self._inbox.post(request)
         await answered.wait()
@@ -98,6 +100,8 @@ class Supervisor:
 
     async def wind_down(self) -> None:
         """Sends nothing more, and waits until whatever a reboot would lose is back in the store."""
+        if self.store_trouble is not None:
+            return
         for backend in self.core.backends.values():
             backend.dispatcher.open = False
         await anyio.sleep(_GATHER)  # Also lets the reply to a stop request out.
@@ -118,20 +122,25 @@ class Supervisor:
     async def _load(self) -> None:
         self.core = Core(self._site, await self._store.read_ahead(reads.snapshot()), now())
 
+    def _not_stored(self) -> JobdError:
+        return JobdError(Code.UNAVAILABLE, f"not stored: {self.store_trouble}")
+
     async def _recover(self) -> None:
         while True:
             self._inbox.drain()
             for request in list(self._waiting):
-                request.answer = JobdError(Code.UNAVAILABLE, f"not stored: {self.store_trouble}")
+                request.answer = self._not_stored()
                 self._waiting.pop(request).set()
+            await anyio.sleep(_RETRY_STORE)
             try:
+                await self._store.commit([writes.probe()])
                 await self._load()
             except StoreError as error:
                 self.store_trouble = str(error)
             else:
-                await anyio.sleep(_RETRY_STORE)
+                self.store_trouble = None
+                log.info("the database works again")
                 return
-            await anyio.sleep(_RETRY_STORE)
 
     async def _run_until_store_fails(self) -> str:
         async with anyio.create_task_group() as tasks:
@@ -158,16 +167,15 @@ class Supervisor:
     async def _step(self, inputs: list[Input]) -> tuple[list[Effect], bool]:
         needs = self.core.needs(inputs)
         found = await self._store.read_ahead(needs) if needs else Found()
-        writes, effects = self.core.step(inputs, found, now())
-        if writes:
-            await self._store.commit(writes)
-            self.store_trouble = None
+        changes, effects = self.core.step(inputs, found, now())
+        if changes:
+            await self._store.commit(changes)
         self._committed.set()
         self._committed = anyio.Event()
         for item in inputs:
             if isinstance(item, Add | Change):
                 self._waiting.pop(item).set()
-        return effects, bool(writes)
+        return effects, bool(changes)
 
     async def _perform(self, effect: Effect) -> None:
         result: News | None = await self._effects.perform(effect)

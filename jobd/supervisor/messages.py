@@ -10,6 +10,7 @@ from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.state.job import Retention
 from jobd.wire.spec import Resources
+from jobd.wire.views import Usage
 
 
 class Now(NamedTuple):
@@ -58,6 +59,11 @@ class Control(Struct, frozen=True):
     attempts: Sequence[Tracked]
 
 
+class Account(Struct, frozen=True):
+    backend: str
+    attempts: Sequence[Tracked]
+
+
 class CancelStrays(Struct, frozen=True):
     backend: str
     strays: Sequence[Stray]
@@ -94,6 +100,7 @@ Effect = (
     | Observe
     | Inspect
     | Control
+    | Account
     | CancelStrays
     | Watch
     | Discard
@@ -131,6 +138,11 @@ class Controlled(Struct, frozen=True):
     answer: Trouble | None
 
 
+class Accounted(Struct, frozen=True):
+    effect: Account
+    answer: Mapping[int, Usage] | Trouble
+
+
 class Discarded(Struct, frozen=True):
     effect: Discard
     answer: Trouble | None
@@ -164,6 +176,7 @@ News = (
     | Observed
     | Inspected
     | Controlled
+    | Accounted
     | Discarded
     | Removed
     | Expired

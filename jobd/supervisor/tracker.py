@@ -11,6 +11,7 @@ from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.state.job import Attempt, Job, Stop
 from jobd.state.machine import Event
 from jobd.supervisor import verdict
+from jobd.supervisor.accounting import Accounting
 from jobd.supervisor.books import Books
 from jobd.supervisor.errands import Cancels, Inspections
 from jobd.supervisor.messages import CancelStrays, Inspected, Observe, Observed, Watch
@@ -45,6 +46,7 @@ class Tracker:
         self.polling = Polling(info.settings, books.now.steady)
         self.inspections = Inspections(info.name, books)
         self.cancels = Cancels(info, books)
+        self.accounting = Accounting(info, books)
         self.max_array = 1
         self._shards = Counter[tuple[int, int]]()
         self._watched: frozenset[tuple[int, int]] = frozenset()
@@ -160,7 +162,8 @@ class Tracker:
             if trail.requeued_since is None:
                 trail.requeued_since = now
             if asked.exited or now - trail.requeued_since > self._settings.settle:
-                trail.has_copy = True
+                trail.attempt.has_copy = True
+                self._books.save_attempt(trail.attempt)
                 self._doubt(trail)
         trail.note_present(seen)
         self._set_time_limit(trail)
@@ -236,6 +239,7 @@ class Tracker:
         job = trail.job
         trail.note_result()
         if trail.started:
+            self.accounting.want(trail.attempt, trail.tracked())
             result = verdict.of_started(job, trail.markers, trail.outcome)
             if trail.markers.exit is None and not self._lock_is_visible(trail):
                 result = verdict.unproven(result)
@@ -297,7 +301,8 @@ class Tracker:
 
     def _lock_is_visible(self, trail: Trail) -> bool:
         here = trail.claim is not None and trail.claim.host == self._site.host
-        return here or self._info.local or self._settings.shared_locks
+        shared = here or self._settings.shared_locks
+        return self._info.local or (shared and not trail.markers.lockless)
 
     def _words_for(self, doubt: Reason, trail: Trail) -> str:
         if doubt is Reason.LOCK_HELD:

@@ -8,6 +8,7 @@ from jobd.state import machine
 from jobd.state.job import Attempt, ClaimedBy, Job
 from jobd.state.machine import Event
 from jobd.state.sql import to_json
+from jobd.supervisor.accounting import merged
 from jobd.supervisor.books import Books
 from jobd.supervisor.confirmation import Proof
 from jobd.wire.states import Reason, State
@@ -32,7 +33,6 @@ class Trail:
         self.take_claim = False
         self.absent_since: float | None = None
         self.requeued_since: float | None = None
-        self.has_copy = False
         self.doubt_since: float | None = None  # It has ended or been told to, unconfirmed.
         self.news_at = 0.0
         self.cancel_marked = False
@@ -54,7 +54,7 @@ class Trail:
     @property
     def unwanted(self) -> bool:
         """Whatever the batch system has of it is to be cancelled."""
-        return self.job.stop is not None or self.void or self.has_copy
+        return self.job.stop is not None or self.void or self.attempt.has_copy
 
     @property
     def outcome(self) -> Outcome | None:
@@ -80,7 +80,7 @@ class Trail:
         self.proof.start_again()
         self.absent_since = None
         self.note_native(seen.native_id, seen.native_state)
-        if self.attempt.outcome is not None and not self.has_copy and not self.void:
+        if self.attempt.outcome is not None and not self.attempt.has_copy and not self.void:
             self.attempt.outcome = None  # It had not ended after all.
             books.save_attempt(self.attempt)
         if self.unwanted or self.markers.exit is not None:
@@ -105,7 +105,7 @@ class Trail:
         self.requeued_since = None
         self.note_native(seen.native_id, seen.native_state)
         # How a copy ended says nothing of the attempt.
-        if seen.outcome is not None and not self.has_copy and not self.void:
+        if seen.outcome is not None and not self.attempt.has_copy and not self.void:
             self.attempt.outcome = to_json(seen.outcome)
             self._books.save_attempt(self.attempt)
 
@@ -143,12 +143,8 @@ class Trail:
             attempt.exit_code, attempt.signal = exited.code, exited.signal
         elif outcome is not None and self.started:
             attempt.signal = outcome.signal
-        ours, theirs = exited.usage if exited else Usage(), outcome.usage if outcome else Usage()
-        # The batch system sees every node, but counts whole seconds of wall time.
-        attempt.usage = Usage(
-            theirs.cpu_seconds or ours.cpu_seconds,
-            ours.wall_seconds or theirs.wall_seconds,
-            theirs.max_rss_bytes or ours.max_rss_bytes,
+        attempt.usage = merged(
+            exited.usage if exited else Usage(), outcome.usage if outcome else Usage()
         )
 
     def time_left(self) -> float | None:

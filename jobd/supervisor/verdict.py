@@ -95,12 +95,10 @@ def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if outcome and outcome.ending in _KILLED_BY_BATCH_SYSTEM:
         reason, message = _KILLED_BY_BATCH_SYSTEM[outcome.ending]
         return failure(reason, _with_details(message, outcome))
-    if stop and not stop.late:
-        if exited is None or order is not None:
-            return stopped(stop)
-        outcome = None  # The command had already exited, so the cancel hit only the frame.
-    elif stop and exited and order is None:
-        outcome = None
+    if stop and not stop.late and (exited is None or order is not None):
+        return stopped(stop)
+    if stop and (exited is not None or (outcome and outcome.ending is Ending.CANCELLED)):
+        outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
     return _of_exit(markers, outcome)

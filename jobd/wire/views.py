@@ -1,6 +1,7 @@
 """What the daemon answers. Times are RFC 3339, and what is not known is null."""
 
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct
 
@@ -111,6 +112,28 @@ class Progress(Struct):
     ids: str  # What the selector matched. Send these next time, since filters drift.
     counts: dict[State, int]
     jobs: list[JobView]  # Up to 20: the unfinished ones, or once done, those that did not succeed.
+
+
+class Node(Struct, kw_only=True):
+    name: str
+    state: Literal["up", "drained", "down"]  # A drained node starts nothing new.
+    native_state: str
+    reason: str | None = None
+    cpus: int | None = None
+    cpus_used: int | None = None
+    memory_bytes: int | None = None
+    queues: tuple[str, ...] = ()
+
+
+class Queue(Struct, kw_only=True):
+    name: str
+    accepting: bool
+    starting: bool
+    native_state: str | None = None
+    default: bool = False
+    cpus: int | None = None
+    cpus_used: int | None = None
+    time_limit_seconds: float | None = None
 
 
 class BackendStatus(Struct):

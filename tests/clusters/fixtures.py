@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.clusters.slurm import Slurm
+from tests.clusters.slurm import CPUS, Slurm
+from tests.clusters.systems import System
+
+SYSTEM = System(
+    "slurm", "sbatch", "squeue", "scancel", ("sinfo", "scontrol", "sacct", "sstat"),
+    unfinished=("squeue", "--noheader"), whole_node={"cpus": CPUS},
+)  # fmt: skip
 
 
 @pytest.fixture(scope="session")

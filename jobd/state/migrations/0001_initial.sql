@@ -3,7 +3,8 @@
 -- One row. `instance` starts every token and stamps jobs_dir.
 CREATE TABLE identity (
     instance TEXT NOT NULL,
-    jobs_dir TEXT  -- Set once it has been made and stamped.
+    jobs_dir TEXT,  -- Set once it has been made and stamped.
+    probes INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO identity (instance) VALUES (lower(hex(randomblob(4))));
 
@@ -74,6 +75,7 @@ CREATE TABLE attempts (
     number INTEGER NOT NULL,
     slot INTEGER NOT NULL,
     claimed_by TEXT,
+    has_copy INTEGER NOT NULL,
     native_id TEXT,
     native_state TEXT,
     host TEXT,

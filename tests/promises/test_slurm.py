@@ -1,0 +1,99 @@
+"""What is particular to Slurm, seen through a real daemon."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.clusters.slurm import Slurm
+from tests.harness import alive, until
+from tests.promises.rig import Gated
+
+
+@pytest.fixture
+def on_slurm(slurm, make_daemon):
+    return make_daemon(backends={"cluster": slurm.backend}).start()
+
+
+def test_a_refused_submission_fails_with_slurms_words(on_slurm, slurm):
+    job = on_slurm.submit("true", queue="nosuch")
+    assert "nvalid partition" in on_slurm.jobd("wait", job, status=1).stderr
+    view = on_slurm.show(job)
+    assert (view["state"], view["reason"], view["started_at"]) == ("failed", "rejected", None)
+    assert slurm.run("squeue", "-h") == ""
+
+
+def test_a_hopeless_request_shows_as_blocked(on_slurm):
+    view = on_slurm.reach(on_slurm.submit("true", cpus=999), state="blocked")
+    assert "PartitionConfig" in view["message"]
+
+
+def test_a_cancel_from_outside_deletes_nothing(on_slurm, slurm):
+    running, pending = Gated(on_slurm), on_slurm.submit("true", cpus=999)
+    for job, state in ((running.id, "running"), (pending, "blocked")):
+        slurm.run("scancel", on_slurm.reach(job, state=state)["native_id"])
+        view = on_slurm.ended(job)
+        assert (view["state"], view["reason"]) == ("cancelled", "external")
+        assert Path(view["workdir"]).is_dir()
+
+
+def test_alike_jobs_are_packed_within_the_sites_limit(make_daemon):
+    with Slurm(settings={"MaxArraySize": "10"}) as cluster:
+        daemon = make_daemon(backends={"cluster": cluster.backend}).start()
+        specs = [{"command": ["sh", "-c", f"echo {n} $SLURM_ARRAY_TASK_ID"]} for n in range(25)]
+        daemon.api("POST", "/v1/jobs", specs)
+        jobs = daemon.all_ended()
+
+        assert [daemon.logs(job["id"]) for job in jobs] == [f"{n}\n" for n in range(25)]
+        assert len({job["native_id"].split("_")[0] for job in jobs}) == 3
+        until(lambda: not list(daemon.root.glob("jobs/*/submissions/*")))
+
+
+def test_usage_comes_from_accounting_where_there_is_some(slurm_with_accounting, make_daemon):
+    daemon = make_daemon(backends={"cluster": slurm_with_accounting.backend}).start()
+    work = "import time; held = bytes(1) * (64 << 20); held += bytes(1); time.sleep(2.5)"
+    job = daemon.submit(command=[sys.executable, "-c", work])
+    assert daemon.ended(job)["state"] == "succeeded"
+    until(lambda: (daemon.show(job)["usage"]["max_rss_bytes"] or 0) > 60 << 20)
+
+
+def test_a_job_that_a_crashed_controller_forgot_is_sent_again_and_runs_once(make_daemon):
+    with Slurm() as cluster:
+        daemon = make_daemon(backends={"cluster": cluster.backend}).start()
+        cluster.run("scontrol", "update", "PartitionName=batch", "State=DOWN")
+        job = Gated(daemon)
+        job.let_go()
+        until(lambda: daemon.show(job.id)["native_id"])
+        cluster.kill_controller()
+        for saved in (cluster.directory / "state").glob("job_state*"):
+            saved.unlink()
+        cluster.start_controller()
+        cluster.run("scontrol", "update", "PartitionName=batch", "State=UP")
+
+        assert daemon.ended(job.id)["state"] == "succeeded"
+        assert len(job.runs) == 1
+        assert daemon.states(job.id).count("submitting") == 2
+
+
+def test_a_job_on_a_node_declared_down_is_not_gone_while_it_runs(on_slurm, slurm):
+    job = Gated(on_slurm)
+    on_slurm.reach(job.id, state="running")
+    slurm.freeze("slurmd")
+    slurm.run("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
+
+    view = on_slurm.reach(job.id, reason="lock-held")
+    assert (view["state"], view["native_state"]) == ("running", "NODE_FAIL")
+    assert alive(job.runs[0])
+
+    slurm.thaw("slurmd")
+    job.finish()
+    assert on_slurm.ended(job.id)["reason"] == "node-failure"
+
+
+def test_a_missing_sbatch_is_named(make_daemon, tmp_path):
+    daemon = make_daemon(backends={"cluster": {"driver": "slurm", "bin_dir": tmp_path}}).start()
+    found = daemon.jobd("check", "--config", daemon.config, status=1)
+    assert str(tmp_path) in found.stdout + found.stderr
+    view = daemon.show(daemon.submit("true"))
+    assert (view["state"], view["reason"]) == ("waiting", "backend-down")
+    assert str(tmp_path) in view["message"]

@@ -1,0 +1,76 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from jobd.state import reads, schema, writes
+from jobd.state.job import Job
+from jobd.state.sql import Write
+from jobd.state.store import StoreError, open_store
+from jobd.wire.spec import Resources
+from jobd.wire.states import WorkdirState
+
+pytestmark = pytest.mark.anyio
+
+
+def one_job():
+    job = Job(id=1, uid=0, backend="here", resources=Resources(cpus=2))
+    return job, writes.arrivals([writes.Arrival(job, [None], 0, "digest", 0.0)])
+
+
+def pragma(name):
+    [(value,)] = yield f"PRAGMA {name}", ()
+    return value
+
+
+async def test_commits_are_synced_through_a_private_write_ahead_log(tmp_path):
+    async with open_store(str(tmp_path / "db")) as store:
+        assert await store.read_ahead(pragma("journal_mode")) == "wal"
+        assert await store.read_ahead(pragma("synchronous")) == 2
+        assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+async def test_a_failed_batch_stores_nothing_and_the_next_one_works(tmp_path):
+    _, arrival = one_job()
+    async with open_store(str(tmp_path / "db")) as store:
+        with pytest.raises(StoreError, match="nowhere"):
+            await store.commit([arrival, Write("INSERT INTO nowhere VALUES (?)", [(1,)])])
+        assert (await store.read(reads.snapshot())).jobs == []
+        await store.commit([arrival])
+        [loaded] = (await store.read(reads.snapshot())).jobs
+        assert loaded.resources == Resources(cpus=2)
+
+
+async def test_the_schema_refuses_to_delete_under_a_live_job(tmp_path):
+    job, arrival = one_job()
+    job.workdir_state = WorkdirState.REMOVING
+    async with open_store(str(tmp_path / "db")) as store:
+        with pytest.raises(StoreError, match="only_a_confirmed_end_allows_deletion"):
+            await store.commit([arrival, writes.jobs([job])])
+
+
+async def test_each_migration_runs_once_and_whole(tmp_path, monkeypatch):
+    path, known = str(tmp_path / "db"), schema.migrations()
+    async with open_store(path) as store:
+        await store.commit([one_job()[1]])
+
+    monkeypatch.setattr(schema, "migrations", lambda: [*known, "CREATE TABLE t (a); NONSENSE;"])
+    with pytest.raises(StoreError, match="NONSENSE"):
+        async with open_store(path):
+            pass
+
+    monkeypatch.setattr(schema, "migrations", lambda: [*known, "CREATE TABLE t (a);"])
+    for _ in range(2):
+        async with open_store(path) as store:
+            assert await store.read(pragma("user_version")) == len(known) + 1
+            assert len((await store.read(reads.snapshot())).jobs) == 1
+
+
+async def test_a_database_from_a_newer_version_is_refused_untouched(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.execute("PRAGMA user_version = 999")
+    before = (tmp_path / "db").read_bytes()
+    with pytest.raises(StoreError, match="newer jobd"):
+        async with open_store(str(tmp_path / "db")):
+            pass
+    assert (tmp_path / "db").read_bytes() == before
