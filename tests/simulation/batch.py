@@ -1,0 +1,242 @@
+"""A batch system that misbehaves in the ways that real ones were seen to, and its frames.
+
+It stays within the promises' stated limit: a process that holds no lock that the daemon can see
+is one that the batch system does track, or whose node it reports as down.
+"""
+
+from collections import defaultdict
+
+from jobd.drivers.contract import (
+    Accepted,
+    Ending,
+    Gone,
+    Lasting,
+    Listing,
+    Outcome,
+    Phase,
+    Present,
+    Refused,
+    Stray,
+    Unknown,
+)
+from jobd.jobdirs.records import Claim, Exit, Maker, Stopped, Trouble
+from tests.simulation.clock import Violation
+
+NODES = ("n1", "n2", "n3")
+GRACE = 5.0
+
+
+class Run:
+    """One frame that won its claim, and so ran the command."""
+
+    def __init__(self, entry, folder):
+        self.entry, self.folder = entry, folder
+        self.job, self.number, self.node = entry.job, entry.number, entry.node
+        self.alive = True  # The frame is.
+        self.told = None  # Why it was told to stop.
+        self.exit = None
+
+
+class Entry:
+    def __init__(self, native_id, token, slot, job, number):
+        self.native_id, self.token, self.slot = native_id, token, slot
+        self.job, self.number = job, number
+        self.phase = Phase.QUEUED  # None once it has left the queue.
+        self.outcome = self.node = self.run = None
+        self.ending = None  # What the batch system itself did to it.
+        self.tracked_to_the_end = False
+
+
+class Batch:
+    def __init__(self, clock, disk):
+        self.clock, self.disk, self.random = clock, disk, clock.random
+        self.entries = defaultdict(list)  # By token and slot.
+        self.queue = {}  # Those that have not left.
+        self.runs = defaultdict(list)  # By job.
+        self.down = set()
+        self.answering = True
+        self.cancelled_outside = set()
+        self._next_id = 0
+
+    # What a driver would do
+
+    def submit(self, parcel):
+        clock = self.clock
+        if not self.answering:
+            return Unknown("no answer")
+        if clock.fault("full queue", 0.03):
+            return Refused("the queue is full", Lasting.FOR_NOW)
+        if clock.fault("refusal", 0.005):
+            return Refused("no such queue")
+        if clock.fault("late submission", 0.05):
+            clock.after(self.random.uniform(0, 20), self._enqueue, parcel)
+            return Unknown("timed out")
+        if clock.fault("forgotten submission", 0.03):
+            return Accepted({"version": 1})
+        ids = self._enqueue(parcel)
+        if clock.fault("doubled submission", 0.03):
+            self._enqueue(parcel)
+        if clock.fault("lost answer", 0.05):
+            return self.random.choice((Unknown("timed out"), Refused("busy", Lasting.UNCLEAR)))
+        return Accepted({"version": 1}, ids)
+
+    def observe(self, attempts):
+        if not self.answering:
+            return Trouble("no answer")
+        lying = self.clock.fault("false gone", 0.05)
+        seen = {asked.job: self._observe(asked, lying) for asked in attempts}
+        known = {(asked.token, asked.slot) for asked in attempts}
+        strays = [
+            Stray(entry.token, entry.slot, entry.native_id)
+            for entry in self.queue
+            if entry.phase is Phase.QUEUED and (entry.token, entry.slot) not in known
+        ]
+        return Listing(seen, strays, max_array=25)
+
+    def _observe(self, asked, lying):
+        entries = self.entries[asked.token, asked.slot]
+        for entry in entries:
+            may_lie = self.disk.locks_cross and not entry.tracked_to_the_end
+            if entry.phase is not None and not (lying and may_lie):
+                return Present(entry.phase, entry.native_id)
+        node_down = asked.claim is not None and asked.claim.node in self.down
+        return Gone(entries[0].outcome if entries else None, node_down=node_down)
+
+    def cancel(self, attempts):
+        if not self.answering or self.clock.fault("lost cancel", 0.1):
+            return Trouble("no answer")
+        for asked in attempts:
+            for entry in self.entries[asked.token, asked.slot]:
+                self.kill(entry, Ending.CANCELLED)
+        return None
+
+    # The queue
+
+    def _enqueue(self, parcel):
+        self._next_id = 1 if self.clock.fault("reused ids", 0.05) else self._next_id + 1
+        ids = []
+        for slot, (job, number) in enumerate(parcel.jobs):
+            entry = Entry(f"{self._next_id}_{slot}", parcel.token, slot, job, number)
+            entry.tracked_to_the_end = self.random.random() < 0.5
+            self.entries[parcel.token, slot].append(entry)
+            self.queue[entry] = None
+            self.clock.after(self._span(10), self._start, entry)
+            ids.append(entry.native_id)
+        return ids
+
+    def _span(self, usual):
+        return self.random.random() * usual * self.random.choice((0.02, 1, 1, 5))
+
+    def _leave(self, entry, ending):
+        if entry.phase is None:
+            return
+        if entry.run and self.clock.fault("requeue", 0.03):
+            entry.phase, entry.run, entry.ending = Phase.QUEUED, None, None
+            self.clock.after(self._span(60), self._start, entry)
+            return
+        entry.phase = None
+        del self.queue[entry]
+        if not self.clock.fault("purged record", 0.2):
+            entry.outcome = Outcome(entry.ending or ending)
+
+    def kill(self, entry, ending):
+        if entry.phase is Phase.QUEUED:
+            self._leave(entry, ending)
+        elif entry.phase is Phase.RUNNING:
+            entry.phase, entry.ending = Phase.LEAVING, ending
+            if entry.run:
+                self.clock.after(self.clock.delay(0.1), self._tell, entry.run, Stopped.SIGNAL)
+
+    def cancel_from_outside(self):
+        if self.queue:
+            entry = self.random.choice(list(self.queue))
+            self.cancelled_outside.add(entry.job)
+            self.kill(entry, Ending.CANCELLED)
+
+    def lose_node(self):
+        """Its jobs are written off at once, and live until shortly before it is back."""
+        node, away = self.random.choice(NODES), self.random.uniform(1, 200)
+        if node in self.down:
+            return
+        self.down.add(node)
+        self.clock.after(away, self.down.discard, node)
+        for entry in [entry for entry in self.queue if entry.node == node and entry.run]:
+            run = entry.run
+            if run.alive:
+                entry.ending = Ending.NODE_FAILURE
+                self.clock.after(away * self.random.random(), self._die, run)
+                self._leave(entry, Ending.NODE_FAILURE)
+
+    # The frame
+
+    def _start(self, entry):
+        if entry.phase is not Phase.QUEUED:
+            return
+        entry.node = self.random.choice(NODES)
+        if entry.node in self.down:
+            self.clock.after(self._span(10), self._start, entry)
+            return
+        entry.phase = Phase.RUNNING
+        self.clock.after(self.clock.delay(0.05), self._claim, entry)
+
+    def _claim(self, entry):
+        folder = self.disk.dirs[entry.job, entry.token]
+        if not self.may_run(folder) or entry.node in self.down:
+            self._leave(entry, Ending.COMPLETED)
+            return
+        folder.claim = Claim(Maker.FRAME, host=entry.node, node=entry.node)
+        folder.claim_shows_at = self.disk.shows_at()
+        folder.lockers += 1
+        run = entry.run = Run(entry, folder)
+        if self.disk.processes.get(run.job):
+            raise Violation(f"two attempts of job {run.job} overlap")
+        if any(earlier.number == run.number for earlier in self.runs[run.job]):
+            raise Violation(f"attempt {run.number} of job {run.job} ran twice")
+        if run.job not in self.disk.workdirs:
+            raise Violation(f"job {run.job} started after its directory was deleted")
+        self.runs[run.job].append(run)
+        self.disk.processes[run.job] = 1
+        folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
+        self.clock.after(self._span(30), self._exit, run, self.random.choice((0, 0, 0, 1, 7)))
+        if entry.phase is Phase.LEAVING:
+            self._tell(run, Stopped.SIGNAL)
+        if self.clock.fault("killed frame", 0.03):
+            self.clock.after(self._span(30), self._die, run)
+
+    def may_run(self, folder):
+        return folder.claim is None
+
+    def _tell(self, run, why):
+        if run.alive and run.told is None and run.node not in self.down:
+            run.told = why
+            self.clock.after(self._span(GRACE), self._exit, run, self.random.choice((0, None)))
+
+    def _exit(self, run, code):
+        if not run.alive or run.node in self.down:
+            return
+        stopped = Stopped.CANCEL if run.folder.cancel else run.told
+        run.exit = run.folder.exit = Exit(code, 9 if code is None else None, stopped)
+        run.folder.exit_shows_at = max(self.disk.shows_at(), run.folder.claim_shows_at)
+        self._end(run, Ending.COMPLETED if code == 0 else Ending.FAILED)
+
+    def _die(self, run):
+        if run.alive:
+            self._end(run, Ending.FAILED)
+
+    def _end(self, run, ending):
+        run.alive = False
+        run.folder.lockers -= 1
+        listed = run.entry.run is run and run.entry.phase is not None
+        # Such as a task on another node: it has no lock, and only the batch system knows of it.
+        if listed and run.entry.tracked_to_the_end and self.clock.fault("straggler", 0.25):
+            self.clock.after(self._span(10), self._last_process_ends, run, ending)
+        else:
+            self._last_process_ends(run, ending)
+
+    def _last_process_ends(self, run, ending):
+        self.disk.processes[run.job] = 0
+        self.clock.after(self.clock.delay(0.2), self._notice_the_end, run, ending)
+
+    def _notice_the_end(self, run, ending):
+        if run.entry.run is run:
+            self._leave(run.entry, ending)

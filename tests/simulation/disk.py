@@ -1,0 +1,66 @@
+"""A shared file system whose new files show late, and whose locks may not cross hosts."""
+
+from jobd.jobdirs.prepare import Ready
+from jobd.jobdirs.records import Claim, Maker, Markers, Trouble
+from tests.simulation.clock import Violation
+
+CACHE_TIME = 20.0
+
+
+class JobDir:
+    def __init__(self):
+        self.claim = self.exit = None
+        self.claim_shows_at = self.exit_shows_at = 0.0
+        self.cancel = False
+        self.lockers = 0
+        self.on_cancel = None
+
+
+class Disk:
+    def __init__(self, clock, locks_cross):
+        self.clock = clock
+        self.locks_cross = locks_cross
+        self.dirs = {}
+        self.workdirs = set()
+        self.processes = {}  # How many each job has alive.
+        self.mounted = True
+
+    def shows_at(self):
+        late = self.clock.fault("late or partial marker", 0.2)
+        return self.clock.now + late * self.clock.random.uniform(0, CACHE_TIME)
+
+    def prepare(self, parcel):
+        if not self.mounted:
+            return Trouble("not mounted")
+        for job, _ in parcel.jobs:
+            self.dirs.setdefault((job, parcel.token), JobDir())
+            self.workdirs.add(job)
+        return [Ready(f"inode {job}") for job, _ in parcel.jobs]
+
+    def inspect(self, inspections):
+        return [*map(self._inspect, inspections)] if self.mounted else Trouble("not mounted")
+
+    def _inspect(self, asked):
+        if self.clock.fault("read error", 0.01):
+            return Trouble("input/output error")
+        folder, now = self.dirs[asked.job, asked.token], self.clock.now
+        if asked.cancel and not folder.cancel:
+            folder.cancel = True
+            if folder.on_cancel:
+                folder.on_cancel()
+        if asked.take_claim:
+            # A link is made by the server, so it meets a claim that the cache still hides.
+            folder.claim, folder.claim_shows_at = folder.claim or Claim(Maker.DAEMON), now
+        return Markers(
+            folder.claim if now >= folder.claim_shows_at else None,
+            (self.locks_cross and folder.lockers > 0) if asked.probe_lock else None,
+            folder.exit if now >= folder.exit_shows_at else None,
+        )
+
+    def remove(self, job):
+        if not self.mounted:
+            return Trouble("not mounted")
+        if self.processes.get(job):
+            raise Violation(f"the directory of job {job} was deleted under a live process")
+        self.workdirs.discard(job)
+        return None

@@ -1,0 +1,148 @@
+"""One simulated life of a site: users, faults, and the judge. A seed replays exactly."""
+
+from jobd.supervisor.requests import Add, Admitted, Caller, Change
+from jobd.wire import spec
+from tests.simulation.batch import Batch
+from tests.simulation.clock import Clock, Violation
+from tests.simulation.daemon import BACKEND, Daemon
+from tests.simulation.disk import Disk
+
+FAULTY_FOR = 300.0
+TIME_TO_SETTLE = 20_000.0
+CALLER = Caller(1000, 1000)
+
+
+class World:
+    def __init__(self, seed):
+        self.clock = Clock(seed)
+        self.random = self.clock.random
+        self.disk = Disk(self.clock, locks_cross=self.random.random() < 0.6)
+        self.batch = Batch(self.clock, self.disk)
+        self.daemon = Daemon(self.clock, self.disk, self.batch, self._committed)
+        self.acknowledged = []
+        self.cancelled = set()
+        self._judged = 0
+
+    def run(self):
+        """Raises Violation, or returns once every job has settled."""
+        clock = self.clock
+        clock.after(0, self._user)
+        clock.after(0, self._mishap)
+        while clock.now < FAULTY_FOR:
+            clock.advance()
+        clock.faulty = False
+        while self._unsettled():
+            if clock.now > TIME_TO_SETTLE:
+                raise Violation(f"these never settled: {[tuple(row) for row in self._unsettled()]}")
+            pause = clock.now + 30
+            while clock.now < pause:
+                clock.advance()
+        stored = {row[0] for row in self._query("SELECT id FROM jobs")}
+        if lost := set(self.acknowledged) - stored:
+            raise Violation(f"acknowledged jobs were lost: {lost}")
+        return self
+
+    def events(self):
+        return [tuple(row) for row in self._query("SELECT * FROM events")]
+
+    def _query(self, query, *parameters):
+        return self.daemon.database.execute(query, parameters).fetchall()
+
+    def _unsettled(self):
+        return self._query(
+            """SELECT id, state, reason FROM jobs
+               WHERE ended_at IS NULL OR workdir_state = 'removing' LIMIT 5"""
+        )
+
+    def _user(self):
+        random = self.random
+        if not self.acknowledged or random.random() < 0.4:
+            request = Add(CALLER, [self._spec()], {"d": "{}"}, {})
+        else:
+            recent = self.acknowledged[-random.choice((10, 60, 1000)) :]
+            jobs = sorted(random.sample(recent, min(len(recent), random.randint(1, 12))))
+            request = Change(CALLER, self._operation(), jobs)
+        self.daemon.post(request, self.daemon.core)
+        if self.clock.faulty:
+            self.clock.after(random.uniform(0, 6), self._user)
+
+    def _spec(self):
+        choose = self.random.choice
+        return Admitted(
+            backend=BACKEND,
+            description="d",
+            resources=spec.Resources(time_limit=choose((None, None, 20.0))),
+            priority=choose((0, 0, 1)),
+            keep=False,
+            indices=list(range(choose((1, 3, 10, 30)))),
+            limit=choose((None, None, None, 5)),
+            key=None,
+            fingerprint="",
+            uses=frozenset(),
+        )
+
+    def _operation(self):
+        kinds = (spec.Cancel(), spec.Cancel(), spec.Remove(), spec.Keep(), spec.Keep(off=True))
+        return self.random.choice(kinds)
+
+    def _mishap(self):
+        clock = self.clock
+        if clock.fault("crash", 0.05):
+            self.daemon.crash()
+        if clock.fault("outage", 0.02):
+            self._for_a_while(self.batch, "answering")
+        if clock.fault("unmounted jobs_dir", 0.01):
+            self._for_a_while(self.disk, "mounted")
+        if clock.fault("dead node", 0.02):
+            self.batch.lose_node()
+        if clock.fault("cancel from outside", 0.05):
+            self.batch.cancel_from_outside()
+        if clock.fault("clock jump", 0.02):
+            clock.offset += self.random.uniform(-1e4, 1e4)
+        clock.after(5, self._mishap)
+
+    def _for_a_while(self, part, condition):
+        setattr(part, condition, False)
+        self.clock.after(self.random.uniform(1, 100), setattr, part, condition, True)
+
+    # The judge
+
+    def _committed(self, requests):
+        for request in requests:
+            if isinstance(request, Add):
+                self.acknowledged += request.answer[0]
+            elif isinstance(request.operation, spec.Cancel):
+                self.cancelled.update(request.jobs)
+        endings = self._query(
+            """SELECT seq, jobs.id, events.state, events.reason, exit_code
+               FROM events JOIN jobs ON jobs.id = events.job
+               LEFT JOIN attempts ON attempts.job = jobs.id AND attempts.token = jobs.token
+               WHERE seq > ? AND kind = 'state'
+                   AND events.state IN ('succeeded', 'failed', 'cancelled')""",
+            self._judged,
+        )
+        for seq, job, state, reason, code in endings:
+            self._judged = seq
+            if lie := self._lie_in(job, state, reason, code):
+                raise Violation(f"job {job} is said to have {state} ({reason}), but {lie}")
+
+    def _lie_in(self, job, state, reason, code):
+        if self.disk.processes.get(job):
+            return "it is still running"
+        run = self.batch.runs[job][-1] if self.batch.runs[job] else None
+        exited = run and run.exit
+        if code != (exited.code if exited else None):
+            return f"its exit code is given as {code}, for {exited}"
+        clean = exited and exited.code == 0 and exited.stopped is None
+        if state == "succeeded" and not clean:
+            return f"it ended with {exited}"
+        disputed = run and (run.entry.ending or job in self.batch.cancelled_outside)
+        if state != "succeeded" and clean and not disputed:
+            return "it had exited cleanly"
+        if reason == "requested" and job not in self.cancelled:
+            return "nobody asked for that"
+        if reason == "requested" and exited and exited.stopped is None:
+            return "it had exited before the cancel"
+        if reason == "external" and job not in self.batch.cancelled_outside:
+            return "nobody cancelled it there"
+        return None
