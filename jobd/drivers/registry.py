@@ -1,5 +1,6 @@
 """Finding the driver that a backend's table names."""
 
+from collections.abc import Sequence
 from importlib import import_module
 
 from jobd.config import ConfigError, read_table
@@ -18,7 +19,9 @@ BUILT_IN = {
 }
 
 
-def make_driver(table: dict[str, object], context: Context) -> Driver:
+def make_driver(
+    table: dict[str, object], context: Context, plugin_dirs: Sequence[str] = ()
+) -> Driver:
     name, where = str(table["driver"]), f"backends.{context.name}"
     if name not in BUILT_IN:
         hint = suggestion(name, BUILT_IN) or f"; there is {', '.join(BUILT_IN)}"
