@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import anyio
@@ -15,6 +15,7 @@ from jobd.drivers.batch import BatchDriver, BatchSettings, chunks, job_name, suc
 from jobd.drivers.contract import (
     Accepted,
     Action,
+    Capabilities,
     Context,
     DriverError,
     Gone,
@@ -30,6 +31,7 @@ from jobd.drivers.slurm import accounting, options, queue, replies, scripts, var
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.spec import Resources
+from jobd.wire.views import Usage
 
 _SITE_LIFETIME = 600.0
 _PAUSE_AFTER_FAILURE = 60.0  # For what a listing can do without: the configuration, and sacct.
@@ -48,6 +50,7 @@ class SlurmSettings(BatchSettings, frozen=True, kw_only=True):
 
 class SlurmDriver(BatchDriver):
     Settings = SlurmSettings
+    capabilities = Capabilities(usage=True)
     template_name = "slurm.j2"
     locating_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
     dropped_variables = (
@@ -152,12 +155,12 @@ class SlurmDriver(BatchDriver):
         self, ends: list[tuple[Tracked, Gone]]
     ) -> list[tuple[Tracked, Gone]]:
         """Adds usage, and the outcomes of jobs that the controller has forgotten."""
-        keys = [(end.native_id or "", each.uid, job_name(each.token)) for each, end in ends]
+        keys = [_key(attempt, end.native_id) for attempt, end in ends]
         records, tries = self._records, self._sacct_tries
         wanted = [k for k in keys if k[0] and k not in records and tries[k] < _SACCT_TRIES]
-        if wanted and self._site.accounting and anyio.current_time() >= self._sacct_due:
+        if wanted:
             tries.update(wanted)
-            records = records | await self._sacct({key[0].partition("_")[0] for key in wanted})
+            records = records | await self._sacct(wanted)
         self._records = {key: records[key] for key in keys if key in records}
         self._sacct_tries = Counter({key: tries[key] for key in keys})
         return [
@@ -165,7 +168,19 @@ class SlurmDriver(BatchDriver):
             for key, (attempt, end) in zip(keys, ends, strict=True)
         ]
 
-    async def _sacct(self, jobs: set[str]) -> dict[accounting.Key, accounting.Record]:
+    async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
+        jobs = {_key(each, each.native_id): each.job for each in attempts if each.exited}
+        records = await self._sacct(list(jobs))
+        return {
+            job: records[key].usage
+            for key, job in jobs.items()
+            if key in records and records[key].usage != Usage()
+        }
+
+    async def _sacct(self, keys: list[accounting.Key]) -> dict[accounting.Key, accounting.Record]:
+        jobs = {native_id.partition("_")[0] for native_id, _, _ in keys if native_id}
+        if not jobs or not self._site.accounting or anyio.current_time() < self._sacct_due:
+            return {}
         separator = _separator()
         try:
             done = await self.command(
@@ -231,6 +246,10 @@ class SlurmDriver(BatchDriver):
             except DriverError as error:
                 problems.append(str(error))
         return problems
+
+
+def _key(attempt: Tracked, native_id: str | None) -> accounting.Key:
+    return native_id or "", attempt.uid, job_name(attempt.token)
 
 
 def _separator() -> str:

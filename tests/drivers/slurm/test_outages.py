@@ -97,6 +97,7 @@ async def test_accounting_gives_usage_and_the_ends_of_purged_jobs(accounted, slu
     assert end.outcome.usage.max_rss_bytes > 100_000
     assert await bench.see(job) == [end]
     assert bench.calls() == ["sacct"]
+    assert await bench.driver.usage([started(job, exited=True)]) == {job.job: end.outcome.usage}
 
     bench.wrap("squeue", shell="exit 0")
     bench.use_wrappers()
