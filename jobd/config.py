@@ -7,6 +7,7 @@ import tomllib
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from jobd.wire import places
 from jobd.wire.decoding import convert, suggestion
@@ -51,6 +52,7 @@ class BackendSettings(Table, frozen=True, kw_only=True):
     shared_locks: bool = False
     node_down_after: DurationOrNever = NEVER
     max_active: Annotated[int, Meta(ge=1)] = 5000
+    cpu_factor: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
 
     def __post_init__(self) -> None:
         for name in ("poll_interval", "min_poll_interval", "command_timeout"):
@@ -66,13 +68,20 @@ class Cleanup(Table, frozen=True, kw_only=True):
     failed: DurationOrNever = NEVER
 
 
+class Application(Table, frozen=True, kw_only=True):
+    dir: str
+    check_interval: Duration = Duration(30)
+
+
 class Config(Table, frozen=True, kw_only=True):
     socket: str = ""
     state_dir: str = ""
     jobs_dir: str = ""
+    plugin_dirs: tuple[str, ...] = ()
     default_backend: str | None = None
     cleanup: Cleanup = field(default_factory=Cleanup)
     backends: dict[str, Any] = {}
+    applications: dict[str, Application] = {}
 
 
 def load(path: str | None) -> Config:
@@ -125,10 +134,14 @@ def _complete(tables: dict[str, Any], folder: str) -> Config:
     if given.default_backend is not None and given.default_backend not in backends:
         hint = suggestion(given.default_backend, backends)
         raise ConfigError(f"default_backend: there is no backend {given.default_backend!r}{hint}")
-    completed = {
-        "state_dir": state_dir,
-        "socket": place(given.socket or os.path.join(state_dir, places.SOCKET_NAME)),
-        "jobs_dir": place(given.jobs_dir or os.path.join(state_dir, "jobs")),
-        "backends": backends,
-    }
-    return read_table(tables | completed, Config)
+    return replace(
+        given,
+        state_dir=state_dir,
+        socket=place(given.socket or os.path.join(state_dir, places.SOCKET_NAME)),
+        jobs_dir=place(given.jobs_dir or os.path.join(state_dir, "jobs")),
+        plugin_dirs=tuple(map(place, given.plugin_dirs)),
+        backends=backends,
+        applications={
+            name: replace(each, dir=place(each.dir)) for name, each in given.applications.items()
+        },
+    )

@@ -147,7 +147,10 @@ def _drivers(config: Config, instance: str, agents: Agents, inbox: Inbox) -> dic
             report=partial(report, name),
         )
 
-    return {name: make_driver(table, context(name)) for name, table in config.backends.items()}
+    return {
+        name: make_driver(table, context(name), config.plugin_dirs)
+        for name, table in config.backends.items()
+    }
 
 
 async def _run(config: Config, listening: socket.socket) -> None:
@@ -182,8 +185,9 @@ async def _run(config: Config, listening: socket.socket) -> None:
             started=anyio.current_time(),
             stop=stopping.set,
         )
-        for background in (watcher, *drivers.values()):
-            tasks.start_soon(background.run)
+        tasks.start_soon(watcher.run)
+        for driver in drivers.values():
+            tasks.start_soon(driver.run)
         await tasks.start(supervisor.run)
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()

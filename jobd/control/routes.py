@@ -10,6 +10,7 @@ from jobd.control import health, jobs, openapi, submitting
 from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery
 from jobd.control.http import Request, Response, json_response
 from jobd.control.service import Service
+from jobd.drivers.contract import DriverError, Unsupported
 from jobd.host.users import user_name
 from jobd.state.store import StoreError
 from jobd.wire import spec, views
@@ -91,6 +92,8 @@ async def handle(service: Service, request: Request) -> Response:
         raise JobdError(Code.NOT_FOUND, f"there is no route {request.path}")
     try:
         answer = await route.handler(service, Call(request, job))
-    except StoreError as error:
+    except Unsupported as error:
+        raise JobdError(Code.UNSUPPORTED, str(error)) from None
+    except (StoreError, DriverError) as error:
         raise JobdError(Code.UNAVAILABLE, str(error)) from None
     return answer if isinstance(answer, Response) else json_response(answer)

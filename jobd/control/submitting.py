@@ -29,7 +29,7 @@ async def post_jobs(service: Service, call: Call) -> JobView | list[JobView] | l
         raise JobdError(error.code, error.message, error.item if many else None) from None
     specs = admission.request.specs
     if dry_run:
-        return [_plan(service, admission.request, spec) for spec in specs]
+        return [await _plan(service, admission.request, spec) for spec in specs]
     if sum(len(spec.indices) for spec in specs) > _MOST_VIEWS:
         raise JobdError(Code.TOO_LARGE, f"for over {_MOST_VIEWS:,} jobs, use POST /v1/batches")
     spans = await _store(service, admission.request)
@@ -42,7 +42,7 @@ async def post_batch(service: Service, call: Call) -> Receipt:
     admission, dry_run = await _admit(service, call, batch.jobs, batch.defaults)
     request, notices = admission.request, list(admission.notices)
     if dry_run:
-        return Receipt([], notices, [_plan(service, request, spec) for spec in request.specs])
+        return Receipt([], notices, [await _plan(service, request, spec) for spec in request.specs])
     spans = await _store(service, request)
     ids = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans]
     return Receipt(ids, notices, [])
@@ -67,7 +67,7 @@ async def _admit(
             dry_runs.add(spec.dry_run)
             if len(dry_runs) > 1:
                 raise JobdError(Code.INVALID, "dry_run must be set for all the specs, or for none")
-            admission.admit(spec)
+            await admission.admit(spec)
         except JobdError as error:
             raise JobdError(error.code, error.message, item) from None
         if item % _SPECS_IN_A_TURN == _SPECS_IN_A_TURN - 1:
@@ -82,7 +82,7 @@ async def _store(service: Service, request: Add) -> list[range]:
     return answer or []
 
 
-def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
+async def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
     description = description_from(request.descriptions[spec.description])
     shown = dict(enumerate(spec.indices[:1000], start=1))
     content = Content({job: (index, description) for job, index in shown.items()}, request.blobs)
@@ -96,5 +96,5 @@ def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
         description.command,
         description.cwd,
         spec.resources,
-        service.drivers[spec.backend].describe(submission),
+        await service.drivers[spec.backend].sketch(submission),
     )

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.host.agents import Agents
@@ -175,7 +176,15 @@ class Changed(Struct, frozen=True):
     """A listing would now say something new."""
 
 
-Report = Started | Finished | Changed
+class Note(Struct, frozen=True):
+    """A line for the job's history."""
+
+    job: int
+    token: str
+    text: str
+
+
+Report = Started | Finished | Changed | Note
 
 
 # Controlling
@@ -242,6 +251,11 @@ class ScriptWishes(Struct, frozen=True, kw_only=True):
     notices: tuple[str, ...] = ()  # What was overridden or ignored.
 
 
+class Vetting(Struct, frozen=True):
+    objection: str | None = None
+    wishes: ScriptWishes | None = None
+
+
 class Capabilities(Struct, frozen=True, kw_only=True):
     verbs: frozenset[Verb] = frozenset({Verb.CANCEL})
     tasks: frozenset[Task] = frozenset()
@@ -294,6 +308,17 @@ class Driver(ABC):
     def describe(self, submission: Submission) -> str | None:
         """The job description that `submit` would send. Does no I/O."""
         return None
+
+    # The daemon reaches the three above through these two, so that a driver can be elsewhere.
+
+    async def vet(self, resources: Resources, script: str | None) -> Vetting:
+        """Raises ValueError to refuse the script."""
+        wishes = None if script is None else self.read_script(script)
+        asked = replace(resources, directives=wishes.directives) if wishes else resources
+        return Vetting(self.admit(asked), wishes)
+
+    async def sketch(self, submission: Submission) -> str | None:
+        return self.describe(submission)
 
     @abstractmethod
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from jobd.drivers.contract import Driver, ScriptWishes
+from jobd.drivers.contract import Driver, DriverError, ScriptWishes, Vetting
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
 from jobd.state.job import Description
@@ -41,19 +41,19 @@ class Admission:
         self._resources: dict[Resources, Resources] = {}
         self._last_base: tuple[dict[str, str] | None, str] | None = None
 
-    def admit(self, spec: Spec) -> None:
+    async def admit(self, spec: Spec) -> None:
         try:
-            self._specs.append(self._admit(spec))
+            self._specs.append(await self._admit(spec))
         except ValueError as error:
             raise JobdError(Code.INVALID, str(error)) from None
         self._jobs += len(self._specs[-1].indices)
         if self._jobs > MAX_ARRAY_SIZE:
             raise JobdError(Code.TOO_LARGE, f"a request may make at most {MAX_ARRAY_SIZE:,} jobs")
 
-    def _admit(self, spec: Spec) -> Admitted:
+    async def _admit(self, spec: Spec) -> Admitted:
         _check(spec)
         script = read_script(spec.script, spec.script_encoding) if spec.script is not None else None
-        backend, resources, wishes = self._route(spec, _resources(spec), script)
+        backend, resources, wishes = await self._route(spec, _resources(spec), script)
         self.notices |= dict.fromkeys((*(script.notices if script else ()), *wishes.notices))
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = _field("array", parse_array, array) if array is not None else (None, None)
@@ -91,7 +91,7 @@ class Admission:
             uses=frozenset(workdirs_named(" ".join([body.decode(), *spec.env.values()]))),
         )
 
-    def _route(
+    async def _route(
         self, spec: Spec, resources: Resources, script: Script | None
     ) -> tuple[str, Resources, ScriptWishes]:
         """The first backend that can run the job. If none can, the error has each one's reason."""
@@ -107,18 +107,23 @@ class Admission:
             names += [name for name in self._drivers if name != chosen]
         reasons = []
         for name in names:
-            driver = self._drivers[name]
-            wishes = _field("script", driver.read_script, script.text) if script else None
+            try:
+                vetting = await self._drivers[name].vet(resources, script.text if script else None)
+            except ValueError as error:
+                raise ValueError(f"script: {error}") from None
+            except DriverError as error:
+                vetting = Vetting(str(error))
+            wishes = vetting.wishes
             if dialect and wishes is None:
                 if spec.backend is None:
                     reasons.append(f"{name}: it does not read {dialect} lines; choose it by name"
                                    " (--backend) to run the script without them")  # fmt: skip
                     continue
                 self.notices[f"backend {name} ignores the script's {dialect} lines"] = None
-            asked = replace(resources, directives=wishes.directives) if wishes else resources
-            if (objection := driver.admit(asked)) is None:
-                return name, asked, wishes or _NO_WISHES
-            reasons.append(f"{name}: {objection}")
+            if vetting.objection is None:
+                wishes = wishes or _NO_WISHES
+                return name, replace(resources, directives=wishes.directives), wishes
+            reasons.append(f"{name}: {vetting.objection}")
         raise JobdError(Code.REFUSED, f"no backend can run this job. {'; '.join(reasons)}")
 
     def _base_env(self, given: dict[str, str] | None) -> str:

@@ -111,6 +111,9 @@ class Tracker:
     def reported(self, report: contract.Report) -> None:
         if isinstance(report, contract.Changed):
             self.polling.want(self._books.now.steady)
+        elif isinstance(report, contract.Note):
+            if job := self._books.jobs.get(report.job):
+                self._books.record(job, "note", report.text[:4096])
         elif trail := self._trail(report.job, report.token):
             if trail.job.state is State.SUBMITTING:
                 self._books.move(trail.job, Event.SEEN_QUEUED)

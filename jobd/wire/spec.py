@@ -20,6 +20,7 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     script: str | None = None
     # The script is written out in this encoding. Latin-1 carries any bytes unchanged.
     script_encoding: Literal["utf-8", "latin-1"] = "utf-8"
+    application: Word | None = None  # A configured one. `command` then holds its arguments.
     name: Word | None = None
     backend: Word | None = None
     cwd: Path | None = None

@@ -14,6 +14,8 @@ class Usage(Struct, frozen=True):
     cpu_seconds: float | None = None
     wall_seconds: float | None = None
     max_rss_bytes: int | None = None
+    standard_cpu_seconds: float | None = None  # Times the backend's `cpu_factor`.
+    reports: dict[str, float] = {}  # From its application, by metric.
 
 
 class JobView(Struct, kw_only=True):

@@ -26,7 +26,7 @@ def test_curl_can_submit_and_gets_every_documented_field(daemon):
     text = json.dumps(long_enough_for_100_continue)
     job = json.loads(subprocess.run(curl, input=text, text=True, capture_output=True).stdout)
     assert set(FIELDS.split()) <= job.keys()
-    assert job["usage"].keys() == {"cpu_seconds", "wall_seconds", "max_rss_bytes"}
+    assert job["usage"].keys() >= {"cpu_seconds", "wall_seconds", "max_rss_bytes"}
     assert daemon.ended(job["id"])["cwd"] == job["workdir"]
 
 

@@ -93,9 +93,9 @@ def test_each_job_runs_once_through_repeated_kills_under_load(anywhere):
         # Each time a different number of steps into the work, which may be all of it.
         goal = anywhere.api("GET", "/v1/status")["last_event"] + chance.randint(0, 12)
         until(
-            lambda goal=goal: (
+            lambda goal=goal, last=acknowledged[-1]: (
                 anywhere.api("GET", "/v1/status")["last_event"] >= goal
-                or anywhere.show(acknowledged[-1])["ended_at"]
+                or anywhere.show(last)["ended_at"]
             )
         )
         anywhere.kill()
