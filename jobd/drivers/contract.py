@@ -170,6 +170,7 @@ class Finished(Struct, frozen=True, gc=False):
     exit: Exit
     failed: str | None = None  # As in `Markers`.
     killed: str | None = None
+    attrs: dict[str, str] | None = None
 
 
 class Changed(Struct, frozen=True):

@@ -20,6 +20,11 @@ class Layout(Struct, frozen=True):
     def home(self) -> str:
         return f"{self.root}/{self.uid}"
 
+    @property
+    def attrs_folder(self) -> str:
+        """Apart from the markers, so that it can be watched for local jobs too."""
+        return f"{self.home}/attrs"
+
     def shard(self, job: int) -> str:
         """The watched folder that holds this job's job directories, among others'."""
         return f"{self.home}/jobs/{job // SHARD_SIZE}"
@@ -31,7 +36,7 @@ class Layout(Struct, frozen=True):
         return f"{self.job_dir(job, token)}/script"
 
     def attrs(self, job: int) -> str:
-        return f"{self.shard(job)}/{job}.attrs"
+        return f"{self.attrs_folder}/{job}.attrs"
 
     def workdir(self, job: int) -> str:
         return f"{self.home}/work/{job // SHARD_SIZE}/{job}"

@@ -7,6 +7,16 @@ from msgspec import Struct
 from jobd.wire.views import Usage
 
 
+class ArrayFacts(Struct, frozen=True):
+    """The whole array that a job belongs to, however it is packed."""
+
+    first_job: int
+    count: int
+    lowest: int
+    highest: int
+    step: int
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     """What one attempt runs. Every path is absolute."""
 
@@ -21,6 +31,10 @@ class Launch(Struct, frozen=True, kw_only=True):
     truncate: bool  # Empty them first. They are opened for appending either way.
     environment: str  # A key into the environments that the submission's launches share.
     env: dict[str, str]  # Laid over that: the job's own variables, and the JOBD_ ones.
+    notice_signal: str | None = "TERM"  # What the command gets when `.VACATE` appears.
+    # Set for a preemptible job: the time that it gets when the batch system evicts it.
+    eviction_grace: float | None = None
+    array: ArrayFacts | None = None
 
 
 class Maker(StrEnum):
@@ -59,6 +73,7 @@ class Exit(Struct, frozen=True):
     error: str | None = None  # Why the command could not be started, as a sentence.
     usage: Usage = Usage()
     at: float | None = None
+    noticed: bool = False  # The command was sent its notice signal before it exited.
 
 
 class Inspection(Struct, frozen=True):
@@ -67,8 +82,10 @@ class Inspection(Struct, frozen=True):
     job: int
     token: str
     cancel: bool = False  # Write `.CANCEL`.
+    vacate: bool = False  # Write `.VACATE`.
     take_claim: bool = False
     probe_lock: bool = False
+    set_attrs: dict[str, str] = {}  # Laid over the attribute file. An empty value removes a key.
 
 
 class Markers(Struct, frozen=True, tag=True):
@@ -81,6 +98,8 @@ class Markers(Struct, frozen=True, tag=True):
     killed: str | None = None
     # A free lock says nothing here: the frame could not take it, or the probe could not test it.
     lockless: bool = False
+    attrs: dict[str, str] | None = None  # None if there is no attribute file.
+    attrs_trouble: str | None = None  # What was left out of them, and why.
 
 
 class Trouble(Struct, frozen=True, tag=True):
