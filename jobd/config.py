@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from jobd.wire import places
 from jobd.wire.decoding import convert, suggestion
+from jobd.wire.management import HookEvent
 from jobd.wire.text import decode_text
 from jobd.wire.units import parse_duration, parse_size
 
@@ -71,6 +72,14 @@ class Cleanup(Table, frozen=True, kw_only=True):
 class Application(Table, frozen=True, kw_only=True):
     dir: str
     check_interval: Duration = Duration(30)
+
+
+class Hook(Table, frozen=True, kw_only=True):
+    event: HookEvent
+    path: str
+    name: str = ""  # By default, the file's.
+    order: Annotated[int, Meta(ge=1, le=1000)] = 1
+    timeout: Duration = Duration(30)
 
 
 class Config(Table, frozen=True, kw_only=True):
