@@ -4,6 +4,7 @@ It runs commands, writes the frame and fills in the job description. A driver ad
 is told (`directives`, `frame_settings`, `send`), and reads what it answers (`observe`, `control`).
 """
 
+import inspect
 import os
 import re
 from abc import abstractmethod
@@ -73,7 +74,7 @@ class BatchDriver(Driver):
     Settings: ClassVar[type[BackendSettings]] = BatchSettings
     settings: BatchSettings
 
-    template_name: ClassVar[str]  # A file in `templates`.
+    template_name: ClassVar[str]  # A file in `templates`, or beside the driver.
     # Commands get only these of the daemon's variables, since others can filter a listing.
     locating_variables: ClassVar[tuple[str, ...]] = ()
     # Patterns for a caller's variables that describe an enclosing job, or change defaults.
@@ -81,7 +82,8 @@ class BatchDriver(Driver):
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._template = Template(self.template_name, self.settings.template)
+        folder = os.path.dirname(inspect.getfile(type(self)))
+        self._template = Template(self.template_name, self.settings.template, folder)
         self._submitting = anyio.Semaphore(_SUBMITS_AT_ONCE)
         patterns = (*_NEVER_INHERITED, *self.dropped_variables)
         self._dropped = re.compile("|".join(map(translate, patterns)))

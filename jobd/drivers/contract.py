@@ -50,7 +50,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     environments: Mapping[str, dict[str, str]]
 
 
-class Accepted(Struct, frozen=True):
+class Accepted(Struct, frozen=True, tag=True):
     handle: dict[str, Any]  # JSON with a "version". It is stored, and given back in `Tracked`.
     native_ids: Sequence[str] = ()  # By slot.
 
@@ -61,12 +61,12 @@ class Lasting(StrEnum):
     UNCLEAR = "unclear"  # The words can mean either: jobd tries a few more times.
 
 
-class Refused(Struct, frozen=True):
+class Refused(Struct, frozen=True, tag=True):
     message: str
     lasting: Lasting = Lasting.FOR_GOOD
 
 
-class Unknown(Struct, frozen=True):
+class Unknown(Struct, frozen=True, tag=True):
     why: str
 
 
@@ -98,7 +98,7 @@ class Phase(StrEnum):
     UNFAMILIAR = "unfamiliar"  # A state word that the driver does not know.
 
 
-class Present(Struct, frozen=True, gc=False):
+class Present(Struct, frozen=True, tag=True, gc=False):
     phase: Phase
     native_id: str | None = None
     native_state: str | None = None
@@ -125,7 +125,7 @@ class Outcome(Struct, frozen=True):
     usage: Usage = Usage()
 
 
-class Gone(Struct, frozen=True, gc=False):
+class Gone(Struct, frozen=True, tag=True, gc=False):
     """A form of absence that the driver positively recognises."""
 
     outcome: Outcome | None = None
@@ -133,6 +133,8 @@ class Gone(Struct, frozen=True, gc=False):
     native_state: str | None = None
     # Its node cannot be reached. Needed only for an attempt that started and has not `exited`.
     node_down: bool = False
+    # An empty `.FAILED` is how this driver hears that a job has left, and says no more than that.
+    blank_failed_is_ours: bool = False
 
 
 Observation = Present | Gone | Unknown
@@ -173,11 +175,11 @@ class Finished(Struct, frozen=True, gc=False):
     attrs: dict[str, str] | None = None
 
 
-class Changed(Struct, frozen=True):
+class Changed(Struct, frozen=True, tag=True):
     """A listing would now say something new."""
 
 
-class Note(Struct, frozen=True):
+class Note(Struct, frozen=True, tag=True):
     """A line for the job's history."""
 
     job: int
@@ -249,12 +251,15 @@ class ScriptWishes(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     stdout: str | None = None  # As `--stdout` takes it, and with `{env:NAME}`.
     stderr: str | None = None
+    interpreter: tuple[str, ...] = ()  # In place of the one on its first line.
+    env: dict[str, str] = {}
     notices: tuple[str, ...] = ()  # What was overridden or ignored.
 
 
 class Vetting(Struct, frozen=True):
     objection: str | None = None
     wishes: ScriptWishes | None = None
+    provisional: bool = False  # It could not be asked. The job waits here if nobody else takes it.
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):

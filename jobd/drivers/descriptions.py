@@ -10,8 +10,8 @@ import jinja2
 from jobd.drivers.contract import DriverError
 from jobd.wire.text import decode_text
 
+_OWN = jinja2.PackageLoader("jobd.drivers")
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("jobd.drivers"),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -26,29 +26,38 @@ _TEMPLATES = jinja2.Environment(
 class Template:
     """A site's file is read on first use, and again each time until it compiles."""
 
-    def __init__(self, built_in: str, path: str | None) -> None:
+    def __init__(self, built_in: str, path: str | None, folder: str) -> None:
+        """`folder` is the driver's own, and is searched before jobd's templates."""
         self._built_in = built_in
         self._path = path
+        self._where = f"template {path or built_in}"
+        self._templates = _TEMPLATES.overlay(
+            loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folder), _OWN])
+        )
 
     def fill(self, frame: str, **values: object) -> str:
-        """Raises DriverError, with the file and the line at fault."""
         quoted = shlex.quote(frame)
-        where = f"template {self._path or self._built_in}"
+        text = self.render(frame=quoted, **values)
+        if quoted not in text:
+            advice = 'add {% include "run.j2" %}'
+            raise DriverError(f"{self._where}: it never runs the job; {advice}")
+        return text
+
+    def render(self, **values: object) -> str:
+        """Raises DriverError, with the file and the line at fault."""
+        where = self._where
         try:
-            text = self._compiled.render(frame=quoted, **values)
+            return self._compiled.render(**values)
         except OSError as error:
             raise DriverError(f"{where}: {error.strerror or f'cannot find {error}'}") from None
         except Exception as error:  # A template's expressions can raise anything.
             raise DriverError(f"{where}{_line_of(error)}: {error}") from None
-        if quoted not in text:
-            raise DriverError(f'{where}: it never runs the job; add {{% include "run.j2" %}}')
-        return text
 
     @cached_property
     def _compiled(self) -> jinja2.Template:
         if self._path is None:
-            return _TEMPLATES.get_template(self._built_in)
-        return _TEMPLATES.from_string(decode_text(Path(self._path).read_bytes()))
+            return self._templates.get_template(self._built_in)
+        return self._templates.from_string(decode_text(Path(self._path).read_bytes()))
 
 
 def _line_of(error: Exception) -> str:

@@ -5,14 +5,16 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, BinaryIO, get_type_hints
+from typing import Any, BinaryIO, TypeVar, get_type_hints
 
 import msgspec
 
 from jobd.host.users import become
+
+T = TypeVar("T")
 
 HEADER = struct.Struct("!I")
 
@@ -28,7 +30,7 @@ class Reply(msgspec.Struct):
     error: str | None = None
 
 
-def frame(message: Call | Reply) -> bytes:
+def frame(message: msgspec.Struct) -> bytes:
     body = msgspec.msgpack.encode(message)
     return HEADER.pack(len(body)) + body
 
@@ -42,10 +44,10 @@ def progress() -> None:
     """Restarts the call's deadline. Long work calls it often; outside an agent it does nothing."""
     if _Channel.replies is not None and time.monotonic() - _Channel.progress_at > 0.2:
         _Channel.progress_at = time.monotonic()
-        _send(_Channel.replies, HEADER.pack(0))
+        send(_Channel.replies, HEADER.pack(0))
 
 
-def _send(replies: BinaryIO, data: bytes) -> None:
+def send(replies: BinaryIO, data: bytes) -> None:
     try:
         replies.write(data)
         replies.flush()
@@ -69,19 +71,28 @@ def _answer(call: Call) -> Reply:
         return Reply(error=(str(error) or repr(error)).encode(errors="replace").decode())
 
 
-def main(uid: str, *modules: str) -> None:
-    # Moved aside, so that nothing that a function prints or reads can damage the channel.
-    requests = os.fdopen(os.dup(0), "rb")
-    replies = _Channel.replies = os.fdopen(os.dup(1), "wb")
+def take_channel() -> tuple[BinaryIO, BinaryIO]:
+    """Moves stdin and stdout aside, so that nothing that is printed or read can damage them."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    return requests, replies
+
+
+def received(requests: BinaryIO, kind: type[T]) -> Iterator[T]:
+    with suppress(struct.error, msgspec.DecodeError):  # The daemon died in mid-sentence.
+        while header := requests.read(HEADER.size):
+            yield msgspec.msgpack.decode(requests.read(HEADER.unpack(header)[0]), type=kind)
+
+
+def main(uid: str, *modules: str) -> None:
+    requests, replies = take_channel()
+    _Channel.replies = replies
     for module in modules:
         importlib.import_module(module)
     become(int(uid))
-    with suppress(struct.error, msgspec.DecodeError):  # The daemon died in mid-sentence.
-        while header := requests.read(HEADER.size):
-            call = msgspec.msgpack.decode(requests.read(HEADER.unpack(header)[0]), type=Call)
-            _send(replies, frame(_answer(call)))
+    for call in received(requests, Call):
+        send(replies, frame(_answer(call)))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class Agents:
 
     def __init__(self, modules: Sequence[str] = ()) -> None:
         self._modules = modules
-        self._idle: defaultdict[int, list[_Agent]] = defaultdict(list)
+        self._idle: defaultdict[int, list[Agent]] = defaultdict(list)
 
     async def call(
         self, uid: int, deadline: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -78,28 +78,20 @@ class Agents:
             while pool and pool[0].used_at < unused_since:
                 await pool.pop(0).kill()
 
-    async def _take(self, uid: int) -> "_Agent":
+    async def _take(self, uid: int) -> "Agent":
         pool = self._idle[uid]
         while pool:
             agent = pool.pop()
             if agent.process.returncode is None:
                 return agent
             await agent.kill()
-        # The daemon's own import path, so that agents run the same code however it was started.
-        env = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
-        env |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        command = [sys.executable, "-SP", "-m", "jobd.host.agent", str(uid), *self._modules]
-        try:
-            process = await anyio.open_process(
-                command, stdin=PIPE, stdout=PIPE, stderr=None, cwd="/", env=env,
-                start_new_session=True,
-            )  # fmt: skip
-        except OSError as error:
-            raise AgentError(f"cannot start an agent: {error}") from None
-        return _Agent(process)
+        env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        return await Agent.start(["-S", "-m", "jobd.host.agent", str(uid), *self._modules], env)
 
 
-class _Agent:
+class Agent:
+    """A Python process that exchanges framed messages with this one."""
+
     def __init__(self, process: Process) -> None:
         assert process.stdin is not None
         assert process.stdout is not None
@@ -108,16 +100,27 @@ class _Agent:
         self._requests = process.stdin
         self._replies = BufferedByteReceiveStream(process.stdout)
 
+    @classmethod
+    async def start(cls, arguments: Sequence[str], env: dict[str, str]) -> "Agent":
+        # The daemon's own import path, so that agents run the same code however it was started.
+        env = env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
+        try:
+            process = await anyio.open_process(
+                [sys.executable, "-P", *arguments], stdin=PIPE, stdout=PIPE, stderr=None, cwd="/",
+                env=env, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise AgentError(f"cannot start an agent: {error}") from None
+        return cls(process)
+
     async def ask(self, request: bytes, deadline: float) -> Reply:
         try:
             with anyio.fail_after(deadline) as scope:
-                await self._requests.send(request)
+                await self.send(request)
                 # An empty message is a sign of progress.
-                while not (size := HEADER.unpack(await self._read(HEADER.size))[0]):
+                while not (body := await self.receive()):
                     scope.deadline = anyio.current_time() + deadline
-                if size > _MAX_REPLY:
-                    raise AgentError(f"an agent's answer of {size} bytes is too large")
-                reply = msgspec.msgpack.decode(await self._read(size), type=Reply)
+                reply = msgspec.msgpack.decode(body, type=Reply)
         except TimeoutError:
             raise AgentError(f"no answer within {deadline:g}s") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
@@ -125,7 +128,13 @@ class _Agent:
         self.used_at = anyio.current_time()
         return reply
 
-    async def _read(self, size: int) -> bytes:
+    async def send(self, message: bytes) -> None:
+        await self._requests.send(message)
+
+    async def receive(self) -> bytes:
+        size = HEADER.unpack(await self._replies.receive_exactly(HEADER.size))[0]
+        if size > _MAX_REPLY:
+            raise AgentError(f"an agent's answer of {size} bytes is too large")
         return await self._replies.receive_exactly(size)
 
     async def kill(self) -> None:

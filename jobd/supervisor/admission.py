@@ -62,10 +62,12 @@ class Admission:
             cwd = os.path.join(cwd or "", wishes.cwd)
             if not os.path.isabs(cwd):
                 raise ValueError(f"the script's directory {wishes.cwd!r} needs a cwd to start from")
+        env = wishes.env | spec.env
+        _check_variables("script", wishes.env)
         description = Description(
             name=spec.name or wishes.name or ("script" if script else _base_name(spec.command[0])),
             command=spec.command,
-            interpreter=script.interpreter if script else (),
+            interpreter=wishes.interpreter or (script.interpreter if script else ()),
             cwd=cwd,
             stdout=spec.stdout or wishes.stdout,
             stderr=spec.stderr or wishes.stderr,
@@ -73,7 +75,7 @@ class Admission:
             labels=spec.labels,
             script=self._blob(script.data) if script else None,
             base_env=self._base_env(spec.base_env),
-            env=self._blob(_encode(spec.env)) if spec.env else None,
+            env=self._blob(_encode(env)) if env else None,
         )
         body = _encode(description)
         digest = self._digest(body)
@@ -88,7 +90,7 @@ class Admission:
             limit=limit,
             key=spec.key,
             fingerprint=self._digest(_encode(replace(spec, base_env=None))) if spec.key else "",
-            uses=frozenset(workdirs_named(" ".join([body.decode(), *spec.env.values()]))),
+            uses=frozenset(workdirs_named(" ".join([body.decode(), *env.values()]))),
         )
 
     async def _route(
@@ -105,7 +107,7 @@ class Admission:
         names = [chosen] if chosen else []
         if spec.backend is None and (dialect or not chosen):
             names += [name for name in self._drivers if name != chosen]
-        reasons = []
+        reasons, fallbacks = [], []
         for name in names:
             try:
                 vetting = await self._drivers[name].vet(resources, script.text if script else None)
@@ -122,8 +124,13 @@ class Admission:
                 self.notices[f"backend {name} ignores the script's {dialect} lines"] = None
             if vetting.objection is None:
                 wishes = wishes or _NO_WISHES
-                return name, replace(resources, directives=wishes.directives), wishes
+                choice = name, replace(resources, directives=wishes.directives), wishes
+                if not vetting.provisional:
+                    return choice
+                fallbacks.append(choice)
             reasons.append(f"{name}: {vetting.objection}")
+        if fallbacks:
+            return fallbacks[0]
         raise JobdError(Code.REFUSED, f"no backend can run this job. {'; '.join(reasons)}")
 
     def _base_env(self, given: dict[str, str] | None) -> str:

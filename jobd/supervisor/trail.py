@@ -31,6 +31,7 @@ class Trail:
         self.answer: Refused | Unknown | None = None
         self.claim_unreliable = False  # A missing claim does not show that it never ran.
         self.take_claim = False
+        self._blank_failed_is_drivers = False
         self.absent_since: float | None = None
         self.requeued_since: float | None = None
         self.doubt_since: float | None = None  # It has ended or been told to, unconfirmed.
@@ -103,6 +104,7 @@ class Trail:
         if self.absent_since is None:
             self.absent_since = self._books.now.steady
         self.requeued_since = None
+        self._blank_failed_is_drivers = seen.blank_failed_is_ours
         self.note_native(seen.native_id, seen.native_state)
         # How a copy ended says nothing of the attempt.
         if seen.outcome is not None and not self.attempt.has_copy and not self.void:
@@ -129,6 +131,8 @@ class Trail:
 
     def note_markers(self, markers: Markers) -> None:
         """An exit that was once read is not forgotten."""
+        if markers.failed == "" and self._blank_failed_is_drivers:
+            markers = msgspec.structs.replace(markers, failed=None)
         if markers.exit is not None or self.markers.exit is None:
             self.markers = markers
         if markers.exit is not None and self.attempt.ended_at is None:
