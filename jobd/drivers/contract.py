@@ -251,7 +251,9 @@ class ScriptWishes(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     stdout: str | None = None  # As `--stdout` takes it, and with `{env:NAME}`.
     stderr: str | None = None
+    append: bool = False  # What those files hold already is kept.
     interpreter: tuple[str, ...] = ()  # In place of the one on its first line.
+    arguments: tuple[str, ...] = ()
     env: dict[str, str] = {}
     notices: tuple[str, ...] = ()  # What was overridden or ignored.
 

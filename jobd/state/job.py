@@ -19,6 +19,7 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     cwd: str | None = None
     stdout: str | None = None
     stderr: str | None = None
+    append: bool = False
     inputs: tuple[str, ...] = ()
     labels: dict[str, str] = {}
     # Digests of blobs, which are large or private.

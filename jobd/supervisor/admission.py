@@ -66,11 +66,12 @@ class Admission:
         _check_variables("script", wishes.env)
         description = Description(
             name=spec.name or wishes.name or ("script" if script else _base_name(spec.command[0])),
-            command=spec.command,
+            command=spec.command or wishes.arguments,
             interpreter=wishes.interpreter or (script.interpreter if script else ()),
             cwd=cwd,
             stdout=spec.stdout or wishes.stdout,
             stderr=spec.stderr or wishes.stderr,
+            append=wishes.append and not spec.stdout,
             inputs=spec.inputs,
             labels=spec.labels,
             script=self._blob(script.data) if script else None,
