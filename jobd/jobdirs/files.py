@@ -31,9 +31,14 @@ def make_folder(path: str, home: str) -> None:
 def replace_file(path: str, data: bytes, mode: int = 0o600) -> None:
     """By rename, since a shell may be part of the way through an earlier copy."""
     draft = f"{path}.{os.getpid()}.draft"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-        file.write(data)
-    os.rename(draft, path)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(data)
+        os.rename(draft, path)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
 
 
 def sync(path: str) -> None:

@@ -1,4 +1,4 @@
-"""Looking into job directories: cancelling, voiding, probing the lock and reading markers."""
+"""Looking into job directories: leaving word, voiding, probing the lock and reading markers."""
 
 import errno
 import fcntl
@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from jobd.host.agent import progress
-from jobd.jobdirs import stamp
+from jobd.jobdirs import attrs, stamp
 from jobd.jobdirs.files import sync
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import (
@@ -19,6 +20,7 @@ from jobd.jobdirs.markerfiles import (
     KILLED,
     LOCK,
     STARTED,
+    VACATE,
     read_fields,
     read_note,
     take_claim,
@@ -41,7 +43,7 @@ def inspect(layout: Layout, inspections: list[Inspection]) -> list[Markers | Tro
     for inspection in inspections:
         job_dir = layout.job_dir(inspection.job, inspection.token)
         try:
-            markers = _inspect(job_dir, inspection)
+            markers = _with_attrs(layout, inspection, _inspect(job_dir, inspection))
         except OSError as error:
             answers.append(Trouble(f"cannot inspect {job_dir}: {error.strerror}"))
         else:
@@ -68,13 +70,13 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
         return Markers(_UNREADABLE, False if inspection.probe_lock else None, lockless=True)
     try:
         if inspection.cancel:
-            _ask_to_stop(job_dir)
+            _leave_word(job_dir, CANCEL)
+        if inspection.vacate:
+            _leave_word(job_dir, VACATE)
         if inspection.take_claim and not os.path.lexists(f"{job_dir}/{STARTED}"):
             take_claim(job_dir, {"maker": Maker.DAEMON})
         held = _probe(job_dir) if inspection.probe_lock else False
-        # Listing makes an NFS client forget which names it found missing before.
-        with os.scandir(folder) as entries:
-            next(entries, None)
+        _refresh(folder)
     finally:
         os.close(folder)
     # Read in the reverse of the order they are written in, so an exit comes with all the rest.
@@ -94,11 +96,35 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
     )
 
 
-def _ask_to_stop(job_dir: str) -> None:
+def _with_attrs(layout: Layout, inspection: Inspection, markers: Markers) -> Markers:
+    """Comes after the markers, so that an exit is never seen without the job's last words."""
+    path, changes, failure = layout.attrs(inspection.job), inspection.set_attrs, None
+    if markers.exit:
+        with suppress(FileNotFoundError):
+            _refresh(layout.attrs_folder)
+    if changes:
+        try:
+            attrs.update(path, changes)
+        except OSError as error:  # The job's end must still be seen.
+            failure = f"cannot write the attribute file: {error.strerror}"
+    values, trouble = attrs.read(path)
+    # The daemon merges what it is told, so a key that is merely missing would stay.
+    if removed := {key: "" for key, value in changes.items() if not value}:
+        values = removed | (values or {})
+    return replace(markers, attrs=values, attrs_trouble=failure or trouble)
+
+
+def _refresh(folder: int | str) -> None:
+    """Listing makes an NFS client forget which names it found missing before."""
+    with os.scandir(folder) as entries:
+        next(entries, None)
+
+
+def _leave_word(job_dir: str, marker: str) -> None:
     try:
-        os.close(os.open(f"{job_dir}/{CANCEL}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        os.close(os.open(f"{job_dir}/{marker}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     except OSError as error:
-        # The job that filled the disk must still be seen to end. The driver cancels it too.
+        # The job that filled the disk must still be seen to end. The driver can still cancel it.
         if error.errno not in (errno.EEXIST, errno.ENOSPC, errno.EDQUOT):
             raise
 

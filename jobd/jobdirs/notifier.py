@@ -17,19 +17,19 @@ _STEP_MS = 15  # watchfiles wakes this often even when idle, so a shorter step c
 _QUIET_MS = 100
 
 
-def main(shards: list[str]) -> None:
+def main(folders: list[str]) -> None:
     threading.Thread(target=_exit_with_the_daemon, daemon=True).start()
     try:
         while True:
-            _watch(shards)
+            _watch(folders)
     except Exception as error:
         _say("!" + " ".join((str(error) or repr(error)).split()))
 
 
-def _watch(shards: list[str]) -> None:
-    """Returns when a shard that was missing has been made."""
-    missing = [shard for shard in shards if not os.path.lexists(shard)]
-    present = [shard for shard in shards if shard not in missing]
+def _watch(folders: list[str]) -> None:
+    """Returns when a folder that was missing has been made."""
+    missing = [folder for folder in folders if not os.path.lexists(folder)]
+    present = [folder for folder in folders if folder not in missing]
     unlisted = present
     for changes in watchfiles.watch(
         *present,
@@ -42,7 +42,7 @@ def _watch(shards: list[str]) -> None:
     ):
         paths = [path for change, path in changes if change is not watchfiles.Change.deleted]
         # The watches are certain to be in place only once the first answer has come.
-        paths += [f"{shard}/{name}" for shard in unlisted for name in os.listdir(shard)]
+        paths += [f"{folder}/{name}" for folder in unlisted for name in os.listdir(folder)]
         unlisted = []
         if jobs := _jobs_with_news(paths):
             _say(" ".join(jobs))

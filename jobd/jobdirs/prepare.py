@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from jobd.host.agent import progress
-from jobd.jobdirs import stamp
+from jobd.jobdirs import attrs, stamp
 from jobd.jobdirs.files import identify, make_folder, replace_file
 from jobd.jobdirs.inputs import BadInput, copy_inputs
 from jobd.jobdirs.layout import Layout
@@ -16,6 +16,7 @@ class Preparation(Struct, frozen=True):
     job: int
     inputs: tuple[str, ...] = ()
     script: str | None = None  # A key into the scripts that the jobs share.
+    attrs: dict[str, str] = {}  # Laid over the attribute file. An empty value removes a key.
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -29,14 +30,25 @@ def prepare(
     stamp.check(layout, make_home=True)
     for logs in {os.path.dirname(layout.log(each.job, 1, "")) for each in preparations}:
         make_folder(logs, layout.home)
+    make_folder(layout.attrs_folder, layout.home)
     answers: list[Ready | Trouble] = []
     for preparation in preparations:
         make_folder(layout.job_dir(preparation.job, token), layout.home)
         if preparation.script is not None:
             replace_file(layout.script(preparation.job, token), scripts[preparation.script], 0o700)
-        answers.append(_make_workdir(layout, preparation))
+        answers.append(_lay_attrs(layout, preparation) or _make_workdir(layout, preparation))
         progress()
     return answers
+
+
+def _lay_attrs(layout: Layout, preparation: Preparation) -> Trouble | None:
+    if preparation.attrs:
+        path = layout.attrs(preparation.job)
+        try:
+            attrs.update(path, preparation.attrs)
+        except IsADirectoryError:
+            return Trouble(f"the attribute file {path} has been replaced by a directory")
+    return None
 
 
 def _make_workdir(layout: Layout, preparation: Preparation) -> Ready | Trouble:

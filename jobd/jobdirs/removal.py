@@ -55,10 +55,26 @@ def remove(layout: Layout, removals: list[Removal]) -> list[Trouble | None]:
 def discard_submissions(layout: Layout, tokens: list[str]) -> None:
     """Removes frames and their data. If one cannot go, it raises after trying the rest."""
     stamp.check(layout)
+    _discard(layout, [layout.submission(token) for token in tokens])
+
+
+def discard_attrs(layout: Layout, jobs: list[int]) -> None:
+    """Removes attribute files, and drafts such as `7.attrs.new`. It fails as the above does."""
+    stamp.check(layout)
+    try:
+        names = os.listdir(layout.attrs_folder)
+    except FileNotFoundError:
+        names = []
+    wanted = set(map(str, jobs))
+    found = (name for name in names if name.partition(".attrs")[0] in wanted)
+    _discard(layout, [f"{layout.attrs_folder}/{name}" for name in found])
+
+
+def _discard(layout: Layout, paths: list[str]) -> None:
     failure = None
-    for token in tokens:
+    for path in paths:
         try:
-            _delete(layout, layout.submission(token))
+            _delete(layout, path)
         except _Kept as kept:
             failure = failure or kept
     stamp.verify(layout.root, layout.stamp)

@@ -1,4 +1,4 @@
-"""Hastening the reading of markers. Nothing depends on it, since the supervisor also scans."""
+"""Hastening news of markers and attributes. Nothing depends on it: the supervisor also scans."""
 
 import logging
 import os
@@ -22,21 +22,21 @@ class Watcher:
 
     def __init__(self, changed: Callable[[set[int]], None]) -> None:
         self._changed = changed
-        self._shards: frozenset[str] = frozenset()
+        self._folders: frozenset[str] = frozenset()
         self._current: anyio.CancelScope | None = None
         self._warned = False
 
-    def watch(self, shards: frozenset[str]) -> None:
-        """Replaces the set of folders. Jobs in them that have started are reported afresh."""
-        if shards != self._shards:
-            self._shards = shards
+    def watch(self, folders: frozenset[str]) -> None:
+        """Replaces the set of shards and attribute folders. What they hold is reported afresh."""
+        if folders != self._folders:
+            self._folders = folders
             if self._current:
                 self._current.cancel()
 
     async def run(self) -> None:
         while True:
             with anyio.CancelScope() as self._current:
-                await (self._keep_listening() if self._shards else anyio.sleep_forever())
+                await (self._keep_listening() if self._folders else anyio.sleep_forever())
 
     async def _keep_listening(self) -> None:
         pause = _FIRST_PAUSE
@@ -53,7 +53,7 @@ class Watcher:
 
     async def _listen(self) -> str:
         """Passes on one child's reports until it fails, and says why it did."""
-        command = [sys.executable, "-SP", "-m", "jobd.jobdirs.notifier", *self._shards]
+        command = [sys.executable, "-SP", "-m", "jobd.jobdirs.notifier", *self._folders]
         env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         try:
             process = await anyio.open_process(

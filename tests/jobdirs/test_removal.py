@@ -60,7 +60,7 @@ def test_a_purge_leaves_nothing_of_the_job(frames, layout):
     discard_submissions(layout, [attempt.token, "never-written"])
 
     left = {str(path.relative_to(layout.home)) for path in Path(layout.home).rglob("*")}
-    assert left == {"jobs", "jobs/0", "logs", "logs/0", "work", "work/0", "submissions"}
+    assert left == {"attrs", "jobs", "jobs/0", "logs", "logs/0", "work", "work/0", "submissions"}
 
 
 def test_without_an_identity_no_working_directory_is_touched(layout, workdir):

@@ -45,18 +45,28 @@ def notifiers(shard):
 
 
 @pytest.mark.anyio
-async def test_old_claims_new_markers_and_attributes_are_reported(layout):
+async def test_old_claims_and_new_markers_are_reported(layout):
     start(layout, 1)
-    prepare(layout, "t", [Preparation(2), Preparation(3)], {})
+    prepare(layout, "t", [Preparation(3)], {})
     async with watching(layout.shard(1)) as (_, seen):
         await until(lambda: seen == {1})
         seen.clear()
         write_exit(layout.job_dir(1, "t"), {"code": 0})
-        os.mknod(layout.attrs(2))
         os.mknod(f"{layout.job_dir(3, 't')}/.CANCEL")
         for job in range(100, 200):  # Claimed faster than their folders can be watched.
             start(layout, job)
-        await until(lambda: seen == {1, 2, *range(100, 200)})
+        await until(lambda: seen == {1, *range(100, 200)})
+
+
+@pytest.mark.anyio
+async def test_attributes_are_reported_however_they_are_written(layout):
+    prepare(layout, "t", [Preparation(job, attrs={"a": "1"}) for job in (1, 2, 3)], {})
+    async with watching(layout.attrs_folder) as (_, seen):
+        await until(lambda: seen == {1, 2, 3})
+        seen.clear()
+        script = "echo a=2 >1.attrs; echo a=2 >>2.attrs; echo a=2 >new; mv new 3.attrs; : >4.attrs"
+        await anyio.run_process(script, cwd=layout.attrs_folder)
+        await until(lambda: seen == {1, 2, 3, 4})
 
 
 @pytest.mark.anyio

@@ -246,6 +246,7 @@ class LocalDriver(Driver):
             job=launch.job,
             token=submission.token,
             dir=submission.layout.job_dir(*key),
+            attrs=submission.layout.attrs(launch.job),
             argv=launch.argv,
             cwd=launch.cwd,
             stdout=launch.stdout,
@@ -326,7 +327,7 @@ class LocalDriver(Driver):
                 attempt = self._unplace(key)
                 brief = (news.exit.usage.wall_seconds or 0) < BRIEF
                 runner.brisk_with = attempt.kind if attempt and brief else None
-                report(Finished(*key, news.claim, news.exit, news.failed, news.killed))
+                report(Finished(*key, news.claim, news.exit, news.failed, news.killed, news.attrs))
             elif news.kind == "returned":
                 runner.brisk_with = None
                 self._take_back(key)

@@ -16,7 +16,7 @@ from jobd.drivers.local.command import UNUSABLE, CannotStart, Command
 from jobd.drivers.local.protocol import Order
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
-from jobd.jobdirs import markerfiles
+from jobd.jobdirs import attrs, markerfiles
 
 Fields = dict[str, object]
 
@@ -128,6 +128,8 @@ class Execution:
                 markerfiles.write_exit(self.order["dir"], self._exit | usage)
             fields["failed"] = self._note(markerfiles.FAILED)
             fields["killed"] = self._note(markerfiles.KILLED)
+            with suppress(OSError):
+                fields["attrs"] = attrs.read(self.order["attrs"]).values
         self._unlock()
         return fields
 

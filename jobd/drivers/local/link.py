@@ -37,6 +37,7 @@ class News(msgspec.Struct, gc=False):
     exit: Exit | None = None
     failed: str | None = None
     killed: str | None = None
+    attrs: dict[str, str] | None = None
 
 
 _decode = msgspec.json.Decoder(News).decode

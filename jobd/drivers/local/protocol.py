@@ -2,7 +2,7 @@
 
     To the runner                          From the runner
     run      an `Order`                    started   job, token, claim; not for a brief job
-    cancel   job, token; recalls too       finished  job, token, claim, exit, failed, killed
+    cancel   job, token; recalls too       finished  job, token, claim, exit, failed, killed, attrs
     recall   return what has not begun     returned  job, token; it was not touched
                                            lost      job, token; someone else has the claim
 
@@ -27,6 +27,7 @@ class Order(TypedDict):
     job: int
     token: str
     dir: str
+    attrs: str
     argv: tuple[str, ...]
     cwd: str
     stdout: str

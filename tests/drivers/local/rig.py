@@ -55,6 +55,7 @@ class Job:
         for folder in (self.dir, self.cwd):
             folder.mkdir(parents=True)
             os.chown(folder, uid, -1)
+        Path(self.layout.attrs_folder).mkdir(exist_ok=True)
 
     def open_gate(self):
         (self.cwd / "open").touch()

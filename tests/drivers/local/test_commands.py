@@ -177,3 +177,11 @@ async def test_each_user_has_runners_of_their_own():
     finally:
         rig.end_everything()
         shutil.rmtree(rig.root)
+
+
+async def test_the_end_comes_with_the_last_attributes(rig):
+    async with rig.daemon():
+        silent = await rig.submit("true")
+        job = await rig.submit('printf "frame = 7\\r\\nscene=caf\\351" >../../../attrs/2.attrs')
+        assert (await job.finished()).attrs == {"frame": "7", "scene": "café"}
+        assert (await silent.finished()).attrs is None
