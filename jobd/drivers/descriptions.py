@@ -26,13 +26,13 @@ _TEMPLATES = jinja2.Environment(
 class Template:
     """A site's file is read on first use, and again each time until it compiles."""
 
-    def __init__(self, built_in: str, path: str | None, folder: str) -> None:
-        """`folder` is the driver's own, and is searched before jobd's templates."""
+    def __init__(self, built_in: str, path: str | None, *folders: str) -> None:
+        """`folders` are the driver's own, and are searched before jobd's templates."""
         self._built_in = built_in
         self._path = path
         self._where = f"template {path or built_in}"
         self._templates = _TEMPLATES.overlay(
-            loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folder), _OWN])
+            loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folders), _OWN])
         )
 
     def fill(self, frame: str, **values: object) -> str:
