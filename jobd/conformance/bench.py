@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -51,6 +51,14 @@ _INSTANCE = "c0nf0rm5"
 _LOOKS = 3  # For a driver that believes an absence only when it has seen it again.
 
 
+class Limits(NamedTuple):
+    """As in `Conformance`."""
+
+    hesitation: float
+    most_looks: int
+    patience: float
+
+
 @dataclass
 class Job:
     attempt: Tracked
@@ -66,15 +74,13 @@ class Bench:
         make_driver: MakeDriver,
         portal: BlockingPortal,
         agents: Agents,
-        hesitation: float,
-        patience: float,
+        limits: Limits,
     ) -> None:
         self.cluster = cluster
         self._folder = folder
         self._make_driver = make_driver
         self._portal = portal
-        self._hesitation = hesitation
-        self._patience = patience
+        self._limits = limits
         self._numbers = count(1)
         jobs_dir = str(folder / "jobs")
         stamp.create(jobs_dir, "stamp")
@@ -108,14 +114,14 @@ class Bench:
         """Any call to the driver. Of its exceptions, only DriverError comes through."""
 
         async def bounded() -> T:
-            with anyio.move_on_after(self._patience):
+            with anyio.move_on_after(self._limits.patience):
                 try:
                     return await call(self.driver)
                 except (DriverError, AssertionError):
                     raise
                 except Exception as error:
                     raise AssertionError(f"it raised {error!r}, which is no DriverError") from error
-            raise AssertionError(f"it gave no answer within {self._patience:g}s")
+            raise AssertionError(f"it gave no answer within {self._limits.patience:g}s")
 
         return self._portal.call(bounded)
 
@@ -232,20 +238,17 @@ class Bench:
     def never_gone(self, *jobs: Job) -> None:
         """Looks at live jobs often enough, and long enough, for the driver to give up on them."""
         self.look(*jobs)
-        time.sleep(self._hesitation)
+        time.sleep(self._limits.hesitation)
         for _ in range(_LOOKS - 1):
             self.look(*jobs)
 
     def becomes(self, kind: type[Seen], job: Job, beside: Sequence[Job] = ()) -> Seen:
         """Looks until the driver says what is already true."""
-        pause, paused, seen = 0.0, 0.0, None
-        # Only the pauses count, so a slow machine gets as many looks as a fast one.
-        while paused <= self._hesitation + self._patience / 4:
-            time.sleep(pause)
+        # Looks are counted, and not seconds, so that a slow machine gives the same verdict.
+        for number in range(self._limits.most_looks):
             if isinstance(seen := self.look(job, *beside)[0], kind):
                 return seen
-            pause = min(pause * 2 + 0.02, 1)
-            paused += pause
+            time.sleep(min(0.01 * 2**number, max(0.5, self._limits.hesitation)))
         raise AssertionError(f"it never said {kind.__name__}; its last answer was {seen}")
 
     def cancel(self, *jobs: Job) -> None:
@@ -260,11 +263,11 @@ class Bench:
 
 @contextmanager
 def open_bench(
-    cluster: Cluster, folder: Path, make_driver: MakeDriver, hesitation: float, patience: float
+    cluster: Cluster, folder: Path, make_driver: MakeDriver, limits: Limits
 ) -> Iterator[Bench]:
     agents = Agents(AGENT_MODULES)
     with start_blocking_portal("trio") as portal:
-        bench = Bench(cluster, folder, make_driver, portal, agents, hesitation, patience)
+        bench = Bench(cluster, folder, make_driver, portal, agents, limits)
         try:
             yield bench
         finally:

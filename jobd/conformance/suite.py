@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobd.conformance import bystanders
-from jobd.conformance.bench import Bench, Job, open_bench
+from jobd.conformance.bench import Bench, Job, Limits, open_bench
 from jobd.conformance.cluster import Cluster, open_cluster, until
 from jobd.conformance.daemon import serving
 from jobd.conformance.payload import Payload
@@ -53,7 +53,9 @@ class Conformance:
     lists_in_one_call: ClassVar[bool] = True
     hesitation: ClassVar[float] = 0  # Seconds for which it doubts an absence.
 
-    patience: ClassVar[float] = 40  # Seconds that one call may take. It only bounds a failure.
+    # These only bound a failure.
+    most_looks: ClassVar[int] = 20  # For the driver to say what is already true.
+    patience: ClassVar[float] = 40  # Seconds for one call.
 
     def table(self, bin_dir: str) -> dict[str, object]:
         """The whole table. Override it for a driver that finds its commands in another way."""
@@ -62,6 +64,13 @@ class Conformance:
     def make_driver(self, table: dict[str, object], context: Context) -> Driver:
         return make_driver(table, context, [os.path.abspath(each) for each in self.plugin_dirs])
 
+    def open_bench(self, cluster: Cluster, folder: Path) -> AbstractContextManager[Bench]:
+        def make(context: Context, settings: Mapping[str, object]) -> Driver:
+            return self.make_driver(self.table(str(cluster.bin_dir)) | dict(settings), context)
+
+        limits = Limits(self.hesitation, self.most_looks, self.patience)
+        return open_bench(cluster, folder, make, limits)
+
     @pytest.fixture
     def cluster(self, tmp_path: Path) -> Iterator[Cluster]:
         with open_cluster(self.stand_in, tmp_path / "cluster") as cluster:
@@ -69,13 +78,10 @@ class Conformance:
 
     @pytest.fixture
     def bench(self, cluster: Cluster, tmp_path: Path) -> Iterator[Bench]:
-        def make(context: Context, settings: Mapping[str, object]) -> Driver:
-            return self.make_driver(self.table(str(cluster.bin_dir)) | dict(settings), context)
-
-        with open_bench(cluster, tmp_path, make, self.hesitation, self.patience) as bench:
+        with self.open_bench(cluster, tmp_path) as bench:
             yield bench
 
-    # With nothing going wrong
+    # With no fault
 
     def test_plain_run(self, bench: Bench) -> None:
         assert bench.ask(lambda driver: driver.check()), "check() has nothing to say"
@@ -210,7 +216,7 @@ class Conformance:
         bench.never_gone(job)
         for view in views:
             bench.becomes(Present, view)
-        strays = bench.listing().strays
+        strays = bench.listing(job).strays
         assert not strays, f"it took another's job for a stray of its own: {strays}"
 
         bench.cancel(views[-1])

@@ -1,0 +1,88 @@
+"""A small, correct driver for the manual's stand-in. Each decision is a method, to be got wrong."""
+
+import re
+from typing import NamedTuple
+
+from jobd.config import read_table
+from jobd.conformance.suite import Conformance
+from jobd.drivers.batch import BatchDriver, job_name, succeeded
+from jobd.drivers.contract import Accepted, Gone, Listing, Phase, Present, Verb
+from jobd.jobdirs import frame
+from tests.conformance.standin import Mine
+
+PHASES = {"WAIT": Phase.QUEUED, "RUN": Phase.RUNNING, "DYING": Phase.LEAVING}
+
+
+class Row(NamedTuple):
+    id: str
+    slot: str
+    uid: str
+    state: str
+    name: str
+
+
+class Toy(BatchDriver):
+    template_name = "run.j2"
+
+    async def version(self):
+        await self.rows()
+        return "Toy 1"
+
+    def directives(self, resources, priority):
+        return []
+
+    def frame_settings(self, submission):
+        settings = self.settings
+        return frame.FrameSettings(
+            float(settings.kill_grace), float(settings.poll_interval), slot_variable="MY_SLOT"
+        )
+
+    async def send(self, submission, description):
+        options = f"--name={job_name(submission.token)}", f"--count={len(submission.launches)}"
+        done = succeeded(await self.command("mysub", *options, stdin=description))
+        return Accepted({"version": 1, "id": done.stdout.strip()})
+
+    async def observe(self, attempts):
+        rows = await self.rows()
+        seen = {each.job: self.verdict(each, self.live(each, rows)) for each in attempts}
+        return Listing(seen, max_array=10)
+
+    async def control(self, action, attempts):
+        if action.verb is not Verb.CANCEL:
+            raise self.cannot(action.verb)
+        rows = await self.rows()
+        if targets := [self.target(row) for each in attempts for row in self.live(each, rows)]:
+            succeeded(await self.command("mydel", *targets))
+
+    async def listing(self):
+        return succeeded(await self.command("mystat")).stdout
+
+    async def rows(self):
+        found = re.findall(r"^(\d+)\.(\d+) (\d+) (\w+) (.*)$", await self.listing(), re.MULTILINE)
+        return [Row(*fields) for fields in found]
+
+    def live(self, attempt, rows):
+        return [row for row in rows if self.matches(attempt, row) and not self.ended(row)]
+
+    def matches(self, attempt, row):
+        wanted = job_name(attempt.token), attempt.slot, attempt.uid
+        return (row.name, int(row.slot), int(row.uid)) == wanted
+
+    def ended(self, row):
+        return row.state == "DONE"
+
+    def verdict(self, attempt, rows):
+        return Present(PHASES.get(rows[0].state, Phase.UNFAMILIAR)) if rows else Gone()
+
+    def target(self, row):
+        return f"{row.id}.{row.slot}"
+
+
+class ToyConformance(Conformance):
+    stand_in = Mine
+    backend = {"driver": "toy"}  # noqa: RUF012
+    driver = Toy
+    test_with_a_real_daemon = None  # A daemon cannot name a driver that is only a class.
+
+    def make_driver(self, table, context):
+        return self.driver(read_table(table, self.driver.Settings), context)
