@@ -47,7 +47,6 @@ Seen = TypeVar("Seen", bound=Observation)
 # From a context, and settings to lay over the backend's own.
 MakeDriver = Callable[[Context, Mapping[str, object]], Driver]
 
-_INSTANCE = "c0nf0rm5"
 _LOOKS = 3  # For a driver that believes an absence only when it has seen it again.
 
 
@@ -87,7 +86,8 @@ class Bench:
         self._layout = Layout(jobs_dir, "stamp", os.geteuid())
         self._context = Context(
             name="conformance",
-            instance=_INSTANCE,
+            # A frame ends every process on the host that has its token, even another test's.
+            instance=os.urandom(4).hex(),
             state_dir=str(folder / "state"),
             layout=lambda uid: replace(self._layout, uid=uid),
             agents=agents,
@@ -129,7 +129,7 @@ class Bench:
 
     def offer(self, size: int = 1) -> tuple[SubmitAnswer, list[Job]]:
         """Makes one submission of that many jobs, whatever comes of it."""
-        token = f"{_INSTANCE}{next(self._numbers):08}"
+        token = f"{self._context.instance}{next(self._numbers):08}"
         payloads = {next(self._numbers): Payload(self._folder) for _ in range(size)}
         submission = self._prepare(token, payloads)
         with self.cluster.queue() as queue:
