@@ -36,6 +36,10 @@ class FrameSettings(Struct, frozen=True):
     forward_signals: bool = False  # Pass warnings to the command, which would not get them.
     stop_signals: tuple[str, ...] = ("TERM", "INT", "HUP")  # Any other signal is a warning.
     unset: tuple[str, ...] = ()  # Hidden from the command, unless its launch's `env` has them.
+    ignored_signals: tuple[str, ...] = ()  # By the command, which they would reach and kill.
+    follow_suspension: bool = False  # The system may stop the frame's process group alone.
+    # The files for stdout and stderr where their path is a directory, with `{env:NAME}`.
+    output_names: tuple[str, str] | None = None
 
 
 def entry(layout: Layout, token: str) -> str:
@@ -63,8 +67,8 @@ def write(
         _save(f"{folder}/environment.{number}", f'set -- {_variables(shared[key])} "$@"\n')
 
     cases = [
-        _launch(layout, token, launch, numbers[launch.environment], shared[launch.environment])
-        for launch in launches
+        _launch(layout, token, each, numbers[each.environment], shared[each.environment], settings)
+        for each in launches
     ]
     firsts = []
     for first, text in _in_files(cases):
@@ -82,6 +86,8 @@ def write(
         "hidden": quote(" ".join(settings.unset)),
         "stop_signals": quote(" ".join(settings.stop_signals)),
         "forward_signals": "yes" if settings.forward_signals else "",
+        "ignored_signals": quote(" ".join(settings.ignored_signals)),
+        "follow_suspension": "yes" if settings.follow_suspension else "",
         "poll_interval": f"{settings.poll_interval:g}",
         "kill_grace": f"{math.ceil(settings.kill_grace * 100)} # Hundredths of a second.",
     }
@@ -90,7 +96,12 @@ def write(
 
 
 def _launch(
-    layout: Layout, token: str, launch: Launch, environment: int, shared: Mapping[str, str]
+    layout: Layout,
+    token: str,
+    launch: Launch,
+    environment: int,
+    shared: Mapping[str, str],
+    settings: FrameSettings,
 ) -> str:
     tracking = f"{launch.job}-{token}"
     own = {"PWD": launch.cwd, **launch.env, "JOBD_TOKEN": tracking}
@@ -107,6 +118,8 @@ def _launch(
         "search_path": "$PATH" if path is None else quote(path),
         "program": quote(launch.argv[0]),
     }
+    for stream, name in zip(("stdout", "stderr"), settings.output_names or ("", ""), strict=True):
+        values[f"{stream}_name"] = _output(name, own, shared)
     command = " ".join(map(quote, launch.argv))
     if "=" in launch.argv[0]:
         # env would take it for a variable. nice, unlike a shell, passes the environment on whole.

@@ -156,12 +156,29 @@ start_watchdog() {
     exec 7<&-
 }
 
+# Stops the command's group while the frame $1 is stopped, which the frame itself cannot do.
+mirror_suspension() {
+    sent=CONT
+    while sleep 1 && read -r stat <"/proc/$1/stat"; do
+        case ${stat##*) } in T*) due=STOP ;; *) due=CONT ;; esac
+        [ "$due" = "$sent" ] || kill "-$due" "-$child"
+        sent=$due
+    done
+}
+
 # Hears what the frame knows, and finishes its work if the pipe closes too early.
 watchdog() {
     # sh cannot wait with a time-out, so this wakes the frame to look for .CANCEL.
     while sleep "$poll_interval" && kill -URG "$1"; do :; done 7<&- 9>&- &
-    while read -r news <&7; do eval "$news"; done
-    kill -KILL $!
+    loops=$!
+    while read -r news <&7; do
+        eval "$news"
+        if [ "$follow_suspension" ] && [ "$news" = "child=$child" ]; then
+            mirror_suspension "$1" 7<&- 9>&- &
+            loops="$loops $!"
+        fi
+    done
+    kill -KILL $loops
     if [ -z "$finished" ]; then
         [ "$status" ] || told_to_stop || stopped=signal
         sweep
@@ -219,6 +236,10 @@ become_command() {
     unset $hidden
     umask 022
     trap - INT QUIT
+    for name in $ignored_signals; do
+        trap '' "$name"
+        default_signals=${default_signals:+$default_signals --ignore-signal=$name}
+    done
     exec $setsid env $default_signals -- "$@" </dev/null >&3 2>&4 3>&- 4>&- 8>&-
 }
 
@@ -285,6 +306,11 @@ done
 if [ "$role" = watchdog ]; then
     watchdog "$frame"
     exit
+fi
+
+if [ "$stdout_name" ]; then
+    [ ! -d "$stdout" ] || stdout=${stdout%/}/$stdout_name expanded=yes
+    [ ! -d "$stderr" ] || stderr=${stderr%/}/$stderr_name expanded=yes
 fi
 
 for name in $signals; do trap "on_signal $name" "$name"; done
