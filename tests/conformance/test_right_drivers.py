@@ -1,14 +1,20 @@
-"""The toy passes before mistakes are added to it, and so does one with nothing optional."""
+"""The toy passes as a plugin, and so does a variant that has nothing optional."""
 
 import time
+from pathlib import Path
 
+from jobd.conformance.suite import Conformance
 from jobd.drivers.contract import Gone, Listing, Unknown
-from tests.conformance.toy import Toy, ToyConformance
+from tests.conformance.in_process import InProcess
+from tests.conformance.plugins.toy import Toy
+from tests.conformance.standin import Mine
 from tests.conformance.variants import Forgetful
 
 
-class TestToy(ToyConformance):
-    pass
+class TestToy(Conformance):
+    stand_in = Mine
+    backend = {"driver": "toy"}  # noqa: RUF012
+    plugin_dirs = (Path(__file__).parent / "plugins",)
 
 
 class Modest(Toy):
@@ -31,7 +37,7 @@ class Modest(Toy):
         return seen if time.monotonic() - since > 0.1 else Unknown("it is not listed")
 
 
-class TestModest(ToyConformance):
+class TestModest(InProcess):
     stand_in = Forgetful
     driver = Modest
     finds_by_token = lists_in_one_call = False

@@ -18,7 +18,8 @@ from jobd.drivers.contract import (
     Refused,
     Verb,
 )
-from tests.conformance.toy import Toy, ToyConformance
+from tests.conformance.in_process import InProcess
+from tests.conformance.plugins.toy import Toy
 from tests.conformance.variants import AnyName
 
 MISTAKES = []
@@ -170,7 +171,7 @@ class TrustsTheExitMarker(Toy):
 
 @pytest.mark.parametrize(("driver", "case", "complaint", "settings"), MISTAKES)
 def test_the_mistake_is_caught(tmp_path, driver, case, complaint, settings):
-    suite = type("Suite", (ToyConformance,), {"driver": driver, "most_looks": 3, **settings})()
+    suite = type("Suite", (InProcess,), {"driver": driver, "most_looks": 3, **settings})()
     with (
         open_cluster(suite.stand_in, tmp_path / "cluster") as cluster,
         suite.open_bench(cluster, tmp_path) as bench,

@@ -3,12 +3,18 @@
 import re
 from typing import NamedTuple
 
-from jobd.config import read_table
-from jobd.conformance.suite import Conformance
-from jobd.drivers.batch import BatchDriver, job_name, succeeded
-from jobd.drivers.contract import Accepted, Gone, Listing, Phase, Present, Verb
-from jobd.jobdirs import frame
-from tests.conformance.standin import Mine
+from jobd.plugin import (
+    Accepted,
+    BatchDriver,
+    FrameSettings,
+    Gone,
+    Listing,
+    Phase,
+    Present,
+    Verb,
+    job_name,
+    succeeded,
+)
 
 PHASES = {"WAIT": Phase.QUEUED, "RUN": Phase.RUNNING, "DYING": Phase.LEAVING}
 
@@ -22,6 +28,7 @@ class Row(NamedTuple):
 
 
 class Toy(BatchDriver):
+    api_version = 1
     template_name = "run.j2"
 
     async def version(self):
@@ -33,7 +40,7 @@ class Toy(BatchDriver):
 
     def frame_settings(self, submission):
         settings = self.settings
-        return frame.FrameSettings(
+        return FrameSettings(
             float(settings.kill_grace), float(settings.poll_interval), slot_variable="MY_SLOT"
         )
 
@@ -76,13 +83,3 @@ class Toy(BatchDriver):
 
     def target(self, row):
         return f"{row.id}.{row.slot}"
-
-
-class ToyConformance(Conformance):
-    stand_in = Mine
-    backend = {"driver": "toy"}  # noqa: RUF012
-    driver = Toy
-    test_with_a_real_daemon = None  # A daemon cannot name a driver that is only a class.
-
-    def make_driver(self, table, context):
-        return self.driver(read_table(table, self.driver.Settings), context)
