@@ -1,0 +1,130 @@
+"""What condor_submit is told. It expands macros even within quotes, so user text stays out."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from jobd.drivers.directives import find_directives, identifier, single_line
+from jobd.drivers.htcondor.ads import quoted
+from jobd.wire.spec import Resources
+
+SLOT = "JOBD_CONDOR_SLOT"
+NODE = "JOBD_CONDOR_NODE"
+TIME_LIMIT = "JobdTimeLimit"
+
+# condor_submit takes any other word for a macro's definition, even a misspelt command.
+_COMMANDS = re.compile(
+    r"requirements|rank|priority|hold|nice_user|(request|require|gpus)_\w+|cuda_version"
+    r"|accounting_group(_user)?|concurrency_limits(_expr)?|notification|notify_user|log"
+    r"|periodic_hold(_reason|_subcode)?|allowed_(job|execute)_duration|deferral_(time|window)"
+    r"|max_job_retirement_time|job_lease_duration|job_machine_attrs|keep_claim_idle|description"
+    r"|(use_)?x509userproxy|use_oauth_services|want_io_proxy|stack_size|coresize"
+)
+# Attributes that say whose job it is, what it runs, and when it ends or runs again.
+_RESERVED = re.compile(
+    r"jobd\w*|jobbatchname|owner|user|(cluster|proc)id|cmd|args|arguments|env(ironment)?|iwd|in"
+    r"|out|err|jobuniverse|(last)?jobstatus|requirements|num(job|shadow)\w+|periodic\w+|onexit\w+"
+    r"|leavejobinqueue|\w*(transfer|killsig|checkpoint|materialize)\w*|jobmaxvacatetime"
+    r"|wantgracefulremoval|(min|max)hosts"
+)
+
+# HTCondor puts an evicted job back in the queue, so it must match no machine, and be removed.
+_FIRST_START = "NumJobStarts == 0"
+_EVICTED = "NumJobStarts > 0 && (JobStatus == 1 || JobStatus == 5)"
+# HTCondor's own limits count the time that a job spends suspended.
+_OUT_OF_TIME = (
+    "JobStatus == 2 && LastSuspensionTime == 0"
+    f" && time() - JobCurrentStartExecutingDate - CumulativeSuspensionTime > {TIME_LIMIT}"
+)
+
+
+def commands(resources: Resources, priority: int, site: Sequence[str]) -> list[str]:
+    """Each source overrides those before it: the site, `native`, and the spec."""
+    if resources.queue:
+        raise ValueError("HTCondor has no queues; choose machines with --native requirements=...")
+    if (resources.nodes or 1) > 1:
+        raise ValueError("an HTCondor job of jobd's runs on one machine, so --nodes must be 1")
+    values = {
+        "request_cpus": resources.cpus,
+        "request_memory": resources.memory and mebibytes(resources.memory),
+        "request_gpus": resources.gpus,
+        "accounting_group": resources.account and identifier("account", resources.account),
+        "priority": priority,
+        f"MY.{TIME_LIMIT}": resources.time_limit and backstop(resources.time_limit),
+    }
+    given = [permitted(line) for line in (*site, *resources.native)]
+    return given + [f"{key} = {value}" for key, value in values.items() if value]
+
+
+def mebibytes(size: int) -> int:
+    return math.ceil(size / 2**20)
+
+
+def backstop(time_limit: float) -> int:
+    """jobd enforces the exact limit. This one holds while the daemon is away."""
+    return math.ceil(time_limit / 60) * 60
+
+
+def permitted(line: str) -> str:
+    """A line of a submit description, tidied. Raises ValueError."""
+    found = re.fullmatch(r"(?ais)(\+|MY\.)?([A-Z_]\w*)\s*=\s*(.+)", line.strip())
+    if not found:
+        raise ValueError(f"{line!r} is not a submit command: write KEY = VALUE or +NAME = VALUE")
+    custom, key, value = found[1], found[2], plain(found[3])
+    if custom:
+        return f"MY.{attribute(key)} = {value}"
+    if not _COMMANDS.fullmatch(key.lower()):
+        raise ValueError(f"the submit command {key} is unknown, or is not safe under jobd")
+    return f"{key.lower()} = {value}"
+
+
+def plain(value: str) -> str:
+    """A value that HTCondor will take as it stands."""
+    if re.search(r"\$\w*\(|\\$", single_line("the value", value)):
+        raise ValueError(f"the value {value!r} holds a macro, or ends in a backslash")
+    return value
+
+
+def attribute(name: str) -> str:
+    """The name of one that a user may set."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"{name!r} is not the name of a job attribute")
+    if _RESERVED.fullmatch(name.lower()):
+        raise ValueError(f"the attribute {name} cannot be set: supervision rests on it")
+    return name
+
+
+def submit_file(
+    script: str, path: str, name: str, owner: str, count: int, vacate_time: float
+) -> str:
+    """For the job description `script`, which has been saved at `path`."""
+    lines = [each.text for each in find_directives(script, r"#CONDOR\s") if not each.late]
+    # Requirements add up, so that a job's own do not undo the site's.
+    wanted = [re.fullmatch(r"requirements\s*=\s*(.*)", line, re.IGNORECASE) for line in lines]
+    requirements = [_FIRST_START, *(f"({found[1]})" for found in wanted if found)]
+    # These come last, so no template can undo what supervision rests on.
+    fixed = {
+        "universe": "vanilla",
+        "executable": "/bin/sh",
+        "arguments": f'''"-c 'script=`printf ""$0""`; exec ""$script""' {_escaped(path)}"''',
+        "environment": f'"PATH=/usr/local/bin:/usr/bin:/bin {SLOT}=$(ProcId) {NODE}=$$(Machine)"',
+        "initialdir": "/",
+        "should_transfer_files": "NO",
+        "transfer_executable": "false",
+        "batch_name": name,
+        "MY.JobdName": quoted(name),
+        # If it knew the owner by another name, listings would miss the job. This makes it refuse.
+        "MY.Owner": quoted(owner),
+        "requirements": " && ".join(requirements),
+        "periodic_remove": f"({_EVICTED}) =?= true || ({_OUT_OF_TIME}) =?= true",
+        "on_exit_remove": "true",
+        "want_graceful_removal": "true",
+        "job_max_vacate_time": str(math.ceil(vacate_time)),
+    }
+    lines += [f"{key} = {value}" for key, value in fixed.items()]
+    return "\n".join([*lines, f"queue {count}\n"])
+
+
+def _escaped(path: str) -> str:
+    """As a format for printf. No quoting of HTCondor's own would protect `$$(name)`."""
+    return re.sub(rb"[^\w/.-]", lambda found: b"\\%03o" % ord(found[0]), path.encode()).decode()
