@@ -39,7 +39,7 @@ from jobd.wire.spec import Resources
 AGENT_MODULES = (commands.__name__, frame.__name__)
 
 _SUBMITS_AT_ONCE = 4
-_AGENT_SLACK = 10.0  # So that a command's own deadline, with its better message, comes first.
+AGENT_SLACK = 10.0  # So that a command's own deadline, with its better message, comes first.
 _ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "TZ", "KRB5CCNAME")
 # A batch system sets these for the job's own node and devices.
 _NEVER_INHERITED = (
@@ -219,7 +219,7 @@ class BatchDriver(Driver):
         environment = self._environment(uid) | dict(env or {})
         try:
             result = await self.context.agents.call(
-                uid, timeout + _AGENT_SLACK, commands.run, argv, environment, timeout, stdin
+                uid, timeout + AGENT_SLACK, commands.run, argv, environment, timeout, stdin
             )
         except AgentError as error:
             raise DriverError(f"{program}: {error}") from None

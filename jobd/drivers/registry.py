@@ -5,6 +5,8 @@ from importlib import import_module
 
 from jobd.config import ConfigError, read_table
 from jobd.drivers.contract import Context, Driver
+from jobd.drivers.plugins.finding import find_plugins
+from jobd.drivers.plugins.proxy import Proxy
 from jobd.wire.decoding import suggestion
 
 BUILT_IN = {
@@ -23,8 +25,15 @@ def make_driver(
     table: dict[str, object], context: Context, plugin_dirs: Sequence[str] = ()
 ) -> Driver:
     name, where = str(table["driver"]), f"backends.{context.name}"
+    plugins = find_plugins(plugin_dirs)
+    if name in plugins and name in BUILT_IN:
+        raise ConfigError(f"[{where}] {plugins[name]} has a built-in driver's name; rename it")
+    if name in plugins:
+        return Proxy(plugins[name], table, context)
     if name not in BUILT_IN:
-        hint = suggestion(name, BUILT_IN) or f"; there is {', '.join(BUILT_IN)}"
-        raise ConfigError(f"[{where}] there is no driver {name!r}{hint}")
+        known = [*BUILT_IN, *sorted(plugins)]
+        hint = suggestion(name, known) or f"; there is {', '.join(known)}"
+        searched = f" (no {name}.py in {', '.join(plugin_dirs)})" if plugin_dirs else ""
+        raise ConfigError(f"[{where}] there is no driver {name!r}{searched}{hint}")
     kind: type[Driver] = getattr(import_module(f"jobd.drivers.{name}"), BUILT_IN[name])
     return kind(read_table(table, kind.Settings, where), context)

@@ -57,7 +57,7 @@ def run(
     program = os.path.basename(argv[0])
     try:
         process = subprocess.Popen(
-            argv, env=env, cwd="/", bufsize=0, start_new_session=True, preexec_fn=_die_with_parent,
+            argv, env=env, cwd="/", bufsize=0, start_new_session=True, preexec_fn=die_with_parent,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
         )  # fmt: skip
     except (OSError, ValueError) as error:
@@ -123,7 +123,7 @@ def _not_blocking(pipe: IO[bytes] | None) -> IO[bytes]:
     return pipe
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     """Once the agent has been killed, nobody else would enforce the deadline."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 

@@ -1,0 +1,60 @@
+"""All that a driver plugin imports. These names hold for as long as `API_VERSION` does."""
+
+from jobd.config import BackendSettings, Duration, Size
+from jobd.drivers.batch import (
+    BatchDriver,
+    BatchSettings,
+    NotStarted,
+    chunks,
+    job_name,
+    succeeded,
+    token_in,
+)
+from jobd.drivers.contract import (
+    Accepted,
+    Action,
+    Capabilities,
+    Changed,
+    Context,
+    Driver,
+    DriverError,
+    Ending,
+    Gone,
+    Lasting,
+    Listing,
+    Management,
+    Note,
+    Observation,
+    Outcome,
+    PartlyRefused,
+    Phase,
+    Present,
+    Refused,
+    ScriptWishes,
+    Stray,
+    Submission,
+    SubmitAnswer,
+    Task,
+    Tracked,
+    Unknown,
+    Unsupported,
+    Verb,
+)
+from jobd.drivers.directives import find_directives, identifier, single_line
+from jobd.drivers.plugins import API_VERSION
+from jobd.host.commands import Completed
+from jobd.host.users import user_name
+from jobd.jobdirs.frame import FrameSettings
+from jobd.jobdirs.records import Launch
+from jobd.wire.spec import Resources
+from jobd.wire.views import Node, Queue, Usage
+
+__all__ = [
+    "API_VERSION", "Accepted", "Action", "BackendSettings", "BatchDriver", "BatchSettings",
+    "Capabilities", "Changed", "Completed", "Context", "Driver", "DriverError", "Duration",
+    "Ending", "FrameSettings", "Gone", "Lasting", "Launch", "Listing", "Management", "Node",
+    "NotStarted", "Note", "Observation", "Outcome", "PartlyRefused", "Phase", "Present", "Queue",
+    "Refused", "Resources", "ScriptWishes", "Size", "Stray", "Submission", "SubmitAnswer", "Task",
+    "Tracked", "Unknown", "Unsupported", "Usage", "Verb", "chunks", "find_directives",
+    "identifier", "job_name", "single_line", "succeeded", "token_in", "user_name",
+]  # fmt: skip
