@@ -38,8 +38,11 @@ class FrameSettings(Struct, frozen=True):
     unset: tuple[str, ...] = ()  # Hidden from the command, unless its launch's `env` has them.
     ignored_signals: tuple[str, ...] = ()  # By the command, which they would reach and kill.
     follow_suspension: bool = False  # The system may stop the frame's process group alone.
+    shared_session: bool = False  # The system measures and signals only the session it made.
     # The files for stdout and stderr where their path is a directory, with `{env:NAME}`.
     output_names: tuple[str, str] | None = None
+    # Shell text, run beside the command with `$progress`, from 0 to 100, whenever that changes.
+    progress_command: str | None = None
 
 
 def entry(layout: Layout, token: str) -> str:
@@ -88,8 +91,10 @@ def write(
         "forward_signals": "yes" if settings.forward_signals else "",
         "ignored_signals": quote(" ".join(settings.ignored_signals)),
         "follow_suspension": "yes" if settings.follow_suspension else "",
+        "progress_command": quote(settings.progress_command or ""),
+        "shared_session": "yes" if settings.shared_session else "",
         "poll_interval": f"{settings.poll_interval:g}",
-        "kill_grace": f"{math.ceil(settings.kill_grace * 100)} # Hundredths of a second.",
+        "kill_grace": _hundredths(settings.kill_grace),
     }
     lines = "".join(f"{name}={value}\n" for name, value in header.items())
     _save(entry(layout, token), f"#!/bin/sh\n{lines}\n{_FRAME}", 0o700)
@@ -109,6 +114,7 @@ def _launch(
     values = {
         "token": quote(tracking),
         "dir": quote(layout.job_dir(launch.job, token)),
+        "attrs": quote(layout.attrs(launch.job)),
         "cwd": quote(launch.cwd),
         "stdout": _output(launch.stdout, own, shared),
         "stderr": _output(launch.stderr, own, shared),
@@ -117,6 +123,8 @@ def _launch(
         "environment": str(environment),
         "search_path": "$PATH" if path is None else quote(path),
         "program": quote(launch.argv[0]),
+        "notice_signal": quote(launch.notice_signal or ""),
+        "eviction_grace": _hundredths(launch.eviction_grace),
     }
     for stream, name in zip(("stdout", "stderr"), settings.output_names or ("", ""), strict=True):
         values[f"{stream}_name"] = _output(name, own, shared)
@@ -151,6 +159,11 @@ def _in_files(cases: list[str]) -> Iterator[tuple[int, str]]:
 
 def _variables(variables: Mapping[str, str]) -> str:
     return " ".join(quote(f"{name}={value}") for name, value in variables.items())
+
+
+def _hundredths(seconds: float | None) -> str:
+    """For the frame's clock, since a shell has only whole numbers."""
+    return "" if seconds is None else str(math.ceil(seconds * 100))
 
 
 def _value_of(name: str | None) -> str:

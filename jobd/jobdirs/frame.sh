@@ -9,6 +9,7 @@ signals="HUP INT QUIT TERM USR1 USR2 ALRM PIPE XCPU XFSZ $stop_signals"
 newline='
 '
 child='' status='' stopped='' received='' error='' began='' wall='' cpu='' finished=''
+heeded='' noticed=''
 
 die() {
     printf 'jobd: %s\n' "$1" >&2
@@ -67,8 +68,36 @@ write_exit() {
         code='' signal=$((status - 128))
     fi
     marker "code=$code" "signal=$signal" "stopped=$stopped" "received=$received" "error=$error" \
-        "cpu_seconds=${cpu:+${cpu}e-2}" "wall_seconds=${wall:+${wall}e-2}" >"$dir/.draft.exit" &&
-        mv -f "$dir/.draft.exit" "$dir/.EXITED"
+        "cpu_seconds=${cpu:+${cpu}e-2}" "wall_seconds=${wall:+${wall}e-2}" "noticed=$noticed" \
+        >"$dir/.draft.exit" && mv -f "$dir/.draft.exit" "$dir/.EXITED"
+}
+
+# Notice
+
+# kill would also succeed on a command that has exited and not been waited for.
+command_runs() {
+    read -r stat <"/proc/$child/stat" && case ${stat##*) } in Z*) false ;; esac
+} 2>/dev/null
+
+# Acts on .VACATE, once. The top process alone gets the signal, so that its child can finish.
+heed_vacate() {
+    [ -z "$heeded" ] && [ -e "$dir/.VACATE" ] || return
+    heeded=yes
+    [ "$notice_signal" ] && command_runs && kill "-$notice_signal" "$child" || return
+    noticed=true
+    echo noticed=true >&8
+} 2>/dev/null
+
+# The batch system wants its slot back, so the command gets notice and time to leave.
+sit_out_eviction() {
+    true >>"$dir/.VACATE"
+    heed_vacate
+    tick
+    deadline=$((now + eviction_grace))
+    while command_runs && tick && [ "$now" -lt "$deadline" ] && [ "$stopped" = signal ]; do
+        sleep 0.1 2>/dev/null || sleep 1
+        told_to_stop
+    done
 }
 
 # Ending processes
@@ -166,11 +195,29 @@ mirror_suspension() {
     done
 }
 
+# Runs the driver's command whenever the job has published another percentage.
+relay_progress() {
+    percentage='^ *progress *= *0*([0-9]{1,2}(\.[0-9]+)?|100(\.0+)?) *%? *$' relayed=''
+    while sleep 1; do
+        [ -f "$attrs" ] && [ ! -h "$attrs" ] || continue
+        # With all but printable ASCII dropped, every encoding reads the same.
+        progress=$(tail -c 65536 "$attrs" | LC_ALL=C tr -cd '\n -~' |
+            sed -nE "s/$percentage/\1/ip" | tail -n 1)
+        [ "$progress" ] && [ "$progress" != "$relayed" ] || continue
+        relayed=$progress
+        (export progress && eval "$progress_command")
+    done
+}
+
 # Hears what the frame knows, and finishes its work if the pipe closes too early.
 watchdog() {
-    # sh cannot wait with a time-out, so this wakes the frame to look for .CANCEL.
+    # sh cannot wait with a time-out, so this wakes the frame to look at its markers.
     while sleep "$poll_interval" && kill -URG "$1"; do :; done 7<&- 9>&- &
     loops=$!
+    if [ "$progress_command" ]; then
+        relay_progress 7<&- 9>&- &
+        loops="$loops $!"
+    fi
     while read -r news <&7; do
         eval "$news"
         if [ "$follow_suspension" ] && [ "$news" = "child=$child" ]; then
@@ -240,6 +287,7 @@ become_command() {
         trap '' "$name"
         default_signals=${default_signals:+$default_signals --ignore-signal=$name}
     done
+    [ -z "$shared_session" ] || setsid=''
     exec $setsid env $default_signals -- "$@" </dev/null >&3 2>&4 3>&- 4>&- 8>&-
 }
 
@@ -267,15 +315,23 @@ reap() {
 run_command() {
     default_signals=--default-signal
     env --default-signal true 2>/dev/null || default_signals=''
+    if [ -e "$dir/.VACATE" ]; then
+        noticed=true
+        return
+    fi
     tick
     began=$now
     become_command "$@" &
     child=$!
-    until [ "$received" ] || reap || told_to_stop; do :; done
+    until
+        heed_vacate
+        [ "$received" ] || reap || told_to_stop
+    do :; done
     told_to_stop
     # That settles how it ended. No signal may now disturb the sweep or the tools that it runs.
     trap '' $signals URG
     echo "status=$status stopped=$stopped" >&8
+    [ "$stopped" != signal ] || [ -z "$eviction_grace" ] || sit_out_eviction
     [ "$status" ] && tick && wall=$((now - began))
     sweep
     [ "$status" ] || { reap && tick && wall=$((now - began)); }
