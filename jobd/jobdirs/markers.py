@@ -180,7 +180,8 @@ def _exit(fields: dict[str, str] | None) -> Exit | None:
         )
     except msgspec.ValidationError:
         return None
-    if ended.code is None and ended.signal is None and not (ended.stopped or ended.error):
+    has_cause = ended.stopped or ended.error or ended.noticed
+    if ended.code is None and ended.signal is None and not has_cause:
         return None
     return ended if 0 <= (ended.code or 0) <= 255 and 0 <= (ended.signal or 0) <= 127 else None
 

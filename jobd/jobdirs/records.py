@@ -73,7 +73,9 @@ class Exit(Struct, frozen=True):
     error: str | None = None  # Why the command could not be started, as a sentence.
     usage: Usage = Usage()
     at: float | None = None
-    noticed: bool = False  # The command was sent its notice signal before it exited.
+    # The command was sent its notice signal before it exited. Or `.VACATE` kept it from starting,
+    # and then it has neither code nor signal.
+    noticed: bool = False
 
 
 class Inspection(Struct, frozen=True):

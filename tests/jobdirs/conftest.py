@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,11 @@ def frames(layout: Layout):
     frames = Frames(layout)
     yield frames
     frames.close()
+
+
+@pytest.fixture(params=["dash", "bash --posix", "busybox sh"])
+def _each_shell(request, frames):
+    name, _, option = request.param.partition(" ")
+    if not (program := shutil.which(name)):
+        pytest.skip(f"{name} is not installed")
+    frames.shell = f"{program} {option}".strip()

@@ -22,13 +22,7 @@ echo $$ > command
 """
 WAITING = "echo $$ > command; while :; do sleep 600 & wait; done"
 
-
-@pytest.fixture(params=["dash", "bash --posix", "busybox sh"], autouse=True)
-def _shell(request, frames):
-    name, _, option = request.param.partition(" ")
-    if not (program := shutil.which(name)):
-        pytest.skip(f"{name} is not installed")
-    frames.shell = f"{program} {option}".strip()
+pytestmark = pytest.mark.usefixtures("_each_shell")
 
 
 def resisters(attempt):
