@@ -1,0 +1,85 @@
+"""How PBS takes resources, and how it records an end."""
+
+import re
+
+from jobd.drivers.contract import Ending, Outcome
+from jobd.drivers.pbsfamily import options, replies, states
+from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
+from jobd.wire.spec import Resources
+
+_DELETED = "91"  # A substate.
+_OWN_CODES = {
+    -4: (Ending.NODE_FAILURE, "PBS was restarted on its node"),
+    -10: (Ending.FAILED, "its owner has no valid account on the node"),
+    -14: (Ending.NODE_FAILURE, "one of its nodes failed"),
+    -17: (Ending.FAILED, "a hook on the node rejected it"),
+    -19: (Ending.FAILED, "a hook on the node deleted it"),
+    -20: (Ending.NODE_FAILURE, "the server lost its node"),
+    -24: (Ending.FAILED, "it used more CPUs than it asked for"),
+    -25: (Ending.FAILED, "it used more CPUs than it asked for"),
+    -26: (Ending.OUT_OF_MEMORY, "it went over its vmem"),
+    -27: (Ending.OUT_OF_MEMORY, "it went over its mem"),
+    -28: (Ending.TIME_LIMIT, "it went over its cput"),
+    -29: (Ending.TIME_LIMIT, "it went over its walltime"),
+}
+# Beside `select`, qsub takes these only inside it.
+_PER_CHUNK = ("ncpus", "mem", "ngpus", "vmem", "mpiprocs", "ompthreads")
+
+
+def _shape(given: Options, wanted: Resources) -> Options:
+    given = dict(given)
+    # The server has already turned a submitted job's `nodes` into a `select`.
+    if "-l select" not in given and "-l nodes" in given:
+        why = "write it as -l select, or leave out --nodes, --cpus, --memory and --gpus"
+        raise ValueError(f"jobd cannot add to -l nodes={given['-l nodes']}; {why}")
+    values = {name: given.pop(f"-l {name}", None) for name in _PER_CHUNK}
+    asked = {
+        "ncpus": wanted.cpus,
+        "mem": wanted.memory and options.megabytes(wanted.memory),
+        "ngpus": wanted.gpus,
+    }
+    values |= {name: str(value) for name, value in asked.items() if value}
+    select = given.get("-l select", "1")
+    given["-l select"] = options.resized("select", select, wanted.nodes, values)
+    if (wanted.nodes or 1) > 1:
+        # Left to itself, PBS may put every chunk on one node.
+        others = given.get("-l place", "").split(":")
+        kept = [word for word in others if not re.fullmatch("|free|pack|v?scatter", word)]
+        given["-l place"] = ":".join(["scatter", *kept])
+    return given
+
+
+def _outcome(job: Fields, claimed: bool) -> Outcome | None:
+    deleted = job.get("substate") == _DELETED
+    if job.get("comment", "").startswith("Subjob "):
+        # No record of it was kept, so PBS shows the array's fields, exit status and all.
+        unstarted = deleted and job["job_state"] == "F" and not claimed
+        return Outcome(Ending.CANCELLED, message="its array was deleted") if unstarted else None
+    status, usage = replies.number(job.get("Exit_status")), replies.usage(job)
+    if deleted and status not in _OWN_CODES:
+        by = re.search(r"terminated (by \S+)", job.get("comment", ""))
+        return Outcome(Ending.CANCELLED, message=f"deleted {by[1]}" if by else None, usage=usage)
+    return None if status is None else states.outcome(status, _OWN_CODES, claimed, usage)
+
+
+PBS = Dialect(
+    name="PBS",
+    driver="pbs",
+    letters="a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz",
+    reserved=options.reserved(
+        ("-J, -W max_run_subjobs", options.ARRAYS),
+        ("-R", options.OUTPUT),
+        ("-W block", options.NEEDS_ID),
+        ("-W sandbox", options.DIRECTORY),
+    ),
+    shape=_shape,
+    array_option="-J",
+    index_variable="PBS_ARRAY_INDEX",
+    output_path=lambda path, array: path.replace("^array_index^", "{index}") if array else path,
+    jobs=lambda text: replies.blocks(text, "Job Id: "),
+    denial=r"(?m)^qstat: (?:Unknown Job Id (?=\S+$)|(?=\S+ Job has finished, ))([0-9]\S*)",
+    final_states=frozenset("FX"),
+    outcome=_outcome,
+    kill_delay=10,
+    node_form="(%s)",
+)

@@ -1,0 +1,36 @@
+"""The differences between PBS and Torque that need no command to be run."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from jobd.drivers.contract import Outcome
+from jobd.wire.spec import Resources
+
+# qsub's options by key, such as `-q`. Each resource and attribute is one: `-l mem`, `-W depend`.
+Options = dict[str, str]
+# One job, node or queue, as PBS names its fields: `resources_used.mem`, and so on.
+Fields = Mapping[str, str]
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    name: str
+    driver: str
+
+    letters: str  # qsub's options, as getopt takes them.
+    reserved: Mapping[str, str]  # Options that would break supervision, and why.
+    # Lays a spec's CPUs, memory, GPUs and nodes over the options. Raises ValueError.
+    shape: Callable[[Options, Resources], Options]
+
+    array_option: str
+    index_variable: str
+    # The file that a script's output goes to, from its -o or -e and whether it is an array.
+    output_path: Callable[[str, bool], str]
+
+    jobs: Callable[[str], list[tuple[str, Fields]]]  # Raises DriverError unless the text is whole.
+    denial: str  # Matches a line in which qstat says that a job has left. Its group is the id.
+    final_states: frozenset[str]
+    # For a job in one of those, given whether the frame is known to have run.
+    outcome: Callable[[Fields, bool], Outcome | None]
+    kill_delay: int  # From TERM to KILL, where no queue sets it.
+    node_form: str  # How `qrun -H` takes a node, which stands for `%s`.

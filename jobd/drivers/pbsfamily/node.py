@@ -1,0 +1,45 @@
+"""What runs on the node before the frame, and the variables that a job sees."""
+
+import re
+from collections.abc import Sequence
+
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import Launch
+
+NAME = "JOBD_PBS_NODE"
+# They describe the job that the caller is in.
+ENCLOSING = (
+    "PBS_O_*", "PBS_JOB*", "PBS_ARRAY*", "PBS_NODE*", "PBS_NUM_*", "PBS_QUEUE",
+    "PBS_ENVIRONMENT", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "PBS_NP", "PBS_GPUFILE",
+    "PBS_MICFILE", "PBS_WALLTIME", "NCPUS",
+)  # fmt: skip
+
+# The node gives the script's path to a shell, sends that shell every signal that the job gets, and
+# kills the job when it dies. So a login shell would turn any warning into the job's end.
+SHELL = b"""#!/bin/sh
+trap : HUP INT QUIT USR1 USR2 ALRM XCPU XFSZ
+# This runs once the script has left, and keeps the exit status that a deleted job has.
+trap 'trap - TERM; kill $$' TERM
+eval "$(cat)"
+"""
+
+
+def shell_path(layout: Layout, token: str) -> str | None:
+    """Where `SHELL` goes. None if `qsub -S` could not carry that path."""
+    path = f"{layout.submission(token)}/shell"
+    return path if re.fullmatch(r"[\w./+-]+", path, re.ASCII) else None
+
+
+def naming_the_node() -> str:
+    """The server's name for it, which need not be its own."""
+    return f'[ ! -r "${{PBS_NODEFILE-}}" ] || export {NAME}="$(head -n 1 "$PBS_NODEFILE")"'
+
+
+def showing_the_array(launches: Sequence[Launch]) -> str:
+    """Only the jobs of a jobd array have PBS_ARRAY_ID, however they are packed."""
+    lone = [str(slot) for slot, launch in enumerate(launches) if launch.index is None]
+    if len(lone) == len(launches):
+        return "unset PBS_ARRAY_ID"
+    if lone:
+        return f"case $PBS_ARRAY_INDEX in {'|'.join(lone)}) unset PBS_ARRAY_ID ;; esac"
+    return 'export PBS_ARRAY_ID="${PBS_ARRAY_ID:-$PBS_JOBID}"'

@@ -1,0 +1,141 @@
+"""qsub's options: reading them as qsub does, and building a request from them."""
+
+import getopt
+import math
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+
+from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.pbsfamily.dialect import Dialect, Options
+from jobd.wire.spec import Resources
+
+# A comma ends an item only outside quotes and before a name, since values hold commas too.
+_NEXT_ITEM = re.compile(r""",\s*(?=[\w.-]+=(?:[^"']|"[^"]*"|'[^']*')*$)""")
+# Each says which nodes the job wants, and qsub takes only one.
+_RIVALS = {"-l select", "-l nodes", "-l procs", "-L"}
+
+ARRAYS = "jobd makes arrays itself; use its --array"
+OUTPUT = "jobd opens the output itself; use --stdout and --stderr"
+OWNER = "a job runs as its owner"
+TERMINAL = "a job has no terminal"
+DIRECTORY = "jobd changes directory itself; use --cwd"
+NEEDS_ID = "jobd needs the job's id at once"
+
+
+def reserved(*groups: tuple[str, str]) -> dict[str, str]:
+    """What both systems reserve, and these. Each group is a comma list of keys, and a reason."""
+    common = (
+        ("-N, -W Job_Name, -W Submit_arguments", "jobd finds its jobs by their name"),
+        ("-o, -e, -j, -k", OUTPUT),
+        ("-v, -V", "jobd sets the environment itself; use --env"),
+        ("-S", "jobd starts the job itself; name the shell in the command"),
+        ("-r, -W Rerunable", "an attempt must never run twice"),
+        ("-u", OWNER),
+        ("-I, -X, -W interactive", TERMINAL),
+        ("-z", NEEDS_ID),
+        ("-C", "it would hide the job's other directives"),
+        ("-W umask", "jobd starts every job with the umask 022"),
+    )
+    return {key: why for keys, why in (*common, *groups) for key in keys.split(", ")}
+
+
+def parse(lines: Iterable[str], dialect: Dialect) -> Options:
+    """A later option replaces an earlier one. Raises ValueError."""
+    try:
+        words = [word for line in lines for word in shlex.split(single_line("the option", line))]
+        given, rest = getopt.getopt(words, dialect.letters)
+    except (ValueError, getopt.GetoptError) as error:
+        raise ValueError(f"cannot read this for {dialect.name}'s qsub: {error}") from None
+    if rest:
+        raise ValueError(f"{rest[0]!r} is not a qsub option")
+    options: Options = {}
+    for flag, value in given:
+        if flag in ("-l", "-W"):
+            for item in _NEXT_ITEM.split(value):
+                name, _, setting = item.partition("=")
+                options[f"{flag} {name.strip()}"] = setting.strip()
+        elif flag == "-v" and flag in options:
+            options[flag] += f",{value}"
+        else:
+            options[flag] = value
+    return options
+
+
+def permitted(options: Options, dialect: Dialect) -> Options:
+    # The server reads the names of attributes in any case.
+    whys = {key[:2] + key[2:].lower(): why for key, why in dialect.reserved.items()}
+    for key in options:
+        if why := whys.get(key[:2] + key[2:].lower()):
+            raise ValueError(f"qsub's {key} cannot be used: {why}")
+    if "@" in options.get("-q", ""):
+        why = "jobd could not follow the job; add a backend there"
+        raise ValueError(f"the queue {options['-q']} is on another server: {why}")
+    return options
+
+
+def arguments(options: Options) -> list[tuple[str, ...]]:
+    """Each option as the words of a command line."""
+    lines: list[tuple[str, ...]] = []
+    for key, value in options.items():
+        flag, _, name = key.partition(" ")
+        word = f"{name}={value}" if name and value else name or value
+        lines.append((flag, word) if word else (flag,))
+    return lines
+
+
+def as_directives(options: Options) -> list[str]:
+    return list(map(shlex.join, arguments(options)))
+
+
+def request(resources: Resources, priority: int, site: Sequence[str], dialect: Dialect) -> Options:
+    """Each source overrides those before it: the site, the script, `native`, and the spec."""
+    options = {"-m": "n"}  # Or every cancel would send mail.
+    if priority:
+        options |= of_priority(priority)
+    for lines in (site, resources.directives, resources.native):
+        later = parse(lines, dialect)
+        if _RIVALS & later.keys():
+            options = {key: value for key, value in options.items() if key not in _RIVALS}
+        options |= later
+    return permitted(with_spec(options, resources, dialect), dialect)
+
+
+def of_priority(priority: int) -> Options:
+    return {"-p": str(max(-1024, min(priority, 1023)))}
+
+
+def with_spec(options: Options, resources: Resources, dialect: Dialect) -> Options:
+    if resources.nodes or resources.cpus or resources.memory or resources.gpus:
+        options = dialect.shape(options, resources)
+    values = {
+        "-q": resources.queue and identifier("queue", resources.queue),
+        "-A": resources.account and identifier("account", resources.account),
+        "-l walltime": resources.time_limit and math.ceil(resources.time_limit),
+    }
+    return options | {key: str(value) for key, value in values.items() if value}
+
+
+def resized(name: str, chunk: str, count: int | None, values: Mapping[str, object]) -> str:
+    """A request such as `2:ncpus=4:fast`, with that count and those values where they are set."""
+    if "+" in chunk:
+        why = "jobd's --nodes, --cpus, --memory and --gpus cannot be laid over that"
+        raise ValueError(f"-l {name}={chunk} asks for unlike nodes; {why}")
+    first, *parts = chunk.split(":")
+    if "=" in first:
+        first, parts = "1", [first, *parts]
+    changes = {key: value for key, value in values.items() if value}
+    kept = [part for part in parts if part.partition("=")[0] not in changes]
+    return ":".join([str(count or first), *(f"{k}={v}" for k, v in changes.items()), *kept])
+
+
+def megabytes(size: int) -> str:
+    return f"{math.ceil(size / 2**20)}mb"
+
+
+def check_site(directives: Sequence[str], dialect: Dialect) -> None:
+    """For a backend's `directives` setting."""
+    try:
+        permitted(parse(directives, dialect), dialect)
+    except ValueError as error:
+        raise ValueError(f"directives: {error}") from None

@@ -1,0 +1,136 @@
+"""Reading what qsub, qstat and pbsnodes print, where both systems print the same."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
+from jobd.drivers.pbsfamily.dialect import Fields
+from jobd.host.commands import Completed
+from jobd.wire.views import Node, Queue, Usage
+
+# Tried in order. None means that the server may have taken the job.
+_COMPLAINTS = (
+    (None, "cannot connect|communication|connection|timed? ?out|end of file|protocol"),
+    (Lasting.FOR_NOW, "would exceed|maximum number of jobs|not enabled|temporarily"),
+    (Lasting.UNCLEAR, "array job exceeds"),
+    (
+        Lasting.FOR_GOOD,
+        "unknown (queue|resource)|illegal|invalid|usage:|directive error|cannot be used with"
+        "|bad [ug]id|unauthorized|violates|exceeds|rejected by all|cannot locate feasible",
+    ),
+)
+_SILENT_NODE = {"down", "state-unknown", "stale", "unresolvable"}
+_DRAINED_NODE = {"offline", "maintenance"}
+
+
+def flavour(done: Completed) -> tuple[str, str] | None:
+    """From `qstat --version`: the driver that suits it, and the version."""
+    if found := re.match(r"pbs_version = (\S+)", done.stdout):
+        return "pbs", found[1]
+    if found := re.search(r"^[Vv]ersion: (\S+)", done.stderr + done.stdout, re.MULTILINE):
+        return "torque", found[1]
+    return None
+
+
+def submitted(done: Completed) -> str | Refused | Unknown:
+    """The new job's id, if there is one."""
+    ids: list[str] = re.findall(r"^[0-9]+(?:\[\])?(?:\.\S+)?$", done.stdout, re.MULTILINE)
+    if done.status == 0:
+        return ids[0] if len(ids) == 1 else Unknown(f"qsub printed no id: {done.stdout[:200]!r}")
+    if done.status > 0 and not ids:
+        for lasting, words in _COMPLAINTS:
+            if re.search(words, done.stderr, re.IGNORECASE):
+                # The cause comes first, and a page of usage would crowd it out.
+                cause = done.stderr.partition("\nusage:")[0]
+                words = Completed(done.program, done.status, "", cause).complaint
+                return Refused(words, lasting) if lasting else Unknown(words)
+    return Unknown(done.complaint)
+
+
+def blocks(text: str, heading: str) -> list[tuple[str, Fields]]:
+    """Records that are a name after `heading`, indented `key = value` lines, and a blank line."""
+    if text and not (text.startswith(heading) and text.endswith("\n\n")):
+        raise DriverError(f"the server's answer is not whole: it ends in {text[-80:]!r}")
+    # Long values continue after a tab.
+    _, *parts = re.split(rf"(?m)^{heading}(\S+)$", text.replace("\n\t", ""))
+    return [
+        (name, dict(re.findall(r"(?m)^ +(\S+) = (.*)$", body)))
+        for name, body in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("-?[0-9]{1,18}", text) else None
+
+
+def seconds(text: str | None) -> float | None:
+    """From `[[H:]M:]S`."""
+    if not text or not re.fullmatch(r"([0-9]+:){0,2}[0-9]+(\.[0-9]*)?", text):
+        return None
+    return float(sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":")))))
+
+
+def size(text: str | None) -> int | None:
+    found = re.fullmatch("([0-9]+)([kmgtp]?)b?", (text or "").lower())
+    return int(found[1]) << 10 * " kmgtp".index(found[2] or " ") if found else None
+
+
+def usage(job: Fields) -> Usage:
+    return Usage(
+        seconds(job.get("resources_used.cput")),
+        seconds(job.get("resources_used.walltime")),
+        size(job.get("resources_used.mem")) or None,  # A job that was never sampled shows 0kb.
+    )
+
+
+class Site(Struct, frozen=True):
+    """What matters of the server's and the queues' settings."""
+
+    version: str = "of an unknown version"
+    history: bool = False
+    max_array: int = 1
+    kill_delay: int | None = None
+
+
+def site(version: str, server: Fields, queues: Sequence[Fields]) -> Site:
+    def least(key: str) -> int | None:
+        values = (number(each.get(key)) for each in (server, *queues))
+        return min((value for value in values if value is not None), default=None)
+
+    history = server.get("job_history_enable") == "True"
+    return Site(version, history, least("max_array_size") or 1, least("kill_delay"))
+
+
+def queue(name: str, fields: Fields, server: Fields) -> Queue:
+    return Queue(
+        name=name,
+        accepting=fields.get("enabled") == "True",
+        starting=fields.get("started") == "True",
+        native_state=fields.get("queue_type"),
+        default=name == server.get("default_queue"),
+        cpus=number(fields.get("resources_available.ncpus")),
+        cpus_used=number(fields.get("resources_assigned.ncpus")),
+        time_limit_seconds=seconds(fields.get("resources_max.walltime")),
+    )
+
+
+def node_state(fields: Fields) -> Literal["up", "drained", "down"]:
+    words = set(fields.get("state", "state-unknown").lower().split(","))
+    return "down" if words & _SILENT_NODE else "drained" if words & _DRAINED_NODE else "up"
+
+
+def is_down(host: str | None, nodes: Sequence[tuple[Node, Fields]]) -> bool:
+    """A host that the server does not know counts as down, and no host could be any."""
+
+    def short(name: str) -> str:
+        return name.partition(".")[0].lower()
+
+    def fits(node: Node, fields: Fields) -> bool:
+        names = (node.name, fields.get("Mom", ""), fields.get("resources_available.host", ""))
+        return not host or short(host) in map(short, names)
+
+    states = [node.state for node, fields in nodes if fits(node, fields)]
+    return not states or "down" in states

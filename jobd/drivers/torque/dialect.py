@@ -1,0 +1,104 @@
+"""How Torque takes resources, shows jobs, and records an end."""
+
+import re
+
+from msgspec.structs import replace
+
+from jobd.drivers.contract import DriverError, Ending, Outcome
+from jobd.drivers.pbsfamily import options, replies, states
+from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
+from jobd.wire.spec import Resources
+
+_DELETED = 256 + 15  # Its shell died of qdel's SIGTERM.
+_OWN_CODES = {
+    -4: (Ending.NODE_FAILURE, "Torque was restarted on its node"),
+    -8: (Ending.FAILED, "the node could not start its shell; jobs_dir may not be shared with it"),
+    -9: (Ending.FAILED, "the node could not open its output"),
+    -10: (Ending.OUT_OF_MEMORY, "it went over its memory"),
+    -11: (Ending.TIME_LIMIT, "it went over its walltime"),
+    -12: (Ending.TIME_LIMIT, "it went over its cput"),
+}
+_ELEMENT = re.compile(r"<([^<>/\s]+)>(.*?)</\1>", re.DOTALL)
+
+
+def _shape(given: Options, wanted: Resources) -> Options:
+    given = dict(given)
+    if rival := next((key for key in ("-l procs", "-L") if key in given), None):
+        raise ValueError(f"{rival} cannot be used with --nodes, --cpus, --memory or --gpus")
+    if wanted.nodes or wanted.cpus or wanted.gpus:
+        values = {"ppn": wanted.cpus, "gpus": wanted.gpus}
+        given["-l nodes"] = options.resized(
+            "nodes", given.get("-l nodes", "1"), wanted.nodes, values
+        )
+    if wanted.memory:
+        # Torque's `mem` is for the whole job. Each part of `nodes` is a count or a host's name.
+        parts = given.get("-l nodes", "1").split("+")
+        count = sum(replies.number(part.partition(":")[0]) or 1 for part in parts)
+        given["-l mem"] = options.megabytes(wanted.memory * count)
+    return given
+
+
+def _output_path(path: str, array: bool) -> str:
+    path = re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda found: f"{{env:{found[1] or found[2]}}}", path)
+    return f"{path}-{{index}}" if array and not path.endswith("/") else path
+
+
+def _jobs(text: str) -> list[tuple[str, Fields]]:
+    """From `qstat -x`, which no XML parser would take, since it leaves `&` as it is.
+
+    It turns `<` in a value into another byte, so no job can forge a tag. The plain form could
+    not promise that: it prints line breaks raw.
+    """
+    if text and not re.search(r"(</Data>|<Data ?/>)\s*\Z", text):
+        raise DriverError(f"qstat's answer is not whole XML: it ends in {text[-80:]!r}")
+    jobs = [_flattened(body) for body in re.findall(r"<Job>(.*?)</Job>", text, re.DOTALL)]
+    if len(jobs) != text.count("<Job>") or not all("Job_Id" in job for job in jobs):
+        raise DriverError("cannot understand a job in qstat's answer")
+    return [(job["Job_Id"], job) for job in jobs]
+
+
+def _flattened(xml: str, prefix: str = "") -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for name, body in _ELEMENT.findall(xml):
+        if "<" in body:
+            fields |= _flattened(body, f"{prefix}{name}.")
+        else:
+            fields[prefix + name] = body.replace("\x0e", "<")
+    return fields
+
+
+def _outcome(job: Fields, claimed: bool) -> Outcome | None:
+    status = replies.number(job.get("exit_status"))
+    if status is None:
+        return None if claimed or "exec_host" in job else Outcome(Ending.CANCELLED)
+    outcome = states.outcome(status, _OWN_CODES, claimed, replies.usage(job))
+    return replace(outcome, ending=Ending.CANCELLED) if status == _DELETED else outcome
+
+
+TORQUE = Dialect(
+    name="Torque",
+    driver="torque",
+    letters="a:A:b:c:C:d:D:e:EfF:hi:Ij:J:k:K:l:L:m:M:nN:o:p:P:q:r:S:t:T:u:v:Vw:W:Xxz",
+    reserved=options.reserved(
+        ("-t", options.ARRAYS),
+        ("-d, -D, -w", options.DIRECTORY),
+        ("-F", "give the arguments with the command"),
+        ("-J", "the server chooses the job's id"),
+        ("-P", options.OWNER),
+        ("-x", options.TERMINAL),
+    ),
+    shape=_shape,
+    array_option="-t",
+    index_variable="PBS_ARRAYID",
+    output_path=_output_path,
+    jobs=_jobs,
+    # The server's own words, which vary with its version, or qstat's when it has none.
+    denial=(
+        r"(?m)^qstat: (?:Unknown Job Id(?: Error)?|Error \(15001 - [^)]*\) getting status of job)"
+        r" +([0-9]\S*)$"
+    ),
+    final_states=frozenset("C"),
+    outcome=_outcome,
+    kill_delay=2,
+    node_form="%s",
+)
