@@ -1,0 +1,150 @@
+"""Reading bjobs. Its exit status proves nothing either way, so only its words count."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jobd.drivers.batch import token_in
+from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
+from jobd.drivers.roster import Entry, Roster
+from jobd.host.commands import Completed
+from jobd.wire.views import Usage
+
+FIELDS = (
+    "jobid stat user job_name job_description exit_code exit_reason pend_reason"
+    " cpu_used run_time max_mem"
+)
+DETAILS = (
+    f"{FIELDS} queue proj_name job_priority nreq_slot combined_resreq memlimit mem dependency"
+    " from_host exec_host submit_time start_time finish_time"
+)
+
+Record = Mapping[str, str]
+
+_NOT_FOUND = re.compile(r"Job <(.*)> is not found")
+_NOTHING = re.compile(rf"No (unfinished |matching )?job found|{_NOT_FOUND.pattern}")
+
+_PRESENT = {
+    "PEND": (Phase.QUEUED, None),
+    "WAIT": (Phase.QUEUED, "it is waiting for its turn in a chunk job"),
+    "PROV": (Phase.QUEUED, "its host is waking up"),
+    "PSUSP": (Phase.BLOCKED, "it is held (LSF: PSUSP)"),
+    "RUN": (Phase.RUNNING, None),
+    "UNKWN": (Phase.RUNNING, "LSF has lost touch with its host"),
+    "USUSP": (Phase.SUSPENDED, "its owner or an administrator suspended it"),
+    "SSUSP": (Phase.SUSPENDED, "LSF suspended it"),
+    "ZOMBI": (Phase.LEAVING, "it was killed while its host could not be reached"),
+}
+_ENDED = ("DONE", "PDONE", "EXIT")
+
+# Tried in order on the exit reason. Any other is a plain failure.
+_ENDINGS = (
+    ("TERM_RUNLIMIT|TERM_CPULIMIT|TERM_DEADLINE|TERM_WINDOW", Ending.TIME_LIMIT),
+    ("TERM_MEMLIMIT|TERM_SWAP", Ending.OUT_OF_MEMORY),
+    ("TERM_PREEMPT|TERM_LOAD", Ending.PREEMPTED),
+    ("TERM_ZOMBIE|TERM_REMOVE_HUNG_JOB", Ending.NODE_FAILURE),
+    ("TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL", Ending.CANCELLED),
+)
+# LSF wrote these off without hearing that their processes had ended.
+_FORCED = re.compile("TERM_FORCE_|TERM_ZOMBIE|TERM_REMOVE_HUNG_JOB")
+
+
+class Answer(NamedTuple):
+    records: list[Record]
+    absent: list[str]
+    doubt: str | None = None
+
+
+def answer(done: Completed) -> Answer:
+    """Raises DriverError if the master did not answer."""
+    # Messages about waiting for the master can come before the answer.
+    start = re.search(r"^\s*\{", done.stdout, re.MULTILINE)
+    messages = done.stdout[: start.start()] if start else done.stdout
+    lines = [line.strip() for line in f"{messages}\n{done.stderr}".splitlines() if line.strip()]
+    try:
+        records = _records(done.stdout[start.start() :]) if start else []
+    except (ValueError, LookupError, TypeError) as error:
+        return Answer([], [], f"cannot understand the answer of bjobs: {error}")
+    errors = [record["ERROR"] for record in records if "ERROR" in record]
+    last_words = [*errors, *lines[-1:]]
+    empty_handed = any(_NOTHING.fullmatch(line) for line in last_words)
+    if done.status < 0 or not (empty_handed or (start and done.status == 0)):
+        raise DriverError(done.complaint)
+    return Answer(
+        [record for record in records if "ERROR" not in record],
+        [found[1] for line in [*lines, *errors] if (found := _NOT_FOUND.fullmatch(line))],
+        next((f"bjobs: {error}" for error in errors if not _NOTHING.fullmatch(error)), None),
+    )
+
+
+def _records(text: str) -> list[Record]:
+    whole = json.loads(text, strict=False)
+    records = whole["RECORDS"]
+    if int(whole["JOBS"]) != len(records):
+        raise ValueError(f"it counts {whole['JOBS']} jobs, and lists {len(records)}")
+    return [
+        {key: "" if value == "-" else str(value) for key, value in dict(record).items()}
+        for record in records
+    ]
+
+
+def roster(listed: Answer, instance: str) -> Roster:
+    entries, doubt = [], listed.doubt
+    for record in listed.records:
+        job = record.get("JOBID", "")
+        # To bkill, the id 0 means every job.
+        if re.fullmatch("[1-9][0-9]*", job) and {"STAT", "USER", "JOB_NAME"} <= record.keys():
+            entries.append(Entry(job, record["USER"], token(record, instance), _seen(record)))
+        else:
+            doubt = f"cannot understand the record of bjobs for {job[:80]!r}"
+    return Roster(entries, listed.absent, doubt)
+
+
+def token(record: Record, instance: str) -> str | None:
+    """It is in two places, since the owner can change either."""
+    marks = (record.get("JOB_NAME", ""), record.get("JOB_DESCRIPTION", ""))
+    return next(filter(None, (token_in(mark, instance) for mark in marks)), None)
+
+
+def _seen(record: Record) -> Present | Gone:
+    job, state = record["JOBID"], record["STAT"]
+    if state in _ENDED:
+        forced = bool(_FORCED.search(record.get("EXIT_REASON", "")))
+        return Gone(_outcome(record), job, state, node_down=forced)
+    unfamiliar = Phase.UNFAMILIAR, f"jobd does not know LSF's state {state}"
+    phase, why = _PRESENT.get(state, unfamiliar)
+    # The first reason, without its count of hosts, which changes all the time.
+    reason = re.sub(r": [0-9]+ hosts?\b", "", record.get("PEND_REASON", "").partition(";")[0])
+    if state == "PEND" and (reason := reason.strip()):
+        why = f"it is waiting (LSF: {reason})"
+        if "never satisfied" in reason:
+            phase, why = Phase.BLOCKED, f"it can never start (LSF: {reason})"
+    return Present(phase, job, state, why)
+
+
+def _outcome(record: Record) -> Outcome:
+    if record["STAT"] != "EXIT":
+        return Outcome(Ending.COMPLETED, exit_code=0, usage=usage(record))
+    reason, status = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
+    ending = next((ending for words, ending in _ENDINGS if re.match(words, reason)), Ending.FAILED)
+    code = int(status) if status.isdecimal() else None
+    signal = code - 128 if code and 128 < code <= 192 else None
+    message = f"LSF: {reason or (f'exit {status}' if status else 'EXIT')}"
+    return Outcome(ending, None if signal else code, signal, message, usage(record))
+
+
+def usage(record: Record) -> Usage:
+    memory = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ([KMGT])bytes", record.get("MAX_MEM", ""))
+    return Usage(
+        _seconds(record.get("CPU_USED", "")),
+        _seconds(record.get("RUN_TIME", "")),
+        int(float(memory[1]) * 1024 ** ("KMGT".index(memory[2]) + 1)) if memory else None,
+    )
+
+
+def _seconds(text: str) -> float | None:
+    """From `12.5 second(s)`, or from `00:00:12` where the site prefers that."""
+    if not (found := re.fullmatch(r"(?:([0-9]+):([0-9]+):)?([0-9]+(?:\.[0-9]+)?)( sec.*)?", text)):
+        return None
+    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3])

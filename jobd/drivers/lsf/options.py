@@ -1,0 +1,95 @@
+"""Reading bsub's options, and telling which would break supervision."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jobd.drivers.directives import single_line
+
+# Options that would break supervision, each with the end of a sentence that says why.
+RESERVED = {
+    name: why
+    for names, why in (
+        ("J Jd", "jobd finds its jobs by their name and description; use --name and --array"),
+        ("o oo e eo outdir", "jobd opens the output itself; use --stdout and --stderr"),
+        ("i is", "a job's input is empty; redirect it in the command"),
+        ("cwd", "jobd changes directory itself; use --cwd"),
+        ("env", "jobd sets the environment itself; use --env"),
+        ("f", "LSF does not know the job's directory; use --input"),
+        ("r Q k mig", "an attempt must never run twice"),
+        ("Ep", "it could still be running when the job's directory is removed"),
+        ("clusters", "jobd could not follow the job; add a backend there"),
+        ("K", "jobd needs the job's id at once"),
+        ("I Ip Is IS ISp ISs IX XF tty", "jobs are not interactive"),
+        ("Zs pack json yaml jsdl jsdl_strict", "it would replace the job's command"),
+        ("h V", "nothing would be submitted"),
+    )
+    for name in names.split()
+}
+
+_FLAGS = {
+    "ar", "B", "H", "h", "hl", "I", "Ip", "Is", "IS", "ISp", "ISs", "IX", "K", "N", "Ne", "r",
+    "rn", "ti", "tty", "ul", "V", "x", "XF", "Zs",
+}  # fmt: skip
+_NUMERIC = {"b", "C", "c", "D", "F", "M", "n", "p", "S", "T", "t", "v", "W"}
+_VALUED = (_NUMERIC | RESERVED.keys() | {
+    "a", "alloc_flags", "app", "cn_cu", "cn_mem", "core_isolation", "csm", "data", "datagrp", "E",
+    "eptl", "ext", "extsched", "freq", "G", "g", "gpu", "hostfile", "jobaff", "jsm", "L", "ln_mem",
+    "ln_slots", "Lp", "m", "network", "nnodes", "notify", "P", "ptl", "q", "R", "rcacct", "rnc",
+    "s", "sla", "smt", "sp", "stage", "step_cgroup", "U", "u", "w", "wa", "We", "wt",
+}) - _FLAGS  # fmt: skip
+
+
+class Option(NamedTuple):
+    name: str
+    value: str | None = None
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (f"-{self.name}",) if self.value is None else (f"-{self.name}", self.value)
+
+    def __str__(self) -> str:
+        """As it stands in a `#BSUB` line."""
+        if self.value is None or re.fullmatch(r"[\w.,:/@+=-]+", self.value):
+            return " ".join(self.words)
+        quote = "'" if '"' in self.value else '"'
+        return f"-{self.name} {quote}{self.value}{quote}"
+
+
+def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
+    """Raises ValueError. Names have several letters, so an unknown one could hide any other."""
+    words = [word for line in lines for word in _split(line, comments)][::-1]
+    options = []
+    while words:
+        word = words.pop()
+        name = word[1:] if word.startswith("-") else ""
+        if name in _FLAGS:
+            options.append(Option(name))
+        elif name in _VALUED:
+            if not words:
+                raise ValueError(f"{word} needs a value")
+            options.append(Option(name, words.pop()))
+        elif name[:1] in _VALUED and (name[0] not in _NUMERIC or name[1].isdigit()):
+            options.append(Option(name[0], name[1:]))  # As in -M4000.
+        else:
+            raise ValueError(f"{word!r} is not a bsub option that jobd knows")
+    return options
+
+
+def _split(line: str, comments: bool) -> list[str]:
+    try:
+        return shlex.split(single_line("the option", line), comments)
+    except ValueError as error:
+        raise ValueError(f"cannot read {line!r}: {error}") from None
+
+
+def permitted(options: list[Option]) -> list[Option]:
+    for name, value in options:
+        if name in RESERVED:
+            raise ValueError(f"bsub's -{name} cannot be used: {RESERVED[name]}")
+        if value and ("\\" in value or ("'" in value and '"' in value)):
+            raise ValueError(f"the value of -{name} holds a backslash, or both kinds of quote")
+        if name == "w" and re.search(r"[A-Za-z_]", re.sub(r"\w+\s*\(", "(", value or "")):
+            raise ValueError("bsub's -w cannot name a job: LSF sees jobd's names; use --after")
+    return options

@@ -1,0 +1,97 @@
+"""Reading what bsub, the control commands, bhosts and bqueues print."""
+
+import re
+from collections.abc import Sequence
+
+from jobd.drivers.contract import DriverError, Lasting, Refused, SubmitAnswer, Unknown
+from jobd.drivers.roster import accepted
+from jobd.host.commands import Completed
+from jobd.wire.views import Node, Queue
+
+# Tried in order, on a refusal.
+_COMPLAINTS = (
+    (Lasting.FOR_NOW, "threshold reached|has been closed|queue is closed|try (again )?later"),
+    (
+        Lasting.FOR_GOOD,
+        "no such|bad |invalid|illegal|unknown|denied|cannot use|exceed|too (many|few)|syntax",
+    ),
+    (Lasting.UNCLEAR, ""),
+)
+_TOO_LATE = "already finished|No matching job"
+
+
+def submitted(done: Completed) -> SubmitAnswer:
+    """Every error exits with 255, including those after which the job exists."""
+    output = f"{done.stdout}\n{done.stderr}"
+    ids = set(re.findall(r"^Job <([1-9][0-9]*)> is submitted to ", output, re.MULTILINE))
+    if len(ids) == 1:
+        return accepted(ids.pop())
+    if ids or done.status <= 0 or "Job not submitted" not in output:
+        return Unknown(done.complaint)
+    lasting = next(each for each, words in _COMPLAINTS if re.search(words, output, re.IGNORECASE))
+    return Refused(done.complaint, lasting)
+
+
+def failures(done: Completed, ids: Sequence[str], cancelling: bool) -> dict[str, str]:
+    """Each job has its own line, so one that is refused says nothing of the others."""
+    if done.status == 0:
+        return {}
+    output = f"{done.stdout}\n{done.stderr}"
+    complaints = dict(re.findall(r"^Job <([0-9]+)>: (.*)", output, re.MULTILINE))
+    fine = set(re.findall(r"^Job <([0-9]+)> is being ", output, re.MULTILINE))
+    if cancelling:
+        fine |= {job for job, words in complaints.items() if re.search(_TOO_LATE, words)}
+    return {
+        job: f"{done.program}: {complaints[job]}" if job in complaints else done.complaint
+        for job in ids
+        if job not in fine
+    }
+
+
+def version(lsid: str) -> str:
+    lines = (line.partition(",")[0].strip() for line in lsid.splitlines())
+    return next((line for line in lines if "LSF" in line), "LSF of an unknown version")
+
+
+def nodes(bhosts: str) -> list[Node]:
+    return [_node(row) for row in _table(bhosts, "HOST_NAME", "STATUS", "MAX", "NJOBS")]
+
+
+def _node(row: dict[str, str]) -> Node:
+    status = row["STATUS"]
+    node = Node(
+        name=row["HOST_NAME"], state="down", native_state=status,
+        cpus=_count(row["MAX"]), cpus_used=_count(row["NJOBS"]),
+    )  # fmt: skip
+    if status in ("ok", "closed_Full", "closed_Busy", "closed_Excl", "closed_Cu_Excl"):
+        node.state = "up"
+    elif status.startswith("closed") and status != "closed_LIM":
+        node.state = "drained"
+    return node
+
+
+def queues(bqueues: str) -> list[Queue]:
+    return [
+        Queue(
+            name=row["QUEUE_NAME"],
+            accepting=row["STATUS"].startswith("Open"),
+            starting=row["STATUS"].endswith(":Active"),
+            native_state=row["STATUS"],
+            cpus=_count(row["MAX"]),
+            cpus_used=_count(row["RUN"]),
+        )
+        for row in _table(bqueues, "QUEUE_NAME", "STATUS", "MAX", "RUN")
+    ]
+
+
+def _table(text: str, *columns: str) -> list[dict[str, str]]:
+    """The rows under the heading that has these columns."""
+    lines = [line.split() for line in text.splitlines() if line.strip()]
+    for number, heading in enumerate(lines, 1):
+        if set(columns) <= set(heading) and all(len(row) == len(heading) for row in lines[number:]):
+            return [dict(zip(heading, row, strict=True)) for row in lines[number:]]
+    raise DriverError(f"cannot understand this table of LSF's: {text[:200]!r}")
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None

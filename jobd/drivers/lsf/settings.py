@@ -1,0 +1,23 @@
+"""What varies from one LSF site to the next, and cannot be asked of LSF by every user."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from jobd.config import Duration
+from jobd.drivers.batch import BatchSettings
+from jobd.drivers.lsf import options
+
+
+class LsfSettings(BatchSettings, frozen=True, kw_only=True):
+    memory_unit: Literal["KB", "MB", "GB"] | None = None  # Unset, amounts carry their own unit.
+    memory_per: Literal["host", "slot"] = "host"
+    max_priority: Annotated[int, Meta(ge=0)] = 100
+    terminate_interval: Duration = Duration(10)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            options.permitted(options.parse(self.directives))
+        except ValueError as error:
+            raise ValueError(f"directives: {error}") from None

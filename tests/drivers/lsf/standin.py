@@ -1,0 +1,146 @@
+"""LSF's commands, from its manuals and from what other drivers report of it.
+
+An entry's `extra` can have a `state`, a `reason`, or `unlisted`; the queue's, a `host` status.
+"""
+
+import json
+from fnmatch import fnmatchcase
+
+from jobd.conformance import NODE, Reply, Stage, StandIn
+
+STATES = {
+    Stage.QUEUED: "PEND",
+    Stage.HELD: "PSUSP",
+    Stage.RUNNING: "RUN",
+    Stage.LEAVING: "RUN",  # bkill returns before the job ends, and nothing shows that it came.
+    Stage.SUSPENDED: "USUSP",
+    Stage.STRANGE: "FWD_PEND",
+}
+WAITING = "Cannot connect to LSF. Please wait ...\n"
+HOSTS = """\
+HOST_NAME          STATUS          JL/U    MAX  NJOBS    RUN  SSUSP  USUSP    RSV
+{}.example.org  {}                 -      8      1      1      0      0      0
+"""
+QUEUES = """\
+QUEUE_NAME      PRIO STATUS          MAX JL/U JL/P JL/H NJOBS  PEND   RUN  SUSP
+normal           30  Open:Active       -    -    -    -     3     2     1     0
+"""
+
+
+class Lsf(StandIn):
+    submit_command, list_command, cancel_command = "bsub", "bjobs", "bkill"
+    other_commands = (
+        "lsid", "bhosts", "bqueues", "bstop", "bresume", "bmod", "bswitch", "btop", "bbot", "brun",
+        "badmin",
+    )  # fmt: skip
+    stop_signal = "INT"
+
+    def variables(self, entry):
+        return {
+            "LSB_JOBID": str(entry.id),
+            "LSB_JOBINDEX": "0",
+            "LSB_JOBNAME": entry.name,
+            "LSB_MCPU_HOSTS": f"{entry.node} 1 ",
+            "LS_SUBCWD": "/",
+        }
+
+    def outage(self, call):
+        if call.command == "lsid":
+            return None
+        assert "LSB_NTRIES" in call.env, "it would try for ever"
+        return Reply(stderr="batch system daemon not responding ... still trying\n", status=255)
+
+    def lsid(self, call):
+        return Reply("IBM Spectrum LSF Standard 10.1.0.13, Apr 15 2022\n\nMy cluster name is c1\n")
+
+    def bsub(self, call):
+        assert "-rn" in call.arguments, "a queue may make its jobs rerunnable"
+        if "#BSUB -q nosuch\n" in call.stdin:
+            return Reply(stderr="nosuch: No such queue. Job not submitted.\n", status=255)
+        job = self.queue.submit(
+            call.stdin, name=call.option("-J"), comment=call.option("-Jd"),
+            held="#BSUB -H\n" in call.stdin, env=call.env, cwd=call.option("-cwd"),
+        )  # fmt: skip
+        return Reply(f"{WAITING}Job <{job}> is submitted to default queue <normal>.\n")
+
+    def bjobs(self, call):
+        ids = [int(word) for word in call.arguments if word.isdigit()]
+        listed = self.queue.entries if "-a" in call.arguments else self.queue.live
+        if ids:
+            entries = [entry for entry in listed if entry.id in ids]
+        else:
+            entries = [
+                entry
+                for entry in listed
+                if call.option("-u") in ("all", entry.owner)
+                if fnmatchcase(entry.name, call.option("-J")) and not entry.extra.get("unlisted")
+            ]
+            if not entries:
+                return Reply(stderr="No job found\n", status=255)
+        fields = call.option("-o").upper().split()
+        records = [
+            {field: record.get(field, "") for field in fields}
+            for record in map(self._record, entries)
+        ]
+        unknown = sorted(set(ids) - {entry.id for entry in entries})
+        records += [{"JOBID": str(job), "ERROR": f"Job <{job}> is not found"} for job in unknown]
+        whole = json.dumps({"COMMAND": "bjobs", "JOBS": len(records), "RECORDS": records}, indent=2)
+        return Reply(f"{WAITING}{whole}\n", status=255 if unknown and entries else 0)
+
+    def _record(self, entry):
+        code = 128 + entry.signal if entry.signal else entry.exit_code
+        state = STATES.get(entry.stage) or ("DONE" if code == 0 and not entry.cancelled else "EXIT")
+        killed = "TERM_OWNER: job killed by owner" if entry.ended and entry.cancelled else ""
+        used = {"CPU_USED": "1.5 second(s)", "RUN_TIME": "2 second(s)", "MAX_MEM": "3 Mbytes"}
+        return {
+            "JOBID": str(entry.id),
+            "STAT": entry.extra.get("state", state),
+            "USER": entry.owner,
+            "JOB_NAME": entry.name,
+            "JOB_DESCRIPTION": entry.comment,
+            "EXIT_CODE": str(code or ""),
+            "EXIT_REASON": entry.extra.get("reason", killed),
+            "QUEUE": "normal",
+            "NREQ_SLOT": "8",
+            "COMBINED_RESREQ": "select[gpfs] rusage[mem=64.00:tmp=5] span[ptile=4]",
+        } | (used if entry.node else {})
+
+    def _each(self, call, doing, request):
+        stdout = stderr = ""
+        for job in filter(str.isdigit, call.arguments):
+            assert int(job), "the id 0 means every job"
+            [entry] = self.queue.find(int(job)) or [None]
+            if entry is None or entry.ended:
+                trouble = "Job has already finished" if entry else "No matching job found"
+                stderr += f"Job <{job}>: {trouble}\n"
+            elif entry.extra.get("protected"):
+                stderr += f"Job <{job}>: User permission denied\n"
+            else:
+                request(entry)
+                stdout += f"Job <{job}> is being {doing}\n"
+        return Reply(stdout, stderr, 255 if stderr else 0)
+
+    def bkill(self, call):
+        assert "-r" not in call.arguments, "it would not wait for the job's processes"
+        if name := call.option("-s"):
+            return self._each(call, "signaled", lambda entry: self.queue.signal(entry, name))
+        return self._each(call, "terminated", self.queue.cancel)
+
+    def bstop(self, call):
+        queue = self.queue
+        return self._each(call, "stopped", lambda e: (queue.suspend if e.node else queue.hold)(e))
+
+    def bresume(self, call):
+        queue = self.queue
+        return self._each(call, "resumed", lambda e: (queue.resume if e.node else queue.release)(e))
+
+    def bhosts(self, call):
+        return Reply(HOSTS.format(NODE, self.queue.extra.get("host", "ok")))
+
+    def bqueues(self, call):
+        return Reply(QUEUES)
+
+    def _agree(self, call):
+        return Reply()
+
+    bmod = bswitch = btop = bbot = brun = badmin = _agree

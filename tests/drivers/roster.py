@@ -1,0 +1,50 @@
+"""What the tests of the roster drivers share."""
+
+from contextlib import contextmanager
+
+from jobd.conformance.cluster import open_cluster
+from jobd.conformance.queue import Stage
+from jobd.drivers.contract import Action
+
+
+@contextmanager
+def bench_for(suite, folder):
+    """The conformance suite's bench, for cases that are one system's own."""
+    with (
+        open_cluster(suite.stand_in, folder / "cluster") as cluster,
+        suite.open_bench(cluster, folder) as bench,
+    ):
+        yield bench
+
+
+@contextmanager
+def daemon_for(suite, folder, make_daemon):
+    with open_cluster(suite.stand_in, folder / "cluster") as cluster:
+        backends = {"cluster": suite.table(str(cluster.bin_dir))}
+        yield make_daemon(backends=backends).start(), cluster
+
+
+def commands_run(bench, call):
+    """The command lines that a call to the driver runs."""
+    before = len(bench.cluster.calls())
+    bench.ask(call)
+    return [[each.command, *each.arguments] for each in bench.cluster.calls()[before:]]
+
+
+def control(bench, verb, *jobs, **options):
+    """The command lines of a control, without its listings."""
+    attempts, action = bench.tracked(*jobs), Action(verb, **options)
+    lines = commands_run(bench, lambda driver: driver.control(action, attempts))
+    return [" ".join(line) for line in lines if line[0] != bench.cluster.stand_in.list_command]
+
+
+def lose_sight_of(bench, job, **extra):
+    """The system writes a job off while its processes run, so it has no exit marker."""
+    with bench.changing(job) as entry:
+        entry.stage = Stage.ENDED
+        entry.extra |= extra
+
+
+def set_site(bench, **extra):
+    with bench.cluster.queue() as queue:
+        queue.extra |= extra
