@@ -1,0 +1,70 @@
+"""Reading a job command file's keywords, and telling which would break supervision."""
+
+import re
+from collections.abc import Iterable
+
+from jobd.drivers.directives import find_directives, single_line
+
+Keywords = dict[str, str]
+
+# Keywords that would break supervision, each with the end of a sentence that says why.
+RESERVED = {
+    name: why
+    for names, why in (
+        ("job_name", "jobd finds its jobs by their name; use --name"),
+        ("output error", "jobd opens the output itself; use --stdout and --stderr"),
+        ("input", "a job's input is empty; redirect it in the command"),
+        ("initialdir", "jobd changes directory itself; use --cwd"),
+        ("executable arguments shell", "it would replace the job's command"),
+        ("environment", "jobd sets the environment itself; use --env"),
+        ("restart restart_from_ckpt checkpoint", "an attempt must never run twice"),
+        ("queue dependency coschedule", "a job has one step; submit each, with --after"),
+        ("dstg_in_script dstg_out_script", "it adds a step; use --input, or --after"),
+        ("cluster_list", "jobd could not follow the job; add a backend there"),
+    )
+    for name in names.split()
+}
+
+
+def _statements(script: str) -> list[str]:
+    """What follows each `# @`, wherever it stands, with continued lines joined."""
+
+    def joined(statement: re.Match[str]) -> str:
+        return re.sub(r"\\\n(?:[ \t]*#(?![ \t]*@))?[ \t]*", " ", statement[0])
+
+    script = re.sub(r"^#[ \t]*@(?:.*\\\n)+.*", joined, script, flags=re.MULTILINE)
+    return [directive.text for directive in find_directives(script, r"#[ \t]*@")]
+
+
+def parse(lines: Iterable[str]) -> Keywords:
+    """Raises ValueError. Keywords that are not known here are left for llsubmit to judge."""
+    keywords = {}
+    for line in lines:
+        found = re.fullmatch(r"\s*(\w+)\s*(?:=(.*))?", single_line("the keyword", line), re.ASCII)
+        if not found or (found[2] is None and found[1].lower() != "queue"):
+            raise ValueError(f"{line!r} is not of the form keyword = value")
+        keywords[found[1].lower()] = (found[2] or "").strip()
+    return keywords
+
+
+def permitted(keywords: Keywords) -> Keywords:
+    for name, value in keywords.items():
+        if name in RESERVED:
+            raise ValueError(f"LoadLeveler's {name} cannot be used: {RESERVED[name]}")
+        if "\\" in value:
+            raise ValueError(f"the value of {name} holds a backslash, which continues a line")
+    return keywords
+
+
+def lines(keywords: Keywords) -> list[str]:
+    return [f"{name} = {value}" for name, value in keywords.items()]
+
+
+def only_step(script: str) -> Keywords | None:
+    """The keywords up to `queue`, or None without one. Raises ValueError for several steps."""
+    # Comments such as `# @author` are as common in scripts as keywords are.
+    found = [each for each in _statements(script) if re.match(r"\w+\s*=|(?i:queue)$", each)]
+    ends = [number for number, each in enumerate(found) if each.lower() == "queue"]
+    if len(ends) > 1:
+        raise ValueError(f"it has {len(ends)} steps, and {RESERVED['queue']}")
+    return parse(found[: ends[0]]) if ends else None

@@ -1,0 +1,22 @@
+"""What varies from one LoadLeveler site to the next."""
+
+from jobd.config import Duration
+from jobd.drivers.batch import BatchSettings
+from jobd.drivers.directives import identifier
+from jobd.drivers.loadleveler import keywords
+
+
+class LoadLevelerSettings(BatchSettings, frozen=True, kw_only=True):
+    consumables: bool = True  # Whether it schedules by ConsumableCpus and ConsumableMemory.
+    gpu_resource: str | None = None
+    # LoadLeveler kills at the hard limit and does not say why, so jobd has to get there first.
+    limit_margin: Duration = Duration(60)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gpu_resource is not None:
+            identifier("gpu_resource", self.gpu_resource)
+        try:
+            keywords.permitted(keywords.parse(self.directives))
+        except ValueError as error:
+            raise ValueError(f"directives: {error}") from None

@@ -1,0 +1,84 @@
+"""Reading llq's short listing, and what its states mean."""
+
+import re
+from collections.abc import Sequence
+
+from jobd.drivers.batch import token_in
+from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
+from jobd.drivers.roster import Entry, Roster, first_label
+from jobd.host.commands import Completed
+
+# The name comes last, since it can hold the separator.
+CODES = ("%id", "%o", "%st", "%cc", "%jn")
+NOT_QUEUED = "NQ"
+MESSAGE_NUMBER = re.compile(r"(?<![\w.-])[0-9]{4}-[0-9]{3}(?![\w.-])")  # Only errors have one.
+
+_ROW = re.compile(r"(\w[\w.-]*\.[0-9]+\.[0-9]+)!([^!]+)!([^!]+)!([^!]*)!(.*)")
+_NOTHING = "llq: There is currently no job status to report."
+
+_PRESENT = {
+    state: (phase, why)
+    for states, phase, why in (
+        ("I", Phase.QUEUED, None),
+        ("D", Phase.QUEUED, "its start date has not come"),
+        (NOT_QUEUED, Phase.QUEUED, "a limit keeps it out of the queue, or its schedd is down"),
+        ("V", Phase.QUEUED, "it was vacated"),
+        ("H", Phase.BLOCKED, "it is in user hold"),
+        ("S", Phase.BLOCKED, "it is in system hold"),
+        ("HS", Phase.BLOCKED, "it is in user hold and system hold"),
+        ("X", Phase.BLOCKED, "a machine refused to start it"),
+        ("SX", Phase.BLOCKED, "its submission failed"),
+        ("P ST R CK", Phase.RUNNING, None),
+        ("EP E MP", Phase.SUSPENDED, "it is preempted"),
+        ("CP RP VP XP", Phase.LEAVING, None),
+    )
+    for state in states.split()
+}
+_ENDED = {
+    "C": Outcome(Ending.COMPLETED),
+    "CA": Outcome(Ending.CANCELLED, message="LoadLeveler: Canceled"),
+    "RM": Outcome(Ending.FAILED, message="LoadLeveler: Removed"),
+    "NR": Outcome(Ending.FAILED, message="LoadLeveler: Not Run"),
+    "TX": None,  # What ended it is not known, so the exit marker alone tells.
+}
+
+
+def schedd(step: str) -> str:
+    """A step's id is `host.N.S`, where the host may come with its domain."""
+    return first_label(step.rsplit(".", 2)[0])
+
+
+def identity(step: str) -> str:
+    """The host is part of it, since each schedd has a counter of its own."""
+    return ".".join([schedd(step), *step.split(".")[-2:]])
+
+
+def roster(done: Completed, instance: str, asked: Sequence[str] = ()) -> Roster:
+    """Raises DriverError if the negotiator did not answer."""
+    entries, others = [], []
+    for line in filter(str.strip, done.stdout.split("\n")):
+        if row := _ROW.fullmatch(line):
+            step, user, state, code, name = row.groups()
+            entries.append(Entry(step, user, token_in(name, instance), _seen(step, state, code)))
+        else:
+            others.append(line.strip())
+    if done.status != 0 or MESSAGE_NUMBER.search(done.stderr):
+        raise DriverError(done.complaint)
+    if not entries and others != [_NOTHING]:
+        raise DriverError(done.complaint if others else "llq printed nothing")
+    if entries and (others or not done.stdout.endswith("\n")):
+        line = others[0] if others else done.stdout.rpartition("\n")[2]
+        return Roster(entries, doubt=f"cannot understand this line from llq: {line[:200]!r}")
+    return Roster(entries, absent=asked)
+
+
+def _seen(step: str, state: str, code: str) -> Present | Gone:
+    if state == "C" and code.strip() not in ("", "0"):
+        # It may be an exit code or a wait status, so it is only quoted.
+        failed = Outcome(Ending.FAILED, message=f"LoadLeveler: completion code {code.strip()}")
+        return Gone(failed, step, state)
+    if state in _ENDED:
+        return Gone(_ENDED[state], step, state)
+    unfamiliar = Phase.UNFAMILIAR, f"jobd does not know LoadLeveler's state {state}"
+    phase, why = _PRESENT.get(state, unfamiliar)
+    return Present(phase, step, state, why)

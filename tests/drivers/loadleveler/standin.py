@@ -1,0 +1,151 @@
+"""LoadLeveler's commands, from its manuals and from what other drivers report of it.
+
+The real one refuses root, who runs these tests, so this one does only with `refuse_root` in the
+queue's `extra`. That can also name a daemon that is `down`; an entry's can give it a `state`.
+"""
+
+import os
+import re
+from itertools import takewhile
+
+from jobd.conformance import Reply, Stage, StandIn
+
+SCHEDD = "sched1.example.org"
+STATES = {
+    Stage.QUEUED: "I",
+    Stage.RUNNING: "R",
+    Stage.LEAVING: "RP",
+    Stage.SUSPENDED: "E",
+    Stage.STRANGE: "HU",
+}
+NOTHING = Reply("llq: There is currently no job status to report.\n")
+NOT_SUBMITTED = "llsubmit: This job has not been submitted to LoadLeveler.\n"
+STEP = """\
+===== Job Step sched1.{0.id}.0 =====
+        Job Step Id: sched1.{0.id}.0
+           Job Name: {0.name}
+              Owner: {0.owner}
+    Completion Code:
+                Env: SECRET=1
+Wall Clk Hard Limit: 01:01:00 (3660 seconds)
+"""
+ACCOUNTING = "    Step Total Time: 0+00:01:02.500000\n        Step maxrss: 2048\n"
+CLASSES = """\
+=============== Class normal ===============
+                    Name: normal
+                 Maxjobs: -1
+        Wall_clock_limit: 01:00:10, 01:00:00 (3610 seconds, 3600 seconds)
+              Free_slots: 6
+           Maximum_slots: 8
+"""
+
+
+class LoadLeveler(StandIn):
+    submit_command, list_command, cancel_command = "llsubmit", "llq", "llcancel"
+    other_commands = (
+        "llstatus", "llclass", "llhold", "llprio", "llfavorjob", "llfavoruser", "llpreempt",
+        "llmodify", "llctl",
+    )  # fmt: skip
+
+    def variables(self, entry):
+        return {"LOADL_STEP_ID": f"{SCHEDD}.{entry.id}.0", "LOADL_STEP_INITDIR": entry.cwd}
+
+    def outage(self, call):
+        words = f'{call.command}: 2539-463 Cannot connect to cm "LoadL_negotiator" on port 9614\n'
+        if call.command == "llsubmit":
+            return Reply(stderr=words + NOT_SUBMITTED, status=1)
+        return Reply(words)  # The status of a failure is not known, so this is the worst case.
+
+    def allowed(self, name):
+        return " ".join(name.splitlines())  # A name is the value of a keyword, which is one line.
+
+    def llsubmit(self, call):
+        assert call.arguments == ["-"]
+        keywords = dict(re.findall(r"^# @ (\w+) = (.*)", call.stdin, re.MULTILINE))
+        assert keywords["restart"] == "no", "by default a vacated job runs again"
+        assert call.stdin.count("# @ queue\n") == 1
+        if self.queue.extra.get("refuse_root"):
+            words = "llsubmit: 2512-016 Jobs may not be run by users with uid=0 or gid=0.\n"
+            return Reply(stderr=words + NOT_SUBMITTED, status=1)
+        job = self.queue.submit(call.stdin, name=keywords["job_name"], cwd=keywords["initialdir"])
+        return Reply(
+            f'llsubmit: The job "{SCHEDD}.{job}" has been submitted.\n',
+            'llsubmit: Processed command file through Submit Filter: "/site/filter".\n',
+        )
+
+    def _named(self, call):
+        steps = (re.fullmatch(r"sched1(?:\.example\.org)?\.(\d+)\.0", w) for w in call.arguments)
+        return {int(step[1]) for step in steps if step}
+
+    def _steps(self, call):
+        return [entry for entry in self.queue.live if entry.id in self._named(call)]
+
+    def llq(self, call):
+        entries = self._steps(call)
+        if "-u" in call.arguments:
+            after = call.arguments[call.arguments.index("-u") + 1 :]
+            users = list(takewhile(lambda word: not word.startswith("-"), after))
+            entries = [entry for entry in self.queue.live if entry.owner in users]
+        if not entries:
+            return NOTHING
+        if "-l" in call.arguments:
+            extra = ACCOUNTING if "-x" in call.arguments else ""
+            return Reply("".join(STEP.format(entry) + extra for entry in entries))
+        codes = [word for word in call.arguments if word.startswith("%")]
+        rows = ("!".join(map(self._fields(entry).get, codes)) for entry in entries)
+        return Reply("".join(f"{row}\n" for row in rows))
+
+    def _fields(self, entry):
+        state = entry.extra.get("holds") if entry.stage is Stage.HELD else STATES[entry.stage]
+        return {
+            "%id": f"sched1.{entry.id}.0",  # Without the domain that llsubmit printed.
+            "%o": entry.owner,
+            "%st": entry.extra.get("state", state),
+            "%cc": "",
+            "%jn": entry.name,
+        }
+
+    def llcancel(self, call):
+        for entry in self._steps(call):
+            self.queue.cancel(entry)
+        return Reply("llcancel: Cancel command has been sent to the central manager.\n")
+
+    def llhold(self, call):
+        """The caller is an administrator, whose release lifts the system hold first."""
+        for entry in self._steps(call):
+            holds = entry.extra.get("holds", "")
+            if "-r" in call.arguments:
+                holds = holds[:-1]
+            else:
+                holds = "".join(sorted({*holds, "S" if "-s" in call.arguments else "H"}))
+            entry.extra["holds"] = holds
+            (self.queue.hold if holds else self.queue.release)(entry)
+        return Reply("llhold: Hold command has been sent to the central manager.\n")
+
+    def llpreempt(self, call):
+        for entry in self._steps(call):
+            (self.queue.resume if "-r" in call.arguments else self.queue.suspend)(entry)
+        return Reply()
+
+    def llstatus(self, call):
+        if call.arguments == ["-v"]:
+            return Reply("llstatus 5.1.0.16 rsat2s016a 2013/07/25 RHEL 6.0 250\n")
+        assert call.arguments == ["-r", "%n", "%sta", "%sca", "%sts", "%cpu", "%m", "%r"]
+        down = self.queue.extra.get("down")
+        startd = "0!0!Down" if down == "startd" else "1!0!Run"
+        # Its jobs run here, and a claim has the host's own name.
+        node = f"{os.uname().nodename}!{startd}!8!16384!1\n"
+        return Reply(f"{node}{SCHEDD}!0!{int(down != 'schedd')}!Down!2!4096!0\n")
+
+    def llclass(self, call):
+        return Reply(CLASSES)
+
+    def llctl(self, call):
+        if call.option("-h") == "nosuch":
+            return Reply(stderr="llctl: 2512-028 nosuch is not in the administration file.\n")
+        return Reply()
+
+    def _agree(self, call):
+        return Reply()
+
+    llprio = llfavorjob = llfavoruser = llmodify = _agree

@@ -1,0 +1,7 @@
+from jobd.conformance.suite import Conformance
+from tests.drivers.loadleveler.standin import LoadLeveler
+
+
+class TestLoadLeveler(Conformance):
+    stand_in = LoadLeveler
+    backend = {"driver": "loadleveler"}  # noqa: RUF012
