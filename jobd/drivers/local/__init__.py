@@ -1,7 +1,8 @@
 """The local driver: a small batch system for the daemon's own host.
 
-In the daemon, `driver` takes attempts from `slots` and hands them over a `link` to runners.
-In a runner, `runner` takes them one by one, and `execution` sees each to its end.
+In the daemon, `driver` answers the contract, and `pool` takes attempts from `slots` and hands them
+over a `link` to runners. In a runner, `runner` takes them one by one, and `execution` sees each to
+its end.
 Both sides know `protocol` and `ledger`.
 """
 

@@ -1,80 +1,52 @@
-"""Queueing attempts, handing them to runners, and knowing where each one is."""
+"""The driver contract, answered from the pool of runners."""
 
-import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
+from msgspec.structs import asdict
 
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Capabilities,
-    Changed,
     Context,
     Driver,
     DriverError,
     Ending,
-    Finished,
     Gone,
     Listing,
     Observation,
     Outcome,
+    PartlyRefused,
     Phase,
-    Present,
     Refused,
-    Started,
     Submission,
     SubmitAnswer,
     Tracked,
     Unknown,
+    Verb,
 )
-from jobd.drivers.local import ledger
-from jobd.drivers.local.leftovers import Leftovers
-from jobd.drivers.local.link import LOG, Link, News
-from jobd.drivers.local.protocol import BRIEF, Key, Order
+from jobd.drivers.local.link import News
+from jobd.drivers.local.orders import SIGNALS
+from jobd.drivers.local.pool import Pool
+from jobd.drivers.local.protocol import Key
 from jobd.drivers.local.settings import LocalSettings
-from jobd.drivers.local.slots import Need, Share, Slots, Ticket
 from jobd.host.cgroups import Cgroup
 from jobd.host.processes import boot_id
-from jobd.jobdirs.records import Launch
 from jobd.wire.spec import Resources
 from jobd.wire.units import format_size
-
-log = logging.getLogger("jobd")
+from jobd.wire.views import Node, Queue, Usage
 
 _MAX_ARRAY = 10_000
-_MOST_IN_HAND = 12  # Orders with one runner: enough brief jobs to outlast a busy turn of the loop.
-_RETRY_SECONDS = 1.0
 _RUNNER_KILLED = Outcome(Ending.FAILED, message="its runner was killed")
+_VERBS = frozenset({Verb.CANCEL, Verb.SUSPEND, Verb.RESUME, Verb.SIGNAL, Verb.MODIFY, Verb.START})
+_STARTED = (Phase.RUNNING, Phase.SUSPENDED)
 
 
-@dataclass(slots=True)
-class _Attempt:
-    ticket: Ticket
-    launch: Launch
-    submission: Submission
-    cancelled: bool = False
-
-    @property
-    def kind(self) -> tuple[int, Need]:
-        """Attempts of one kind can follow each other on a runner, with the same share."""
-        return self.submission.layout.uid, self.ticket.need
-
-
-@dataclass(slots=True, eq=False)
-class _Runner:
-    link: Link
-    # In the order of running. An earlier daemon's attempt is known by its key alone.
-    attempts: dict[Key, _Attempt | None] = field(default_factory=dict)
-    share: Share | None = None  # Held for as long as it has attempts.
-    reusable: bool = True
-    never_spoke: bool = True  # Since this daemon started it.
-    brisk_with: tuple[int, Need] | None = None  # The kind of its last job, if that was brief.
-    leaving: bool = False
+class _Refusal(Exception):
+    """The request does not suit this attempt as it is now."""
 
 
 class LocalDriver(Driver):
@@ -83,19 +55,14 @@ class LocalDriver(Driver):
 
     def __init__(self, settings: LocalSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.capabilities = Capabilities(slots=settings.cpus)
-        self._slots = Slots(settings.cpus, settings.memory, settings.devices)
-        self._queued: dict[Key, _Attempt] = {}
-        self._placed: dict[Key, _Runner] = {}
-        self._runners: list[_Runner] = []
-        self._runner_killed: set[Key] = set()
-        self._folder = ""
-        self._tasks: TaskGroup | None = None  # Set once earlier runners are accounted for.
-        self._ledger_trouble: str | None = None
-        self._spawn_trouble: str | None = None
-        self._winding_down = False
+        self.capabilities = Capabilities(verbs=_VERBS, usage=True, slots=settings.cpus)
+        self._pool = Pool(settings, context)
 
-    # The contract
+    async def run(self) -> None:
+        await self._pool.run(self.check)
+
+    def wind_down(self) -> None:
+        self._pool.wind_down()
 
     async def check(self) -> str:
         settings = self.settings
@@ -113,269 +80,135 @@ class LocalDriver(Driver):
 
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
         answers = [self._accept(submission) for submission in submissions]
-        self._dispatch()
+        self._pool.dispatch()
         return answers
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        if self._ledger_trouble is not None:
-            raise DriverError(self._ledger_trouble)
-        return Listing({each.job: self._observe(each) for each in attempts}, max_array=_MAX_ARRAY)
-
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        for key in ((each.job, each.token) for each in attempts):
-            if key in self._queued:
-                self._slots.remove(self._queued.pop(key).ticket)
-                self.context.report(Changed())
-            elif runner := self._placed.get(key):
-                if attempt := runner.attempts[key]:
-                    attempt.cancelled = True
-                runner.link.cancel(key)
-        self._dispatch()  # What a cancelled job had reserved is free for others.
-
-    def wind_down(self) -> None:
-        self._winding_down = True
-        while self._queued:
-            self._slots.remove(self._queued.popitem()[1].ticket)
-        for runner in self._runners:
-            runner.link.recall()
-        self.context.report(Changed())
-
-    async def run(self) -> None:
-        try:
-            async with anyio.create_task_group() as tasks:
-                while not await self._adopt_runners(tasks):  # noqa: ASYNC110
-                    await anyio.sleep(_RETRY_SECONDS)
-                self._tasks = tasks
-                self._dispatch()
-                self.context.report(Changed())
-                await anyio.sleep_forever()
-        finally:
-            self._tasks = None
-            for runner in self._runners:
-                runner.link.close()
-
     def _accept(self, submission: Submission) -> SubmitAnswer:
-        wanted = submission.resources
-        if why := self.admit(wanted):  # The settings may have shrunk since it was admitted.
+        # The settings may have shrunk since it was admitted.
+        if why := self.admit(submission.resources):
             return Refused(why)
-        need = Need(wanted.cpus or 1, wanted.memory or 0, wanted.gpus)
-        for launch in submission.launches:
-            ticket = Ticket(-submission.priority, launch.job, submission.token, need)
-            self._enqueue(_Attempt(ticket, launch, submission))
+        self._pool.add(submission)
         return Accepted({"version": 1})
+
+    # Looking
+
+    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        if self._pool.ledger_trouble is not None:
+            raise DriverError(self._pool.ledger_trouble)
+        return Listing({each.job: self._observe(each) for each in attempts}, max_array=_MAX_ARRAY)
 
     def _observe(self, attempt: Tracked) -> Observation:
         key, claim = (attempt.job, attempt.token), attempt.claim
-        if queued := self._queued.get(key):
-            why = self._spawn_trouble or self._slots.why_waiting(queued.ticket.need)
-            return Present(Phase.QUEUED, why=why)
-        if runner := self._placed.get(key):
-            if key != next(iter(runner.attempts)):
-                return Present(Phase.QUEUED, why="waiting for CPUs")
-            return Present(Phase.LEAVING if runner.leaving else Phase.RUNNING)
-        if self._tasks is None:
+        if present := self._pool.find(key):
+            return present
+        if not self._pool.ready:
             return Unknown("the runners of an earlier daemon have not been looked for yet")
         if attempt.exited:
             return Gone()
         # Where the state directory is shared, the daemon may have moved and left its jobs behind.
         if claim and claim.host not in (None, os.uname().nodename) and claim.boot_id != boot_id():
             return Gone(node_down=True)
-        return Gone(_RUNNER_KILLED if key in self._runner_killed else None)
+        return Gone(_RUNNER_KILLED if key in self._pool.runner_killed else None)
 
-    # Starting attempts
+    async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
+        figures = {}
 
-    def _enqueue(self, attempt: _Attempt) -> None:
-        key = attempt.ticket.job, attempt.ticket.token
-        if attempt.cancelled or self._winding_down:
-            self.context.report(Changed())
-        elif key not in self._queued and key not in self._placed:
-            self._queued[key] = attempt
-            self._slots.add(attempt.ticket)
+        async def ask(key: Key) -> None:
+            if (status := await self._status(key)) and status.usage:
+                figures[status.job] = status.usage
 
-    def _dispatch(self) -> None:
-        if self._tasks is None or not self._queued:
-            return
-        handed = set()
-        while ticket := self._slots.next_to_start():
-            attempt = self._queued[ticket.job, ticket.token]
-            if (runner := self._idle_runner(attempt.submission.layout.uid, self._tasks)) is None:
-                break
-            self._hand_over(attempt, runner)
-            handed.add(runner)
-        # With brief jobs a slot would mostly be waiting for the daemon. So the first in the queue
-        # goes ahead to a runner whose share it would get anyway.
-        brisk = [runner for runner in self._runners if runner.brisk_with and runner.attempts]
-        while brisk and (ticket := self._slots.first):
-            attempt = self._queued[ticket.job, ticket.token]
-            fitting = (runner for runner in brisk if runner.brisk_with == attempt.kind)
-            runner = min(fitting, key=lambda each: len(each.attempts), default=None)
-            if runner is None or len(runner.attempts) >= _MOST_IN_HAND:
-                break
-            self._hand_over(attempt, runner)
-            handed.add(runner)
-        for runner in handed:
-            runner.link.flush()
+        async with anyio.create_task_group() as tasks:
+            for each in attempts:
+                tasks.start_soon(ask, (each.job, each.token))
+        return figures
 
-    def _idle_runner(self, uid: int, tasks: TaskGroup) -> _Runner | None:
-        # Always the oldest, so that those not needed stay idle and exit.
-        for runner in self._runners:
-            if runner.reusable and not runner.attempts and runner.link.entry.uid == uid:
-                return runner
-        if self._spawn_trouble is not None:
-            return None
-        try:
-            return self._follow(Link.spawn(self._folder, uid, self.settings.cgroup, tasks), tasks)
-        except OSError as error:
-            self._pause_spawning(str(error))
-            return None
+    async def details(self, attempt: Tracked) -> Mapping[str, str]:
+        key = attempt.job, attempt.token
+        status = await self._status(key)
+        if (present := self._pool.find(key)) is None:
+            raise DriverError(f"job {attempt.job} is neither queued nor running on this host")
+        fields = {"state": str(present.phase)}
+        if present.why:
+            fields["why"] = present.why
+        return fields | (status.details or {}) if status else fields
 
-    def _hand_over(self, attempt: _Attempt, runner: _Runner) -> None:
-        ticket, launch, submission = attempt.ticket, attempt.launch, attempt.submission
-        key = ticket.job, ticket.token
-        del self._queued[key]
-        self._slots.remove(ticket)
-        share = runner.share or self._slots.share_for(ticket.need)
-        self._place(key, attempt, runner, share)
-        if runner.brisk_with != attempt.kind:
-            runner.brisk_with = None
-        env = launch.env
-        if self.settings.gpus:
-            env = env | {"CUDA_VISIBLE_DEVICES": ",".join(share.devices)}
-        order = Order(
-            kind="run",
-            job=launch.job,
-            token=submission.token,
-            dir=submission.layout.job_dir(*key),
-            attrs=submission.layout.attrs(launch.job),
-            argv=launch.argv,
-            cwd=launch.cwd,
-            stdout=launch.stdout,
-            stderr=launch.stderr,
-            truncate=launch.truncate,
-            env=env,
-            cpus=share.cpus,
-            memory=share.memory,
-            devices=share.devices,
-            time_limit=submission.resources.time_limit,
-            kill_grace=float(self.settings.kill_grace),
+    async def _status(self, key: Key) -> News | None:
+        link = self._pool.link_to(key) if self._phase(key) in _STARTED else None
+        return await link.status(key) if link else None
+
+    def _phase(self, key: Key) -> Phase | None:
+        present = self._pool.find(key)
+        return present.phase if present else None
+
+    async def nodes(self) -> Sequence[Node]:
+        this_host = Node(
+            name=os.uname().nodename,
+            state="up",
+            native_state="up",
+            cpus=self.settings.cpus,
+            cpus_used=self._pool.cpus_used,
+            memory_bytes=int(self.settings.memory),
         )
-        runner.link.order(order, submission.environments[launch.environment])
+        return [this_host]
 
-    def _place(self, key: Key, attempt: _Attempt | None, runner: _Runner, share: Share) -> None:
-        if runner.share is None:
-            runner.share = share
-            self._slots.occupy(share)
-        runner.attempts[key] = attempt
-        self._placed[key] = runner
+    async def queues(self) -> Sequence[Queue]:
+        return []
 
-    def _unplace(self, key: Key) -> _Attempt | None:
-        runner = self._placed.pop(key)
-        attempt = runner.attempts.pop(key)
-        if runner.share and not runner.attempts:
-            self._slots.release(runner.share)
-            runner.share = None
-        return attempt
+    # Controlling
 
-    def _pause_spawning(self, why: str) -> None:
-        async def resume() -> None:
-            await anyio.sleep(_RETRY_SECONDS)
-            self._spawn_trouble = None
-            self._dispatch()
-
-        if self._tasks is not None and self._spawn_trouble is None:
-            self._spawn_trouble = f"cannot start a runner: {why}"
-            log.warning("%s: %s", self.context.name, self._spawn_trouble)
-            self.context.report(Changed())
-            self._tasks.start_soon(resume)
-
-    # Following runners
-
-    async def _adopt_runners(self, tasks: TaskGroup) -> bool:
-        try:
-            await self.check()
-            self._folder = ledger.open_folder(self.context.state_dir)
-            known = {runner.link.entry for runner in self._runners}
-            for entry in set(ledger.entries(self._folder)) - known:
-                record = entry.read()
-                runner = self._follow(Link.adopt(entry, record, tasks), tasks)
-                runner.reusable = runner.never_spoke = False
-                if record is not None:
-                    share = Share(record.cpus, record.memory, tuple(record.devices))
-                    self._place((record.job, record.token), None, runner, share)
-        except (DriverError, OSError, ValueError) as error:
-            self._ledger_trouble = str(error)
-            return False
-        self._ledger_trouble = None
-        return True
-
-    def _follow(self, link: Link, tasks: TaskGroup) -> _Runner:
-        runner = _Runner(link)
-        self._runners.append(runner)
-        tasks.start_soon(self._see_out, runner)
-        return runner
-
-    def _hear(self, runner: _Runner, batch: list[News]) -> None:
-        runner.never_spoke, report = False, self.context.report
-        for news in batch:
-            key = news.job, news.token
-            if key not in runner.attempts:
-                continue
-            if news.kind == "started" and news.claim:
-                runner.brisk_with = None
-                report(Started(*key, news.claim))
-            elif news.kind == "finished" and news.claim and news.exit:
-                attempt = self._unplace(key)
-                brief = (news.exit.usage.wall_seconds or 0) < BRIEF
-                runner.brisk_with = attempt.kind if attempt and brief else None
-                report(Finished(*key, news.claim, news.exit, news.failed, news.killed, news.attrs))
-            elif news.kind == "returned":
-                runner.brisk_with = None
-                self._take_back(key)
-            elif news.kind == "lost":
-                self._unplace(key)
-                report(Changed())
-        self._dispatch()
-
-    def _take_back(self, key: Key) -> None:
-        """Should it have begun after all, its claim stops it from running again."""
-        if attempt := self._unplace(key):
-            self._enqueue(attempt)
-
-    async def _see_out(self, runner: _Runner) -> None:
-        link = runner.link
-        await link.receive(partial(self._hear, runner))
-        runner.reusable, runner.brisk_with = False, None
-        await link.wait_for_exit()
-        while True:
+    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
+        act, refused = self._means(action), {}
+        for each in attempts:
             try:
-                await self._clear_up_after(runner)
-                break
-            except (OSError, ValueError) as error:
-                log.warning("cannot clear up after runner %d: %s", link.entry.pid, error)
-                await anyio.sleep(_RETRY_SECONDS)
-        link.close()
-        self._runners.remove(runner)
-        self.context.report(Changed())
-        self._dispatch()
+                act((each.job, each.token))
+            except _Refusal as refusal:
+                refused[each.job] = str(refusal)
+        self._pool.dispatch()
+        if refused:
+            raise PartlyRefused(refused)
 
-    async def _clear_up_after(self, runner: _Runner) -> None:
-        entry = runner.link.entry
-        record = entry.read()
-        in_hand = (record.job, record.token) if record else None
-        if runner.never_spoke and runner.attempts and record is None:
-            self._pause_spawning(f"it ended at once; see {self._folder}/{LOG}")
-        for key in [key for key in runner.attempts if key != in_hand]:
-            self._take_back(key)
-        if record is not None:
-            key, runner.leaving = (record.job, record.token), True
-            self.context.report(Changed())
-            self._dispatch()
-            await Leftovers(entry, record, runner.link.found_alive).end(self.settings.kill_grace)
-            if key in runner.attempts:
-                self._runner_killed.add(key)
-                self._unplace(key)
-        if cgroup := record.cgroup if record else None:
-            Cgroup(cgroup).remove()
-        elif self.settings.cgroup:
-            Cgroup(self.settings.cgroup).child(entry.name).remove()
-        entry.remove()
+    def _means(self, action: Action) -> Callable[[Key], None]:
+        """What to do for each attempt. Raises if the request suits none."""
+        match action.verb:
+            case Verb.CANCEL:
+                return self._pool.cancel
+            case Verb.SUSPEND:
+                return partial(self._request, "suspend")
+            case Verb.RESUME:
+                return partial(self._request, "resume")
+            case Verb.SIGNAL if action.signal == "URG":
+                return self._nudge
+            case Verb.SIGNAL:
+                if action.signal not in SIGNALS:
+                    raise DriverError(f"there is no signal named {action.signal}")
+                return partial(self._request, "signal", number=SIGNALS[action.signal])
+            case Verb.MODIFY:
+                changed = {name for name, value in asdict(action.resources).items() if value}
+                if action.native or changed != {"time_limit"}:
+                    raise self.cannot("modify anything but a running job's time limit")
+                return partial(self._request, "limit", seconds=action.resources.time_limit)
+            case Verb.START:
+                host = os.uname().nodename
+                if others := set(action.nodes) - {host, host.partition(".")[0], "localhost"}:
+                    raise DriverError(f"a local job runs on {host}, not on {min(others)}")
+                return self._start
+        raise self.cannot(action.verb)
+
+    def _request(self, kind: str, key: Key, **fields: object) -> None:
+        self._require(key, *_STARTED)
+        if (link := self._pool.link_to(key)) is None:
+            raise _Refusal("its runner is exiting, or is from another version of jobd")
+        link.request(kind, key, **fields)
+
+    def _nudge(self, key: Key) -> None:
+        """One that has not begun will look anyway, and one that has ended need not."""
+        if link := self._pool.link_to(key):
+            link.request("look", key)
+
+    def _start(self, key: Key) -> None:
+        self._require(key, Phase.QUEUED)
+        self._pool.hurry(key)
+
+    def _require(self, key: Key, *phases: Phase) -> None:
+        if (phase := self._phase(key)) not in phases:
+            raise _Refusal(f"it is {phase}, not {phases[0]}" if phase else f"it is not {phases[0]}")

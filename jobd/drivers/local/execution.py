@@ -12,6 +12,7 @@ import signal
 import time
 from contextlib import suppress
 
+from jobd.drivers.local import tree
 from jobd.drivers.local.command import UNUSABLE, CannotStart, Command
 from jobd.drivers.local.protocol import Order
 from jobd.host import processes
@@ -60,7 +61,11 @@ class Execution:
         self._wall_seconds: float | None = None
         self._cpu_seconds = 0.0
         self._max_rss = 0
-        self._time_limit_at = self._sample_at = self._kill_at = math.inf
+        self._time_limit = order["time_limit"] or math.inf
+        self._suspended_at: float | None = None
+        self._seconds_suspended = 0.0
+        self._heeded_vacate = False
+        self._sample_at = self._kill_at = math.inf
         self._kill_pause = _FIRST_KILL_PAUSE
 
     def begin(self) -> bool:
@@ -73,13 +78,20 @@ class Execution:
             if not self._claimed:
                 self._unlock()
                 return False
-            self._spawn(command)
+            if self._told_to_vacate():
+                self._exit["noticed"] = True
+            else:
+                self._spawn(command)
         except CannotStart as refusal:
             self.refuse(refusal)
         return True
 
     def refuse(self, refusal: CannotStart) -> None:
         self._exit = {"code": refusal.code, "error": str(refusal)}
+
+    @property
+    def suspended(self) -> bool:
+        return self._suspended_at is not None
 
     @property
     def due(self) -> float:
@@ -102,8 +114,7 @@ class Execution:
         return True
 
     def stop(self, why: str) -> None:
-        self._reap()  # A command that has already exited keeps its own result.
-        if self._running:
+        if self._command_runs():  # One that has already exited keeps its own result.
             self._exit.setdefault("stopped", why)
             self._terminate()
 
@@ -115,11 +126,7 @@ class Execution:
             self._cgroup.remove()
         usage: Fields = {}
         if self._wall_seconds is not None:
-            usage = {
-                "cpu_seconds": round(self._cpu_seconds, 6),
-                "wall_seconds": round(self._wall_seconds, 6),
-                "max_rss_bytes": self._max_rss,
-            }
+            usage = _usage(self._cpu_seconds, self._wall_seconds, self._max_rss)
         self._exit["at"] = time.time()
         fields: Fields = {"claim": self.claim, "exit": self._exit | {"usage": usage}}
         if self._claimed:
@@ -132,6 +139,60 @@ class Execution:
                 fields["attrs"] = attrs.read(self.order["attrs"]).values
         self._unlock()
         return fields
+
+    # Requests
+
+    def heed_vacate(self) -> None:
+        """Acts once. The top process alone gets the signal, so that its child can finish."""
+        if self._heeded_vacate or self._ending or not self._told_to_vacate():
+            return
+        self._heeded_vacate = True
+        if (number := self.order["notice_signal"]) and self._command_runs():
+            with suppress(PermissionError):
+                os.kill(self._pid, number)
+                self._exit["noticed"] = True
+
+    def signal_group(self, number: int) -> None:
+        if self._command_runs():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, number)
+
+    def suspend(self) -> None:
+        if not (self.suspended or self._ending):
+            self._suspended_at = time.monotonic()
+            tree.freeze()
+
+    def resume(self) -> None:
+        if self._suspended_at is not None:
+            self._seconds_suspended += time.monotonic() - self._suspended_at
+            self._suspended_at = None
+            tree.thaw()
+
+    def limit_time(self, seconds: float) -> None:
+        """Counted from the start, not from now."""
+        self._time_limit = seconds
+
+    def status(self) -> Fields:
+        """The fields of a `status` message."""
+        members, now = tree.members(), time.monotonic()
+        cpu_seconds = self._cpu_seconds + sum(map(tree.cpu_seconds, members))
+        self._max_rss = max([self._max_rss, *(process.rss for process in members)])
+        suspended = self._seconds_suspended + now - (self._suspended_at or now)
+        details = {
+            "pid": self._pid,
+            "runner_pid": os.getpid(),
+            "processes": sum(process.alive for process in members),
+            "cpus": self.order["cpus"],
+            "memory_bytes": self.order["memory"] or None,
+            "gpus": ",".join(self.order["devices"]) or None,
+            "cgroup": self._cgroup and self._cgroup.path,
+            "time_limit_seconds": None if self._time_limit == math.inf else self._time_limit,
+            "suspended_seconds": round(suspended, 3),
+        }
+        return {
+            "usage": _usage(cpu_seconds, now - self.began, self._max_rss),
+            "details": {key: str(value) for key, value in details.items() if value is not None},
+        }
 
     # Starting
 
@@ -152,8 +213,6 @@ class Execution:
         confinement, memory = self._confinement, self.order["memory"]
         self._pid = self._spawn_inside(confinement, command) if confinement else command.spawn()
         self._running = True
-        if self.order["time_limit"]:
-            self._time_limit_at = self.began + self.order["time_limit"]
         if memory and not (self._cgroup and self._limit_memory(self._cgroup)):
             self._sample_at = self.began + _SAMPLE_INTERVAL
 
@@ -181,6 +240,24 @@ class Execution:
 
     # Watching and ending
 
+    @property
+    def _ending(self) -> bool:
+        return self._kill_at != math.inf
+
+    @property
+    def _time_limit_at(self) -> float:
+        if self.suspended or self._ending:
+            return math.inf
+        return self.began + self._seconds_suspended + self._time_limit
+
+    def _told_to_vacate(self) -> bool:
+        return os.access(f"{self.order['dir']}/{markerfiles.VACATE}", os.F_OK)
+
+    def _command_runs(self) -> bool:
+        """While it does, its pid cannot be another's."""
+        self._reap()
+        return self._running
+
     def _reap(self) -> bool:
         """Says whether any child is left."""
         while True:
@@ -199,41 +276,27 @@ class Execution:
                 self._exit |= {"code": code} if code >= 0 else {"signal": -code}
 
     def _sample_memory(self) -> None:
-        tree, limit = processes.descendants([os.getpid()]), self.order["memory"]
+        found, limit = tree.members(), self.order["memory"]
         self._sample_at = time.monotonic() + _SAMPLE_INTERVAL
         # The cheap sum counts a shared page many times, so it can only acquit.
-        if sum(process.rss for process in tree) > limit < sum(map(processes.memory_share, tree)):
+        if sum(process.rss for process in found) > limit < sum(map(processes.memory_share, found)):
             self.stop("out-of-memory")
             self._kill()  # With a grace period it could go on to exhaust the machine.
 
     def _terminate(self) -> None:
         """Only once, which spares what a job starts in order to save its work."""
-        if self._kill_at == math.inf:
-            self._time_limit_at = self._sample_at = math.inf
+        if not self._ending:
+            self._sample_at, self._suspended_at = math.inf, None
             self._kill_at = time.monotonic() + self.order["kill_grace"]
-            self._signal(signal.SIGTERM, signal.SIGCONT)
+            tree.send(signal.SIGTERM, signal.SIGCONT)
 
     def _kill(self) -> None:
         if self._cgroup is not None:
             self._cgroup.kill()
-        self._signal(signal.SIGKILL)
+        tree.send(signal.SIGKILL)
         # Again soon for those born meanwhile, and ever less often for those that cannot die.
         self._kill_at = time.monotonic() + self._kill_pause
         self._kill_pause = min(2 * self._kill_pause, _LONGEST_KILL_PAUSE)
-
-    def _signal(self, *signals: int) -> None:
-        tree = processes.descendants([os.getpid()])
-        # A signal to a group also reaches children too young for the list. A group cannot span
-        # sessions, and the runner leads its own, so these hold nothing but the job.
-        groups = {process.group for process in tree} - {os.getpid()}
-        for group in groups:
-            with suppress(ProcessLookupError, PermissionError):
-                for number in signals:
-                    os.killpg(group, number)
-        for process in tree:
-            # It may have moved to a new group just now, or have joined the runner's own.
-            if (now := processes.find(process.pid)) and now.group not in groups:
-                processes.send(process, *signals)
 
     def _note(self, name: str) -> str | None:
         try:
@@ -244,3 +307,11 @@ class Execution:
     def _unlock(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
+
+
+def _usage(cpu_seconds: float, wall_seconds: float, max_rss: int) -> Fields:
+    return {
+        "cpu_seconds": round(cpu_seconds, 6),
+        "wall_seconds": round(wall_seconds, 6),
+        "max_rss_bytes": max_rss,
+    }

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     memory: int
     devices: tuple[str, ...]
     cgroup: str | None
+    suspended: bool
 
 
 class Entry(NamedTuple):
@@ -80,9 +81,9 @@ class Pen:
         self._file = os.open(entry.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._cgroup = cgroup
 
-    def write(self, order: Order) -> None:
+    def write(self, order: Order, *, suspended: bool = False) -> None:
         share = order["cpus"], order["memory"], order["devices"]
-        record = Record(VERSION, order["job"], order["token"], *share, self._cgroup)
+        record = Record(VERSION, order["job"], order["token"], *share, self._cgroup, suspended)
         os.pwrite(self._file, json.dumps(record._asdict()).encode() + b"\n", 0)
 
     def clear(self) -> None:

@@ -18,8 +18,10 @@ from jobd.drivers.local.protocol import Key, Lines, Order
 from jobd.host import processes
 from jobd.jobdirs.records import Claim, Exit
 from jobd.wire.places import socket_address
+from jobd.wire.views import Usage
 
 LOG = "runners.log"
+_PATIENCE = 5.0  # Seconds.
 # The installation goes last, so that nothing beside jobd can shadow the standard library.
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -38,6 +40,9 @@ class News(msgspec.Struct, gc=False):
     failed: str | None = None
     killed: str | None = None
     attrs: dict[str, str] | None = None
+    suspended: bool = False
+    usage: Usage | None = None
+    details: dict[str, str] | None = None
 
 
 _decode = msgspec.json.Decoder(News).decode
@@ -57,6 +62,8 @@ class Link:
         self._unsent = bytearray()
         self._congested = False
         self._base_env: dict[str, str] | None = None
+        self._heard = anyio.Event()
+        self._status: News | None = None
 
     @classmethod
     def spawn(cls, folder: str, uid: int, cgroup: str | None, tasks: TaskGroup) -> "Link":
@@ -111,10 +118,17 @@ class Link:
         self._say({"kind": "recall"})
         self.flush()
 
+    @property
+    def connected(self) -> bool:
+        return self._channel is not None
+
+    def request(self, kind: str, key: Key, **fields: object) -> None:
+        self._say({"kind": kind, "job": key[0], "token": key[1], **fields})
+        self.flush()
+
     def cancel(self, key: Key) -> None:
-        if self._channel is not None:
-            self._say({"kind": "cancel", "job": key[0], "token": key[1]})
-            self.flush()
+        if self.connected:
+            self.request("cancel", key)
         elif self._pidfd is not None:
             # A runner of any version takes this as an order to end its job.
             with suppress(ProcessLookupError):
@@ -148,6 +162,17 @@ class Link:
 
     # Listening
 
+    async def status(self, key: Key) -> News | None:
+        """Asks, and waits for the answer. If the attempt ends first, it is that news instead."""
+        stale = self._status
+        self.request("status", key)
+        with anyio.move_on_after(_PATIENCE):
+            while True:
+                await self._heard.wait()
+                if (news := self._status) and news is not stale and (news.job, news.token) == key:
+                    return news
+        return None
+
     async def receive(self, on_news: Callable[[list[News]], None]) -> None:
         """Passes on what the runner says, until it hangs up."""
         while self._channel is not None:
@@ -163,9 +188,17 @@ class Link:
             except msgspec.DecodeError:
                 data = b""  # It will retire, and the markers will say how its job ended.
             if data:
+                self._pass_on_status(news)
                 on_news(news)
             else:
                 self._hang_up()
+
+    def _pass_on_status(self, batch: list[News]) -> None:
+        for news in batch:
+            if news.kind in ("status", "finished"):
+                self._status = news
+                self._heard.set()
+                self._heard = anyio.Event()
 
     async def wait_for_exit(self) -> None:
         if self._pidfd is not None:

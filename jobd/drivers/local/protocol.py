@@ -1,14 +1,18 @@
 """What the daemon and a runner say to each other: JSON objects, one a line, each with a `kind`.
 
-    To the runner                          From the runner
-    run      an `Order`                    started   job, token, claim; not for a brief job
-    cancel   job, token; recalls too       finished  job, token, claim, exit, failed, killed, attrs
-    recall   return what has not begun     returned  job, token; it was not touched
-                                           lost      job, token; someone else has the claim
+    To the runner                        From the runner
+    run      an `Order`                  started     claim; not for a brief job
+    recall   return what has not begun   finished    claim, exit, failed, killed, attrs
+    cancel   recalls too                 returned    it was not touched
+    look     for `.VACATE`               lost        someone else has the claim
+    suspend, resume                      suspension  suspended; also to a later daemon
+    signal   number                      status      usage, details
+    limit    seconds
+    status   asks for one
 
-The daemon may be upgraded under a running runner. It then uses only `cancel`, `started` and
-`finished`. Each side skips kinds and fields that it does not know, so adding some is safe. Any
-other change needs a new `VERSION`. Standard library only, since runners import it.
+All but `recall` name their attempt by `job` and `token`. The daemon may be upgraded under a running
+runner. Each side skips kinds and fields that it does not know, so adding some is safe. Any other
+change needs a new `VERSION`. Standard library only, since runners import it.
 """
 
 from typing import NotRequired, TypedDict
@@ -40,6 +44,7 @@ class Order(TypedDict):
     devices: tuple[str, ...]
     time_limit: float | None
     kill_grace: float
+    notice_signal: int | None
 
 
 class Lines:

@@ -12,6 +12,7 @@ import socket
 import time
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from jobd.drivers.local.command import UNUSABLE, CannotStart
 from jobd.drivers.local.execution import Confinement, Execution
@@ -41,7 +42,10 @@ class Runner:
         self._orders = deque[Order]()
         self._base_env: dict[str, str] = {}
         self._current: Execution | None = None
+        # They wait here, since one can arrive along with the order that it is about.
+        self._requests = deque[dict[str, Any]]()
         self._announced = False
+        self._suspended = False  # As the ledger has it.
         self._retiring = False  # It takes no more orders.
         self._connect(daemon)
 
@@ -66,7 +70,7 @@ class Runner:
                 pen.clear()
                 continue
             execution = Execution(self._orders.popleft(), self._confinement)
-            result = self._see_through(execution) if execution.begin() else None
+            result = self._see_through(execution, pen) if execution.begin() else None
             pen.clear()
             self._tell("finished" if result else "lost", order, **(result or {}))
 
@@ -93,18 +97,48 @@ class Runner:
             self._listen(idle_until)
         return bool(self._orders) and not self._retiring
 
-    def _see_through(self, execution: Execution) -> dict[str, object]:
-        self._current, self._announced = execution, False
-        announce_at = execution.began + BRIEF
+    def _see_through(self, execution: Execution, pen: Pen) -> dict[str, object]:
+        self._current, self._announced, self._suspended = execution, False, False
+        order, announce_at = execution.order, execution.began + BRIEF
         while execution.advance():
+            self._note_suspension(execution, pen)  # Being ended wakes a job.
+            while self._requests:
+                self._grant(execution, self._requests.popleft())
+                self._note_suspension(execution, pen)
             if not self._announced and time.monotonic() >= announce_at:
                 self._announced = True
-                self._tell("started", execution.order, claim=execution.claim)
+                self._tell("started", order, claim=execution.claim)
+                # A later daemon may have read the ledger just before it changed.
+                self._tell("suspension", order, suspended=self._suspended)
             if self._announced:
                 self._return_orders()
             self._listen(execution.due if self._announced else min(execution.due, announce_at))
         self._current = None
         return execution.finish()
+
+    def _note_suspension(self, execution: Execution, pen: Pen) -> None:
+        if execution.suspended != self._suspended:
+            self._suspended = execution.suspended
+            pen.write(execution.order, suspended=self._suspended)
+            self._tell("suspension", execution.order, suspended=self._suspended)
+
+    def _grant(self, execution: Execution, request: dict[str, Any]) -> None:
+        order = execution.order
+        if (request.get("job"), request.get("token")) != (order["job"], order["token"]):
+            return
+        match request["kind"]:
+            case "look":
+                execution.heed_vacate()
+            case "suspend":
+                execution.suspend()
+            case "resume":
+                execution.resume()
+            case "signal":
+                execution.signal_group(request["number"])
+            case "limit":
+                execution.limit_time(request["seconds"])
+            case "status":
+                self._tell("status", order, **execution.status())
 
     def _listen(self, until: float) -> None:
         """Waits for one round of messages and signals, and acts on them."""
@@ -117,7 +151,7 @@ class Runner:
         if self._daemon is not None and self._daemon.fileno() in ready:
             self._receive(self._daemon)
         if self._listener.fileno() in ready:
-            # A later daemon may be another version, so it gets this job's end and no more.
+            # A later daemon may be another version, so it gets this job and no other.
             self._hang_up()
             self._connect(self._listener.accept()[0])
             self._announced = False
@@ -150,6 +184,8 @@ class Runner:
                 current, named = self._current, (message["job"], message["token"])
                 if current and (current.order["job"], current.order["token"]) == named:
                     current.stop("cancel")
+            case _:
+                self._requests.append(message)
 
     def _return_orders(self) -> None:
         while self._orders:

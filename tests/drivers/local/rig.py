@@ -100,6 +100,9 @@ class Job:
                 return observation
             await until(lambda seen=seen: len(self.rig.reports) > seen)
 
+    async def control(self, verb, **fields):
+        await self.rig.driver.control(Action(verb, **fields), [self.tracked()])
+
     async def cancel(self, **fields):
         await self.rig.driver.control(Action(Verb.CANCEL), [self.tracked(**fields)])
 
