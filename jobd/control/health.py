@@ -25,7 +25,7 @@ def backend_statuses(service: Service) -> list[BackendStatus]:
                 name,
                 backend.info.settings.driver,
                 polling.up,
-                polling.trouble,
+                polling.trouble or service.drivers[name].defect(),
                 round(now - polling.answered_at, 3),
                 round(now - min(doubts, default=now), 3),
                 {state: count for state in State if (count := core.books.counts[name, state])},
@@ -37,7 +37,7 @@ def backend_statuses(service: Service) -> list[BackendStatus]:
 async def get_status(service: Service, call: Call) -> Status:
     last_event = await service.store.read(queries.last_event())
     backends = backend_statuses(service)
-    problems = [f"backend {each.name}: {each.message}" for each in backends if not each.up]
+    problems = [f"backend {each.name}: {each.message}" for each in backends if each.message]
     problems += filter(None, [service.supervisor.store_trouble])
     return Status(
         version=__version__,

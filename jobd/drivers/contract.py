@@ -301,6 +301,10 @@ class Driver(ABC):
     def wind_down(self) -> None:  # noqa: B027
         """The daemon is about to stop: let go of attempts that would not outlive it."""
 
+    def defect(self) -> str | None:
+        """Something wrong with the driver that its listings do not show, for `jobd status`."""
+        return None
+
     @abstractmethod
     async def check(self) -> str:
         """A few words on the batch system, such as its version. Raises if it cannot be used."""
