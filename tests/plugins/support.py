@@ -1,9 +1,15 @@
 """Plugins and daemons for the tests of plugins."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from textwrap import dedent, indent
 
+from jobd.drivers.contract import Context
+from jobd.drivers.registry import make_driver
 from jobd.host import processes
+from jobd.host.agents import Agents
+from jobd.jobdirs.layout import Layout
 from tests.harness import until
 
 ROOT = Path(__file__).parents[2]
@@ -21,8 +27,8 @@ def miniq(folder, **settings):
 
 
 def variant(folder, name, body="pass", top=""):
-    """Writes a plugin that is the guide's with other methods. `body` has no indentation."""
-    methods = "".join(f"    {line}\n" for line in body.strip().splitlines())
+    """Writes a plugin that is the guide's with other methods."""
+    methods = indent(dedent(body), "    ")
     source = (EXAMPLES / "miniq.py").read_text()
     (folder / "miniq.j2").write_text((EXAMPLES / "miniq.j2").read_text())
     put(folder / f"{name}.py", f"{source}\nimport os\n{top}\nclass Variant(Miniq):\n{methods}")
@@ -63,3 +69,31 @@ def workers_of(daemon):
             if b"plugins.worker" in Path(f"/proc/{process.pid}/cmdline").read_bytes():
                 found.append(process.pid)
     return found
+
+
+def connector(folder, body=None, **settings):
+    """Writes the guide's connector, with other methods if given, and returns a backend's table."""
+    for template in (EXAMPLES / "gria").glob("MiniTemplate.*"):
+        (folder / template.name).write_text(template.read_text())
+    source = (EXAMPLES / "gria" / "Mini.py").read_text()
+    if body:
+        source += "\nimport os, time\nclass Variant(MiniConnector):\n" + indent(
+            dedent(body), "    "
+        )
+    put(folder / "Mini.py", source)
+    table = miniq(folder, driver="Mini", **settings)
+    table["env"] = {"MQ_SPOOL": table.pop("spool")}
+    return table
+
+
+def driver_for(table, folder, *plugin_dirs):
+    """As `jobd check` makes one."""
+    context = Context(
+        name="site",
+        instance="test",
+        state_dir=str(folder / "state"),
+        layout=partial(Layout, str(folder / "jobs"), "test"),
+        agents=Agents(),
+        report=lambda report: None,
+    )
+    return make_driver(table, context, [str(each) for each in plugin_dirs or [folder]])

@@ -18,7 +18,8 @@ def templates_of(path: str, source: bytes) -> list[str]:
 
     def is_own(stem: str) -> bool:
         subject = stem.lower().removesuffix("template")
-        return plugin.startswith(subject) or subject.startswith(plugin) or stem.encode() in source
+        named = re.search(rb"\b%s(\.frame|\.jdf|['\"])" % re.escape(stem.encode()), source)
+        return bool(named) or plugin.startswith(subject) or subject.startswith(plugin)
 
     names = [name for name in os.listdir(Path(path).parent) if name.endswith(TEMPLATE_SUFFIXES)]
     return sorted(name for name in names if is_own(Path(name).stem))

@@ -48,7 +48,7 @@ class Link:
         self._settings = settings
         self._report = report
         self.traits = Traits()
-        self._trouble: str | None = None  # Set from a fault until the plugin has loaded again.
+        self.trouble: str | None = None  # Set from a fault until the plugin has loaded again.
         self._numbers = itertools.count()
         self._calls: dict[int, _Call] = {}
         self._stirred = anyio.Event()
@@ -63,8 +63,8 @@ class Link:
 
     def post(self, method: str, *arguments: object) -> _Call:
         call = self._new_call(method, *arguments)
-        if self._trouble is not None:
-            self._settle(Raised(call.request.number, Kind.FAULT, self._trouble))
+        if self.trouble is not None:
+            self._settle(Raised(call.request.number, Kind.FAULT, self.trouble))
         return call
 
     async def call_alone(self, method: str, *arguments: object) -> Returned | Raised:
@@ -83,12 +83,12 @@ class Link:
             try:
                 await self._use_one_worker(background)
             except* (PluginFault, AgentError) as faults:
-                self._trouble = str(faults.exceptions[0])
-            if self._trouble is None:
+                self.trouble = str(faults.exceptions[0])
+            if self.trouble is None:
                 log.info("%s has changed, and is loaded again", self._setup.source)
                 continue
             for number in list(self._calls):
-                self._settle(Raised(number, Kind.FAULT, self._trouble))
+                self._settle(Raised(number, Kind.FAULT, self.trouble))
             self._report(Changed())
             longest = max(_FIRST_PAUSE, self._settings.poll_interval)
             pause = _FIRST_PAUSE if anyio.current_time() - began > 2 * longest else pause
@@ -106,18 +106,22 @@ class Link:
                 raise PluginFault("its process did not start")
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._listen, worker)
-                await self._carry(worker, self._new_call(LOAD, self._setup))
-                if self._trouble is not None:
-                    self._trouble = None
+                load = self._new_call(LOAD, self._setup)
+                load.sent = True
+                await self._carry(worker, load)
+                if self.trouble is not None:
+                    self.trouble = None
                     self._report(Changed())
                 if background:
                     self._new_call(_RUN)
-                while not self._outdated or self._under_way():
+                while True:
                     self._stirred = anyio.Event()
                     for call in self._calls.values():
                         if not call.sent:
                             call.sent = True
                             tasks.start_soon(self._carry, worker, call)
+                    if self._outdated and not self._under_way():
+                        break
                     await self._stirred.wait()
                 self._calls.clear()
                 tasks.cancel_scope.cancel()
@@ -131,7 +135,7 @@ class Link:
         return call
 
     def _under_way(self) -> list[str]:
-        methods = (call.request.method for call in self._calls.values())
+        methods = (call.request.method for call in self._calls.values() if call.sent)
         return sorted({protocol.doing(method) for method in methods if method != _RUN})
 
     async def _carry(self, worker: Agent, call: _Call) -> None:

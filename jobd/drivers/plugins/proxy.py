@@ -1,7 +1,8 @@
 """The driver that stands for a plugin in the daemon."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -36,6 +37,7 @@ from jobd.wire.spec import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _CLIENTS_PATIENCE = 5.0
+_DEFECT_MEMORY = 600.0  # Longer than the supervisor waits before it tries a call again.
 _MOST_VETTINGS = 256
 _LARGEST_NUMBER = 1 << 62  # The store's integers have 64 bits.
 
@@ -54,6 +56,7 @@ class Proxy(Driver):
         # Until the next listing: what `vet` has answered, and whether it has kept a client waiting.
         self._vettings: dict[tuple[Resources, str | None], Vetting] = {}
         self._slow = False
+        self._defects: dict[str, tuple[float, str]] = {}  # By request, until that works again.
 
     async def run(self) -> None:
         self._link = self._new_link()
@@ -65,6 +68,10 @@ class Proxy(Driver):
     def wind_down(self) -> None:
         if self._link:
             self._link.post("wind_down")
+
+    def defect(self) -> str | None:
+        since = anyio.current_time() - _DEFECT_MEMORY
+        return next((words for at, words in self._defects.values() if at > since), None)
 
     async def check(self) -> str:
         return f"{await self._ask('check')}, from {self._source}"
@@ -78,9 +85,11 @@ class Proxy(Driver):
             return known
         try:
             vetting: Vetting = await self._ask_for_a_client("vet", resources, script)
-        except PluginFault as fault:
+        except (PluginFault, ValueError) as error:
+            if script is not None and isinstance(error, ValueError):
+                raise
             if script is not None and self._may_have_directives(script):
-                raise DriverError(f"the script's directives cannot be read now: {fault}") from None
+                raise DriverError(f"the script's directives cannot be read now: {error}") from None
             return Vetting(provisional=True)
         if len(self._vettings) < _MOST_VETTINGS:
             self._vettings[resources, script] = vetting
@@ -95,11 +104,12 @@ class Proxy(Driver):
 
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
         try:
-            answers: Sequence[SubmitAnswer] = await self._ask("submit", submissions)
-            for submission, answer in zip(submissions, answers, strict=True):
-                ids = answer.native_ids if isinstance(answer, Accepted) else ()
-                if len(ids) not in (0, len(submission.launches)):
-                    raise self._fault("submit must give one native id for each launch, or none")
+            with self._noting_defects("submit"):
+                answers: Sequence[SubmitAnswer] = await self._ask("submit", submissions)
+                for submission, answer in zip(submissions, answers, strict=True):
+                    ids = answer.native_ids if isinstance(answer, Accepted) else ()
+                    if len(ids) not in (0, len(submission.launches)):
+                        raise self._fault("submit must give a native id for each launch, or none")
         except PluginFault as fault:
             # Unknown would use up the job's tries. This is as safe, although the submission may
             # have arrived: a refused attempt is voided before another is sent.
@@ -119,7 +129,8 @@ class Proxy(Driver):
         return listing
 
     async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        await self._ask("control", action, attempts)
+        with self._noting_defects(action.verb):
+            await self._ask("control", action, attempts)
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         found: Mapping[int, Usage] = await self._ask("usage", attempts)
@@ -137,6 +148,18 @@ class Proxy(Driver):
 
     async def manage(self, request: Management) -> None:
         await self._ask("manage", request)
+
+    @contextmanager
+    def _noting_defects(self, request: str) -> Iterator[None]:
+        """A plugin that cannot submit or cancel may still list, and so seem healthy."""
+        loaded = self._link is not None and self._link.trouble is None
+        try:
+            yield
+        except PluginFault as fault:
+            if loaded:
+                self._defects[request] = anyio.current_time(), str(fault)
+            raise
+        self._defects.pop(request, None)
 
     async def _ask_for_a_client(self, method: str, *arguments: object) -> Any:
         if not self._slow:

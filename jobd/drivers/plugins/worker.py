@@ -33,6 +33,7 @@ from jobd.drivers.plugins.loading import Plugin
 from jobd.drivers.plugins.protocol import Kind, Message, Raised, Request, Returned, Setup, Traits
 from jobd.host import agent
 from jobd.host.agents import AgentError, Agents
+from jobd.wire.spec import Resources
 
 _LOOK_FOR_CHANGES = 1.0
 
@@ -58,7 +59,7 @@ class Worker(logging.Handler):
             self._tasks.cancel_scope.cancel()
 
     async def _answer(self, request: Request) -> None:
-        own = {protocol.LOAD: self._load, "submit": self._submit}
+        own = {protocol.LOAD: self._load, "check": self._check, "submit": self._submit}
         try:
             method: Any = own.get(request.method) or getattr(self._driver, request.method)
             value = method(*protocol.arguments_of(request))
@@ -80,6 +81,13 @@ class Worker(logging.Handler):
         self._plugin = Plugin(setup.source)
         self._driver = self._plugin.load(setup.table, context)
         self._tasks.start_soon(self._look_for_changes)
+
+    async def _check(self) -> str:
+        """Also tries the other calls that change nothing."""
+        words = await self._driver.check()
+        await self._driver.vet(Resources(), None)
+        await self._driver.observe([])
+        return words
 
     async def _submit(self, submissions: Sequence[Submission]) -> list[SubmitAnswer]:
         """Jobs that came while the plugin was down have not been admitted yet."""
