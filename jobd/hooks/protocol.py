@@ -6,10 +6,7 @@ daemon knows which item was at fault, and repeats none that came before.
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
-
-from jobd.host.agent import HEADER
 
 
 class HookSpec(Struct, frozen=True):
@@ -33,8 +30,3 @@ class Verdict(Struct, omit_defaults=True):
     changes: dict[str, Any] = {}
     seconds: float = 0.0
     last: bool = False  # The turn is over, though items may be left.
-
-
-def frame(message: Turn | Verdict) -> bytes:
-    body = msgspec.json.encode(message)
-    return HEADER.pack(len(body)) + body

@@ -13,11 +13,9 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from types import ModuleType
 
-import msgspec
-
 from jobd.hooks.events import Decided, Event, Item, changes
-from jobd.hooks.protocol import HookSpec, Turn, Verdict, frame
-from jobd.host.agent import HEADER
+from jobd.hooks.protocol import HookSpec, Turn, Verdict
+from jobd.host.agent import frame, received, send, take_channel
 
 _TURN_SECONDS = 0.25  # After this, other callers get a chance at the worker.
 _MAX_WORDS = 2000
@@ -104,22 +102,13 @@ def _die_with_the_daemon(requests: int) -> None:
 
 
 def main() -> None:
-    # Moved aside, so that nothing that a hook prints or reads can damage the channel.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    requests, replies = take_channel()
     sys.stdout = sys.stderr
     threading.Thread(target=_die_with_the_daemon, args=[requests.fileno()], daemon=True).start()
-
-    def send(verdict: Verdict) -> None:
-        replies.write(frame(verdict))
-        replies.flush()
-
-    send(Verdict())  # Ready. Starting Python does not count against a hook's time.
-    while header := requests.read(HEADER.size):
-        turn = msgspec.json.decode(requests.read(HEADER.unpack(header)[0]), type=Turn)
+    send(replies, frame(Verdict()))  # Ready. Starting Python does not count against a hook's time.
+    for turn in received(requests, Turn):
         for verdict in _verdicts(turn):
-            send(verdict)
+            send(replies, frame(verdict))
 
 
 if __name__ == "__main__":

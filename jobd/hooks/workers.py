@@ -2,18 +2,15 @@
 
 import os
 import signal
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from subprocess import PIPE
 
 import anyio
 import msgspec
-from anyio.abc import Process
-from anyio.streams.buffered import BufferedByteReceiveStream
 
-from jobd.hooks.protocol import Turn, Verdict, frame
-from jobd.host.agent import HEADER
+from jobd.hooks.protocol import Turn, Verdict
+from jobd.host.agent import frame
+from jobd.host.agents import Agent, AgentError
 from jobd.host.users import login_environment
 
 WORKERS_PER_EVENT = 4
@@ -30,27 +27,18 @@ class TimedOut(HookError):
 
 
 class Worker:
-    def __init__(self, process: Process) -> None:
-        assert process.stdin is not None
-        assert process.stdout is not None
-        self._process = process
-        self._requests = process.stdin
-        self._replies = BufferedByteReceiveStream(process.stdout)
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._killed = False
 
     @classmethod
     async def start(cls) -> "Worker":
         env = login_environment(os.geteuid())
         env |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
         try:
-            process = await anyio.open_process(
-                [sys.executable, "-SP", "-m", "jobd.hooks.worker"],
-                stdin=PIPE, stdout=PIPE, stderr=None, cwd="/", env=env, start_new_session=True,
-            )  # fmt: skip
-        except OSError as error:
-            raise HookError(f"cannot start a worker: {error}") from None
-        worker = cls(process)
+            worker = cls(await Agent.start(["-m", "jobd.hooks.worker"], env))
+        except AgentError as error:
+            raise HookError(str(error)) from None
         try:
             await worker.hear(_START_SECONDS)
         except BaseException:
@@ -60,7 +48,7 @@ class Worker:
 
     @property
     def alive(self) -> bool:
-        return self._process.returncode is None
+        return self._agent.process.returncode is None
 
     async def begin(self, turn: Turn) -> None:
         """Returns once the hook is loaded. Its verdicts can then be heard."""
@@ -72,14 +60,13 @@ class Worker:
         with anyio.move_on_after(timeout):
             try:
                 if request:
-                    await self._requests.send(request)
-                (size,) = HEADER.unpack(await self._replies.receive_exactly(HEADER.size))
-                return msgspec.json.decode(await self._replies.receive_exactly(size), type=Verdict)
+                    await self._agent.send(request)
+                return msgspec.msgpack.decode(await self._agent.receive(), type=Verdict)
             except (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError):
-                status = await self._process.wait()
+                status = await self._agent.process.wait()
                 how = f"died of signal {-status}" if status < 0 else f"exited {status}"
                 raise HookError(f"its process {how}") from None
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, AgentError):
                 raise HookError("it wrote to a descriptor that is not its own") from None
         raise TimedOut(f"it timed out after {timeout:g}s")
 
@@ -89,12 +76,8 @@ class Worker:
             return
         self._killed = True
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with anyio.CancelScope(shield=True):
-            with anyio.move_on_after(1):  # On a hung mount even SIGKILL may not take.
-                await self._process.wait()
-            await self._requests.aclose()
-            await self._replies.aclose()
+            os.killpg(self._agent.process.pid, signal.SIGKILL)
+        await self._agent.kill()
 
 
 class Pool:
