@@ -1,4 +1,4 @@
-"""Slurm. `driver` runs the commands; the other modules are pure."""
+"""Slurm. `driver` and `client` run the commands; the other modules are pure."""
 
 from jobd.drivers.slurm.driver import SlurmDriver
 

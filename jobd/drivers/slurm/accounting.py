@@ -1,4 +1,4 @@
-"""Reading sacct. It explains ends, and never decides one: it calls a dying job cancelled."""
+"""Reading sacct and sstat. They never decide an end: sacct calls a dying job cancelled."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from jobd.wire.units import parse_array
 from jobd.wire.views import Usage
 
 FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,JobName"
+LIVE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS"
+_NEVER_SAMPLED = 1e15  # Before its first sample, a step has a time of about 2**64.
 
 
 class Record(Struct, frozen=True):
@@ -44,7 +46,7 @@ def records(text: str, separator: str) -> dict[Key, Record]:
             code, signal = map(int, exit_code.split(":"))
             peak = max((_bytes(step[6]) for step in steps), default=0)
             # Until the steps have been recorded, the job's time reads as zero.
-            usage = Usage(_seconds(cpu), float(elapsed), peak or None) if steps else Usage()
+            usage = Usage(seconds(cpu), float(elapsed), peak or None) if steps else Usage()
             if state in states.ENDINGS and all(step[2] != "RUNNING" for step in steps):
                 for each in _unfolded(identity):
                     found[each, int(uid), name] = Record(state, signal or code << 8, usage)
@@ -65,6 +67,20 @@ def _jobs(text: str, separator: str) -> list[tuple[list[str], list[list[str]]]]:
     return jobs
 
 
+def live_usage(text: str) -> dict[str, Usage]:
+    """From sstat: the sum of each job's running steps, by the id that it prints."""
+    found: dict[str, Usage] = {}
+    for line in text.splitlines():
+        with suppress(ValueError):
+            step, tasks, average, memory = line.split("|")
+            job, cpu = step.partition(".")[0], seconds(average) * int(tasks)
+            if cpu < _NEVER_SAMPLED:
+                before = found.get(job, Usage())
+                peak = max(before.max_rss_bytes or 0, _bytes(memory))
+                found[job] = Usage((before.cpu_seconds or 0) + cpu, max_rss_bytes=peak or None)
+    return found
+
+
 def _unfolded(identity: str) -> Iterator[str]:
     if folded := re.fullmatch(r"([0-9]+)_\[(.*)\]", identity):
         yield from (f"{folded[1]}_{task}" for task in parse_array(folded[2])[0])
@@ -72,7 +88,7 @@ def _unfolded(identity: str) -> Iterator[str]:
         yield identity
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     """From `[DAYS-][HH:]MM:SS[.mmm]`."""
     days, _, clock = text.rpartition("-")
     seconds = 0.0

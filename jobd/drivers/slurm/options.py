@@ -134,10 +134,10 @@ def request(resources: Resources, priority: int, site: Sequence[str]) -> list[Op
     options = [Option("nice", str(-priority))] if priority < 0 else []
     for lines in (site, resources.directives, resources.native):
         options = _overridden(options, permitted(parse(lines)))
-    return _overridden(options, _from_spec(resources))
+    return _overridden(options, from_spec(resources))
 
 
-def _from_spec(resources: Resources) -> list[Option]:
+def from_spec(resources: Resources) -> list[Option]:
     values = {
         "partition": resources.queue and identifier("queue", resources.queue),
         "account": resources.account and identifier("account", resources.account),
@@ -165,10 +165,3 @@ def _without_gpus(options: list[Option]) -> Iterator[Option]:
             yield option
         elif rest := [part for part in option.value.split(",") if not re.match(r"gpu\b", part)]:
             yield Option("gres", ",".join(rest))
-
-
-def signals_only_the_script(options: list[Option]) -> bool:
-    """Whether `--signal=B:...` asks for a warning that would stop at the frame."""
-    return any(
-        name == "signal" and re.match("R?BR?:", value or "", re.I) for name, value in options
-    )

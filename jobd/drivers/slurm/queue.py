@@ -37,6 +37,10 @@ class Row(Struct, frozen=True, gc=False):
     def final(self) -> bool:
         return self.state in states.ENDINGS
 
+    @property
+    def held(self) -> bool:
+        return states.is_held(self.state, self.reason)
+
 
 def native_id(job: str, task: int | None) -> str:
     return job if task is None else f"{job}_{task}"
@@ -125,6 +129,9 @@ class Queue:
             return fitting(None)
         return [row for row in fitting(None) if not (row.final and claimed(attempt))]
 
+    def live_rows(self, attempt: Tracked) -> list[Row]:
+        return [row for row in self.rows_of(attempt) if not row.final]
+
     def strays(self, attempts: Sequence[Tracked], owners: Collection[int]) -> list[Stray]:
         asked = {row.native_id for attempt in attempts for row in self.rows_of(attempt)}
         owner_of = {attempt.token: attempt.uid for attempt in attempts}
@@ -137,8 +144,8 @@ class Queue:
         ]
 
 
-def cancel_targets(rows: Iterable[Row]) -> Iterator[str]:
-    """Ids as scancel takes them, with one request for all of an array's tasks."""
+def targets(rows: Iterable[Row]) -> Iterator[str]:
+    """Ids as scancel and scontrol take them, with one request for all of an array's tasks."""
     tasks: defaultdict[str, list[int]] = defaultdict(list)
     for row in rows:
         if row.task is None:
@@ -146,5 +153,4 @@ def cancel_targets(rows: Iterable[Row]) -> Iterator[str]:
         else:
             tasks[row.id].append(row.task)
     for job, numbers in tasks.items():
-        for start in range(0, len(numbers), 10_000):  # One argument may be only so long.
-            yield f"{job}_[{format_ids(numbers[start : start + 10_000])}]"
+        yield f"{job}_[{format_ids(numbers)}]"

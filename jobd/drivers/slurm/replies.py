@@ -1,4 +1,4 @@
-"""Reading what sbatch, scancel, scontrol and sinfo print."""
+"""Reading what sbatch, scontrol and sinfo print."""
 
 import re
 
@@ -6,6 +6,10 @@ from msgspec import Struct
 
 from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
 from jobd.host.commands import Completed
+
+# priority/basic starts from just under 2**32, and wraps around if it is raised by 2**16.
+_BASIC_FAVOR = 60_000
+_MULTIFACTOR_FAVOR = 1_000_000_000
 
 # Tried in order. None means that the controller may have taken the job.
 _COMPLAINTS = (
@@ -46,12 +50,6 @@ def submitted(done: Completed) -> str | Refused | Unknown:
     return Unknown(done.complaint)
 
 
-def only_too_late(scancel: Completed) -> bool:
-    """Whether its only complaints are of jobs that had ended, which is no error."""
-    lines = scancel.stderr.splitlines()
-    return bool(lines) and all(re.search("Invalid job id|already complet", line) for line in lines)
-
-
 class Site(Struct, frozen=True):
     """What matters of `scontrol show config`. The defaults serve until it has been read."""
 
@@ -59,10 +57,14 @@ class Site(Struct, frozen=True):
     max_array: int = 1
     kill_wait: float = 30
     accounting: bool = False
+    preempts: bool = False
+    signals_at_grace: bool = False  # A preempted job gets its `--signal` as its GraceTime begins.
+    most_favor: int = _BASIC_FAVOR  # How far a job's nice value can go below zero.
 
 
 def site(text: str) -> Site:
     values = dict(re.findall(r"^(\w+) *= (.*)$", text, re.MULTILINE))
+    multifactor = values.get("PriorityType", "").endswith("multifactor")
     try:
         limits = [values["MaxArraySize"], values["MaxJobCount"]]
         limits += re.findall("max_array_tasks=([0-9]+)", values.get("SchedulerParameters", ""))
@@ -71,6 +73,9 @@ def site(text: str) -> Site:
             max_array=max(1, min(map(int, limits))),
             kill_wait=int(values["KillWait"].removesuffix(" sec")),
             accounting=values["AccountingStorageType"].endswith("slurmdbd"),
+            preempts=values.get("PreemptMode", "OFF") != "OFF",
+            signals_at_grace=bool(re.search("Parameters .*send_user_signal", text)),
+            most_favor=_MULTIFACTOR_FAVOR if multifactor else _BASIC_FAVOR,
         )
     except (KeyError, ValueError) as error:
         raise DriverError(f"cannot understand `scontrol show config`: {error}") from None
@@ -86,7 +91,16 @@ def reachable_nodes(text: str) -> dict[str, bool]:
         if len(words := line.split()) != 3:
             raise DriverError(f"cannot understand this line from sinfo: {line[:200]!r}")
         *names, state = words
-        answers = "*" not in state and not state.lower().startswith(("down", "unk", "future"))
         for name in names:
-            nodes[name] = nodes.get(name, True) and answers
+            nodes[name] = nodes.get(name, True) and answers(state)
     return nodes
+
+
+def answers(node_state: str) -> bool:
+    return "*" not in node_state and not node_state.lower().startswith(("down", "unk", "future"))
+
+
+def job_fields(text: str) -> dict[str, str]:
+    """From `scontrol --oneliner show job`, whose values can hold spaces."""
+    _, *words = re.split(r"(?:^|\s+)([A-Z][\w:/]*)=", text.strip())
+    return dict(zip(words[::2], words[1::2], strict=True))

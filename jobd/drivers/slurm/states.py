@@ -75,6 +75,13 @@ def phase(state: str, reason: str) -> tuple[Phase, str | None]:
     return found, f"{_WAITING.get(reason, 'it is waiting')} (Slurm: {reason})"
 
 
+def is_held(state: str, reason: str) -> bool:
+    """Whether a release is what it waits for."""
+    if state == "PENDING":
+        return re.fullmatch(r"JobH[eo]ld\w+|.*[ _]held( state)?", reason) is not None
+    return _PHASES.get(state) is Phase.BLOCKED
+
+
 def outcome(state: str, status: int, claimed: bool) -> Outcome:
     """For a final state. `status` is a wait status, or one of Slurm's own error numbers."""
     ending = ENDINGS[state]

@@ -22,6 +22,14 @@ def of_launch(launch: Launch) -> dict[str, str]:
     values = {"SLURM_SUBMIT_DIR": launch.cwd}
     if launch.index is not None:
         values[INDEX] = str(launch.index)
+    if array := launch.array:
+        facts = {
+            "COUNT": array.count,
+            "MIN": array.lowest,
+            "MAX": array.highest,
+            "STEP": array.step,
+        }
+        values |= {f"SLURM_ARRAY_TASK_{part}": str(value) for part, value in facts.items()}
     for name, width in _paddings([launch]):
         if name == INDEX:
             values[padded(name, width)] = str(launch.index or 0).zfill(width)
