@@ -14,6 +14,9 @@ class System(NamedTuple):
     unfinished: tuple[str, ...]  # A command that prints nothing once the queue is empty.
     whole_node: dict[str, Any]  # Spec fields with which only one job runs at a time.
     empty_listing: str = ""  # What `listing` prints for an empty queue.
+    # An option with which `listing` looks jobs up instead, and what it prints if there are none.
+    lookup: tuple[str, str] | None = None
+    unknown_id: str = ""  # How `listing` complains of each id that it is given, which is `%s`.
 
 
 def modules():

@@ -12,6 +12,10 @@ _SHIM = """#!/bin/sh
 here={here}
 echo {name} >>"$here/calls"
 gate() {{ while [ -e "$here/$1" ]; do : >"$here/$1.reached"; sleep 0.02; done; }}
+[ -e "$here/{name}.lie" ] && for word; do
+    [ -f "$here/denial$word" ] && exec cat "$here/denial$word"
+    case $word in [0-9]*) printf {unknown_id} "$word" >&2 ;; esac
+done
 [ -e "$here/{name}.lie" ] && exec cat "$here/{name}.lie"
 [ -e "$here/{name}.mute" ] && {{ {real} "$@" >/dev/null; exit 1; }}
 gate {name}.before
@@ -29,9 +33,14 @@ class Shims:
         self.folder.mkdir()
         for name in (system.submit, system.listing, system.cancel, *system.others):
             real = shlex.quote(shutil.which(name, path=search_path))
-            script = _SHIM.format(here=shlex.quote(str(folder)), name=name, real=real)
+            unknown_id = shlex.quote(system.unknown_id if name == system.listing else "")
+            here = shlex.quote(str(folder))
+            script = _SHIM.format(here=here, name=name, real=real, unknown_id=unknown_id)
             (self.folder / name).write_text(script)
             (self.folder / name).chmod(0o755)
+        if system.lookup:  # A system that lies in its listing keeps to that story.
+            option, denial = system.lookup
+            (self.folder / f"denial{option}").write_text(denial)
         for record in ("calls", "returns"):
             (self.folder / record).touch()
 

@@ -1,0 +1,111 @@
+"""The conformance suite, and what both drivers of the family must do beyond it."""
+
+import os
+
+import pytest
+
+from jobd.conformance import NODE, Stage
+from jobd.conformance.suite import Conformance
+from jobd.drivers.contract import (
+    Action,
+    DriverError,
+    Management,
+    PartlyRefused,
+    Phase,
+    Present,
+    Stray,
+    Task,
+    Tracked,
+    Verb,
+)
+from jobd.jobdirs.records import Claim, Maker
+from jobd.wire.views import Usage
+
+
+def commands_run(bench, call):
+    """The command lines that one call to the driver runs."""
+    before = len(bench.cluster.calls())
+    bench.ask(call)
+    return [" ".join([each.command, *each.arguments]) for each in bench.cluster.calls()[before:]]
+
+
+def control(bench, action, *jobs):
+    """The commands that follow the listing."""
+    attempts = bench.tracked(*jobs)
+    return commands_run(bench, lambda driver: driver.control(action, attempts))[1:]
+
+
+def stage(bench, **extra):
+    with bench.cluster.queue() as queue:
+        queue.extra.update(extra)
+
+
+class FamilyCases(Conformance):
+    other_driver: str
+
+    def test_the_other_driver_says_what_to_configure(self, bench):
+        advice = f'set driver = "{self.backend["driver"]}"'
+        bench.restart(driver=self.other_driver)
+        with pytest.raises(DriverError, match=advice):
+            bench.ask(lambda driver: driver.check())
+        with pytest.raises(DriverError):
+            bench.listing()
+
+    def test_holds_show_and_each_request_has_its_command(self, bench):
+        with bench.cluster.paused():
+            job = bench.submit()
+            name = job.attempt.native_id
+            assert control(bench, Action(Verb.HOLD), job) == [f"qhold -h u {name}"]
+            assert bench.becomes(Present, job).phase is Phase.BLOCKED
+            assert control(bench, Action(Verb.RELEASE), job) == [f"qrls -h u {name}"]
+        job.payload.wait_for_start()
+        assert control(bench, Action(Verb.SUSPEND), job) == [f"qsig -s suspend {name}"]
+        assert bench.becomes(Present, job).phase is Phase.SUSPENDED
+        assert control(bench, Action(Verb.RESUME), job) == [f"qsig -s resume {name}"]
+
+        number, [attempt] = job.attempt.job, bench.tracked(job)
+        assert bench.ask(lambda d: d.usage([attempt])) == {number: Usage(2, None, 7164 << 10)}
+        details = bench.ask(lambda driver: driver.details(attempt))
+        assert (details["job_state"], "Variable_List" in details) == ("R", False)
+
+    def test_a_refusal_names_only_its_own_job(self, bench):
+        with bench.cluster.paused():
+            first, second = bench.submit(), bench.submit()
+            stage(bench, refuses=second.attempt.native_id)
+            with pytest.raises(PartlyRefused, match="Unauthorized") as refused:
+                control(bench, Action(Verb.PRIORITY, priority=5), first, second)
+        assert list(refused.value.by_job) == [second.attempt.job]
+
+    def test_a_renamed_job_is_still_found_and_an_unclaimed_one_is_a_stray(self, bench):
+        with bench.cluster.paused():
+            job, forgotten = bench.submit(), bench.submit()
+            with bench.changing(job) as entry:
+                entry.name = "mine"
+            listing, lost = bench.listing(job), forgotten.attempt
+            assert isinstance(listing.observations[job.attempt.job], Present)
+            assert listing.strays == [Stray(lost.token, 0, lost.native_id)]
+
+            stray = Tracked(0, lost.token, 0, lost.uid, native_id=lost.native_id)
+            bench.ask(lambda driver: driver.control(Action(Verb.CANCEL), [stray]))
+            assert [bench.entry(each).stage for each in (job, forgotten)] == [
+                Stage.QUEUED,
+                Stage.ENDED,
+            ]
+
+    def test_an_end_with_no_exit_marker_says_whether_the_node_is_down(self, bench):
+        def down(host):
+            lost = Tracked(1, "t", 0, os.geteuid(), claim=Claim(Maker.FRAME, host))
+            return bench.ask(lambda driver: driver.observe([lost])).observations[1].node_down
+
+        stage(bench, node_state="offline")
+        assert (down(f"{NODE}.example.org"), down("elsewhere")) == (False, True)
+        stage(bench, node_state="down,offline")
+        assert down(NODE)
+
+    def test_managing_needs_names(self, bench):
+        drain = Management(Task.DRAIN_QUEUE, ["workq"])
+        assert commands_run(bench, lambda driver: driver.manage(drain)) == ["qstop workq"]
+        for names in ([], ["-a"]):
+            with pytest.raises(DriverError, match="name"):
+                bench.ask(lambda d, names=names: d.manage(Management(Task.DRAIN_NODE, names)))
+        assert len(bench.cluster.calls()) == 1

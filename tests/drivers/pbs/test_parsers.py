@@ -1,0 +1,156 @@
+"""The parsers, on what a real OpenPBS 23.06 printed."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from jobd.drivers.contract import DriverError, Ending, Lasting, Phase, Refused, Unknown, Verb
+from jobd.drivers.pbs.dialect import PBS
+from jobd.drivers.pbsfamily import controls, replies, states
+from jobd.host.commands import Completed
+from jobd.wire.views import Usage
+
+ENTRY = re.compile(
+    r"^\$ (.*?)\n.*?^exit: (-?\d+)\n.*?^--- stdout.*?\n(.*?)^--- stderr.*?\n(.*?)^--- end$",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def captured(file, words):
+    """The first command in that file that has these words."""
+    text = (Path(__file__).parent / "captures" / f"{file}.txt").read_text()
+    line, status, stdout, stderr = next(e for e in ENTRY.findall(text) if words in e[0])
+    return Completed(line.split()[0], int(status), stdout, stderr)
+
+
+def test_the_version_tells_the_system():
+    assert replies.flavour(captured("version", "qstat")) == ("pbs", "23.06.06")
+    assert replies.flavour(Completed("qstat", 1, "SGE 8.1.9\nusage: qstat", "")) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "lasting", "message"),
+    [
+        ("-q nosuch", Lasting.FOR_GOOD, "Unknown queue"),
+        ("walltime=abc", Lasting.FOR_GOOD, "Illegal attribute"),
+        ("-l mem=1gb", Lasting.FOR_GOOD, "cannot be used with"),
+        ("ngpus=1", Lasting.FOR_GOOD, "Unknown resource: ngpus"),
+        ("-d /srv", Lasting.FOR_GOOD, "invalid option -- 'd'$"),
+        ("walltime=02:00:00", Lasting.FOR_GOOD, "violates"),
+    ],
+)
+def test_refusals(words, lasting, message):
+    answer = replies.submitted(captured("submit", words))
+    assert answer.lasting is lasting
+    assert re.search(message, answer.message)
+
+
+def test_other_answers_of_qsub():
+    assert replies.submitted(captured("submit", "mem=2G ")) == "6.pbs01"
+    full = "qsub: would exceed queue generic's per-user limit"
+    assert replies.submitted(Completed("qsub", 38, "", full)) == Refused(full, Lasting.FOR_NOW)
+    for doubtful in (
+        captured("server-down", "qsub"),
+        captured("server-frozen", "qsub"),
+        Completed("qsub", 0, "Welcome\n", ""),
+        Completed("qsub", -9, "", "qsub: Unknown queue"),
+    ):
+        assert isinstance(replies.submitted(doubtful), Unknown)
+
+
+def test_a_listing():
+    jobs = dict(PBS.jobs(captured("listing", "-E -x 1.").stdout))
+    assert list(jobs) == ["1.pbs01", "2.pbs01", "17.pbs01"]
+    assert states.phase(jobs["1.pbs01"]) == (Phase.RUNNING, None)
+    assert states.phase(jobs["17.pbs01"])[0] is Phase.BLOCKED
+    assert replies.usage(jobs["1.pbs01"]) == Usage(0, 13 * 60 + 14, 7080 << 10)
+    assert PBS.outcome(jobs["2.pbs01"], True).ending is Ending.COMPLETED
+
+
+def test_wrapped_values_are_joined():
+    wide, wrapped = (PBS.jobs(captured("wrapped", words).stdout) for words in ("-w", "-x 2"))
+    assert wide == wrapped
+
+
+def test_a_table_or_half_an_answer_is_not_a_listing():
+    whole = captured("listing", "-E -x 1.").stdout
+    for text in (whole[:1000], captured("history-off", "0.pbs01").stdout):
+        with pytest.raises(DriverError, match="not whole"):
+            PBS.jobs(text)
+
+
+@pytest.mark.parametrize(
+    ("file", "words", "denied"),
+    [
+        ("listing", "-E 2.", ["2.pbs01"]),
+        ("listing", "9998", ["9999.pbs01"]),
+        ("listing", "-w -x 1.", ["9999.pbs01"]),
+        ("history-off", "-x 1.", []),
+        ("server-down", "qstat", []),
+    ],
+)
+def test_only_a_line_that_names_a_job_says_that_it_has_left(file, words, denied):
+    assert re.findall(PBS.denial, captured(file, words).stderr) == denied
+
+
+def test_endings():
+    def flat(job):
+        used = {f"resources_used.{k}": v for k, v in job.get("resources_used", {}).items()}
+        return {key: str(value) for key, value in (job | used).items()}
+
+    jobs = json.loads(captured("endings", "qstat").stdout)["Jobs"].values()
+    ends = {job["Job_Name"]: PBS.outcome(flat(job), job["Job_Name"] != "bad-shell") for job in jobs}
+    expected = {
+        "exit-0": (Ending.COMPLETED, 0),
+        "exit-3": (Ending.FAILED, 3),
+        "self-kill": (Ending.FAILED, 137),
+        "over-walltime": (Ending.TIME_LIMIT, None),
+        "deleted-traps": (Ending.CANCELLED, None),
+        "deleted-queued": (Ending.CANCELLED, None),
+    }
+    assert {name: (ends[name].ending, ends[name].exit_code) for name in expected} == expected
+    assert ends["deleted-running"].message == "deleted by pbsuser@pbs01"
+    assert "jobs_dir" in ends["bad-shell"].message
+    assert ends["burns-cpu"].usage == Usage(2, 3, 8988 << 10)
+    assert ends["exit-0"].usage.max_rss_bytes is None
+
+
+def test_a_subjob_does_not_take_its_arrays_exit_status():
+    fields = {"job_state": "X", "substate": "70", "comment": "Subjob finished", "Exit_status": "1"}
+    assert PBS.outcome(fields, True) is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "phase", "why"),
+    [
+        (
+            {"comment": "Can Never Run: Insufficient amount of resource: ncpus (R: 9 A: 1 T: 1)"},
+            Phase.BLOCKED,
+            "Can Never Run: Insufficient amount of resource: ncpus",
+        ),
+        ({"comment": "Not Running: Queue not started."}, Phase.QUEUED, "Queue not started."),
+        ({"Hold_Types": "u", "comment": "Job held by me on Fri"}, Phase.BLOCKED, "release it"),
+        ({"job_state": "H", "Hold_Types": "s", "depend": "x"}, Phase.QUEUED, "another job"),
+        ({"job_state": "H", "Hold_Types": "s", "comment": "too many"}, Phase.BLOCKED, "many)"),
+        ({"job_state": "W"}, Phase.QUEUED, "has not come"),
+        ({"job_state": "?"}, Phase.UNFAMILIAR, "'?'"),
+    ],
+)
+def test_why_a_job_waits(fields, phase, why):
+    found, words = states.phase({"job_state": "Q"} | fields)
+    assert found is phase
+    assert words.endswith(why)
+
+
+def test_whom_a_complaint_is_about():
+    ids = ["9999.pbs01", "67.pbs01", "2.pbs01", "65.pbs01"]
+
+    def failed(verb, file, words):
+        return list(controls.failures(verb, captured(file, words), ids))
+
+    assert failed(Verb.CANCEL, "controls", "qdel 9999.pbs01 67") == []
+    assert failed(Verb.SUSPEND, "controls", "qsig") == ["65.pbs01"]
+    assert failed(Verb.HOLD, "controls", "qhold") == ids
+    assert failed(Verb.CANCEL, "server-down", "qdel") == ids
