@@ -1,0 +1,115 @@
+"""qsub's options: reading them as qsub does, and laying one source's over another's."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jobd.drivers.directives import single_line
+
+# Options that would break supervision, each with the end of a sentence that says why.
+RESERVED = {
+    name: why
+    for names, why in (
+        ("t tc", "jobd makes arrays itself; use its --array"),
+        ("N dc sc", "jobd finds its jobs by their name and context"),
+        ("o e", "jobd opens the output itself; use --stdout and --stderr"),
+        ("i", "a job's input is empty; redirect it in the command"),
+        ("cwd wd", "jobd changes directory itself; use --cwd"),
+        ("v V", "jobd sets the environment itself; use --env"),
+        ("S b shell C", "jobd starts the command itself"),
+        ("r ckpt c", "an attempt must never run twice"),
+        ("sync now", "jobd needs the job's id at once"),
+        ("hold_jid_ad", "Grid Engine sees jobd's array indices, and not the job's"),
+        ("@", "jobd cannot check the options in a file"),
+        ("verify help", "nothing would be submitted"),
+    )
+    for name in names.split()
+}
+_CUMULATIVE = ("ac", "jsv", "hold_jid")
+
+
+class Option(NamedTuple):
+    name: str  # Without its dash.
+    value: str = ""
+    soft: bool = False  # A preference, where the usual request is a demand.
+
+    def __str__(self) -> str:
+        """As it stands in a `#$` line."""
+        quoted = self.name == "ac" and " " in self.value
+        text = f'-ac "{self.value}"' if quoted else f"-{self.name} {self.value}".rstrip()
+        return f"-soft {text} -hard" if self.soft else text
+
+    @property
+    def resource(self) -> str | None:
+        return self.value.partition("=")[0] if self.name == "l" else None
+
+    @property
+    def yes(self) -> bool:
+        return self.value.lower() in ("y", "yes")
+
+
+def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
+    """Raises ValueError. `-l` gives an option for each resource. qsub judges unknown options."""
+    options: list[Option] = []
+    soft = False
+    for name, *values in _grouped(word for line in lines for word in _split(line, comments)):
+        if name in ("soft", "hard"):
+            soft = name == "soft"
+        elif name == "l":
+            if not (resources := re.findall(r"[^,\s]+", " ".join(values))):
+                raise ValueError("-l needs a value")
+            options += (Option(name, each, soft) for each in resources)
+        else:
+            options.append(Option(name, " ".join(values), soft and name == "q"))
+    return options
+
+
+def _split(line: str, comments: bool) -> list[str]:
+    try:
+        return shlex.split(single_line("the option", line), comments)
+    except ValueError as error:
+        raise ValueError(f"cannot read {line!r}: {error}") from None
+
+
+def _grouped(words: Iterable[str]) -> Iterator[list[str]]:
+    """Each option's name, with the words that follow it."""
+    group: list[str] = []
+    for word in words:
+        if re.fullmatch(r"-([A-Za-z]\w*|@)", word):
+            if group:
+                yield group
+            group = [word[1:]]
+        elif group:
+            group.append(word)
+        else:
+            raise ValueError(f"{word!r} is not a qsub option")
+    if group:
+        yield group
+
+
+def permitted(options: list[Option]) -> list[Option]:
+    for option in options:
+        name, value, _ = option
+        why = RESERVED.get(name)
+        if re.search(r"""["'#]|(^|\s)-[A-Za-z@]""", value):
+            why = f"qsub would misread {value!r}"
+        elif name == "w" and value in ("v", "p"):
+            why = RESERVED["verify"]
+        elif name == "hold_jid" and not re.fullmatch("[0-9,]+", value):
+            why = "Grid Engine sees jobd's names, and not the jobs'; give their ids"
+        if why:
+            raise ValueError(f"qsub's -{name} cannot be used: {why}")
+    return options
+
+
+def overridden(earlier: list[Option], later: list[Option]) -> list[Option]:
+    def key(option: Option) -> object:
+        return option.name, option.resource, option.soft
+
+    beaten = {key(option) for option in later if option.name not in _CUMULATIVE}
+    return [option for option in earlier if key(option) not in beaten] + later
+
+
+def last(options: Iterable[Option], name: str) -> Option | None:
+    return {option.name: option for option in options}.get(name)

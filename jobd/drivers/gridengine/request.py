@@ -1,0 +1,112 @@
+"""From a job's resources to qsub's options, in the words that this site uses."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from jobd.drivers.batch import BatchSettings
+from jobd.drivers.directives import identifier
+from jobd.drivers.gridengine.jobs import JobInfo
+from jobd.drivers.gridengine.options import Option, last, overridden, parse, permitted
+from jobd.wire.spec import Resources
+
+# qsub can tell in advance whether these can be met. It would refuse any measured resource.
+_VERIFIABLE = (None, "h_rt", "h_vmem")
+
+
+class GridEngineSettings(BatchSettings, frozen=True, kw_only=True):
+    parallel_environment: str = "smp"  # One that keeps a job's slots on one node.
+    multi_node_environment: str | None = None  # One that gives `{cpus}` slots on each node.
+    memory_resource: str = "h_vmem"
+    memory_per_slot: bool = True
+    gpu_resource: str | None = None
+    gpus_per_slot: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("parallel_environment", "multi_node_environment", "memory_resource",
+                    "gpu_resource"):  # fmt: skip
+            name = getattr(self, key)
+            if name is not None and not re.fullmatch(r"(\w|\*)([\w.*-]|\{cpus\})*", name):
+                raise ValueError(f"{key}: {name!r} is not a name that Grid Engine gives")
+        try:
+            permitted(parse(self.directives))
+        except ValueError as error:
+            raise ValueError(f"directives: {error}") from None
+
+
+def request(resources: Resources, priority: int, site: GridEngineSettings) -> list[Option]:
+    """Each source overrides those before it: the site, the script, `native`, and the spec."""
+    options = [Option("p", native_priority(priority))] if priority < 0 else []
+    for lines in (site.directives, resources.directives, resources.native):
+        options = overridden(options, permitted(parse(lines)))
+    options = overridden(options, list(_from_spec(resources, site, last(options, "pe"))))
+    if not last(options, "w") and all(option.resource in _VERIFIABLE for option in options):
+        options.append(Option("w", "e"))  # Or a request that nothing can meet waits for ever.
+    return options
+
+
+def native_priority(priority: int) -> str:
+    """Only operators may ask for more than the usual one."""
+    return str(max(-1023, min(priority, 0)))
+
+
+def alteration(
+    changes: Resources, native: Mapping[str, str], job: JobInfo, site: GridEngineSettings
+) -> list[str]:
+    """qalter's arguments. Its `-l` replaces the whole list, so the rest must be said again."""
+    parallel = Option("pe", job.parallel) if job.parallel else None
+    if changes.cpus or changes.nodes:
+        if parallel and not changes.nodes and job.parallel.split()[0] != site.parallel_environment:
+            raise ValueError(f"it asks for -pe {job.parallel}, so give both its cpus and its nodes")
+        if site.memory_per_slot and not changes.memory and site.memory_resource in job.amounts:
+            memory = job.amounts[site.memory_resource] * _slots(parallel)
+            changes = replace(changes, memory=round(memory))
+    options = permitted(parse(f"-l {name}={value}" for name, value in native.items()))
+    options += _from_spec(changes, site, parallel)
+    arguments = [word for each in options if each.name != "l" for word in str(each).split()]
+    if last(options, "l"):
+        options = overridden([Option("l", each) for each in job.resources], options)
+        arguments += ["-l", ",".join(each.value for each in options if each.name == "l")]
+    return arguments
+
+
+def _from_spec(
+    resources: Resources, site: GridEngineSettings, parallel: Option | None
+) -> Iterator[Option]:
+    """`parallel` is the `-pe` that the job has without these."""
+    cpus, nodes = resources.cpus or 1, resources.nodes or 1
+    if nodes > 1:
+        if site.multi_node_environment is None:
+            raise ValueError("it has no multi_node_environment, so a job gets only one node")
+        environment = site.multi_node_environment.replace("{cpus}", str(cpus))
+        yield Option("pe", f"{environment} {cpus * nodes}")
+    elif cpus > 1 or (resources.cpus and parallel):
+        yield Option("pe", f"{site.parallel_environment} {cpus}")
+    else:
+        cpus = _slots(parallel)
+
+    if resources.queue:
+        yield Option("q", identifier("queue", resources.queue))
+    if resources.account:
+        yield Option("A", identifier("account", resources.account))
+    if resources.time_limit:
+        yield Option("l", f"h_rt={math.ceil(resources.time_limit)}")
+    if resources.memory:
+        share = resources.memory / (cpus if site.memory_per_slot else 1)
+        yield Option("l", f"{site.memory_resource}={math.ceil(share / 2**20)}M")
+    if resources.gpus:
+        if site.gpu_resource is None:
+            raise ValueError("it has no gpu_resource, so a job cannot ask for GPUs")
+        gpus, left = divmod(resources.gpus, cpus if site.gpus_per_slot else 1)
+        if left:
+            raise ValueError(f"it counts GPUs by slot, so they must be a multiple of {cpus}")
+        yield Option("l", f"{site.gpu_resource}={gpus}")
+
+
+def _slots(parallel: Option | None) -> int:
+    """The fewest that it can be given, from `NAME 4` or `NAME 4-8`."""
+    fewest = parallel and re.search(r" ([1-9][0-9]*)", parallel.value)
+    return int(fewest[1]) if fewest else 1

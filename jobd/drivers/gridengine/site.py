@@ -1,0 +1,106 @@
+"""Reading what qconf, qhost and qstat say of the cluster itself."""
+
+import math
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from msgspec import Struct
+
+from jobd.drivers.contract import DriverError
+from jobd.drivers.gridengine.replies import document
+from jobd.host.commands import Completed
+from jobd.wire.units import MAX_ARRAY_SIZE, parse_size
+from jobd.wire.views import Node, Queue
+
+
+class Site(Struct, frozen=True):
+    """What matters of the configuration. The defaults serve until it has been read."""
+
+    max_array: int = 1
+    notify: float = 60  # The shortest time that a queue allows between its warning and SIGKILL.
+    accounting_lag: float = math.inf
+
+
+def read_site(configuration: str, queues: str) -> Site:
+    """From `qconf -sconf` and `qconf -sq '*'`."""
+    values = _settings(configuration)
+    reporting = dict(re.findall(r"(\w+)=([^\s,]+)", values.get("reporting_params", "")))
+    flush = reporting.get("accounting_flush_time", reporting.get("flush_time", "15"))
+    accounting = reporting.get("accounting", "true").lower() == "true"
+    try:
+        notices = [_seconds(each["notify"]) for each in _queue_settings(queues).values()]
+        return Site(
+            max_array=int(values["max_aj_tasks"]) or MAX_ARRAY_SIZE,
+            notify=min(notices, default=Site().notify),
+            accounting_lag=2 * _seconds(flush) + 0.5 if accounting else math.inf,
+        )
+    except KeyError as error:
+        raise DriverError(f"cannot find {error} in what qconf shows") from None
+
+
+def read_nodes(done: Completed) -> list[Node]:
+    """From `qhost -q -xml`."""
+    hosts = document(done, "qhost").iterfind("host")
+    return [_node(host) for host in hosts if host.get("name") != "global"]
+
+
+def _node(host: Element) -> Node:
+    values = _named(host, "hostvalue")
+    queues = {each.get("name", ""): _named(each, "queuevalue") for each in host.iterfind("queue")}
+    states = [queue.get("state_string", "") for queue in queues.values()]
+    silent = values.get("load_avg", "-") == "-" or any("u" in state for state in states)
+    closed = all(set(state) & set("dDsSCEco") for state in states)
+    cpus, memory = values.get("num_proc", "-"), values.get("mem_total", "-")
+    return Node(
+        name=host.get("name", ""),
+        state="down" if silent else "drained" if closed else "up",
+        native_state="".join(sorted(set("".join(states)))) or "ok",
+        cpus=int(cpus) if cpus.isdigit() else None,
+        cpus_used=sum(int(queue.get("slots_used", 0)) for queue in queues.values()),
+        memory_bytes=parse_size(memory) if memory[-1:].isalpha() else None,
+        queues=tuple(queues),
+    )
+
+
+def read_queues(done: Completed, configuration: str) -> Iterator[Queue]:
+    """From `qstat -g c -xml` and `qconf -sq '*'`."""
+    settings = _queue_settings(configuration)
+    for summary in document(done, "job_info").iter("cluster_queue_summary"):
+        name = summary.findtext("name", "")
+        total, used, closed = (
+            int(summary.findtext(field, "0")) for field in ("total", "used", "manual_intervention")
+        )
+        limit = _seconds(settings.get(name, {}).get("h_rt", "INFINITY"))
+        yield Queue(
+            name=name,
+            accepting=True,  # Jobs wait in the cluster, and not in a queue.
+            starting=closed < total,
+            cpus=total,
+            cpus_used=used,
+            time_limit_seconds=limit if limit < math.inf else None,
+        )
+
+
+def _named(parent: Element, tag: str) -> dict[str, str]:
+    return {each.get("name", ""): each.text or "" for each in parent.iterfind(tag)}
+
+
+def _settings(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) +(.*)$", text.replace("\\\n", ""), re.MULTILINE))
+
+
+def _queue_settings(text: str) -> dict[str, dict[str, str]]:
+    queues = map(_settings, re.split("^(?=qname )", text, flags=re.MULTILINE))
+    return {queue["qname"]: queue for queue in queues if "qname" in queue}
+
+
+def _seconds(text: str) -> float:
+    """From `[[HH:]MM:]SS` or `INFINITY`, which exceptions for some hosts may follow."""
+    seconds = 0.0
+    try:
+        for part in text.partition(",")[0].split(":"):
+            seconds = seconds * 60 + float(part or 0)
+    except ValueError:
+        raise DriverError(f"cannot understand the time {text!r} that qconf shows") from None
+    return seconds

@@ -1,0 +1,151 @@
+"""Grid Engine 8.1.9's commands, over the simulated queue."""
+
+from fnmatch import fnmatchcase
+from html import escape
+
+from jobd.conformance import NODE, Reply, Stage, StandIn
+
+STATES = {
+    Stage.QUEUED: "qw",
+    Stage.HELD: "hqw",
+    Stage.RUNNING: "r",
+    Stage.SUSPENDED: "s",
+    Stage.LEAVING: "dr",
+    Stage.ENDED: "z",
+    Stage.STRANGE: "Pr",
+}
+REFUSED = "error: commlib error: got select error (Connection refused)\n"
+NO_MASTER = 'unable to send message to qmaster using port 6444 on host "master": got send error'
+
+
+def element(tag, *children, **fields):
+    own = (f"<{k}>{escape(str(v))}</{k}>\n" for k, v in fields.items() if v is not None)
+    return f"<{tag}>\n{''.join(own)}{''.join(children)}</{tag}>\n"
+
+
+def document(*parts, **fields):
+    return f"<?xml version='1.0'?>\n{element(*parts, **fields)}"
+
+
+class GridEngine(StandIn):
+    submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
+    other_commands = ("qacct", "qconf", "qhost")
+    stop_signal = "USR2"
+
+    def variables(self, entry):
+        task = str(entry.slot or "undefined")
+        return {"JOB_ID": str(entry.id), "SGE_TASK_ID": task, "HOSTNAME": NODE, "NHOSTS": "1"}
+
+    def outage(self, call):
+        if call.command == "qacct":
+            return None
+        if call.command == "qsub":
+            return Reply("", f"{REFUSED}Unable to run job: {NO_MASTER}\nExiting.\n", 1)
+        if call.command == "qdel":
+            return Reply(f"{NO_MASTER}\n", REFUSED, 1)
+        if call.option("-j"):
+            return Reply(document("comunication_error", AN_status=11, AN_text=NO_MASTER), REFUSED)
+        return Reply("", f"{REFUSED}error: {NO_MASTER}\n", 1)
+
+    def allowed(self, name):
+        return "".join(each for each in name if each not in "\n\t\r/:@\\*? ")[:511]
+
+    def qsub(self, call):
+        tasks = call.option("-t")
+        job = self.queue.submit(
+            call.stdin,
+            name=call.option("-N"),
+            comment=call.option("-ac").partition("=")[2],
+            slots=range(1, int(tasks.partition("-")[2]) + 1) if tasks else None,
+        )
+        return Reply(f"{job}.{tasks}:1\n" if tasks else f"{job}\n")
+
+    def qstat(self, call):
+        if wanted := call.option("-j"):
+            return self._look_up(wanted.split(","))
+        users = call.option("-u").split(",")
+        entries = [entry for entry in self.queue.entries if entry.owner in users]
+        running = (self._row(entry) for entry in entries if entry.on_node)
+        others = (self._row(entry) for entry in entries if not entry.on_node)
+        return Reply(
+            document("job_info", element("queue_info", *running), element("job_info", *others))
+        )
+
+    def _row(self, entry):
+        again = "R" if entry.requeues and not entry.ended else ""
+        return element(
+            "job_list", JB_job_number=entry.id, JB_name=entry.name, JB_owner=entry.owner,
+            state=again + STATES[entry.stage], slots=1, tasks=entry.slot,
+        )  # fmt: skip
+
+    def _look_up(self, wanted):
+        jobs = {e.id: e for e in self.queue.live if str(e.id) in wanted or e.name in wanted}
+        if not jobs:
+            return Reply(document("unknown_jobs", ST_name=wanted[0]))
+        shown = element("djob_info", *map(self._job, jobs.values()))
+        return Reply(document("detailed_job_info", shown))
+
+    def _job(self, job):
+        tasks = (
+            element("ulong_sublist", JAT_status=128, JAT_task_number=entry.slot or 1)
+            for entry in self.queue.find(job.id)
+            if entry.on_node
+        )
+        mark = element("context_list", VA_variable="jobd", VA_value=job.comment)
+        return element(
+            "element", element("JB_context", mark), element("JB_ja_tasks", *tasks),
+            JB_job_number=job.id, JB_owner=job.owner, JB_job_name=job.name,
+        )  # fmt: skip
+
+    def qdel(self, call):
+        lines, status = [], 0
+        for target in call.arguments:
+            job, _, tasks = target.partition(".")
+            ends = [int(number) for number in tasks.split("-") if number]
+            entries = [
+                entry
+                for entry in self.queue.live
+                if entry.id == int(job) and (not ends or ends[0] <= entry.slot <= ends[-1])
+            ]
+            for entry in entries:
+                self.queue.cancel(entry)
+                lines.append(f"{entry.owner} has registered the job {job} for deletion\n")
+            if not entries:
+                lines.append(f'denied: job "{job}" does not exist\n')
+                status = 1
+        return Reply("".join(lines), status=status)
+
+    def qacct(self, call):
+        pattern = call.option("-j")
+        records = [
+            self._record(entry)
+            for entry in self.queue.entries
+            if entry.ended and entry.started_at and fnmatchcase(entry.name, pattern)
+        ]
+        if not records:
+            return Reply("", f"error: job name {pattern} not found\n", 1)
+        return Reply("".join(records))
+
+    def _record(self, entry):
+        fields = {
+            "owner": entry.owner, "jobname": entry.name, "jobnumber": entry.id,
+            "taskid": entry.slot or "undefined", "slots": 1,
+            "failed": "100 : assumedly after job" if entry.signal else 0,
+            "exit_status": 128 + entry.signal if entry.signal else entry.exit_code,
+            "ru_wallclock": "1s", "ru_maxrss": "4.465KB", "cpu": "0.024s",
+        }  # fmt: skip
+        return "=" * 62 + "\n" + "".join(f"{k:<13}{v!s:<20}\n" for k, v in fields.items())
+
+    def qconf(self, call):
+        return Reply(
+            {
+                "-help": "SGE 8.1.9\n",
+                "-sconf": "reporting_params  accounting=true flush_time=00:00:15\n"
+                "max_aj_tasks      75000\n",
+                "-sq": "qname   all.q\nnotify  00:00:10\n",
+            }[call.arguments[0]]
+        )
+
+    def qhost(self, call):
+        host = f"<host name='{NODE}'><hostvalue name='load_avg'>0.50</hostvalue></host>"
+        return Reply(document("qhost", host))

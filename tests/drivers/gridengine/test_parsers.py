@@ -1,0 +1,141 @@
+"""What Grid Engine 8.1.9 printed, read without it."""
+
+import math
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from jobd.drivers.contract import DriverError, Ending, Gone, Lasting, Phase, Stray, Tracked, Unknown
+from jobd.drivers.gridengine import accounting, jobs, replies, site, states
+from jobd.drivers.gridengine.queue import Queue
+from tests.drivers.captures import read_capture
+
+
+def capture(name, old="", new=""):
+    done = read_capture(Path(__file__).with_name("captures") / f"{name}.txt", "q")
+    return replace(done, stdout=done.stdout.replace(old, new))
+
+
+def test_qsub_gives_the_id_of_a_job_or_of_an_array():
+    assert replies.submitted(capture("submit-ok")) == capture("submit-ok").stdout.strip()
+    assert replies.submitted(capture("submit-array")) == "26"
+
+
+@pytest.mark.parametrize(
+    "name", ["bad-option", "bad-pe", "bad-queue", "bad-resource", "unsatisfiable-w-e"]
+)
+def test_a_bad_request_is_refused_for_good(name):
+    assert replies.submitted(capture(f"submit-{name}")).lasting is Lasting.FOR_GOOD
+
+
+def test_an_outage_refuses_nothing_for_good():
+    for name in ("outage-down-qsub", "outage-frozen-qsub"):
+        assert isinstance(replies.submitted(capture(name)), Unknown)
+    assert replies.submitted(capture("outage-bad-cell")).lasting is Lasting.FOR_NOW
+
+
+def test_a_control_fails_by_its_words_and_not_by_its_status():
+    for name in ("cancel-mixed", "cancel-again", "control-clear-error"):
+        replies.acted(capture(name))
+    for name, words in (
+        ("cancel-not-owner", "privileges"),
+        ("user-raise-priority", "must be operator"),
+        ("outage-down-qdel", "unable to send"),
+    ):
+        with pytest.raises(DriverError, match=words):
+            replies.acted(capture(name))
+
+
+@pytest.mark.parametrize(
+    ("phase", "words"),
+    [
+        (Phase.QUEUED, "qw Rq"),
+        (Phase.BLOCKED, "hqw Eqw Ehqw hRwq"),
+        (Phase.RUNNING, "t r hr Rr"),
+        (Phase.SUSPENDED, "s S T RtS"),
+        (Phase.LEAVING, "dr ds dRr"),
+        (Phase.UNFAMILIAR, "Pr R"),
+    ],
+)
+def test_a_state_is_a_set_of_letters(phase, words):
+    assert {states.phase(state)[0] for state in words.split()} == {phase}
+
+
+def test_folded_tasks_are_found_by_token_id_and_owner():
+    listed = Queue(capture("status-array-folded-xml", ">array<", ">jobd-ab1<"), "ab")
+    tasks = [Tracked(n + 1, "ab1", n, 0, {"id": "26", "array": True}) for n in range(6)]
+    assert [listed.observe(task).native_state for task in tasks] == ["r", "r", *["qw"] * 3, None]
+    assert listed.observe(replace(tasks[3], handle=None)).native_id == "26.4"
+    for change in ({"uid": 65534}, {"token": "ab2"}, {"handle": {"id": "27", "array": True}}):
+        assert listed.observe(replace(tasks[0], **change)) == Gone()
+    assert listed.strays(tasks[:4]) == [Stray("ab1", 4, "26.5")]
+
+
+def test_a_listing_that_is_not_whole_proves_nothing():
+    for old, new in (("</job_info>", ""), ("<state>s</state>", "")):
+        with pytest.raises(DriverError):
+            Queue(capture("status-array-folded-xml", old, new), "ab")
+
+
+def test_a_lookup_tells_an_outage_from_an_absence_though_both_exit_0():
+    assert jobs.read_jobs(capture("status-unknown-alone-xml")) == []
+    with pytest.raises(DriverError, match="unable to send message"):
+        jobs.read_jobs(capture("outage-down-qstat-j-xml"))
+
+
+def test_the_broken_xml_of_a_restarted_master_is_understood():
+    array, lone = jobs.read_jobs(capture("status-after-restart-xml"))
+    assert (array.id, list(array.tasks), array.resources) == ("1", [1, 2], ("h_rt=99",))
+    assert (lone.names, list(lone.tasks)) == (("b", ""), [1])
+
+
+def test_native_fields_leave_out_the_environment_and_other_tasks():
+    text = capture("status-error-detail").stdout
+    fields = jobs.native_fields(text, 1)
+    assert (fields["job_name"], fields["cwd"]) == ("bad-output", "/srv/jobs/sge")
+    assert "can't open output file" in fields["error reason"]
+    assert not {"env_list", "sge_o_path"} & fields.keys()
+    assert "error reason" not in jobs.native_fields(text, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ok", (Ending.COMPLETED, 0, None)),
+        ("exit3", (Ending.FAILED, 3, None)),
+        ("segv", (Ending.FAILED, None, 11)),
+        ("timeout", (Ending.TIME_LIMIT, None, 9)),
+        ("bad-output", (Ending.FAILED, None, None)),  # Its exit status reads 0.
+    ],
+)
+def test_accounting_explains_an_end(name, expected):
+    [outcome] = accounting.records(capture(f"acct-{name}")).values()
+    assert (outcome.ending, outcome.exit_code, outcome.signal) == expected
+
+
+def test_the_limit_that_was_reached_is_told_by_the_figures():
+    for limit, ending in (("3M", Ending.OUT_OF_MEMORY), ("1G", Ending.TIME_LIMIT)):
+        done = capture("acct-timeout", "h_rt=3", f"h_rt=3,h_vmem={limit}")
+        assert accounting.records(done)["13", "root", "timeout"].ending is ending
+
+
+def test_peak_memory_is_corrected_for_its_wrong_unit():
+    usage = accounting.records(capture("acct-exit3"))["4", "root", "exit3"].usage
+    assert (usage.cpu_seconds, usage.wall_seconds) == (0.368, 3)
+    assert usage.max_rss_bytes == pytest.approx(105724 * 1024, rel=1e-4)
+    assert accounting.records(capture("acct-unknown")) == {}
+
+
+@pytest.mark.parametrize(("letters", "state"), [("", "up"), ("d", "drained"), ("adu", "down")])
+def test_a_node_is_as_its_queues_are(letters, state):
+    [node] = site.read_nodes(capture("nodes-xml", "'state_string'>", f"'state_string'>{letters}"))
+    assert (node.name, node.state, node.cpus, node.queues) == ("localhost", state, 2, ("all.q",))
+
+
+def test_the_site_is_read_from_folded_lines():
+    configuration = "reporting_params accounting=true \\\n   flush_time=00:00:15\nmax_aj_tasks 9\n"
+    queues = "qname a\nnotify 00:01:00\nqname b\nnotify 00:00:20,[big=00:05:00]\n"
+    assert site.read_site(configuration, queues) == site.Site(9, 20, 30.5)
+    off = configuration.replace("true", "false")
+    assert site.read_site(off, queues).accounting_lag == math.inf

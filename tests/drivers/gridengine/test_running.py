@@ -1,0 +1,103 @@
+"""Submitting and observing on a real Grid Engine."""
+
+import pytest
+
+from jobd.drivers.contract import Ending, Gone, Lasting, Phase, Present, Stray, Unknown
+from tests.clusters.gridengine import MAX_ARRAY, SLOTS, GridEngine
+from tests.drivers.bench import NOBODY, eventually, open_bench, started
+
+pytestmark = pytest.mark.anyio
+
+HELD = ("-h",)
+
+
+async def test_check_and_the_sites_array_limit(bench):
+    assert await bench.driver.check() == "Grid Engine (SGE 8.1.9)"
+    assert (await bench.driver.observe([])).max_array == MAX_ARRAY
+
+
+async def test_a_job_runs_as_its_owner_and_reports_usage_live_and_late(bench):
+    gate = bench.root / "gate"
+    [job] = await bench.submit(f"id -u; until [ -e {gate} ]; do :; done; exit 3", uid=NOBODY)
+
+    async def has_used_the_cpu():
+        usage = (await bench.driver.usage([job])).get(job.job)
+        return usage and usage.cpu_seconds and usage.wall_seconds
+
+    await eventually(has_used_the_cpu)
+    gate.touch()
+    end = await bench.until(job, lambda seen: isinstance(seen, Gone) and seen.outcome)
+    assert (end.outcome.ending, end.outcome.exit_code) == (Ending.FAILED, 3)
+    assert bench.output(job) == f"{NOBODY}\n"
+    late = await bench.driver.usage([started(job, exited=True)])
+    assert late == {job.job: end.outcome.usage}
+    assert 1 << 19 < end.outcome.usage.max_rss_bytes < 1 << 27
+
+
+async def test_resources_reach_grid_engine(bench):
+    [job] = await bench.submit(
+        "true", cpus=2, memory=1 << 30, gpus=1, time_limit=61, queue="all.q", account="acct",
+        native=("-h -ac 'note=a b'",), directives=("-l h_rt=9", "-soft -l arch=x -hard"),
+    )  # fmt: skip
+    fields = await bench.driver.details(job)
+    assert set(fields["hard resource_list"].split(",")) == {"h_rt=61", "h_vmem=512M", "gpu=1"}
+    assert (fields["soft resource_list"], fields["hard_queue_list"]) == ("arch=x", "all.q")
+    assert (fields["parallel environment"], fields["account"]) == ("smp range: 2", "acct")
+    assert "note=a b" in fields["context"]
+
+
+@pytest.mark.parametrize(
+    ("resources", "words"),
+    [
+        ({"cpus": SLOTS + 1}, "no suitable queues"),
+        ({"queue": "nosuch"}, "unknown queue"),
+        ({"native": ("-nosuch",)}, "-nosuch"),
+        ({"native": ("-l h_rt=soon",)}, "soon"),
+    ],
+)
+async def test_a_bad_request_is_refused_in_grid_engines_words(bench, resources, words):
+    [answer] = await bench.driver.submit([await bench.submission("true", **resources)])
+    assert answer.lasting is Lasting.FOR_GOOD, answer
+    assert words in answer.message
+
+
+async def test_a_renamed_job_is_still_followed(bench, gridengine):
+    [job] = await bench.submit("true", native=HELD)
+    gridengine.run("qalter", "-N", "a&<b>", job.native_id)
+    assert (await bench.see(job))[0].phase is Phase.BLOCKED
+    await bench.cancel(job)
+    assert isinstance((await bench.see(job))[0], Gone)
+
+
+async def test_a_default_filter_cannot_make_a_job_look_gone(bench, gridengine):
+    [job] = await bench.submit("true", native=HELD)
+    defaults = gridengine.directory / "default/common/sge_qstat"
+    defaults.write_text("-l arch=nosuch\n")
+    try:
+        [seen] = await bench.see(job)
+    finally:
+        defaults.unlink()
+    assert isinstance(seen, Unknown)
+    assert "sge_qstat" in seen.why
+
+
+async def test_a_copy_is_a_stray_and_another_users_is_not(bench, gridengine):
+    submission = await bench.submission("true", native=HELD)
+    [job], [copy] = await bench.send(submission), await bench.send(submission)
+    [theirs] = await bench.submit("true", native=HELD, uid=NOBODY)
+    gridengine.run("qalter", "-N", f"jobd-{job.token}", theirs.native_id)
+    listing = await bench.driver.observe([job])
+    assert listing.strays == [Stray(job.token, 0, copy.native_id)]
+    assert isinstance(listing.observations[job.job], Present)
+
+
+async def test_a_job_forced_off_a_silent_node_is_gone_with_a_doubt():
+    with GridEngine() as gridengine:  # Its own, since the job is left running.
+        async with open_bench(gridengine.backend) as bench:
+            [job] = await bench.submit("echo ready; sleep 600")
+            await bench.printed(job, "ready")
+            gridengine.stop_controller()
+            gridengine.start("qmaster")  # It has yet to hear from the node.
+            assert (await bench.driver.usage([job]))[job.job].wall_seconds > 0
+            gridengine.run("qdel", "-f", job.native_id)
+            assert (await bench.until(started(job), Gone)).node_down
