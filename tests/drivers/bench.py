@@ -24,11 +24,11 @@ NOBODY = 65534
 
 
 @asynccontextmanager
-async def open_bench(backend):
+async def open_bench(backend, jobs_dir="jobs 'a' \"b\" $c %j é"):
     agents = Agents((*AGENT_MODULES, prepare.__name__))
     with public_directory("bench-") as root:
         try:
-            yield Bench(root, backend, agents)
+            yield Bench(root, backend, agents, jobs_dir)
         finally:
             await agents.aclose()
 
@@ -48,14 +48,14 @@ def started(attempt, node="localhost", exited=False):
 
 
 class Bench:
-    def __init__(self, root, backend, agents):
+    def __init__(self, root, backend, agents, jobs_dir):
         self.root = root
         self._backend = backend
         self._agents = agents
         self._numbers = count(1)
         # Finished jobs stay listed, so each test's tokens are its own.
         self._instance = os.urandom(4).hex()
-        self._jobs_dir = root / "jobs 'a' \"b\" $c %j é"
+        self._jobs_dir = root / jobs_dir
         stamp.create(str(self._jobs_dir), "stamp")
         self._jobs_dir.chmod(0o1777)
         (root / "bin").mkdir()

@@ -81,5 +81,6 @@ PBS = Dialect(
     final_states=frozenset("FX"),
     outcome=_outcome,
     kill_delay=10,
+    watches_root=False,
     node_form="(%s)",
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from jobd.drivers.contract import Action, Verb
 from jobd.drivers.directives import identifier, single_line
-from jobd.drivers.pbsfamily import options, states
+from jobd.drivers.pbsfamily import node, options, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Options
 from jobd.drivers.pbsfamily.queue import JobId, Row, Sightings
 from jobd.host.commands import Completed
@@ -36,6 +36,11 @@ _TOO_LATE = "Unknown Job Id|nonexistent job id|Job has finished|invalid for stat
 def commands(action: Action, row: Row, dialect: Dialect) -> list[Command]:
     """Raises ValueError for what cannot be asked."""
     match action.verb:
+        case Verb.SIGNAL if row.owner == "root" and not dialect.watches_root:
+            raise ValueError(f"{dialect.name} takes a job of root's for ended once it signals it")
+        case Verb.SIGNAL if row.fields.get("Shell_Path_List") == node.LOGIN_SHELL:
+            why = "jobs_dir would need a path of only letters, digits and _./+-"
+            raise ValueError(f"a signal would kill its login shell, and the job with it; {why}")
         case Verb.SIGNAL:
             return [("qsig", "-s", f"SIG{action.signal}")]
         case Verb.PRIORITY:
@@ -45,7 +50,7 @@ def commands(action: Action, row: Row, dialect: Dialect) -> list[Command]:
             move = [("qmove", changes.pop("-q"))] if "-q" in changes else []
             return [_qalter(changes), *move] if changes else [*move]
         case Verb.START if action.nodes:
-            nodes = (dialect.node_form % identifier("node", node) for node in action.nodes)
+            nodes = (dialect.node_form % identifier("node", name) for name in action.nodes)
             return [("qrun", "-H", "+".join(nodes))]
     return [_FIXED[action.verb]]
 

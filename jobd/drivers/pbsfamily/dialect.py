@@ -33,4 +33,5 @@ class Dialect(Struct, frozen=True, kw_only=True):
     # For a job in one of those, given whether the frame is known to have run.
     outcome: Callable[[Fields, bool], Outcome | None]
     kill_delay: int  # From TERM to KILL, where no queue sets it.
+    watches_root: bool  # Whether the node sees root's processes.
     node_form: str  # How `qrun -H` takes a node, which stands for `%s`.

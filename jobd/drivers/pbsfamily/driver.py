@@ -174,7 +174,7 @@ class FamilyDriver(BatchDriver):
 
     async def _shell(self, submission: Submission) -> str:
         if (path := node.shell_path(submission.layout, submission.token)) is None:
-            return "/bin/sh"
+            return node.LOGIN_SHELL
         try:
             uid = submission.layout.uid
             await self.context.agents.call(

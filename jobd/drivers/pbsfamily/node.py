@@ -22,6 +22,7 @@ trap : HUP INT QUIT USR1 USR2 ALRM XCPU XFSZ
 trap 'trap - TERM; kill $$' TERM
 eval "$(cat)"
 """
+LOGIN_SHELL = "/bin/sh"  # For where that cannot be used.
 
 
 def shell_path(layout: Layout, token: str) -> str | None:

@@ -100,5 +100,6 @@ TORQUE = Dialect(
     final_states=frozenset("C"),
     outcome=_outcome,
     kill_delay=2,
+    watches_root=True,
     node_form="%s",
 )

@@ -23,12 +23,13 @@ from tests.drivers.bench import eventually, open_bench, started
 from tests.harness import until
 
 pytestmark = pytest.mark.anyio
+not_root = pytest.mark.skipif(os.geteuid() == 0, reason="PBS does not watch root's processes")
 HELD = {"native": ("-h",)}
 
 
 @pytest.fixture
 async def bench(pbs):
-    async with open_bench(pbs.backend) as bench:
+    async with open_bench(pbs.backend, jobs_dir="jobs") as bench:
         yield bench
 
 
@@ -43,7 +44,7 @@ def in_phase(phase):
 
 async def test_it_is_told_from_torque(bench, pbs, make_daemon):
     assert (await bench.driver.check()).startswith("PBS 2")
-    wrong = make_daemon(backends={"cluster": pbs.backend | {"driver": "torque"}})
+    wrong = make_daemon(backends={"cluster": pbs.backend | {"driver": "torque", "directives": []}})
     wrong.write_config()
     done = wrong.jobd("check", "--config", wrong.config, status=None)
     assert done.returncode != 0
@@ -120,22 +121,29 @@ echo oops >&2
         assert (site.root / f"errors/sim.e{job}").read_text() == "oops\n"
 
 
-def test_a_warning_does_not_end_the_job_and_a_deletion_does(site, pbs):
-    job = site.submit("trap 'echo warned' USR1; echo ready; while :; do sleep 0.1; done")
-    until(lambda: site.logs(job))
-    name = site.reach(job, native_state="R")["native_id"]
-    pbs.run("qsig", "-s", "SIGUSR1", name)
-    until(lambda: "warned" in site.logs(job))
-    assert site.logs(job) == "ready\nwarned\n"
-    assert "job_state = R" in pbs.run("qstat", "-f", name)
+@not_root
+async def test_a_signal_arrives_once_and_does_not_end_the_job(bench):
+    [job] = await bench.submit(
+        "trap 'echo one' USR1; trap 'echo two' USR2; echo ready; while :; do sleep 1 & wait; done"
+    )
+    await bench.printed(job, "ready")
+    for name, word in ("USR1", "one"), ("USR2", "two"):
+        await bench.driver.control(Action(Verb.SIGNAL, signal=name), [job])
+        await bench.printed(job, word)
+    assert bench.output(job).split() == ["ready", "one", "two"]
+    assert in_phase(Phase.RUNNING)(*await bench.see(job))
 
-    pbs.run("qdel", name)
+
+def test_a_deletion_from_outside_keeps_the_directory(site, pbs):
+    job = site.submit("echo ready; exec sleep 600")
+    until(lambda: site.logs(job))
+    pbs.run("qdel", site.reach(job, native_state="R")["native_id"])
     view = site.ended(job)
     history = pbs.setting("job_history_enable") == "True"
     assert (view["state"], view["workdir_state"]) == ("cancelled" if history else "failed", "kept")
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="PBS does not watch root's processes")
+@not_root
 async def test_the_commands_own_memory_is_measured(bench):
     hog = "import time; x = b'x' * 80_000_000; time.sleep(600)"
     [job] = await bench.submit(f'exec {sys.executable} -c "{hog}"')

@@ -6,9 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from jobd.drivers.contract import DriverError, Ending, Lasting, Phase, Refused, Unknown, Verb
+from jobd.drivers.contract import (
+    Action,
+    DriverError,
+    Ending,
+    Lasting,
+    Phase,
+    Refused,
+    Unknown,
+    Verb,
+)
 from jobd.drivers.pbs.dialect import PBS
 from jobd.drivers.pbsfamily import controls, replies, states
+from jobd.drivers.pbsfamily.queue import JobId, Row
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
 
@@ -142,6 +152,17 @@ def test_why_a_job_waits(fields, phase, why):
     found, words = states.phase({"job_state": "Q"} | fields)
     assert found is phase
     assert words.endswith(why)
+
+
+def test_no_signal_is_sent_that_would_lose_the_job():
+    def commands(owner, shell):
+        row = Row(JobId.parse("1.pbs01"), owner, {"Shell_Path_List": shell})
+        return controls.commands(Action(Verb.SIGNAL, signal="USR1"), row, PBS)
+
+    assert commands("ann", "/jobs/shell") == [("qsig", "-s", "SIGUSR1")]
+    for owner, shell, why in ("root", "/jobs/shell", "root's"), ("ann", "/bin/sh", "login shell"):
+        with pytest.raises(ValueError, match=why):
+            commands(owner, shell)
 
 
 def test_whom_a_complaint_is_about():
