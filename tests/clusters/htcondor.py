@@ -4,6 +4,7 @@ HTCondor runs no jobs as root, and no other user can enter pytest's directories.
 commands run in user namespaces, where root, with all its files, appears as an ordinary account.
 """
 
+import os
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from tests.clusters.servers import (
     wait_until,
 )
 from tests.clusters.systems import System
+from tests.harness import alive
 
 RELEASE = Path("/opt/jobd-htcondor/usr")  # Where .ci/install/htcondor.sh puts it.
 OWNER = "daemon"  # What root is called in the pool. Every Debian has this account.
@@ -40,6 +42,8 @@ SYSTEM = System(
 
 _AS_OWNER = ("unshare", f"--map-user={OWNER}", f"--map-group={OWNER}")
 _DAEMONS = ("collector", "startd", "schedd", "negotiator")
+# It would wait 20 seconds for a frozen schedd, whatever it is told.
+_IMPATIENT = {"condor_q": ("timeout", "--foreground", "4")}
 
 _ALONE = {
     "CONDOR_HOST": "127.0.0.1",
@@ -52,7 +56,6 @@ _ALONE = {
     "FILESYSTEM_DOMAIN": MACHINE,
     "SEC_DEFAULT_AUTHENTICATION": "REQUIRED",
     "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",
-    "SEC_USE_FAMILY_SESSION": False,  # There is no master to share one.
     "ALLOW_READ": "*",
     **{
         f"ALLOW_{level}": f"{OWNER}@* condor@*"
@@ -62,7 +65,8 @@ _ALONE = {
     **dict.fromkeys(("MAIL", "SENDMAIL"), "/bin/true"),
     **dict.fromkeys(("ENABLE_KERNEL_TUNING", "ENABLE_URL_TRANSFERS", "RUNBENCHMARKS"), False),
     **dict.fromkeys(("BASE_CGROUP", "MOUNT_UNDER_SCRATCH", "STARTD_DETECT_GPUS"), ""),
-    **dict.fromkeys(("DOCKER", "SINGULARITY", "JAVA", "FILETRANSFER_PLUGINS"), ""),
+    **dict.fromkeys(("DOCKER", "SINGULARITY", "JAVA", "FILETRANSFER_PLUGINS", "PREEN"), ""),
+    "DISCARD_SESSION_KEYRING_ON_STARTUP": False,
 }
 _QUICK = {
     "CONDOR_FSYNC": False,
@@ -80,7 +84,6 @@ _QUICK = {
     "STARTER_UPDATE_INTERVAL": 1,
     "SHADOW_QUEUE_UPDATE_INTERVAL": 1,
     "JOB_IS_FINISHED_COUNT": 1000,
-    "TOOL.SEC_TCP_SESSION_DEADLINE": 3,  # How long a command waits for a frozen daemon.
 }
 
 
@@ -92,21 +95,18 @@ class HTCondor:
 
     def __init__(self, settings: dict[str, Any] | None = None) -> None:
         self._settings = settings or {}
-        self._servers: dict[str, Server] = {}
+        self._frozen: dict[str, int] = {}
 
     def __enter__(self) -> Self:
-        require("HTCondor", f"{RELEASE}/sbin/condor_schedd", "unshare")
+        require("HTCondor", f"{RELEASE}/sbin/condor_master", "unshare")
         with ExitStack() as stack:
             self.directory = stack.enter_context(public_directory("htcondor-"))
             self.env = {"CONDOR_CONFIG": str(self.directory / "condor_config")}
-            port = stack.enter_context(free_port())
-            self._configure(port)
-            for name in _DAEMONS:
-                argv = [*_AS_OWNER, f"{RELEASE}/sbin/condor_{name}", "-f"]
-                argv += ["-p", str(port)] if name == "collector" else []
-                log = self.directory / f"{name}.log"
-                self._servers[name] = Server(argv, self._client_env(), log)
-                stack.callback(self._servers[name].close)
+            self._configure(stack.enter_context(free_port()))
+            argv = [*_AS_OWNER, f"{RELEASE}/sbin/condor_master", "-f"]
+            master = Server(argv, self._client_env(), self.directory / "master.log")
+            stack.callback(master.close)
+            master.start(self._answers)
             self.reset()
             self._teardown = stack.pop_all()
         return self
@@ -138,21 +138,28 @@ class HTCondor:
 
     def stop_controller(self) -> None:
         """A fast shutdown, since a graceful one would evict the jobs."""
-        self._servers["schedd"].stop(signal.SIGQUIT)
+        pid = self._pid("schedd")
+        self.run("condor_off", "-fast", "-daemon", "schedd")
+        wait_until(lambda: not alive(pid), "the schedd to stop")
 
     def start_controller(self) -> None:
-        self._start("schedd")
+        if not self._answers():
+            self.run("condor_on", "-daemon", "schedd")
+            wait_until(self._answers, "the schedd to answer")
 
     def freeze(self, daemon: str = "schedd") -> None:
-        self._servers[daemon].signal(signal.SIGSTOP)
+        self._frozen[daemon] = self._pid(daemon)
+        os.kill(self._frozen[daemon], signal.SIGSTOP)
 
     def thaw(self, daemon: str = "schedd") -> None:
-        self._servers[daemon].signal(signal.SIGCONT)
+        if pid := self._frozen.pop(daemon, None):
+            os.kill(pid, signal.SIGCONT)
 
     def reset(self) -> None:
         """Returns with every daemon answering, the queue empty and the machine taking jobs."""
-        for daemon in self._servers:
-            self._start(daemon)
+        for daemon in _DAEMONS:
+            self.thaw(daemon)
+        self.start_controller()
         wait_until(self._clear, "HTCondor to become idle")
 
     def _clear(self) -> bool:
@@ -165,13 +172,11 @@ class HTCondor:
             return False
         return bool(states)
 
-    def _start(self, daemon: str) -> None:
-        def ready() -> bool:
-            if daemon == "schedd":
-                return self._attempt(*SYSTEM.unfinished).returncode == 0
-            return daemon != "collector" or self._attempt("condor_status").returncode == 0
+    def _answers(self) -> bool:
+        return self._attempt(*SYSTEM.unfinished).returncode == 0
 
-        self._servers[daemon].start(ready)
+    def _pid(self, daemon: str) -> int:
+        return int((self.directory / f"{daemon}.pid").read_text())
 
     def _client_env(self) -> dict[str, str]:
         return {"PATH": f"{self.directory}/bin:{SYSTEM_PATH}", **self.env}
@@ -186,15 +191,18 @@ class HTCondor:
         here = self.directory
         for folder in ("bin", "log", "spool", "execute", "lock"):
             (here / folder).mkdir()
-        for program in RELEASE.glob("bin/condor_*"):
+        for program in RELEASE.glob("*bin/condor_*"):
+            argv = [*_IMPATIENT.get(program.name, ()), *_AS_OWNER, str(program)]
             wrapper = here / "bin" / program.name
-            wrapper.write_text(f'#!/bin/sh\nexec {" ".join(_AS_OWNER)} {program} "$@"\n')
+            wrapper.write_text(f'#!/bin/sh\nexec {" ".join(argv)} "$@"\n')
             wrapper.chmod(0o755)
         settings = {
             "RELEASE_DIR": RELEASE,
             "LIBEXEC": RELEASE / "libexec/condor",
             "LOCAL_DIR": here,
             **dict.fromkeys(("ETC", "RUN", "LOCK", "LOCAL_DISK_LOCK_DIR"), here / "lock"),
+            "DAEMON_LIST": " ".join(("master", *_DAEMONS)).upper(),
+            **{f"{name.upper()}_ARGS": f"-pidfile {here}/{name}.pid" for name in _DAEMONS},
             "COLLECTOR_HOST": f"127.0.0.1:{port}",
             "NUM_CPUS": CPUS,  # The machine claims more than it has.
             "MEMORY": CPUS * 1024,

@@ -9,24 +9,25 @@ from jobd.drivers.htcondor.ads import quoted
 from jobd.drivers.htcondor.queue import Row
 from jobd.drivers.htcondor.states import Status
 
-EDIT = "condor_qedit"
+# Without -forward, a running job would keep its old time limit.
+_EDIT = ("condor_qedit", "-forward")
 
 
 class Control(NamedTuple):
-    program: str
+    argv: tuple[str, ...]  # The ids follow.
     needless: tuple[Status, ...] = ()  # The job is already as it should be.
     only: tuple[Status, ...] | None = None
 
 
 CONTROLS = {
-    Verb.CANCEL: Control("condor_rm", (Status.REMOVED, Status.COMPLETED)),
+    Verb.CANCEL: Control(("condor_rm",), (Status.REMOVED, Status.COMPLETED)),
     # It would evict a job that has started.
-    Verb.HOLD: Control("condor_hold", (Status.HELD,), (Status.IDLE,)),
-    Verb.RELEASE: Control("condor_release", (Status.IDLE, Status.RUNNING), (Status.HELD,)),
-    Verb.SUSPEND: Control("condor_suspend", (Status.SUSPENDED,), (Status.RUNNING,)),
-    Verb.RESUME: Control("condor_continue", (Status.RUNNING,), (Status.SUSPENDED,)),
-    Verb.PRIORITY: Control(EDIT),
-    Verb.MODIFY: Control(EDIT),
+    Verb.HOLD: Control(("condor_hold",), (Status.HELD,), (Status.IDLE,)),
+    Verb.RELEASE: Control(("condor_release",), (Status.IDLE, Status.RUNNING), (Status.HELD,)),
+    Verb.SUSPEND: Control(("condor_suspend",), (Status.SUSPENDED,), (Status.RUNNING,)),
+    Verb.RESUME: Control(("condor_continue",), (Status.RUNNING,), (Status.SUSPENDED,)),
+    Verb.PRIORITY: Control(_EDIT),
+    Verb.MODIFY: Control(_EDIT),
 }
 
 

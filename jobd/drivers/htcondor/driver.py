@@ -189,13 +189,14 @@ class HTCondorDriver(BatchDriver):
         unproven = [(each, end) for each, end in ends if _claimed(each) and not each.exited]
         if not unproven:
             return seen
+        where = {each.job: _machine(each, self._records.get(_key(each))) for each, _ in unproven}
         try:
-            pool = await self._machines([_machine(attempt) for attempt, _ in unproven])
+            pool = await self._machines(list(where.values()))
         except DriverError as error:
             unknown = Unknown(f"cannot tell whether its machine is up: {error}")
             return seen | {attempt.job: unknown for attempt, _ in unproven}
         for attempt, end in unproven:
-            up = pool.has_let_go(_machine(attempt), end.native_id, self._owner(attempt.uid))
+            up = pool.has_let_go(where[attempt.job], end.native_id, self._owner(attempt.uid))
             seen[attempt.job] = replace(end, node_down=not up)
         return seen
 
@@ -260,7 +261,7 @@ class HTCondorDriver(BatchDriver):
         """Returns what went wrong, so that one owner's trouble spares the others' requests."""
         try:
             edits = controls.edits(action, self._owner(uid))
-            done = await self.command(controls.CONTROLS[action.verb].program, *ids, *edits, uid=uid)
+            done = await self.command(*controls.CONTROLS[action.verb].argv, *ids, *edits, uid=uid)
         except (ValueError, DriverError) as error:
             return dict.fromkeys(ids, str(error))
         return replies.refusals(done, ids, cancelling=action.verb is Verb.CANCEL)
@@ -304,8 +305,10 @@ def _claimed(attempt: Tracked) -> bool:
     return attempt.claim is not None and attempt.claim.maker is Maker.FRAME
 
 
-def _machine(attempt: Tracked) -> str:
-    return (attempt.claim and (attempt.claim.node or attempt.claim.host)) or ""
+def _machine(attempt: Tracked, record: queue.Row | None) -> str:
+    """By its claim, or by the history if the claim could not be read."""
+    slot = (record and (record.ad.text("RemoteHost") or record.ad.text("LastRemoteHost"))) or ""
+    return (attempt.claim and attempt.claim.node) or slot.rpartition("@")[2]
 
 
 def _gone(attempt: Tracked, record: queue.Row | None) -> Gone:

@@ -9,6 +9,7 @@ from jobd.wire.views import Usage
 ATTRIBUTES = (
     "JobStatus", "LastJobStatus", "NumJobStarts", "LastRejMatchReason", "RemoveReason",
     "HoldReason", "HoldReasonCode", "LastHoldReason", "LastHoldReasonCode",
+    "RemoteHost", "LastRemoteHost",
     "ExitCode", "ExitBySignal", "ExitSignal", "RemoteUserCpu", "RemoteSysCpu",
     "RemoteWallClockTime", "ResidentSetSize", "JobCurrentStartDate", "ServerTime",
 )  # fmt: skip

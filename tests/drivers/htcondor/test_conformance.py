@@ -1,0 +1,7 @@
+from jobd.conformance.suite import Conformance
+from tests.drivers.htcondor.standin import HTCondor
+
+
+class TestHTCondor(Conformance):
+    stand_in = HTCondor
+    backend = {"driver": "htcondor"}  # noqa: RUF012
