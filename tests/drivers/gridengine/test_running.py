@@ -1,8 +1,10 @@
 """Submitting and observing on a real Grid Engine."""
 
 import pytest
+from msgspec.structs import replace
 
 from jobd.drivers.contract import Ending, Gone, Lasting, Phase, Present, Stray, Unknown
+from jobd.jobdirs.records import ArrayFacts
 from tests.clusters.gridengine import MAX_ARRAY, SLOTS, GridEngine
 from tests.drivers.bench import NOBODY, eventually, open_bench, started
 
@@ -32,6 +34,17 @@ async def test_a_job_runs_as_its_owner_and_reports_usage_live_and_late(bench):
     late = await bench.driver.usage([started(job, exited=True)])
     assert late == {job.job: end.outcome.usage}
     assert 1 << 19 < end.outcome.usage.max_rss_bytes < 1 << 27
+
+
+async def test_a_job_sees_its_own_array_and_not_the_native_one(bench):
+    show = "echo $JOB_ID $SGE_TASK_ID $SGE_TASK_FIRST $SGE_TASK_LAST $SGE_TASK_STEPSIZE"
+    submission = await bench.submission(show, show, indices=[30, 50])
+    array = ArrayFacts(first_job=1, count=5, lowest=10, highest=90, step=20)
+    launches = [replace(each, array=array) for each in submission.launches]
+    jobs = await bench.send(replace(submission, launches=launches))
+    for job, index in zip(jobs, (30, 50), strict=True):
+        await bench.until(job, Gone)
+        assert bench.output(job) == f"{job.handle['id']} {index} 10 90 20\n"
 
 
 async def test_resources_reach_grid_engine(bench):

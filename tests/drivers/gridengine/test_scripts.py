@@ -11,7 +11,7 @@ ARRAY = """#!/bin/sh
 #$ -N render -cwd -t 10-30:20 -pe smp 2
 #$ -o $JOB_NAME.$TASK_ID.txt -j y
 echo "${BASH_VERSION:+bash} $JOB_NAME $NSLOTS $COLOUR"
-echo $SGE_TASK_ID $SGE_TASK_FIRST $SGE_TASK_LAST $SGE_TASK_STEPSIZE >&2
+echo $SGE_TASK_ID >&2
 [ "$SGE_O_WORKDIR" = "$PWD" ]
 #$ -v COLOUR=red
 """
@@ -31,8 +31,8 @@ def test_an_array_script_runs_as_qsub_would_run_it(daemon):
         ("render", "succeeded")
     ] * 2
     assert {path.name: path.read_text() for path in daemon.root.glob("render*")} == {
-        "render.10.txt": "earlier\nbash render 2 red\n10 10 30 20\n",
-        "render.30.txt": "bash render 2 red\n30 10 30 20\n",
+        "render.10.txt": "earlier\nbash render 2 red\n10\n",
+        "render.30.txt": "bash render 2 red\n30\n",
     }
 
 
