@@ -17,7 +17,7 @@ def merged(ours: Usage, theirs: Usage) -> Usage:
     """The batch system sees every node, but counts whole seconds of wall time."""
     return Usage(
         theirs.cpu_seconds or ours.cpu_seconds,
-        ours.wall_seconds or theirs.wall_seconds,
+        theirs.wall_seconds if ours.wall_seconds is None else ours.wall_seconds,
         theirs.max_rss_bytes or ours.max_rss_bytes,
     )
 
