@@ -6,6 +6,7 @@ that very id, given to the job's owner.
 """
 
 import os
+import random
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -103,7 +104,11 @@ class Search:
 
         doubt = "the server has yet to confirm that it has left"
         for arguments, most_ids in self._asker.inquiries():
-            if not (ids := next(chunks(list(unsettled)[:most_ids]), None)):
+            names = list(unsettled)
+            if most_ids and len(names) > most_ids:
+                # By lot, so that ids which never get an answer cannot keep out the rest.
+                names = random.sample(names, most_ids)
+            if not (ids := next(chunks(names), None)):
                 break
             done = await self._asker.command("qstat", *arguments, *ids, uid=uid)
             for name in self._settled(done, ids, unsettled, sightings):
