@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from jobd.wire.text import decode_text
 from jobd.wire.units import parse_duration, parse_size
 
 T = TypeVar("T")
+Positive = Annotated[int, Meta(ge=1)]
 
 
 class ConfigError(Exception):
@@ -52,7 +53,10 @@ class BackendSettings(Table, frozen=True, kw_only=True):
     settle: Duration = Duration(90)
     shared_locks: bool = False
     node_down_after: DurationOrNever = NEVER
-    max_active: Annotated[int, Meta(ge=1)] = 5000
+    max_active: Positive = 5000
+    max_active_per_user: Positive | None = None
+    max_waiting: Positive | None = None
+    blocked_limit: DurationOrNever = NEVER
     cpu_factor: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
 
     def __post_init__(self) -> None:
@@ -67,10 +71,60 @@ class Cleanup(Table, frozen=True, kw_only=True):
     cancelled: DurationOrNever = DurationOrNever(0)
     succeeded: DurationOrNever = NEVER
     failed: DurationOrNever = NEVER
+    # And how long the store keeps these.
+    events: DurationOrNever = NEVER
+    records: DurationOrNever = NEVER
+
+
+class Access(Table, frozen=True, kw_only=True):
+    """Besides the daemon's own user. "*" is everyone, and "@name" a group."""
+
+    users: tuple[str, ...] = ()
+    admins: tuple[str, ...] = ()
+    run_as: Literal["caller", "daemon"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.run_as is None and self.users:
+            raise ValueError('with users, run_as must be set to "caller" or "daemon"')
+        if self.run_as == "caller" and os.geteuid() != 0:
+            raise ValueError('run_as = "caller" needs a daemon that runs as root')
+        if self.run_as == "daemon" and os.geteuid() == 0 and "*" in self.users:
+            raise ValueError('run_as = "daemon" would let everyone run jobs as root')
+
+
+class Limits(Table, frozen=True, kw_only=True):
+    max_waiting: Positive = 1_000_000
+    max_waiting_per_user: Positive | None = None
+    max_active_per_user: Positive | None = None
+    max_connections: Positive = 1000
+    max_connections_per_user: Positive = 250
+    # Above this, an ordinary user's priority orders only that user's own jobs.
+    max_shared_priority: int = 0
+
+
+class Preemption(Table, frozen=True, kw_only=True):
+    spare_above: Annotated[float, Meta(ge=0, le=100)] = 80
+    stalled_after: DurationOrNever = DurationOrNever(600)
+
+
+class MetricsListener(Table, frozen=True, kw_only=True):
+    listen: str | None = None
+
+    def __post_init__(self) -> None:
+        self.address()
+
+    def address(self) -> tuple[str, int] | None:
+        if self.listen is None:
+            return None
+        host, _, port = self.listen.rpartition(":")
+        if not re.fullmatch("[0-9]{1,5}", port) or not 0 < int(port) < 65536:
+            raise ValueError(f"listen: {self.listen!r} is not like '127.0.0.1:9817'")
+        return host.strip("[]") or "127.0.0.1", int(port)
 
 
 class Application(Table, frozen=True, kw_only=True):
     dir: str
+    start: str = ""  # By default, the `startJob` in `dir`.
     check_interval: Duration = Duration(30)
 
 
@@ -89,6 +143,11 @@ class Config(Table, frozen=True, kw_only=True):
     plugin_dirs: tuple[str, ...] = ()
     default_backend: str | None = None
     cleanup: Cleanup = field(default_factory=Cleanup)
+    access: Access = field(default_factory=Access)
+    limits: Limits = field(default_factory=Limits)
+    preemption: Preemption = field(default_factory=Preemption)
+    metrics: MetricsListener = field(default_factory=MetricsListener)
+    hooks: tuple[Hook, ...] = ()
     backends: dict[str, Any] = {}
     applications: dict[str, Application] = {}
 
@@ -143,8 +202,17 @@ def _complete(tables: dict[str, Any], folder: str) -> Config:
     if given.default_backend is not None and given.default_backend not in backends:
         hint = suggestion(given.default_backend, backends)
         raise ConfigError(f"default_backend: there is no backend {given.default_backend!r}{hint}")
+    hooks: dict[str, Hook] = {}
+    for hook in given.hooks:
+        name = hook.name or os.path.splitext(os.path.basename(hook.path))[0]
+        if name in hooks and not hook.name:
+            name = f"{name}-{hook.event}"  # One file can serve several events.
+        if name in hooks:
+            raise ConfigError(f"hooks: two are called {name!r}; give each its own name")
+        hooks[name] = replace(hook, name=name, path=place(hook.path))
     return replace(
         given,
+        hooks=tuple(hooks.values()),
         state_dir=state_dir,
         socket=place(given.socket or os.path.join(state_dir, places.SOCKET_NAME)),
         jobs_dir=place(given.jobs_dir or os.path.join(state_dir, "jobs")),

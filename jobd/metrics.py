@@ -1,6 +1,7 @@
 """The Prometheus metrics. Gauges are worked out at each scrape, so none can go stale."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -12,10 +13,28 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from jobd.wire.states import State
-from jobd.wire.views import BackendStatus
+from jobd.wire.management import HookEvent
+from jobd.wire.states import FAILURES, Reason, State
+from jobd.wire.views import BackendStatus, Restraints
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_COMMANDS = (0.01, 0.05, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
+_WAITS = (0.1, 1, 10, 60, 300, 1800, 3600, 14400, 86400, 604800)
+_ENDINGS = (
+    (State.SUCCEEDED, "none"),
+    (State.CANCELLED, Reason.REQUESTED),
+    (State.CANCELLED, Reason.EXTERNAL),
+    (State.ABANDONED, Reason.REQUESTED),
+    *((State.FAILED, reason) for reason in FAILURES),
+)
+
+
+class Readings(NamedTuple):
+    backends: list[BackendStatus]
+    store_up: bool
+    removals_pending: int
 
 
 class Metrics:
@@ -29,6 +48,32 @@ class Metrics:
             (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600),
         )
         self._counter("workdirs_removed", "Working directories deleted.")
+        self._counter("workdir_removal_failures", "Deletions that failed or were put off.")
+        self._counter("endings", "Jobs that became final.", ("backend", "state", "reason"))
+        self._histogram("queue_wait_seconds", "From submission to the start.", _WAITS, ("backend",))
+        by_command = ("backend", "command")
+        self._histogram("batch_command_seconds", "A batch command's time.", _COMMANDS, by_command)
+        self._counter("batch_command_errors", "Those that failed or timed out.", by_command)
+        self._histogram("commit_seconds", "The time to store one step's changes.", _QUICK)
+        self._counter("commit_failures", "Commits that failed.")
+        self._histogram("loop_lag_seconds", "How late the loop was for a timer.", _QUICK)
+        self._histogram("hook_seconds", "A hook's time for one event.", _QUICK, ("event",))
+        self._counter("hook_runs", "Runs of hooks.", ("event", "result"))
+        for event in get_args(HookEvent):
+            self._recorded["hook_seconds"].labels(event)
+            for result in ("ok", "rejected", "error", "timeout"):
+                self._recorded["hook_runs"].labels(event, result)
+
+    def expect(self, backends: Iterable[str]) -> None:
+        """A counter that first appears at 1 shows no increase, so these start at 0."""
+        for backend in backends:
+            self._recorded["queue_wait_seconds"].labels(backend)
+            for ending in _ENDINGS:
+                self._recorded["endings"].labels(backend, *ending)
+
+    def timed(self, backend: str, command: str, seconds: float, failed: bool) -> None:
+        self.record("batch_command_seconds", seconds, (backend, command))
+        self.record("batch_command_errors", failed, (backend, command))
 
     def _counter(self, name: str, text: str, labels: Sequence[str] = ()) -> None:
         self._recorded[name] = Counter(f"jobd_{name}", text, labels, registry=self._registry)
@@ -47,19 +92,27 @@ class Metrics:
         else:
             metric.inc(value)
 
-    def show_backends(self, statuses: Callable[[], Sequence[BackendStatus]]) -> None:
-        self._registry.register(_Gauges(statuses))
+    def show(self, readings: Callable[[], Readings]) -> None:
+        self._registry.register(_Gauges(readings))
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
 
 class _Gauges(Collector):
-    def __init__(self, statuses: Callable[[], Sequence[BackendStatus]]) -> None:
-        self._statuses = statuses
+    def __init__(self, readings: Callable[[], Readings]) -> None:
+        self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        statuses = self._statuses()
+        statuses, store_up, pending = self._readings()
+        yield GaugeMetricFamily("jobd_store_up", "Whether changes can be stored.", store_up)
+        yield GaugeMetricFamily("jobd_workdirs_removing", "Deletions that are not done.", pending)
+        drained = GaugeMetricFamily(
+            "jobd_backend_drained", "Whether it is held back.", labels=["backend"]
+        )
+        for status in statuses:
+            drained.add_metric([status.name], status.drained != Restraints())
+        yield drained
         jobs = GaugeMetricFamily("jobd_jobs", "Stored jobs.", labels=["backend", "state"])
         for status in statuses:
             for state in State:
@@ -67,6 +120,7 @@ class _Gauges(Collector):
         yield jobs
         for name, field, text in (
             ("backend_up", "up", "Whether the last listing succeeded."),
+            ("unconfirmed_jobs", "unconfirmed", "Jobs whose end is not yet confirmed."),
             ("backend_listing_age_seconds", "listing_age_seconds", "Since the last good listing."),
             (
                 "oldest_unconfirmed_seconds",

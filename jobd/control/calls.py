@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from jobd.control.http import Request
+from jobd.supervisor.requests import Caller
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
@@ -25,6 +26,18 @@ class EventsQuery(JobsQuery):
     wait: Annotated[float, Meta(ge=0, le=300)] = 0
 
 
+class PageQuery(Struct, forbid_unknown_fields=True):
+    after: Cursor = 0
+    limit: Limit = 1000
+    wait: Annotated[float, Meta(ge=0, le=300)] = 0
+
+
+class UsageQuery(Selector):
+    """Here `since` and `until` bound the time at which an attempt ended."""
+
+    by: Annotated[str, Meta(pattern="^(user|account|backend|label:.+)$")] = "user"
+
+
 class LogsQuery(Struct, forbid_unknown_fields=True):
     stream: Literal["stdout", "stderr"] = "stdout"
     offset: Cursor = 0
@@ -33,7 +46,9 @@ class LogsQuery(Struct, forbid_unknown_fields=True):
 
 class Call(NamedTuple):
     request: Request
-    job: int | None  # The id in the path.
+    caller: Caller
+    job: int | None = None  # The id in the path.
+    name: str = ""  # Or the backend, hook or user there.
 
     def json(self) -> Any:
         try:

@@ -14,29 +14,37 @@ from jobd.wire.states import State
 from jobd.wire.views import BackendStatus, Status
 
 
-def backend_statuses(service: Service) -> list[BackendStatus]:
-    core, now = service.supervisor.core, anyio.current_time()
-    statuses = []
-    for name, backend in core.backends.items():
-        polling, trails = backend.tracker.polling, backend.tracker.trails.values()
-        doubts = (trail.doubt_since for trail in trails if trail.doubt_since is not None)
-        statuses.append(
-            BackendStatus(
-                name,
-                backend.info.settings.driver,
-                polling.up,
-                polling.trouble or service.drivers[name].defect(),
-                round(now - polling.answered_at, 3),
-                round(now - min(doubts, default=now), 3),
-                {state: count for state in State if (count := core.books.counts[name, state])},
-            )
-        )
-    return statuses
+def backend_status(service: Service, name: str) -> BackendStatus:
+    backend, now = service.backend(name), anyio.current_time()
+    polling, has = backend.tracker.polling, backend.info.capabilities
+    trails, counts = backend.tracker.trails.values(), service.supervisor.core.books.counts
+    doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
+    return BackendStatus(
+        name=name,
+        driver=backend.info.settings.driver,
+        up=polling.up,
+        message=polling.trouble or service.drivers[name].defect(),
+        listing_age_seconds=round(now - polling.answered_at, 3),
+        unconfirmed=len(doubts),
+        oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
+        jobs={state: count for state in State if (count := counts[name, state])},
+        max_active=backend.info.settings.max_active,
+        drained=backend.dispatcher.restraints,
+        can=sorted([*has.verbs, *has.tasks]),
+    )
+
+
+def readings(service: Service) -> metrics.Readings:
+    core = service.supervisor.core
+    backends = [backend_status(service, name) for name in core.backends]
+    return metrics.Readings(
+        backends, service.supervisor.store_trouble is None, core.cleaner.backlog
+    )
 
 
 async def get_status(service: Service, call: Call) -> Status:
     last_event = await service.store.read(queries.last_event())
-    backends = backend_statuses(service)
+    backends = readings(service).backends
     problems = [f"backend {each.name}: {each.message}" for each in backends if each.message]
     problems += filter(None, [service.supervisor.store_trouble])
     return Status(
@@ -59,11 +67,19 @@ async def post_stop(service: Service, call: Call) -> Status:
     return status
 
 
-async def get_health(service: Service, call: Call) -> Response:
+def health_response(service: Service) -> Response:
     if service.supervisor.store_trouble is not None:
         raise JobdError(Code.UNAVAILABLE, service.supervisor.store_trouble)
     return json_response({"status": "ok"})
 
 
-async def get_metrics(service: Service, call: Call) -> Response:
+def metrics_response(service: Service) -> Response:
     return Response(service.metrics.render(), content_type=metrics.CONTENT_TYPE)
+
+
+async def get_health(service: Service, call: Call) -> Response:
+    return health_response(service)
+
+
+async def get_metrics(service: Service, call: Call) -> Response:
+    return metrics_response(service)

@@ -1,14 +1,15 @@
 """HTTP/1.1 on a stream socket, within fixed limits."""
 
+import io
 import logging
 import os
 import socket
 import stat
 import struct
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import parse_qs
 
 import anyio
@@ -16,7 +17,6 @@ import h11
 import msgspec
 from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
-from jobd.supervisor.requests import Caller
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.places import socket_address
 from jobd.wire.views import ErrorView
@@ -38,6 +38,7 @@ STATUS = {
     Code.EXPIRED: 410,
     Code.TOO_LARGE: 413,
     Code.REFUSED: 422,
+    Code.TOO_MANY: 429,
     Code.INTERNAL: 500,
     Code.UNSUPPORTED: 501,
     Code.UNAVAILABLE: 503,
@@ -45,7 +46,6 @@ STATUS = {
 
 
 class Request(NamedTuple):
-    caller: Caller
     method: str
     path: str
     query: dict[str, list[str]]
@@ -53,12 +53,22 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
-    body: bytes
+    body: bytes | BinaryIO  # A file is closed once it has been sent.
     status: int = 200
     content_type: str = "application/json"
 
 
 Handler = Callable[[Request], Awaitable[Response]]
+
+
+class Visitor(NamedTuple):
+    """How one connection is treated. `welcome` raises JobdError, before any body is read."""
+
+    welcome: Callable[[], Awaitable[Handler]]
+    max_body: int = MAX_BODY
+
+
+Reception = Callable[[socket.socket], AbstractContextManager[Visitor]]
 
 
 def json_response(value: object, status: int = 200) -> Response:
@@ -92,38 +102,71 @@ def unix_socket(path: str, mode: int) -> Iterator[socket.socket]:
                 os.unlink(path)
 
 
-async def serve(listening: socket.socket, handle: Handler) -> None:
+async def serve(listening: socket.socket, reception: Reception) -> None:
     listener = await SocketListener.from_socket(listening.dup())
     async with listener, anyio.create_task_group() as connections:
         while True:
             try:
-                connections.start_soon(_converse, await listener.accept(), handle)
+                connections.start_soon(_converse, await listener.accept(), reception)
             except OSError as error:  # Such as running out of descriptors, which passes.
                 log.warning("cannot accept a connection: %s", error)
                 await anyio.sleep(0.5)
 
 
-async def _converse(stream: SocketStream, handle: Handler) -> None:
+async def _converse(stream: SocketStream, reception: Reception) -> None:
     connection = h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
     async with stream:
         with suppress(TimeoutError, anyio.BrokenResourceError, OSError):
-            caller = _peer(stream)
             try:
-                while request := await _receive(stream, connection, caller):
-                    response = await _answer(handle, request)
-                    await _send(stream, connection, response, request.method != "HEAD")
-                    if connection.our_state is not h11.DONE:
-                        break
-                    connection.start_next_cycle()
+                with reception(stream.extra(SocketAttribute.raw_socket)) as visitor:
+                    while await _exchange(stream, connection, visitor):
+                        connection.start_next_cycle()
+                    return
             except h11.RemoteProtocolError as error:
-                code = Code.TOO_LARGE if error.error_status_hint in (413, 431) else Code.INVALID
-                await _send(stream, connection, error_response(JobdError(code, str(error))))
+                code = Code.TOO_LARGE if error.error_status_hint == 431 else Code.INVALID
+                refusal = JobdError(code, str(error))
+            except JobdError as error:
+                refusal = error
+            await _send(stream, connection, error_response(refusal))
+            await _let_it_finish(stream)
 
 
-def _peer(stream: SocketStream) -> Caller:
-    raw = stream.extra(SocketAttribute.raw_socket)
-    _, uid, gid = struct.unpack("iII", raw.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return Caller(uid, gid)
+async def _exchange(stream: SocketStream, connection: h11.Connection, visitor: Visitor) -> bool:
+    """Says whether another request may follow."""
+    head = await _next(stream, connection)
+    if not isinstance(head, h11.Request):
+        return False
+    handle = await visitor.welcome()
+    body = bytearray()
+    promised = int(dict(head.headers).get(b"content-length", 0))
+    while max(promised, len(body)) <= visitor.max_body:
+        if not isinstance(part := await _next(stream, connection), h11.Data):
+            break
+        body += part.data
+    else:
+        raise JobdError(Code.TOO_LARGE, f"a request may be at most {visitor.max_body >> 20} MiB")
+    path, _, query = head.target.decode(errors="replace").partition("?")
+    request = Request(
+        head.method.decode(), path, parse_qs(query, keep_blank_values=True), bytes(body)
+    )
+    del body
+    await _send(stream, connection, await _answer(handle, request), request.method != "HEAD")
+    return connection.our_state is h11.DONE
+
+
+async def _let_it_finish(stream: SocketStream) -> None:
+    """A client that is still writing would see a broken pipe, and never read its refusal."""
+    with anyio.move_on_after(1), suppress(anyio.EndOfStream):
+        await stream.send_eof()
+        while True:
+            await stream.receive(_CHUNK)
+
+
+def peer(connected: socket.socket) -> tuple[int, int]:
+    """The uid and gid at the other end."""
+    credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    _, uid, gid = struct.unpack("iII", credentials)
+    return uid, gid
 
 
 async def _answer(handle: Handler, request: Request) -> Response:
@@ -136,51 +179,32 @@ async def _answer(handle: Handler, request: Request) -> Response:
         return error_response(JobdError(Code.INTERNAL, "a fault in jobd; its log has the details"))
 
 
-async def _receive(
-    stream: SocketStream, connection: h11.Connection, caller: Caller
-) -> Request | None:
-    head, body = None, bytearray()
-    too_large = f"a request may be at most {MAX_BODY >> 20} MiB"
-    while True:
-        event = connection.next_event()
-        if event is h11.NEED_DATA:
-            with anyio.fail_after(_PATIENCE):
-                if connection.they_are_waiting_for_100_continue:
-                    go_on = h11.InformationalResponse(status_code=100, headers=[])
-                    await stream.send(connection.send(go_on))
-                try:
-                    connection.receive_data(await stream.receive(_CHUNK))
-                except anyio.EndOfStream:
-                    connection.receive_data(b"")
-        elif isinstance(event, h11.Request):
-            head = event
-            if int(dict(head.headers).get(b"content-length", 0)) > MAX_BODY:
-                raise h11.RemoteProtocolError(too_large, 413)
-        elif isinstance(event, h11.Data):
-            body += event.data
-            if len(body) > MAX_BODY:
-                raise h11.RemoteProtocolError(too_large, 413)
-        elif isinstance(event, h11.EndOfMessage) and head is not None:
-            path, _, query = head.target.decode(errors="replace").partition("?")
-            fields = parse_qs(query, keep_blank_values=True)
-            return Request(caller, head.method.decode(), path, fields, bytes(body))
-        else:
-            return None
+async def _next(stream: SocketStream, connection: h11.Connection) -> object:
+    with anyio.fail_after(_PATIENCE):
+        while (event := connection.next_event()) is h11.NEED_DATA:
+            if connection.they_are_waiting_for_100_continue:
+                go_on = h11.InformationalResponse(status_code=100, headers=[])
+                await stream.send(connection.send(go_on))
+            try:
+                connection.receive_data(await stream.receive(_CHUNK))
+            except anyio.EndOfStream:
+                connection.receive_data(b"")
+    return event
 
 
 async def _send(
     stream: SocketStream, connection: h11.Connection, response: Response, with_body: bool = True
 ) -> None:
-    head = h11.Response(
-        status_code=response.status,
-        reason=HTTPStatus(response.status).phrase,
-        headers=[
-            ("Content-Type", response.content_type),
-            ("Content-Length", str(len(response.body))),
-        ],
-    )
-    body = [h11.Data(response.body)] if with_body else []
-    data = b"".join(connection.send(part) or b"" for part in (head, *body, h11.EndOfMessage()))
-    for start in range(0, len(data), _CHUNK):
-        with anyio.fail_after(_PATIENCE):
-            await stream.send(data[start : start + _CHUNK])
+    with io.BytesIO(response.body) if isinstance(response.body, bytes) else response.body as body:
+        size = body.seek(0, os.SEEK_END)
+        body.seek(0 if with_body else size)
+        headers = [("Content-Type", response.content_type), ("Content-Length", str(size))]
+        phrase = HTTPStatus(response.status).phrase
+        data = connection.send(
+            h11.Response(status_code=response.status, reason=phrase, headers=headers)
+        )
+        while (chunk := body.read(_CHUNK)) or data:
+            with anyio.fail_after(_PATIENCE):
+                await stream.send(data + (connection.send(h11.Data(chunk)) if chunk else b""))
+            data = b""
+    connection.send(h11.EndOfMessage())

@@ -63,6 +63,9 @@ def _parameters(path: str, query: Json) -> list[Json]:
         fields["label"] = {"type": "array", "items": {"type": "string", "pattern": "="}}
     parameters = [{"name": name, "in": "query", "schema": kind} for name, kind in fields.items()]
     if "{id}" in path:
-        schema = {"type": "integer", "minimum": 1}
+        schema: Json = {"type": "integer", "minimum": 1}
         parameters.append({"name": "id", "in": "path", "required": True, "schema": schema})
+    if "{name}" in path:
+        schema = {"type": "string", "minLength": 1}
+        parameters.append({"name": "name", "in": "path", "required": True, "schema": schema})
     return parameters

@@ -1,99 +1,137 @@
-"""The table of routes."""
+"""The one table of routes: what each does, and who may call it."""
 
-import os
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from jobd.control import health, jobs, openapi, submitting
-from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery
-from jobd.control.http import Request, Response, json_response
+from jobd.control import admin, backends, changes, health, jobs, openapi, submitting
+from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
 from jobd.control.service import Service
-from jobd.drivers.contract import DriverError, Unsupported
-from jobd.host.users import user_name
-from jobd.state.store import StoreError
-from jobd.wire import spec, views
-from jobd.wire.errors import Code, JobdError
+from jobd.drivers.contract import Task
+from jobd.wire import management as m
+from jobd.wire import spec
+from jobd.wire import views as v
+from jobd.wire.management import Cmd, ObjType
+
+Handler = Callable[[Service, Call], Awaitable[object]]
+
+
+class Audit(NamedTuple):
+    operation: str
+    cmd: Cmd
+    objtype: ObjType
 
 
 class Route(NamedTuple):
-    handler: Callable[[Service, Call], Awaitable[object]]
+    handler: Handler
     shape: openapi.Shape
+    admin_only: bool = False  # Any other route shows and changes only the caller's own jobs.
+    audit: Audit | None = None  # Set for a management operation.
 
 
-def _route(
-    handler: Callable[[Service, Call], Awaitable[object]], summary: str, **types: Any
+def _users(handler: Handler, summary: str, *gives: Any, **types: Any) -> Route:
+    return Route(handler, openapi.Shape(summary, gives=gives, **types))
+
+
+def _admins(handler: Handler, summary: str, *gives: Any, **types: Any) -> Route:
+    return _users(handler, summary, *gives, **types)._replace(admin_only=True)
+
+
+def _managed(
+    handler: Handler,
+    operation: str,
+    objtype: ObjType,
+    takes: Any = m.Request,
+    gives: Any = v.Results,
+    cmd: Cmd = Cmd.SET,
 ) -> Route:
-    return Route(handler, openapi.Shape(summary, **types))
+    shape = openapi.Shape(operation.capitalize(), takes, gives=(gives,) if gives else ())
+    return Route(handler, shape, True, Audit(operation, cmd, objtype))
+
+
+def _job_routes() -> dict[str, Route]:
+    routes = {}
+    for name, kind in spec.OPERATIONS.items():
+        admin_only = name in ("system-hold", "system-release", "favor", "start")
+        audit = Audit(name, Cmd.SET, ObjType.JOB) if admin_only or name == "abandon" else None
+        for path, what, gives in (
+            ("/v1/jobs", "the selected jobs", v.Results),
+            ("/v1/jobs/{id}", "a job", v.JobView),
+        ):
+            shape = openapi.Shape(f"{name.capitalize()} {what}", kind, gives=(gives,))
+            routes[f"POST {path}/{name}"] = Route(
+                partial(changes.change, kind), shape, admin_only, audit
+            )
+    return routes
 
 
 async def _get_openapi(service: Service, call: Call) -> object:
     return openapi.document({name: route.shape for name, route in ROUTES.items()})
 
 
-_OPERATIONS: dict[str, type[spec.Operation]] = {
-    "cancel": spec.Cancel,
-    "keep": spec.Keep,
-    "remove": spec.Remove,
-    "abandon": spec.Abandon,
-}
+_BACKEND, _HOOK, _HOOKS = "/v1/backends/{name}", "/v1/hooks/{name}", list[v.HookView]
 
+# fmt: off
 ROUTES = {
-    "POST /v1/jobs": _route(
-        submitting.post_jobs,
-        "Submit, and get the jobs",
-        takes=spec.Spec | list[spec.Spec],
-        gives=(views.JobView, list[views.JobView], list[views.Plan]),
-    ),
-    "POST /v1/batches": _route(
-        submitting.post_batch, "Submit, and get the ids", takes=spec.Batch, gives=(views.Receipt,)
-    ),
-    "GET /v1/jobs": _route(jobs.get_jobs, "List jobs", query=JobsQuery, gives=(views.JobPage,)),
-    "GET /v1/jobs/{id}": _route(jobs.get_job, "Show a job", gives=(views.JobView,)),
-    "GET /v1/jobs/{id}/events": _route(
-        jobs.get_events, "A job's history", query=EventsQuery, gives=(views.EventPage,)
-    ),
-    "GET /v1/jobs/{id}/logs": _route(jobs.get_logs, "A job's output", query=LogsQuery),
-    "POST /v1/jobs/wait": _route(
-        jobs.wait, "Wait until jobs are final", takes=spec.Wait, gives=(views.Progress,)
-    ),
+    "POST /v1/jobs": _users(
+        submitting.post_jobs, "Submit, and get the jobs", v.JobView, list[v.JobView], list[v.Plan],
+        takes=spec.Spec | list[spec.Spec]),
+    "POST /v1/batches": _users(
+        submitting.post_batch, "Submit, and get the ids", v.Receipt, takes=spec.Batch),
+    "GET /v1/jobs": _users(jobs.get_jobs, "List jobs", v.JobPage, query=JobsQuery),
+    "GET /v1/jobs/{id}": _users(jobs.get_job, "Show a job", v.JobView),
+    "GET /v1/jobs/{id}/attempts": _users(jobs.get_attempts, "Its attempts", list[v.AttemptView]),
+    "GET /v1/jobs/{id}/native": _users(jobs.get_native, "Its native fields", v.NativeView),
+    "GET /v1/jobs/{id}/events": _users(
+        jobs.get_events, "Its history", v.EventPage, query=EventsQuery),
+    "GET /v1/jobs/{id}/logs": _users(jobs.get_logs, "Its output", query=LogsQuery),
+    "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.Progress, takes=spec.Wait),
+    **_job_routes(),
+    "GET /v1/events": _users(jobs.get_events, "The event log", v.EventPage, query=EventsQuery),
+    "GET /v1/usage": _users(jobs.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
+
+    "GET /v1/backends": _users(backends.get_backends, "List backends", list[v.BackendStatus]),
+    f"GET {_BACKEND}/nodes": _users(backends.get_nodes, "List nodes", list[v.Node]),
+    f"GET {_BACKEND}/queues": _users(backends.get_queues, "List queues", list[v.Queue]),
+    f"POST {_BACKEND}/drain": _managed(backends.drain, "backend drain", ObjType.BACKEND, m.Drain),
+    f"POST {_BACKEND}/flush": _managed(backends.flush, "backend flush", ObjType.BACKEND, m.Flush),
+    f"POST {_BACKEND}/suspend": _managed(backends.suspend, "backend suspend", ObjType.BACKEND),
+    f"POST {_BACKEND}/resume": _managed(
+        backends.resume, "backend resume", ObjType.BACKEND, m.ResumeBackend),
+    f"POST {_BACKEND}/native": _managed(
+        backends.native, "backend native", ObjType.BACKEND, m.Native),
     **{
-        f"POST {path}/{name}": _route(
-            partial(jobs.change, kind), f"{name.capitalize()} {what}", takes=kind, gives=(gives,)
-        )
-        for name, kind in _OPERATIONS.items()
-        for path, what, gives in (
-            ("/v1/jobs", "the selected jobs", views.Results),
-            ("/v1/jobs/{id}", "a job", views.JobView),
-        )
+        f"POST {_BACKEND}/{noun}s/{verb}": _managed(
+            partial(backends.pass_on, Task(f"{verb}-{noun}")), f"{noun} {verb}", objtype, m.Names)
+        for noun, objtype in (("node", ObjType.NODE), ("queue", ObjType.QUEUE))
+        for verb in ("drain", "resume")
     },
-    "GET /v1/events": _route(
-        jobs.get_events, "Read the event log", query=EventsQuery, gives=(views.EventPage,)
-    ),
-    "GET /v1/status": _route(health.get_status, "Version and health", gives=(views.Status,)),
-    "POST /v1/stop": _route(health.post_stop, "Stop the daemon", gives=(views.Status,)),
-    "GET /v1/openapi.json": _route(_get_openapi, "This description", gives=(dict[str, Any],)),
-    "GET /healthz": _route(health.get_health, "Whether it can store", gives=(dict[str, str],)),
-    "GET /metrics": _route(health.get_metrics, "Prometheus metrics"),
+    f"POST {_BACKEND}/nodes/dead": _managed(
+        backends.declare_dead, "node dead", ObjType.NODE, m.Names),
+    "POST /v1/users/{name}/favor": _managed(
+        backends.favor_user, "user favor", ObjType.USER, m.FavorUser),
+
+    "GET /v1/hooks": _admins(admin.get_hooks, "List hooks", _HOOKS),
+    f"POST {_HOOK}/import": _managed(
+        admin.import_hook, "hook import", ObjType.HOOK, m.ImportHook, _HOOKS, Cmd.IMPORT),
+    f"POST {_HOOK}/enable": _managed(
+        partial(admin.switch_hook, True), "hook enable", ObjType.HOOK, gives=_HOOKS),
+    f"POST {_HOOK}/disable": _managed(
+        partial(admin.switch_hook, False), "hook disable", ObjType.HOOK, gives=_HOOKS),
+    f"POST {_HOOK}/delete": _managed(
+        admin.delete_hook, "hook delete", ObjType.HOOK, gives=_HOOKS, cmd=Cmd.DELETE),
+    "GET /v1/audit": _admins(jobs.get_audit, "The audit trail", v.EventPage, query=PageQuery),
+    "POST /v1/reload": _managed(
+        admin.reload, "reload", ObjType.SERVER, gives=list[m.ManagementEvent]),
+    "POST /v1/backup": _managed(admin.backup, "backup", ObjType.SERVER, gives=None, cmd=Cmd.EXPORT),
+    "POST /v1/stop": _managed(health.post_stop, "stop", ObjType.SERVER, gives=v.Status),
+
+    "GET /v1/status": _users(health.get_status, "Version and health", v.Status),
+    "GET /v1/openapi.json": _users(_get_openapi, "This description", dict[str, Any]),
+    "GET /healthz": _users(health.get_health, "Whether it can store", dict[str, str]),
+    "GET /metrics": _users(health.get_metrics, "Prometheus metrics"),
 }
+# fmt: on
 
-
-async def handle(service: Service, request: Request) -> Response:
-    if request.caller.uid != os.geteuid():
-        raise JobdError(Code.FORBIDDEN, f"this daemon serves only {user_name(os.geteuid())}")
-    path, job = request.path, None
-    if named := re.fullmatch(r"/v1/jobs/([0-9]{1,18})(/.*)?", path):
-        path, job = "/v1/jobs/{id}" + (named[2] or ""), int(named[1])
-    route = ROUTES.get(f"{request.method} {path}") if "{" not in request.path else None
-    if route is None:
-        if any(name.split()[1] == path for name in ROUTES if "{" not in request.path):
-            raise JobdError(Code.METHOD_NOT_ALLOWED, f"{path} does not take {request.method}")
-        raise JobdError(Code.NOT_FOUND, f"there is no route {request.path}")
-    try:
-        answer = await route.handler(service, Call(request, job))
-    except Unsupported as error:
-        raise JobdError(Code.UNSUPPORTED, str(error)) from None
-    except (StoreError, DriverError) as error:
-        raise JobdError(Code.UNAVAILABLE, str(error)) from None
-    return answer if isinstance(answer, Response) else json_response(answer)
+# All that the TCP listener serves. Nobody there has an identity.
+PUBLIC = {"/metrics": health.metrics_response, "/healthz": health.health_response}

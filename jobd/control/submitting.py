@@ -1,19 +1,27 @@
 """The routes that make jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import anyio.lowlevel
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
 
 from jobd.control.calls import Call, typed
-from jobd.control.service import Service, description_from
-from jobd.state.reads import Content
+from jobd.control.service import Service
+from jobd.control.viewer import description_from
+from jobd.state import queries
+from jobd.state.job import After
+from jobd.state.reads import Content, Recipe
 from jobd.supervisor import launches
 from jobd.supervisor.admission import Admission
 from jobd.supervisor.messages import Parcel
 from jobd.supervisor.requests import Add, Admitted
+from jobd.supervisor.waiting import dependencies_of
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Batch, Spec
+from jobd.wire.spec import Batch, Selector, Spec
+from jobd.wire.units import format_ids
 from jobd.wire.views import JobView, Plan, Receipt
 
 _MOST_VIEWS = 100_000
@@ -33,7 +41,7 @@ async def post_jobs(service: Service, call: Call) -> JobView | list[JobView] | l
     if sum(len(spec.indices) for spec in specs) > _MOST_VIEWS:
         raise JobdError(Code.TOO_LARGE, f"for over {_MOST_VIEWS:,} jobs, use POST /v1/batches")
     spans = await _store(service, admission.request)
-    views = await service.views_of([job for span in spans for job in span])
+    views = await service.viewer.jobs([job for span in spans for job in span])
     return views if many or specs[0].indices[0] is not None else views[0]
 
 
@@ -51,42 +59,96 @@ async def post_batch(service: Service, call: Call) -> Receipt:
 async def _admit(
     service: Service, call: Call, given: Sequence[Any], defaults: dict[str, Any]
 ) -> tuple[Admission, bool]:
-    admission = Admission(call.request.caller, service.drivers, service.config.default_backend)
+    closed = {
+        n: b.dispatcher.restraints.intake for n, b in service.supervisor.core.backends.items()
+    }
+    admission = Admission(call.caller, service.config, dict(service.drivers), closed)
     # Checked once and then shared, since it is most of each spec's size.
     base = typed(defaults, Spec)
     defaults = {name: value for name, value in defaults.items() if name != "base_env"}
     dry_runs = set()
-    for item, fields in enumerate(given):
-        try:
-            spec = typed(defaults | fields if isinstance(fields, dict) else fields, Spec)
-            spec.env, spec.labels = base.env | spec.env, base.labels | spec.labels
-            if spec.base_env is None:
-                spec.base_env = base.base_env
-            if "cwd" in fields and "scratch" not in fields:
-                spec.scratch = False
-            dry_runs.add(spec.dry_run)
-            if len(dry_runs) > 1:
-                raise JobdError(Code.INVALID, "dry_run must be set for all the specs, or for none")
-            await admission.admit(spec)
-        except JobdError as error:
-            raise JobdError(error.code, error.message, item) from None
-        if item % _SPECS_IN_A_TURN == _SPECS_IN_A_TURN - 1:
-            await anyio.lowlevel.checkpoint()
+    for first in range(0, len(given), _SPECS_IN_A_TURN):
+        specs = []
+        for item, fields in enumerate(given[first : first + _SPECS_IN_A_TURN], first):
+            with _at(item):
+                specs.append(_laid_over(base, defaults, fields))
+                dry_runs.add(specs[-1].dry_run)
+                if len(dry_runs) > 1:
+                    raise JobdError(Code.INVALID, "dry_run must be set for every spec, or for none")
+        changed = await _through_hooks(service, call, specs, first)
+        for item, (spec, asked) in enumerate(zip(changed, specs, strict=True), first):
+            with _at(item):
+                await admission.admit(spec, asked)
+        await anyio.lowlevel.checkpoint()
+    admission.request.related = await _dependencies(service, call, admission.request.specs)
     return admission, True in dry_runs
+
+
+@contextmanager
+def _at(item: int) -> Iterator[None]:
+    try:
+        yield
+    except JobdError as error:
+        raise JobdError(error.code, error.message, item) from None
+
+
+def _laid_over(base: Spec, defaults: dict[str, Any], fields: Any) -> Spec:
+    spec = typed(defaults | fields if isinstance(fields, dict) else fields, Spec)
+    spec.env, spec.labels = base.env | spec.env, base.labels | spec.labels
+    if spec.base_env is None:
+        spec.base_env = base.base_env
+    if "cwd" in fields and "scratch" not in fields:
+        spec.scratch = False
+    return spec
+
+
+async def _through_hooks(service: Service, call: Call, specs: list[Spec], first: int) -> list[Spec]:
+    if not service.hooks.runner.has("submit"):
+        return specs
+    who = {"user": call.caller.name, "uid": call.caller.uid}
+    shown = (to_builtins(asdict(replace(spec, base_env=None))) for spec in specs)
+    results = await service.hooks.runner.fire("submit", [who | {"spec": each} for each in shown])
+    changed = []
+    for item, (spec, result) in enumerate(zip(specs, results, strict=True), first):
+        with _at(item):
+            if result.rejected is not None:
+                raise JobdError(Code.REFUSED, result.rejected)
+            changed.append(typed(result.data["spec"], Spec))
+        if changed[-1].base_env is None:
+            changed[-1].base_env = spec.base_env
+    return changed
+
+
+async def _dependencies(service: Service, call: Call, specs: Sequence[Admitted]) -> list[int]:
+    """Every one must exist and be the caller's, since a missing one could pass for a success."""
+    found: dict[After, None] = {}
+    related: set[int] = set()
+    for item, spec in enumerate(specs):
+        if spec.after is not None and spec.after not in found:
+            found[spec.after] = None
+            ids = sorted({job for job, _ in dependencies_of(spec.after)})
+            where = service.filter(Selector(ids=format_ids(ids)), call.caller)
+            with _at(item):
+                states = await service.store.read(queries.states(where))
+                if missing := [job for job in ids if job not in states]:
+                    raise JobdError(Code.NOT_FOUND, f"you have no job {missing[0]} to run after")
+            related.update(ids)
+    return sorted(related)
 
 
 async def _store(service: Service, request: Add) -> list[range]:
     answer = (await service.supervisor.ask(request)).answer
-    if isinstance(answer, JobdError):
-        raise answer
-    return answer or []
+    return answer if isinstance(answer, list) else []
 
 
 async def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
     description = description_from(request.descriptions[spec.description])
     shown = dict(enumerate(spec.indices[:1000], start=1))
-    content = Content({job: (index, description) for job, index in shown.items()}, request.blobs)
-    uid = request.caller.uid
+    content = Content(
+        {job: Recipe(description, spec.policy, 1, index) for job, index in shown.items()},
+        request.blobs,
+    )
+    uid = request.caller.runs_as
     parcel = Parcel("dryrun", uid, spec.resources, spec.priority, [(job, 1) for job in shown])
     submission = launches.submission(parcel, service.layout(uid), content)
     return Plan(

@@ -217,12 +217,16 @@ class BatchDriver(Driver):
         timeout = timeout or float(self.settings.command_timeout)
         argv = [os.path.join(self.settings.bin_dir or "", program), *arguments]
         environment = self._environment(uid) | dict(env or {})
+        began, failed = anyio.current_time(), True
         try:
             result = await self.context.agents.call(
                 uid, timeout + AGENT_SLACK, commands.run, argv, environment, timeout, stdin
             )
+            failed = not isinstance(result, commands.Completed) or result.status != 0
         except AgentError as error:
             raise DriverError(f"{program}: {error}") from None
+        finally:
+            self.context.timed(os.path.basename(program), anyio.current_time() - began, failed)
         if isinstance(result, commands.Completed):
             return result
         if result.started:

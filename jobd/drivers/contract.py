@@ -48,6 +48,9 @@ class Submission(Struct, frozen=True, kw_only=True):
     priority: int
     launches: Sequence[Launch]
     environments: Mapping[str, dict[str, str]]
+    # For a driver with a queue of its own. `priority` orders one user's jobs, and `rank` all.
+    user: str = ""
+    rank: int = 0
 
 
 class Accepted(Struct, frozen=True, tag=True):
@@ -215,6 +218,7 @@ class Action(Struct, frozen=True):
     priority: int = 0  # As in a spec: higher goes first, and 0 is usual.
     resources: Resources = Resources()  # For MODIFY: only the fields that change are set.
     native: Mapping[str, str] = {}  # For MODIFY: settings by the system's own names.
+    privileged: bool = False  # An administrator asks, so the owner's limits need not apply.
     nodes: Sequence[str] = ()  # For START. None leaves the choice to the system.
 
 
@@ -272,6 +276,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     # Set where jobs run on the daemon's own host: how many can run at once. Only a short queue
     # is then sent ahead, the driver enforces time limits, and claims do not survive a reboot.
     slots: int | None = None
+    memory: int = 0  # With `slots`, what those jobs share.
+    gpus: int = 0
 
 
 class Context(Struct, frozen=True, kw_only=True):
@@ -283,6 +289,8 @@ class Context(Struct, frozen=True, kw_only=True):
     layout: Callable[[int], Layout]  # For a uid.
     agents: Agents
     report: Callable[[Report], None]
+    # For the metrics: a command's name, its seconds, and whether it failed.
+    timed: Callable[[str, float, bool], None] = lambda command, seconds, failed: None
 
 
 class Driver(ABC):

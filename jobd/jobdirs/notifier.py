@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import watchfiles
 
+from jobd.host.users import become
 from jobd.jobdirs.markerfiles import EXITED, FAILED, KILLED, STARTED
 
 _NEWS = "|".join(map(re.escape, (STARTED, EXITED, FAILED, KILLED)))
@@ -75,4 +76,5 @@ def _exit_with_the_daemon() -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    become(int(sys.argv[1]))
+    main(sys.argv[2:])

@@ -44,6 +44,13 @@ def verify(root: str, stamp: str) -> None:
         )
 
 
+def open_to_all(root: str, stamp: str) -> None:
+    """Like /tmp: each user's agent makes that user's folder, and nobody can move another's."""
+    verify(root, stamp)
+    if stat.S_IMODE(os.stat(root).st_mode) != 0o1777:
+        os.chmod(root, 0o1777)
+
+
 def check(layout: Layout, *, make_home: bool = False) -> None:
     """Raises unless the stamp is right and the owner's folder, if there is one, is theirs."""
     verify(layout.root, layout.stamp)

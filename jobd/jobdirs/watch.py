@@ -3,11 +3,12 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from subprocess import PIPE
 
 import anyio
+from anyio.abc import TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,9 @@ _MAX_LINE = 1 << 26
 class Watcher:
     """Runs `notifier` in a child process, since adding a watch on a hung mount never returns."""
 
-    def __init__(self, changed: Callable[[set[int]], None]) -> None:
+    def __init__(self, changed: Callable[[set[int]], None], uid: int | None = None) -> None:
         self._changed = changed
+        self._uid = os.geteuid() if uid is None else uid
         self._folders: frozenset[str] = frozenset()
         self._current: anyio.CancelScope | None = None
         self._warned = False
@@ -53,7 +55,14 @@ class Watcher:
 
     async def _listen(self) -> str:
         """Passes on one child's reports until it fails, and says why it did."""
-        command = [sys.executable, "-SP", "-m", "jobd.jobdirs.notifier", *self._folders]
+        command = [
+            sys.executable,
+            "-SP",
+            "-m",
+            "jobd.jobdirs.notifier",
+            str(self._uid),
+            *self._folders,
+        ]
         env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         try:
             process = await anyio.open_process(
@@ -79,3 +88,19 @@ class Watcher:
                     await process.wait()
                 await process.stdin.aclose()
                 await lines.aclose()
+
+
+class Watchers:
+    """One for each owner, with that owner's rights, since a watch follows links."""
+
+    def __init__(self, changed: Callable[[set[int]], None], tasks: TaskGroup) -> None:
+        self._changed = changed
+        self._tasks = tasks
+        self._by_owner: dict[int, Watcher] = {}
+
+    def watch(self, folders: Mapping[int, Collection[str]]) -> None:
+        for uid in folders.keys() - self._by_owner.keys():
+            self._by_owner[uid] = Watcher(self._changed, uid)
+            self._tasks.start_soon(self._by_owner[uid].run)
+        for uid, watcher in self._by_owner.items():
+            watcher.watch(frozenset(folders.get(uid, ())))

@@ -1,11 +1,11 @@
 """A job, its attempts and their submissions, as the supervisor holds and stores them."""
 
-from enum import StrEnum
+from enum import IntFlag, StrEnum
 from typing import Any
 
 from msgspec import Struct
 
-from jobd.wire.spec import Resources
+from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import FINAL, Reason, State, WorkdirState
 from jobd.wire.views import Usage
 
@@ -22,6 +22,8 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     append: bool = False
     inputs: tuple[str, ...] = ()
     labels: dict[str, str] = {}
+    application: str | None = None  # Its directory.
+    array: tuple[int, int, int, int] | None = None  # Count, lowest and highest index, and step.
     # Digests of blobs, which are large or private.
     script: str | None = None
     base_env: str
@@ -35,6 +37,8 @@ class Submission(Struct, eq=False, gc=False, kw_only=True):
     backend: str
     driver: str
     uid: int
+    resources: Resources
+    cpu_factor: float
     boot_id: str
     created_at: float
     # Committed before the call is made: until then, no attempt of it can possibly run.
@@ -48,6 +52,15 @@ class ClaimedBy(StrEnum):
     DAEMON = "daemon"
 
 
+class Notice(Struct, frozen=True, gc=False):
+    """The stored wish that an attempt save its work and leave."""
+
+    reason: Reason
+    message: str
+    at: float
+    grace: float
+
+
 class Attempt(Struct, eq=False, gc=False, kw_only=True):
     job: int
     number: int  # A voided attempt never ran, so its successor takes the same number.
@@ -55,6 +68,9 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     slot: int = 0
     claimed_by: ClaimedBy | None = None
     has_copy: bool = False  # The batch system queued it again, so its word is about the copy.
+    withdrawn: bool = False  # It is to be voided, unless it has started.
+    node_dead: bool = False  # An administrator has said so.
+    notice: Notice | None = None
     native_id: str | None = None
     native_state: str | None = None
     host: str | None = None
@@ -70,6 +86,8 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     running_since: float | None = None
     ran_before: float = 0.0
     confirmed_at: float | None = None
+    reason: Reason | None = None
+    message: str | None = None
 
 
 class Stop(Struct, frozen=True, gc=False):
@@ -94,15 +112,43 @@ class Throttle(Struct, frozen=True, gc=False):
     limit: int
 
 
+class Holds(IntFlag):
+    NONE = 0
+    USER = 1
+    SYSTEM = 2
+
+
+class After(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """The jobs that must end first, as `parse_ids` reads them."""
+
+    success: str | None = None
+    any_end: str | None = None
+
+
 class Job(Struct, eq=False, gc=False, kw_only=True):
     """Only what scheduling needs, so that very many fit in memory."""
 
     id: int
-    uid: int
+    uid: int  # It runs as this one.
+    user: str  # Whose it is, for limits and fair shares.
     backend: str
-    resources: Resources
-    priority: int = 0
+    submitted_at: float
     throttle: Throttle | None = None
+    after: After | None = None
+    application: str | None = None  # Its name.
+
+    # Its terms, which seldom change.
+    resources: Resources
+    policy: Policy
+    priority: int = 0
+    trusted: bool = False  # An administrator set its priority, so it counts among users in full.
+    favored: bool = False
+    holds: Holds = Holds.NONE
+    attrs: dict[str, str] | None = None
+    retries_used: int = 0
+    not_before: float | None = None
+    unproven: bool = False  # An attempt left no exit marker, and its lock could not be seen.
+
     state: State = State.WAITING
     reason: Reason | None = None
     message: str | None = None
@@ -117,7 +163,23 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     purge: bool = False  # Its removal takes the logs and job directories too.
     ended_at: float | None = None
 
+    def leave_attempt(self) -> None:
+        """Makes ready for the next one."""
+        if self.attempt is not None and self.attempt.claimed_by is ClaimedBy.JOB:
+            self.number += 1
+        self.attempt = self.stop = None
+
     @property
     def at_rest(self) -> bool:
         """Nothing is due, so it need not be in memory."""
         return self.state in FINAL and self.workdir_state is not WorkdirState.REMOVING
+
+
+class Setting(StrEnum):
+    """The kinds of row in the table `settings`."""
+
+    RESTRAINTS = "restraints"  # By backend.
+    FAVORED = "favored"  # By user.
+    HOOK = "hook"  # Imported ones.
+    HOOK_OFF = "hook-off"
+    CURSOR = "cursor"  # The last event that a hook has been told of.

@@ -13,9 +13,15 @@ class Event(StrEnum):
     SEEN_SUSPENDED = "seen suspended"
     SEEN_ENDED = "seen ended"
     STOP = "told to stop"
+    NOTICE = "given notice"
+    HOLD = "held"
+    RELEASE = "released"
+    RETRY = "retried"
+    DEPENDENCY_FAILED = "dependency failed"
     ABANDON = "abandoned"
-    # Only `supervisor.confirmation`, or the lack of any attempt, leads to these four.
+    # Only `supervisor.confirmation`, or the lack of any attempt, leads to these five.
     GONE_UNSTARTED = "confirmed void"
+    GONE_TO_RERUN = "confirmed gone, to run again"
     GONE_SUCCEEDED = "confirmed success"
     GONE_FAILED = "confirmed failure"
     GONE_CANCELLED = "confirmed cancel"
@@ -40,6 +46,7 @@ _AFTER_THE_START = {
     Event.STOP: State.CANCELLING,
 }
 _ENDS = {
+    Event.GONE_TO_RERUN: State.WAITING,
     Event.GONE_SUCCEEDED: State.SUCCEEDED,
     Event.GONE_FAILED: State.FAILED,
     Event.GONE_CANCELLED: State.CANCELLED,
@@ -50,13 +57,30 @@ _ENDS = {
 MOVES: dict[State, dict[Event, State]] = {
     State.WAITING: {
         Event.DISPATCHED: State.SUBMITTING,
+        Event.HOLD: State.HELD,
+        Event.RELEASE: State.WAITING,
         Event.STOP: State.CANCELLING,
+        Event.DEPENDENCY_FAILED: State.FAILED,
+    },
+    State.HELD: {
+        Event.HOLD: State.HELD,
+        Event.RELEASE: State.WAITING,
+        Event.STOP: State.CANCELLING,
+        Event.DEPENDENCY_FAILED: State.FAILED,
     },
     State.SUBMITTING: _BEFORE_THE_START,
     State.QUEUED: _BEFORE_THE_START,
     State.BLOCKED: _BEFORE_THE_START,
-    State.RUNNING: _AFTER_THE_START,
+    State.RUNNING: {**_AFTER_THE_START, Event.NOTICE: State.VACATING},
     State.SUSPENDED: _AFTER_THE_START,
+    State.VACATING: {
+        Event.SEEN_RUNNING: State.VACATING,
+        Event.SEEN_SUSPENDED: State.VACATING,
+        Event.SEEN_ENDED: State.VACATING,
+        Event.NOTICE: State.VACATING,
+        Event.STOP: State.CANCELLING,
+        **_ENDS,
+    },
     State.FINISHING: {
         # A batch system can say "gone" of a job that it then lists again.
         Event.SEEN_RUNNING: State.RUNNING,
@@ -74,9 +98,9 @@ MOVES: dict[State, dict[Event, State]] = {
         Event.STOP: State.CANCELLING,
         **_ENDS,
     },
-    State.SUCCEEDED: {Event.STOP: State.SUCCEEDED},
-    State.FAILED: {Event.STOP: State.FAILED},
-    State.CANCELLED: {Event.STOP: State.CANCELLED},
+    State.SUCCEEDED: {Event.STOP: State.SUCCEEDED, Event.RETRY: State.WAITING},
+    State.FAILED: {Event.STOP: State.FAILED, Event.RETRY: State.WAITING},
+    State.CANCELLED: {Event.STOP: State.CANCELLED, Event.RETRY: State.WAITING},
     State.ABANDONED: {Event.ABANDON: State.ABANDONED},
 }
 
@@ -89,4 +113,4 @@ def after(state: State, event: Event) -> State:
     try:
         return MOVES[state][event]
     except KeyError:
-        raise IllegalMove(f"a job that is {state} cannot be {event}") from None
+        raise IllegalMove(f"a job that is {state} has no move for: {event}") from None

@@ -1,11 +1,12 @@
 """What clients ask of the store."""
 
 import grp
-import pwd
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from jobd.state.job import After
+from jobd.state.reads import shared
 from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
@@ -13,6 +14,7 @@ from jobd.wire.states import CONFIRMED_GONE, State
 from jobd.wire.units import parse_duration, parse_ids
 
 _DESCRIBED = "(SELECT {} FROM descriptions WHERE digest = jobs.description)"
+_ATTEMPTED = "EXISTS (SELECT * FROM attempts AS a WHERE a.job = jobs.id AND a.{})"
 _MANY_SPANS = 100
 
 
@@ -22,10 +24,18 @@ class Filter(NamedTuple):
     condition: str
     parameters: tuple[object, ...]
     must_exist: tuple[int, ...] = ()
+    owner: int | None = None
 
 
-def filter_for(selector: Selector, now: float) -> Filter:
-    """Raises ValueError for a field that cannot be understood."""
+EVERYONES = Filter("true", ())
+
+
+def among(ids: Sequence[int]) -> Filter:
+    return Filter(f"jobs.id IN {EACH}", (to_json(list(ids)),))
+
+
+def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filter:
+    """With `owner`, only that one's jobs. Raises ValueError for a field that makes no sense."""
     conditions: list[str] = []
     parameters: list[object] = []
 
@@ -47,16 +57,18 @@ def filter_for(selector: Selector, now: float) -> Filter:
         add(f"jobs.state IN {EACH}", to_json(selector.state))
         if CONFIRMED_GONE.isdisjoint(selector.state):
             add(UNCONFIRMED)
-    if selector.user is not None:
-        add("jobs.uid = ?", _number_of(selector.user, "user", pwd.getpwnam))
-    if selector.group is not None:
-        add("jobs.gid = ?", _number_of(selector.group, "group", grp.getgrnam))
-    if selector.backend is not None:
-        add("jobs.backend = ?", selector.backend)
-    if selector.queue is not None:
-        add("json_extract(jobs.resources, '$.queue') = ?", selector.queue)
-    if selector.host is not None:
-        add("EXISTS (SELECT * FROM attempts WHERE job = jobs.id AND host = ?)", selector.host)
+    for condition, wanted in (
+        ("jobs.owner = ?", owner),
+        ("jobs.user = ?", selector.user),
+        ("jobs.gid = ?", selector.group and _gid(selector.group)),
+        ("jobs.backend = ?", selector.backend),
+        ("json_extract(jobs.resources, '$.queue') = ?", selector.queue),
+        ("json_extract(jobs.resources, '$.account') = ?", selector.account),
+        (_ATTEMPTED.format("host = ?"), selector.host),
+        (_ATTEMPTED.format("native_id = ?"), selector.native_id),
+    ):
+        if wanted is not None:
+            add(condition, wanted)
     if selector.name is not None:
         name = "json_extract(body, '$.name')"
         add(_DESCRIBED.format(f"{name} = ? OR {name} GLOB ?"), selector.name, selector.name)
@@ -64,21 +76,21 @@ def filter_for(selector: Selector, now: float) -> Filter:
         pair = "EXISTS (SELECT * FROM json_each(body, '$.labels') WHERE key = ? AND value = ?)"
         add(_DESCRIBED.format(pair), key, value)
     if selector.since is not None:
-        add("jobs.submitted_at >= ?", _moment(selector.since, now))
+        add("jobs.submitted_at >= ?", moment_in(selector.since, now))
     if selector.until is not None:
-        add("jobs.submitted_at <= ?", _moment(selector.until, now))
+        add("jobs.submitted_at <= ?", moment_in(selector.until, now))
     lone = tuple(span[0] for span in spans if len(span) == 1)
-    return Filter(" AND ".join(conditions) or "true", tuple(parameters), lone)
+    return Filter(" AND ".join(conditions) or "true", tuple(parameters), lone, owner)
 
 
-def _number_of(name: str, kind: str, look_up: Callable[[str], tuple[object, ...]]) -> object:
+def _gid(name: str) -> int:
     try:
-        return int(name) if name.isdecimal() and len(name) <= 10 else look_up(name)[2]
+        return int(name) if name.isdecimal() and len(name) <= 10 else grp.getgrnam(name).gr_gid
     except KeyError:
-        raise ValueError(f"there is no {kind} {name!r}") from None
+        raise ValueError(f"there is no group {name!r}") from None
 
 
-def _moment(text: str, now: float) -> float:
+def moment_in(text: str, now: float) -> float:
     try:
         return datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
@@ -91,16 +103,20 @@ def _moment(text: str, now: float) -> float:
         ) from None
 
 
-def _check_existence(where: Filter) -> Reading[None]:
+def check_access(where: Filter) -> Reading[None]:
+    """Raises if a job that was named alone is missing, or is someone else's."""
     if where.must_exist:
-        query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM jobs) LIMIT 1"
-        if missing := (yield query, (to_json(where.must_exist),)):
-            raise JobdError(Code.NOT_FOUND, f"there is no job {missing[0][0]}")
+        query = """SELECT value, owner FROM json_each(?) LEFT JOIN jobs ON jobs.id = value
+                   WHERE owner IS NULL OR owner != coalesce(?, owner) LIMIT 1"""
+        for job, owner in (yield query, (to_json(where.must_exist), where.owner)):
+            if owner is None:
+                raise JobdError(Code.NOT_FOUND, f"there is no job {job}")
+            raise JobdError(Code.FORBIDDEN, f"job {job} belongs to another user")
 
 
 def states(where: Filter) -> Reading[dict[int, State]]:
     """The state of each job that matches, by rising id."""
-    yield from _check_existence(where)
+    yield from check_access(where)
     rows = yield f"SELECT id, state FROM jobs WHERE {where.condition} ORDER BY id", where.parameters
     return {job: State(state) for job, state in rows}
 
@@ -109,24 +125,47 @@ def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
     """Jobs with their descriptions and current attempts."""
     query = f"""
         SELECT jobs.*, body, native_id, native_state, host, exit_code, signal, cpu_seconds,
-               wall_seconds, max_rss_bytes, stdout, stderr, started_at, attempts.ended_at AS left_at
+               wall_seconds, max_rss_bytes, reports, cpu_factor, stdout, stderr, started_at,
+               attempts.ended_at AS left_at
         FROM jobs CROSS JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND attempts.token = jobs.token
+        LEFT JOIN submissions ON submissions.token = jobs.token
         WHERE {where.condition} AND id > ? ORDER BY id LIMIT ?"""
     rows = yield query, (*where.parameters, after, limit)
     if not set(where.must_exist) <= {row["id"] for row in rows}:
-        yield from _check_existence(where)
+        yield from check_access(where)
     return rows
 
 
-def event_rows(where: Filter, after: int, limit: int) -> Reading[tuple[list[Row], int]]:
-    """Events after a cursor, and the cursor to go on from."""
-    yield from _check_existence(where)
+def event_rows(
+    where: Filter | None, after: int, limit: int, kind: str | None = None, strict: bool = True
+) -> Reading[tuple[list[Row], int]]:
+    """Events of some jobs, or with no filter of management, and the cursor to go on from."""
     last = yield from last_event()
-    chosen = f"AND job IN (SELECT id FROM jobs WHERE {where.condition})" if where.parameters else ""
-    query = f"SELECT * FROM events WHERE seq > ? AND seq <= ? {chosen} ORDER BY seq LIMIT ?"
-    rows = yield query, (after, last, *where.parameters, limit)
+    if where is None:
+        chosen = "job IS NULL"
+    elif len(where.must_exist) == 1:
+        chosen = f"job IN (SELECT id FROM jobs WHERE {where.condition})"
+    elif where.parameters:
+        chosen = f"EXISTS (SELECT * FROM jobs WHERE id = events.job AND {where.condition})"
+    else:
+        chosen = "+job IS NOT NULL"  # The sign keeps SQLite from choosing that index.
+    if where is not None:
+        yield from check_access(where)
+    query = f"""SELECT * FROM events WHERE seq > ? AND seq <= ? AND kind = coalesce(?, kind)
+                AND {chosen} ORDER BY seq LIMIT ?"""
+    rows = yield query, (after, last, kind, *(where.parameters if where else ()), limit)
+    [(expired,)] = yield "SELECT expired_through FROM identity", ()
+    if strict and 0 < after < expired:
+        raise JobdError(Code.EXPIRED, f"the events up to number {expired} have expired")
     return rows, rows[-1]["seq"] if len(rows) == limit else max(after, last)
+
+
+def previous_states(seqs: list[int]) -> Reading[dict[int, str | None]]:
+    query = f"""SELECT seq, (SELECT state FROM events WHERE job = later.job AND seq < later.seq
+                             ORDER BY seq DESC LIMIT 1)
+                FROM events AS later WHERE seq IN {EACH}"""
+    return dict(map(tuple, (yield query, (to_json(seqs),))))
 
 
 def last_event() -> Reading[int]:
@@ -134,15 +173,55 @@ def last_event() -> Reading[int]:
     return int(rows[0][0]) if rows else 0
 
 
-def launch_of(job: int, number: int | None) -> Reading[Row]:
-    """Where one attempt's output went: the current one's, unless a number is given."""
-    query = """
+def launch_of(where: Filter, number: int | None) -> Reading[Row]:
+    """Where one job's output went: the current attempt's, unless a number is given."""
+    yield from check_access(where)
+    query = f"""
         SELECT uid, array_index, body, jobs.number AS latest, stdout, stderr
         FROM jobs JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND claimed_by = 'job'
             AND attempts.number = coalesce(?, jobs.number)
-        WHERE id = ?"""
-    rows = yield query, (number, job)
-    if not rows:
-        raise JobdError(Code.NOT_FOUND, f"there is no job {job}")
-    return rows[0]
+        WHERE {where.condition}"""
+    return (yield query, (number, *where.parameters))[0]
+
+
+def attempt_rows(where: Filter) -> Reading[list[Row]]:
+    """The attempts that ran."""
+    yield from check_access(where)
+    query = f"""SELECT attempts.*, resources, cpu_factor
+                FROM attempts JOIN submissions USING (token)
+                WHERE job IN (SELECT id FROM jobs WHERE {where.condition}) AND claimed_by = 'job'
+                ORDER BY job, number"""
+    return (yield query, where.parameters)
+
+
+def dependencies(ids: list[int]) -> Reading[tuple[dict[int, After], dict[int, After]]]:
+    """What these jobs run after; and the same for every job that failed for another's sake."""
+    own = yield f"SELECT id, after FROM jobs WHERE id IN {EACH} AND after NOT NULL", (to_json(ids),)
+    failed = yield "SELECT id, after FROM jobs WHERE reason = 'dependency' AND state = 'failed'", ()
+    return (
+        {job: shared(after, After) for job, after in own},
+        {job: shared(after, After) for job, after in failed},
+    )
+
+
+def usage_rows(where: Filter, by: str, period: tuple[float, float]) -> Reading[list[Row]]:
+    """In the order of `UsageRow`'s fields. `by` is "user", "account", "backend" or "label:KEY"."""
+
+    def asked(name: str) -> str:
+        return f"json_extract(submissions.resources, '$.{name}')"
+
+    label = _DESCRIBED.format("(SELECT value FROM json_each(body, '$.labels') WHERE key = ?)")
+    named = {"user": "user", "backend": "jobs.backend", "account": asked("account")}
+    key, *key_parameters = (named[by],) if by in named else (label, by.removeprefix("label:"))
+    node_seconds = f"wall_seconds * coalesce({asked('nodes')}, 1)"
+    query = f"""
+        SELECT {key}, count(DISTINCT job), count(*), total(wall_seconds),
+               sum({asked("time_limit")}), total(cpu_seconds),
+               total({node_seconds} * coalesce({asked("cpus")}, 1)),
+               total(cpu_seconds * cpu_factor), total({node_seconds} * {asked("gpus")}),
+               max(max_rss_bytes), max({asked("memory")})
+        FROM jobs JOIN attempts ON job = id JOIN submissions ON submissions.token = attempts.token
+        WHERE {where.condition} AND claimed_by = 'job' AND confirmed_at BETWEEN ? AND ?
+        GROUP BY 1 ORDER BY 1"""
+    return (yield query, (*key_parameters, *where.parameters, *period))

@@ -4,26 +4,32 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.json import decode
 
 from jobd.state.job import (
+    After,
     Attempt,
     ClaimedBy,
     Description,
+    Holds,
     Job,
+    Notice,
     Retention,
+    Setting,
     Stop,
     Submission,
     Throttle,
 )
 from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
 from jobd.state.writes import Key
-from jobd.wire.spec import Resources
+from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
-from jobd.wire.views import Usage
+from jobd.wire.views import Restraints, Usage
+
+T = TypeVar("T")
 
 _PAGE = 5000
 
@@ -40,13 +46,29 @@ class Snapshot(Struct):
     with_files: list[Submission]
     counts: Counter[tuple[str, State]]
     next_job: int
+    restraints: dict[str, Restraints]
+    favored: set[str]
+
+
+class Recipe(Struct, gc=False):
+    description: Description
+    policy: Policy
+    array_id: int | None = None
+    array_index: int | None = None
+    attrs: dict[str, str] = {}
 
 
 class Content(Struct):
     """What it takes to launch some jobs."""
 
-    jobs: dict[int, tuple[int | None, Description]]  # With the array index.
+    jobs: dict[int, Recipe]
     blobs: dict[str, bytes]
+
+
+class Cutoffs(NamedTuple):
+    workdirs: Mapping[Retention, float]
+    records: float
+    events: float
 
 
 class Removable(NamedTuple):
@@ -77,7 +99,14 @@ def snapshot() -> Reading[Snapshot]:
     rows = yield "SELECT backend, state, count(*) FROM jobs GROUP BY 1, 2", ()
     counts = Counter({(backend, State(state)): count for backend, state, count in rows})
     rows = yield "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", ()
-    return Snapshot(live, with_files, counts, rows[0][0] + 1 if rows else 1)
+    restraints = yield from settings(Setting.RESTRAINTS, Restraints)
+    favored = yield from settings(Setting.FAVORED, bool)
+    return Snapshot(live, with_files, counts, rows[0][0] + 1 if rows else 1, restraints, {*favored})
+
+
+def settings(kind: Setting, of: type[T]) -> Reading[dict[str, T]]:
+    rows = yield "SELECT name, value FROM settings WHERE kind = ?", (kind,)
+    return {name: decode(value, type=of) for name, value in rows}
 
 
 def jobs(ids: Collection[int]) -> Reading[list[Job]]:
@@ -85,34 +114,41 @@ def jobs(ids: Collection[int]) -> Reading[list[Job]]:
     return (yield from _jobs(rows, {}))
 
 
-def keys(uid: int, names: Collection[str]) -> Reading[list[Key]]:
-    rows = yield f"SELECT * FROM keys WHERE uid = ? AND key IN {EACH}", (uid, to_json(list(names)))
-    return [Key(*row) for row in rows]
+def keys(owner: int, names: Collection[str]) -> Reading[list[Key]]:
+    query = f"SELECT * FROM keys WHERE owner = ? AND key IN {EACH}"
+    return [Key(*row) for row in (yield query, (owner, to_json(list(names))))]
 
 
 def content(ids: Collection[int]) -> Reading[Content]:
-    query = f"""SELECT id, array_index, body FROM jobs JOIN descriptions ON digest = description
-                WHERE id IN {EACH}"""
+    query = f"""SELECT id, body, policy, array_id, array_index, attrs
+                FROM jobs JOIN descriptions ON digest = description WHERE id IN {EACH}"""
     rows = yield query, (to_json(list(ids)),)
     decoded = {body: decode(body, type=Description) for body in {row["body"] for row in rows}}
     digests = {name for d in decoded.values() for name in (d.script, d.base_env, d.env) if name}
     blobs = yield f"SELECT digest, data FROM blobs WHERE digest IN {EACH}", (to_json(digests),)
-    return Content(
-        {job: (index, decoded[body]) for job, index, body in rows},
-        {digest: data for digest, data in blobs},  # noqa: C416
-    )
+    recipes = {
+        job: Recipe(decoded[body], shared(policy, Policy), array, index, decode(attrs or "{}"))
+        for job, body, policy, array, index, attrs in rows
+    }
+    return Content(recipes, dict(map(tuple, blobs)))
 
 
-def expired(cutoffs: Mapping[Retention, float], limit: int) -> Reading[list[int]]:
-    """Jobs whose working directories have been kept for long enough."""
+def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
+    """Jobs whose directories or records have had their time, and the last such event."""
     found: list[int] = []
     query = """SELECT id FROM jobs
                WHERE retention = ? AND ended_at <= ? AND workdir_state = 'kept' AND NOT keep
                LIMIT ?"""
-    for retention, cutoff in cutoffs.items():
-        rows = yield query, (retention, cutoff, limit)
-        found += [row[0] for row in rows]
-    return found
+    for retention, cutoff in cutoffs.workdirs.items():
+        found += [row[0] for row in (yield query, (retention, cutoff, limit))]
+    query = "SELECT id FROM jobs WHERE workdir_state = 'removed' AND ended_at <= ? LIMIT ?"
+    found += [row[0] for row in (yield query, (cutoffs.records, limit))]
+    # An event that a hook has yet to be told of stays.
+    query = """SELECT coalesce(max(seq), 0) FROM (SELECT seq, at FROM events ORDER BY seq LIMIT ?)
+               WHERE at <= ? AND NOT EXISTS (
+                   SELECT * FROM settings WHERE kind = 'cursor' AND CAST(value AS INTEGER) < seq)"""
+    [(through,)] = yield query, (50 * limit, cutoffs.events)
+    return found, through
 
 
 def removable(ids: Collection[int]) -> Reading[tuple[list[Removable], dict[int, str]]]:
@@ -124,7 +160,7 @@ def removable(ids: Collection[int]) -> Reading[tuple[list[Removable], dict[int, 
                 AND NOT EXISTS (
                     SELECT * FROM attempts WHERE job = mine.id AND confirmed_at IS NULL),
             (SELECT jobs.id FROM uses JOIN jobs ON jobs.id BETWEEN first_job AND last_job
-             WHERE workdir_of = mine.id AND {UNCONFIRMED} LIMIT 1)
+             WHERE workdir_of = mine.id AND jobs.uid = mine.uid AND {UNCONFIRMED} LIMIT 1)
         FROM jobs AS mine WHERE id IN {EACH}"""
     allowed, refused = [], {}
     rows = yield query, (to_json(list(ids)),)
@@ -141,13 +177,23 @@ def removable(ids: Collection[int]) -> Reading[tuple[list[Removable], dict[int, 
 
 def token_owners(tokens: Collection[str]) -> Reading[dict[str, int]]:
     rows = yield f"SELECT token, uid FROM submissions WHERE token IN {EACH}", (to_json(tokens),)
-    return {token: uid for token, uid in rows}  # noqa: C416
+    return dict(map(tuple, rows))
 
 
-@lru_cache(maxsize=4096)
-def resources_from(text: str) -> Resources:
-    """Cached, so that alike jobs share one object."""
-    return decode(text, type=Resources)
+_cached_decode: Any = lru_cache(maxsize=4096)(decode)
+
+
+def shared(text: str, kind: type[T]) -> T:
+    """Decodes a frozen value, so that alike jobs share one object."""
+    value: T = _cached_decode(text, type=kind)
+    return value
+
+
+def usage_in(row: Row) -> Usage:
+    cpu = row["cpu_seconds"]
+    standard = cpu and cpu * row["cpu_factor"]
+    reports = decode(row["reports"] or "{}")
+    return Usage(cpu, row["wall_seconds"], row["max_rss_bytes"], standard, reports)
 
 
 def _jobs(rows: list[Row], submissions: dict[str, Submission]) -> Reading[list[Job]]:
@@ -168,9 +214,21 @@ def _job(row: Row, attempt: Attempt | None) -> Job:
         id=row["id"],
         uid=row["uid"],
         backend=intern(row["backend"]),
-        resources=resources_from(row["resources"]),
+        user=intern(row["user"]),
+        submitted_at=row["submitted_at"],
+        throttle=row["throttle"] and shared(row["throttle"], Throttle),
+        after=row["after"] and shared(row["after"], After),
+        application=row["application"],
+        resources=shared(row["resources"], Resources),
+        policy=shared(row["policy"], Policy),
         priority=row["priority"],
-        throttle=row["throttle"] and decode(row["throttle"], type=Throttle),
+        trusted=bool(row["trusted"]),
+        favored=bool(row["favored"]),
+        holds=Holds(row["holds"]),
+        attrs=row["attrs"] and decode(row["attrs"]),
+        retries_used=row["retries_used"],
+        not_before=row["not_before"],
+        unproven=bool(row["unproven"]),
         state=State(row["state"]),
         reason=row["reason"] and Reason(row["reason"]),
         message=row["message"],
@@ -191,7 +249,9 @@ def _attempt(row: Row, submission: Submission) -> Attempt:
     worked_out: dict[str, Any] = {
         "submission": submission,
         "claimed_by": row["claimed_by"] and ClaimedBy(row["claimed_by"]),
-        "usage": Usage(row["cpu_seconds"], row["wall_seconds"], row["max_rss_bytes"]),
+        "notice": row["notice"] and decode(row["notice"], type=Notice),
+        "reason": row["reason"] and Reason(row["reason"]),
+        "usage": usage_in(row),
     }
     plain = {name: row[name] for name in Attempt.__struct_fields__ if name not in worked_out}
     return Attempt(**plain, **worked_out)
@@ -203,6 +263,8 @@ def _submission(row: Row) -> Submission:
         backend=row["backend"],
         driver=row["driver"],
         uid=row["uid"],
+        resources=shared(row["resources"], Resources),
+        cpu_factor=row["cpu_factor"],
         boot_id=row["boot_id"],
         created_at=row["created_at"],
         sent=bool(row["sent"]),

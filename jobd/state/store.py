@@ -17,6 +17,8 @@ from jobd.state.sql import Reading, Write
 T = TypeVar("T")
 
 _READERS = 3
+# A restored daemon must not give out the ids, and so the directories, of jobs that came later.
+_ID_GAP = 10_000_000
 
 
 class StoreError(Exception):
@@ -45,6 +47,10 @@ class Store:
         """For the supervisor's loop, which must not queue behind clients' slow queries."""
         return await self._cross(self._writing, lambda: _drive(self._writer, reading))
 
+    async def back_up(self, path: str) -> None:
+        """Writes a consistent copy, while commits go on."""
+        await self._cross(self._reading, lambda: self._back_up(path, _ID_GAP))
+
     async def _cross(self, turn: anyio.CapacityLimiter, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await anyio.to_thread.run_sync(lambda: self._portal.call(work), limiter=turn)
@@ -58,6 +64,8 @@ class Store:
         self._writer = await self._connect("PRAGMA synchronous = FULL")
         [(version,)] = await self._writer.execute_fetchall("PRAGMA user_version")
         scripts = upgrade_scripts(version)
+        if version and scripts:
+            await self._back_up(f"{self._path}.format-{version}", id_gap=0)
         await self._writer.execute_fetchall("PRAGMA journal_mode = WAL")
         for script in scripts:
             await self._writer.executescript(script)
@@ -70,6 +78,17 @@ class Store:
         connection.row_factory = sqlite3.Row
         await connection.execute_fetchall(pragma)
         return connection
+
+    async def _back_up(self, path: str, id_gap: int) -> None:
+        os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
+        async with aiosqlite.connect(self._path) as source:
+            await source.execute("VACUUM INTO ?", (path,))
+        async with aiosqlite.connect(path) as copy:
+            skip = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'jobs'"
+            await copy.execute(skip, (id_gap,))
+            await copy.commit()
+        with open(path, "rb") as file:  # noqa: ASYNC230
+            os.fsync(file.fileno())
 
     async def _commit(self, writes: Sequence[Write]) -> None:
         try:

@@ -3,23 +3,24 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobd.state.job import Attempt, Job, Submission
-from jobd.state.sql import Write, to_json
+from jobd.state.job import Attempt, Job, Setting, Submission
+from jobd.state.sql import EACH, Write, to_json
 from jobd.wire.states import Reason, State
 
 
 class EventRow(NamedTuple):
     at: float
-    job: int
-    attempt: int
+    job: int | None
+    attempt: int | None
     kind: str
-    state: State
+    state: State | None
     reason: Reason | None
     message: str | None
+    data: str | None = None
 
 
 class Key(NamedTuple):
-    uid: int
+    owner: int
     key: str
     fingerprint: str
     first_job: int
@@ -31,9 +32,9 @@ class Arrival(NamedTuple):
 
     first: Job
     indices: Sequence[int | None]
+    owner: int
     gid: int
     description: str
-    at: float
 
 
 def blobs(by_digest: Mapping[str, bytes]) -> Write:
@@ -47,13 +48,16 @@ def descriptions(by_digest: Mapping[str, str]) -> Write:
 def arrivals(new: Iterable[Arrival]) -> Write:
     # One statement makes a whole array, many times faster than a row at a time.
     return Write(
-        """INSERT INTO jobs (id, array_index, uid, gid, backend, description, resources, throttle,
-                             submitted_at, priority, keep)
-           SELECT ? + key, value, ?, ?, ?, ?, ?, ?, ?, ?, ? FROM json_each(?)""",
+        f"""INSERT INTO jobs (id, array_index, array_id, uid, owner, gid, user, backend,
+                              description, application, throttle, after, submitted_at, resources,
+                              policy, priority, trusted, holds, keep, state)
+            SELECT ? + key, value, {_marks(18)} FROM json_each(?)""",
         [
-            (job.id, job.uid, gid, job.backend, description, to_json(job.resources),
-             to_json(job.throttle), at, job.priority, job.keep, to_json(indices))
-            for job, indices, gid, description, at in new
+            (job.id, None if indices[0] is None else job.id, job.uid, owner, gid, job.user,
+             job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
+             job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
+             job.trusted, job.holds, job.keep, job.state, to_json(indices))
+            for job, indices, owner, gid, description in new
         ],
     )  # fmt: skip
 
@@ -90,14 +94,29 @@ def jobs(changed: Iterable[Job]) -> Write:
     )  # fmt: skip
 
 
+def terms(changed: Iterable[Job]) -> Write:
+    return Write(
+        """UPDATE jobs SET resources = ?, policy = ?, priority = ?, trusted = ?, favored = ?,
+                           holds = ?, attrs = ?, retries_used = ?, not_before = ?, unproven = ?
+           WHERE id = ?""",
+        [
+            (to_json(job.resources), to_json(job.policy), job.priority, job.trusted, job.favored,
+             job.holds, to_json(job.attrs), job.retries_used, job.not_before, job.unproven, job.id)
+            for job in changed
+        ],
+    )  # fmt: skip
+
+
 def attempts(changed: Iterable[Attempt]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO attempts VALUES ({', '.join('?' * 22)})",
+        f"INSERT OR REPLACE INTO attempts VALUES ({_marks(28)})",
         [
-            (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.has_copy, a.native_id,
-             a.native_state, a.host, a.outcome, a.exit_code, a.signal, a.usage.cpu_seconds,
-             a.usage.wall_seconds, a.usage.max_rss_bytes, a.stdout, a.stderr, a.started_at,
-             a.ended_at, a.running_since, a.ran_before, a.confirmed_at)
+            (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.has_copy, a.withdrawn,
+             a.node_dead, to_json(a.notice), a.native_id, a.native_state, a.host, a.outcome,
+             a.exit_code, a.signal, a.usage.cpu_seconds, a.usage.wall_seconds,
+             a.usage.max_rss_bytes, to_json(a.usage.reports or None), a.stdout, a.stderr,
+             a.started_at, a.ended_at, a.running_since, a.ran_before, a.confirmed_at, a.reason,
+             a.message)
             for a in changed
         ],
     )  # fmt: skip
@@ -105,21 +124,57 @@ def attempts(changed: Iterable[Attempt]) -> Write:
 
 def submissions(changed: Iterable[Submission]) -> Write:
     return Write(
-        "INSERT OR REPLACE INTO submissions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT OR REPLACE INTO submissions VALUES ({_marks(11)})",
         [
-            (s.token, s.backend, s.driver, s.uid, s.boot_id, s.created_at, s.sent,
-             to_json(s.handle), s.has_files)
+            (s.token, s.backend, s.driver, s.uid, to_json(s.resources), s.cpu_factor, s.boot_id,
+             s.created_at, s.sent, to_json(s.handle), s.has_files)
             for s in changed
         ],
     )  # fmt: skip
 
 
 def events(new: Iterable[EventRow]) -> Write:
-    return Write(
-        """INSERT INTO events (at, job, attempt, kind, state, reason, message)
-           VALUES (?, ?, ?, ?, ?, ?, ?)""",
-        new,
+    return Write(f"INSERT INTO events ({', '.join(EventRow._fields)}) VALUES ({_marks(8)})", new)
+
+
+def setting(kind: Setting, name: str, value: object) -> Write:
+    """None removes it."""
+    if value is None:
+        return Write("DELETE FROM settings WHERE kind = ? AND name = ?", [(kind, name)])
+    return Write("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)", [(kind, name, to_json(value))])
+
+
+def expire_events(through: int) -> list[Write]:
+    return [
+        Write("DELETE FROM events WHERE seq <= ?", [(through,)]),
+        Write("UPDATE identity SET expired_through = max(expired_through, ?)", [(through,)]),
+    ]
+
+
+def expire_records(ids: Sequence[int]) -> list[Write]:
+    """Their events stay until their own time, so that no listener misses one."""
+    chosen = [(to_json(ids),)]
+    return [
+        Write(f"DELETE FROM {table} WHERE {column} IN {EACH}", chosen)
+        for table, column in (("jobs", "id"), ("attempts", "job"), ("uses", "workdir_of"))
+    ]
+
+
+def collect_garbage() -> list[Write]:
+    """Drops whatever only expired records referred to. It reads whole tables."""
+    digests = " UNION ".join(
+        f"SELECT coalesce(json_extract(body, '$.{name}'), '') FROM descriptions"
+        for name in ("script", "base_env", "env")
     )
+    unused = "NOT EXISTS (SELECT * FROM jobs WHERE id BETWEEN first_job AND last_job)"
+    statements = (
+        "DELETE FROM descriptions WHERE digest NOT IN (SELECT description FROM jobs)",
+        f"DELETE FROM blobs WHERE digest NOT IN ({digests})",
+        "DELETE FROM submissions WHERE NOT has_files AND token NOT IN (SELECT token FROM attempts)",
+        f"DELETE FROM keys WHERE {unused}",
+        f"DELETE FROM uses WHERE {unused}",
+    )
+    return [Write(statement, [()]) for statement in statements]
 
 
 def jobs_dir(path: str) -> Write:
@@ -129,3 +184,7 @@ def jobs_dir(path: str) -> Write:
 def probe() -> Write:
     """Changes nothing that matters, but has to reach the disk."""
     return Write("UPDATE identity SET probes = probes + 1", [()])
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)

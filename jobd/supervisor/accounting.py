@@ -19,6 +19,7 @@ def merged(ours: Usage, theirs: Usage) -> Usage:
         theirs.cpu_seconds or ours.cpu_seconds,
         theirs.wall_seconds if ours.wall_seconds is None else ours.wall_seconds,
         theirs.max_rss_bytes or ours.max_rss_bytes,
+        reports=theirs.reports | ours.reports,
     )
 
 

@@ -1,39 +1,44 @@
 """One backend's jobs: the dispatcher sends them, the tracker follows them, and here they end."""
 
 from jobd.state import machine
-from jobd.state.job import Job, Stop, Submission
+from jobd.state.job import Holds, Job, Stop, Submission
 from jobd.state.machine import Event
-from jobd.supervisor import verdict
+from jobd.supervisor import retries, verdict
 from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
 from jobd.supervisor.dispatch import Dispatcher
 from jobd.supervisor.messages import Measure
-from jobd.supervisor.site import BackendInfo, Site
+from jobd.supervisor.preemptor import Preemptor
+from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.tracker import Tracker
 from jobd.supervisor.verdict import Verdict
-from jobd.wire.states import Reason, State
+from jobd.supervisor.waiting import WaitingRoom
+from jobd.wire.states import UNSENT, Reason, State
+from jobd.wire.views import Restraints
 
 
 class Backend:
-    def __init__(self, info: BackendInfo, site: Site, books: Books, cleaner: Cleaner) -> None:
+    def __init__(
+        self, info: BackendInfo, books: Books, waiting: WaitingRoom, cleaner: Cleaner
+    ) -> None:
         self.info = info
         self._books = books
+        self._waiting = waiting
         self._cleaner = cleaner
-        self.tracker = Tracker(info, site, books, self._started, self._gone)
-        self.dispatcher = Dispatcher(info, site, books, self.tracker, self._gone)
+        self.tracker = Tracker(info, books, self._started, self.end)
+        self.dispatcher = Dispatcher(info, books, self.tracker, self.end)
+        self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher)
 
-    def adopt(self, job: Job) -> None:
-        if job.attempt is None:
-            self.dispatcher.lanes.add(job)
-        else:
-            self.dispatcher.adopt(job, job.attempt)
-
-    def stop(self, job: Job, stop: Stop) -> None:
-        job.stop = stop
+    def cancel(self, job: Job, message: str | None) -> None:
+        """It overrides a stop for any other reason, which might have led to another attempt."""
+        if job.state in UNSENT:
+            self._waiting.leave(job)
+        late = job.state is State.FINISHING
+        job.stop = stop = Stop(Reason.REQUESTED, self._books.now.wall, message, late)
         self._books.move(job, Event.STOP, stop.reason, stop.message)
         self._books.save(job)
         if job.attempt is None:
-            self._gone(job, verdict.stopped(stop))
+            self.end(job, verdict.stopped(stop))
         elif job.attempt.submission.sent:
             self.tracker.stop(job, stop)
         # Otherwise its directories are being made, and the dispatcher sees the stop after that.
@@ -41,15 +46,26 @@ class Backend:
     def abandon(self, job: Job, message: str) -> None:
         self._books.move(job, Event.ABANDON, Reason.REQUESTED, message)
         self.tracker.forget(job)
-        self.dispatcher.release(job)
         if job.attempt is not None:
             # It may still be running its frame, so those files stay for good.
             job.attempt.submission.has_files = False
             self._books.save_submission(job.attempt.submission)
-            self._leave(job.attempt.submission)
+            self._release(job, job.attempt.submission)
+        self._ended(job)
+
+    def restrain(self, restraints: Restraints) -> None:
+        self.dispatcher.restraints = restraints
+        lanes = self.dispatcher.lanes
+        for lane in list(lanes):
+            lanes.offer(lane)
+            if self.dispatcher.is_drained(lane.kind.resources):
+                for number in lane.unstarted:
+                    self.tracker.withdraw(self._books.jobs[number])
 
     def why(self, job: Job) -> tuple[Reason, str] | None:
         """A reason that many jobs share. It is not stored, since it changes for all at once."""
+        if job.state in UNSENT and (own := self._waiting.why(job)):
+            return own
         trouble = self.tracker.polling.trouble
         if trouble is not None:
             return Reason.BACKEND_DOWN, f"backend {self.info.name} cannot be read: {trouble}"
@@ -62,34 +78,69 @@ class Backend:
 
     def advance(self) -> None:
         self.dispatcher.advance()
+        self.preemptor.advance()
         self.tracker.advance()
 
     def _started(self, job: Job) -> None:
-        self.dispatcher.started(job)
-
-    def _gone(self, job: Job, result: Verdict) -> None:
         books = self._books
-        if (attempt := job.attempt) is not None:
+        self.dispatcher.started(job)
+        if job.number == 1 and job.attempt and job.attempt.started_at:
+            waited = max(0.0, job.attempt.started_at - job.submitted_at)
+            books.effects.append(Measure("queue_wait_seconds", waited, (self.info.name,)))
+        if job.holds:
+            job.holds = Holds.NONE
+            books.save_terms(job)
+            books.record(job, "note", "it started before the hold could take effect")
+
+    def end(self, job: Job, result: Verdict) -> None:
+        """For a job whose attempt is confirmed gone, or that has none."""
+        books, attempt = self._books, job.attempt
+        cancelled = job.stop is not None and job.stop.reason is Reason.REQUESTED
+        if result.unproven:
+            job.unproven = True
+            books.save_terms(job)
+        if job.stop and cancelled and result.event is Event.GONE_TO_RERUN:
+            result = verdict.stopped(job.stop)
+        if attempt is not None:
             attempt.confirmed_at = books.now.wall
+            attempt.reason, attempt.message = result.reason, result.message
             books.save_attempt(attempt)
-            self._leave(attempt.submission)
-        if result.event is Event.GONE_UNSTARTED:
-            job.attempt = None
-            job.setbacks += result.setback
-            books.move(job, result.event, result.reason, result.message)
-            pause_for = result.message if result.reason is Reason.BACK_OFF else None
-            self.dispatcher.release(job, again=True, pause_for=pause_for)
-            return
+            postponed = result.event is Event.GONE_UNSTARTED and result.reason is Reason.BACK_OFF
+            self._release(job, attempt.submission, result.message if postponed else None)
+        failed = result.event is Event.GONE_FAILED and attempt is not None
+        if failed and not cancelled and retries.is_due(job, result.reason):
+            result = self._spend_a_retry(job, result)
         if not machine.allows(job.state, result.event):
             books.move(job, Event.SEEN_ENDED)
-        books.move(job, result.event, result.reason, result.message)
-        self.dispatcher.release(job)
-        self._cleaner.ended(job, result.retention)
-        if job.stop is not None and job.stop.reason is Reason.REQUESTED:
+        if result.event in (Event.GONE_UNSTARTED, Event.GONE_TO_RERUN):
+            books.move(job, result.event, result.reason, result.message)
+            job.setbacks += result.setback
+            job.leave_attempt()
+            self._waiting.place(job)
+            return
+        books.move(job, result.event, result.reason, verdict.final_words(job, result))
+        self._cleaner.ended(job, None if job.unproven else result.retention)
+        self._ended(job)
+        if job.stop and cancelled:
             waited = max(0.0, books.now.wall - job.stop.at)
             books.effects.append(Measure("cancel_confirmation_seconds", waited))
 
-    def _leave(self, submission: Submission) -> None:
+    def _spend_a_retry(self, job: Job, failure: Verdict) -> Verdict:
+        job.resources = retries.resources_after(job, failure.reason)
+        job.not_before = self._books.now.wall + retries.delay(job)
+        job.retries_used += 1
+        job.setbacks = 0
+        self._books.save_terms(job)
+        message = f"{failure.message}; retry {job.retries_used} of {job.policy.retries} follows"
+        return Verdict(Event.GONE_TO_RERUN, failure.reason, message)
+
+    def _ended(self, job: Job) -> None:
+        self._waiting.ended(job)
+        labels = (self.info.name, job.state, job.reason or "none")
+        self._books.effects.append(Measure("endings", 1, labels))
+
+    def _release(self, job: Job, submission: Submission, pause_for: str | None = None) -> None:
+        self.dispatcher.release(job, pause_for)
         live = self.dispatcher.live
         live[submission] -= 1
         if not live[submission]:

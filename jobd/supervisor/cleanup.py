@@ -1,12 +1,12 @@
 """Deciding when directories go. The deleting itself is an effect, which checks again."""
 
-import math
 from collections import defaultdict
 from functools import partial
 from itertools import islice
 
-from jobd.config import Cleanup
+from jobd.state import writes
 from jobd.state.job import Job, Retention, Submission
+from jobd.state.reads import Cutoffs
 from jobd.supervisor.books import Books
 from jobd.supervisor.messages import (
     Discard,
@@ -23,11 +23,13 @@ from jobd.wire.states import WorkdirState
 _MOST_REMOVALS = 4  # Batches under way at once.
 _BATCH = 250
 _SWEEP = 1000
+_GARBAGE_EVERY = 3600.0
 
 
 class Cleaner:
-    def __init__(self, settings: Cleanup, books: Books) -> None:
+    def __init__(self, books: Books) -> None:
         self._books = books
+        self._settings = settings = books.site.config.cleanup
         self._periods: dict[Retention, float] = {
             retention: getattr(settings, retention) for retention in Retention
         }
@@ -37,14 +39,21 @@ class Cleaner:
         self._troubles: dict[int, tuple[int, str]] = {}
         self._discards: dict[str, Submission] = {}
         self._to_discard: defaultdict[int, list[str]] = defaultdict(list)
+        self._attrs_to_discard: defaultdict[int, list[int]] = defaultdict(list)
+        self._garbage_at = 0.0
         self._discarding: set[int] = set()
-        if min(self._periods.values()) < math.inf:
-            books.timers.set("sweep", books.now.steady, self._sweep)
+        books.timers.set("sweep", books.now.steady, self._sweep)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._due.keys() | self._removing.keys() | self._troubles.keys())
 
     def ended(self, job: Job, retention: Retention | None) -> None:
         job.retention = retention
         if job.workdir_state is None:
             job.workdir_state = WorkdirState.REMOVED  # None was ever made.
+        elif job.attrs is not None:
+            self._attrs_to_discard[job.uid].append(job.id)
         self.review(job)
 
     def review(self, job: Job) -> None:
@@ -88,26 +97,40 @@ class Cleaner:
     def _retry(self, job: Job, why: str) -> None:
         failures, last = self._troubles.get(job.id, (0, ""))
         self._troubles[job.id] = failures + 1, why
+        self._books.effects.append(Measure("workdir_removal_failures"))
         if why != last:
             self._books.record(job, "workdir", f"not removed yet: {why}")
         when = self._books.now.steady + back_off(failures + 1)
         self._books.timers.set(("remove", job.id), when, partial(self.resume, job.id))
 
     def _sweep(self) -> None:
-        now = self._books.now.wall
-        cutoffs = {
-            kind: now - period for kind, period in self._periods.items() if period < math.inf
-        }
+        now, settings = self._books.now.wall, self._settings
+        workdirs = {kind: now - period for kind, period in self._periods.items()}
+        cutoffs = Cutoffs(workdirs, now - settings.records, now - settings.events)
         self._books.effects.append(FindExpired(cutoffs, _SWEEP))
 
     def expired(self, news: Expired) -> None:
-        for number in news.jobs:
-            if job := self._books.jobs.get(number):
+        books, settings = self._books, self._settings
+        stale = []
+        for job in filter(None, map(books.jobs.get, news.jobs)):
+            old = job.ended_at is not None and books.now.wall - job.ended_at >= settings.records
+            if not (old and job.workdir_state is WorkdirState.REMOVED):
                 self.review(job)
-        # A period of no length needs no sweep, since such a directory goes when its job ends.
-        shortest = min((period for period in self._periods.values() if period), default=math.inf)
-        pause = 1.0 if len(news.jobs) >= _SWEEP else min(max(shortest / 4, 0.25), 60.0)
-        self._books.timers.set("sweep", self._books.now.steady + pause, self._sweep)
+            elif job.purge:
+                stale.append(job)
+            else:
+                self.remove(job, purge=True)  # Without its record, nothing could find its logs.
+        if stale:
+            books.expire(stale)
+            if books.now.steady >= self._garbage_at:
+                self._garbage_at = books.now.steady + _GARBAGE_EVERY
+                books.writes += writes.collect_garbage()
+        if news.events_through:
+            books.writes += writes.expire_events(news.events_through)
+        # A working directory that is to stay for no time goes when its job ends, with no sweep.
+        periods = (*filter(None, self._periods.values()), settings.records, settings.events)
+        pause = 1.0 if len(news.jobs) >= _SWEEP else min(max(min(periods) / 4, 0.25), 60.0)
+        books.timers.set("sweep", books.now.steady + pause, self._sweep)
 
     def discard(self, submission: Submission) -> None:
         """No attempt of it is left, so its frame and environments can go."""
@@ -119,6 +142,7 @@ class Cleaner:
         uid, tokens = news.effect.uid, news.effect.tokens
         if news.answer is not None:
             self._to_discard[uid] += tokens
+            self._attrs_to_discard[uid] += news.effect.jobs
             when = self._books.now.steady + 60
             self._books.timers.set(("discard", uid), when, partial(self._discarding.discard, uid))
             return
@@ -136,6 +160,11 @@ class Cleaner:
                 self._removing[job] = self._books.jobs[job].purge
             self._batches += 1
             self._books.effects.append(Remove(batch))
-        for uid in sorted(self._to_discard.keys() - self._discarding):
+        for uid in sorted({*self._to_discard, *self._attrs_to_discard} - self._discarding):
             self._discarding.add(uid)
-            self._books.effects.append(Discard(uid, self._to_discard.pop(uid)))
+            # A job that has been retried meanwhile needs its file again.
+            jobs = [job for job in self._attrs_to_discard.pop(uid, []) if not self._is_live(job)]
+            self._books.effects.append(Discard(uid, self._to_discard.pop(uid, []), jobs))
+
+    def _is_live(self, number: int) -> bool:
+        return number in self._books.jobs and self._books.jobs[number].ended_at is None

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobd.state import reads, writes
-from jobd.state.job import Job
+from jobd.state.job import Job, Retention, Setting
+from jobd.state.machine import Event
 from jobd.state.reads import Snapshot
 from jobd.state.sql import Reading, Write
 from jobd.supervisor import messages
@@ -18,9 +19,13 @@ from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
 from jobd.supervisor.messages import Effect, News, Now
 from jobd.supervisor.operations import Operations
-from jobd.supervisor.requests import Add, Change, Request
+from jobd.supervisor.requests import Add, Change, FavorUser, Manage, NodesDead, Request, Restrain
 from jobd.supervisor.site import Site
-from jobd.wire.states import FINAL
+from jobd.supervisor.verdict import Verdict
+from jobd.supervisor.waiting import WaitingRoom
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.states import FINAL, UNSENT, Reason
+from jobd.wire.views import Restraints
 
 Input = Request | News
 
@@ -45,19 +50,26 @@ def _find(jobs: list[int], keys: dict[int, list[str]]) -> Reading[Found]:
 
 class Core:
     def __init__(self, site: Site, snapshot: Snapshot, now: Now) -> None:
-        self.books = Books(snapshot, now)
-        self.cleaner = Cleaner(site.cleanup, self.books)
-        self.backends = {
-            name: Backend(info, site, self.books, self.cleaner)
+        self.books = books = Books(site, snapshot, now)
+        self.cleaner = Cleaner(books)
+        self._waiting = WaitingRoom(books, lambda job: self.backends[job.backend].dispatcher.lanes)
+        self.backends: dict[str, Backend] = {
+            name: Backend(info, books, self._waiting, self.cleaner)
             for name, info in site.backends.items()
         }
-        self._arrivals = Arrivals(self.books, self.backends, snapshot.next_job)
-        self._operations = Operations(self.books, self.backends, self.cleaner)
+        self._arrivals = Arrivals(books, self._waiting, snapshot.next_job)
+        self._operations = Operations(books, self.backends, self._waiting, self.cleaner)
+        for name, backend in self.backends.items():
+            backend.dispatcher.restraints = snapshot.restraints.get(name, Restraints())
         for job in snapshot.jobs:
             if job.state in FINAL:
                 self.cleaner.resume(job.id)
+                continue
+            backend = self._backend_of_stored(job)
+            if job.attempt is None:
+                self._waiting.place(job)
             else:
-                self._backend_of_stored(job).adopt(job)
+                backend.dispatcher.adopt(job, job.attempt)
         for submission in snapshot.with_files:
             if not any(submission in each.dispatcher.live for each in self.backends.values()):
                 self.cleaner.discard(submission)
@@ -78,9 +90,12 @@ class Core:
         keys: dict[int, list[str]] = {}
         for item in inputs:
             if isinstance(item, Change | messages.Expired):
-                jobs.update(job for job in item.jobs if job not in self.books.jobs)
-            elif isinstance(item, Add) and (names := [s.key for s in item.specs if s.key]):
+                jobs.update(item.jobs)
+            if isinstance(item, Add | Change):
+                jobs.update(item.related)
+            if isinstance(item, Add) and (names := [s.key for s in item.specs if s.key]):
                 keys.setdefault(item.caller.uid, []).extend(names)
+        jobs = {job for job in jobs if job not in self.books.jobs}
         return _find(sorted(jobs), keys) if jobs or keys else None
 
     def step(
@@ -89,23 +104,56 @@ class Core:
         self.books.now = now
         for job in found.jobs:
             self.books.borrow(job)
-        keys = {(key.uid, key.key): key for key in found.keys}
+        keys = {(key.owner, key.key): key for key in found.keys}
         for item in inputs:
             if isinstance(item, Add):
                 item.answer = self._arrivals.add(item, keys)
             elif isinstance(item, Change):
                 item.answer = self._operations.apply(item)
+            elif isinstance(item, Manage):
+                self._manage(item)
             else:
                 self._hear(item)
+            self._pass_on_failures()
         self.books.timers.fire(now.steady)
+        self._pass_on_failures()
         for backend in self.backends.values():
             backend.advance()
         self.cleaner.advance()
         return self.books.close_step()
 
+    def _pass_on_failures(self) -> None:
+        for job, why in self._waiting.doomed():
+            failure = Verdict(Event.DEPENDENCY_FAILED, Reason.DEPENDENCY, why, Retention.FAILED)
+            self.backends[job.backend].end(job, failure)
+
+    def _manage(self, request: Manage) -> None:
+        books = self.books
+        books.writes += request.writes
+        match request.order:
+            case Restrain(backend) | NodesDead(backend) if backend not in self.backends:
+                request.answer = JobdError(Code.NOT_FOUND, f"there is no backend {backend!r}")
+            case Restrain(backend, restraints):
+                books.writes.append(writes.setting(Setting.RESTRAINTS, backend, restraints))
+                self.backends[backend].restrain(restraints)
+            case NodesDead(backend, names):
+                self.backends[backend].tracker.declare_dead(frozenset(names))
+            case FavorUser(user, favored):
+                books.writes.append(writes.setting(Setting.FAVORED, user, favored or None))
+                theirs = [j for j in books.jobs.values() if j.user == user and j.state not in FINAL]
+                for job in theirs:
+                    if job.state in UNSENT:
+                        self._waiting.leave(job)
+                books.favored = books.favored | {user} if favored else books.favored - {user}
+                for job in theirs:
+                    if job.state in UNSENT:
+                        self._waiting.place(job)
+                    elif self.backends[job.backend].info.local:
+                        self.backends[job.backend].tracker.withdraw(job)
+
     def _hear(self, news: News) -> None:
         match news:
-            case messages.Reported(backend, report):
+            case messages.Reported(backend, report) if backend in self.backends:
                 self.backends[backend].tracker.reported(report)
             case messages.Prepared(effect):
                 self.backends[effect.backend].dispatcher.prepared(news)
@@ -117,10 +165,14 @@ class Core:
                 self.backends[effect.backend].tracker.inspected(news)
             case messages.Controlled(effect):
                 tracker = self.backends[effect.backend].tracker
-                tracker.cancels.done()
+                tracker.cancels.done(news)
                 tracker.polling.want(self.books.now.steady)
             case messages.Accounted(effect):
                 self.backends[effect.backend].tracker.accounting.accounted(news)
+            case messages.Visited(effect):
+                self.backends[effect.backend].tracker.visited(news)
+            case messages.Ranked(effect):
+                self.backends[effect.backend].preemptor.ranked(news)
             case messages.Touched(jobs):
                 for number in sorted(jobs):
                     job = self.books.jobs.get(number)

@@ -17,11 +17,13 @@ from jobd.supervisor import verdict
 from jobd.supervisor.books import Books
 from jobd.supervisor.lanes import Lane, Lanes
 from jobd.supervisor.messages import Parcel, Prepare, Prepared, Submit, Submitted
-from jobd.supervisor.site import BackendInfo, Site
+from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.timers import back_off
 from jobd.supervisor.tracker import Tracker
 from jobd.supervisor.verdict import Verdict
+from jobd.wire.spec import Resources
 from jobd.wire.states import Reason, WorkdirState
+from jobd.wire.views import Restraints
 
 _MOST_UNDER_WAY = 8
 # A local queue is kept about this many seconds long: enough to hide the commits from the slots.
@@ -34,17 +36,17 @@ class Dispatcher:
     def __init__(
         self,
         info: BackendInfo,
-        site: Site,
         books: Books,
         tracker: Tracker,
         on_gone: Callable[[Job, Verdict], None],
     ) -> None:
         self._info = info
-        self._site = site
+        self._site = books.site
         self._books = books
         self._tracker = tracker
         self._on_gone = on_gone
-        self.lanes = Lanes()
+        self.lanes = Lanes(books)
+        self.restraints = Restraints()
         self.open = True
         self.live = Counter[Submission]()  # Unconfirmed attempts.
         self._under_way: dict[str, tuple[Submission, Lane]] = {}
@@ -59,67 +61,95 @@ class Dispatcher:
 
     def adopt(self, job: Job, attempt: Attempt) -> None:
         """Takes up a job that was dispatched before a restart."""
-        lane = self.lanes.of(job)
+        lane, submission = self.lanes.open_for(job), attempt.submission
         self.lanes.activate(job, lane)
-        self.live[attempt.submission] += 1
+        self.live[submission] += 1
         if attempt.started_at is not None:
-            lane.unstarted.discard(job.id)
-        if attempt.submission.sent:
+            del lane.unstarted[job.id]
+        if submission.sent:
             self._tracker.follow(job, attempt, sending=False)
-        else:
-            self._under_way[attempt.submission.token] = attempt.submission, lane
-            self._unprepared.setdefault(attempt.submission, []).append(job)
+            return
+        if submission.token not in self._under_way:
+            self._under_way[submission.token] = submission, lane
+            lane.sending += 1
+        self._unprepared.setdefault(submission, []).append(job)
 
     def started(self, job: Job) -> None:
-        lane = self.lanes.of(job)
-        lane.unstarted.discard(job.id)
+        lane = self.lanes.of_active[job.id]
+        del lane.unstarted[job.id]
         lane.setbacks = 0
         self.lanes.offer(lane)
 
-    def release(self, job: Job, again: bool = False, pause_for: str | None = None) -> None:
-        """The job no longer takes up room. With `again` it goes back to wait."""
-        lane = self.lanes.of(job)
-        self.lanes.deactivate(job, lane)
-        if again:
-            lane.add(job.id)
-        else:
-            self._pace = self._pace_now() + 1 / _PACE_MEMORY
+    def release(self, job: Job, pause_for: str | None) -> None:
+        """The job no longer takes up room."""
         if pause_for is not None:
-            self._pause(lane, pause_for)
-        self.lanes.offer(lane)
+            self._pause(self.lanes.of_active[job.id], pause_for)
+        elif job.attempt and job.attempt.started_at is not None:
+            self._pace = self._pace_now() + 1 / _PACE_MEMORY
+        self.lanes.deactivate(job)
 
-    def why_waiting(self, job: Job) -> tuple[Reason, str] | None:
-        lane, name = self.lanes.of(job), self._info.name
-        if lane.paused_for is not None:
+    def send_now(self, job: Job) -> None:
+        """Past every limit."""
+        self._begin(self.lanes.open_for(job), [job])
+
+    def is_drained(self, resources: Resources) -> bool:
+        drained = self.restraints.starts
+        return self.restraints.suspended or "*" in drained or resources.queue in drained
+
+    def why_waiting(self, job: Job) -> tuple[Reason, str]:
+        lane, name, most = self.lanes.find(job), self._info.name, self._info.settings.max_active
+        if self.is_drained(job.resources):
+            return Reason.DRAINED, f"an administrator has stopped new starts on {name}"
+        if lane and lane.paused_for is not None:
             return Reason.BACK_OFF, lane.paused_for
-        if job.throttle and len(lane.active) >= job.throttle.limit:
+        if job.throttle and self.lanes.active_by_array[job.throttle] >= job.throttle.limit:
             return Reason.THROTTLED, f"its array runs at most {job.throttle.limit} at a time"
-        if self.lanes.active.total() >= self._info.settings.max_active:
-            return Reason.CAPACITY, f"{name} has max_active ({self._info.settings.max_active}) jobs"
+        if not self._room_for(job.user):
+            return Reason.CAPACITY, f"{job.user} has as many active jobs as max_active_per_user"
+        if len(self.lanes.of_active) >= most:
+            return Reason.CAPACITY, f"{name} has as many active jobs as max_active, {most}"
         return Reason.CAPACITY, f"other jobs are ahead of it on {name}"
 
+    def permits(self, lane: Lane) -> int:
+        """How many of its jobs could be sent, if the backend had room."""
+        if lane.paused_for is not None or self.is_drained(lane.kind.resources):
+            return 0
+        most = self._room_for(lane.kind.user)
+        if throttle := lane.kind.throttle:
+            most = min(most, throttle.limit - self.lanes.active_by_array[throttle])
+        return most
+
+    def _room_for(self, user: str) -> int:
+        room = self._info.settings.max_active
+        for most, active in (
+            (self._info.settings.max_active_per_user, self.lanes.active_by_user),
+            (self._site.config.limits.max_active_per_user, self._books.active),
+        ):
+            if most is not None:
+                room = min(room, most - active[user])
+        return max(room, 0)
+
     def advance(self) -> None:
-        room = self._info.settings.max_active - self.lanes.active.total()
+        room = self._info.settings.max_active - len(self.lanes.of_active)
         ready = self.open and self._tracker.polling.up
         while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
-            if (lane := self.lanes.best()) is None:
+            if (lane := self.lanes.best(self._room_for)) is None:
                 break
             # A lane that cannot send is offered again when one of its jobs moves.
             if ids := lane.take(min(room, self._allowance(lane))):
                 self._begin(lane, [self._books.jobs[job] for job in ids])
                 room -= len(ids)
         for submission, jobs in self._unprepared.items():
-            self._books.effects.append(Prepare(self._info.name, _parcel(submission, jobs)))
+            self._books.effects.append(Prepare(self._info.name, self._parcel(submission, jobs)))
         if self._to_send:
             self._books.effects.append(Submit(self._info.name, self._to_send))
         self._unprepared, self._to_send = {}, []
 
     def _allowance(self, lane: Lane) -> int:
-        if lane.sending or lane.paused_for is not None:
+        if lane.sending:
             return 0
-        most = min(self._tracker.max_array, lane.max_pack or self._tracker.max_array)
-        if throttle := lane.kind.throttle:
-            most = min(most, throttle.limit - len(lane.active))
+        most = min(self.permits(lane), self._tracker.max_array)
+        most = min(most, lane.max_pack or most)
         if slots := self._info.capabilities.slots:
             queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
             # Topping up only at half empty makes the batches large.
@@ -134,6 +164,8 @@ class Dispatcher:
             backend=self._info.name,
             driver=self._info.settings.driver,
             uid=lane.kind.uid,
+            resources=lane.kind.resources,
+            cpu_factor=self._info.settings.cpu_factor,
             boot_id=self._site.boot_id,
             created_at=books.now.wall,
         )
@@ -143,7 +175,7 @@ class Dispatcher:
             books.save_attempt(job.attempt)
             books.move(job, Event.DISPATCHED)
             self.lanes.activate(job, lane)
-        lane.sending = True
+        lane.sending += 1
         self.live[submission] = len(jobs)
         self._under_way[submission.token] = submission, lane
         self._unprepared[submission] = jobs
@@ -169,8 +201,8 @@ class Dispatcher:
                 books.save(job)
             if job.stop is not None:
                 self._on_gone(job, verdict.stopped(job.stop))
-            elif result is not None:
-                self._on_gone(job, result)
+            elif result is not None or job.attempt.withdrawn:
+                self._on_gone(job, result or verdict.WITHDRAWN)
             else:
                 job.attempt.slot = len(sendable)
                 books.save_attempt(job.attempt)
@@ -182,7 +214,7 @@ class Dispatcher:
         submission.sent, submission.has_files = True, not self._info.local
         submission.boot_id = self._site.boot_id
         books.save_submission(submission)
-        self._to_send.append(_parcel(submission, sendable))
+        self._to_send.append(self._parcel(submission, sendable))
 
     def submitted(self, news: Submitted) -> None:
         for parcel, answer in zip(news.effect.parcels, news.answer, strict=True):
@@ -203,7 +235,7 @@ class Dispatcher:
 
     def _finish(self, token: str) -> None:
         _, lane = self._under_way.pop(token)
-        lane.sending = False
+        lane.sending -= 1
         self.lanes.offer(lane)
 
     def _pause(self, lane: Lane, why: str) -> None:
@@ -223,7 +255,7 @@ class Dispatcher:
         self._pace_at = now
         return self._pace
 
-
-def _parcel(submission: Submission, jobs: list[Job]) -> Parcel:
-    numbered = [(job.id, job.number) for job in jobs]
-    return Parcel(submission.token, submission.uid, jobs[0].resources, jobs[0].priority, numbered)
+    def _parcel(self, submission: Submission, jobs: list[Job]) -> Parcel:
+        user, uid, (rank, priority), _, _ = self._under_way[submission.token][1].kind
+        numbered = [(job.id, job.number) for job in jobs]
+        return Parcel(submission.token, uid, submission.resources, priority, numbered, user, rank)

@@ -2,16 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from jobd.drivers.contract import Action, Driver, DriverError, SubmitAnswer, Tracked, Unknown, Verb
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
-from jobd.jobdirs import frame, logs, markers, prepare, removal, stamp
+from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, stamp
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Trouble
-from jobd.jobdirs.watch import Watcher
+from jobd.jobdirs.watch import Watchers
 from jobd.state import reads
 from jobd.state.store import Store, StoreError
 from jobd.supervisor import launches, messages
@@ -21,8 +21,17 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 AGENT_MODULES = tuple(
-    module.__name__ for module in (commands, frame, logs, markers, prepare, removal, stamp)
+    module.__name__
+    for module in (applications, commands, frame, logs, markers, prepare, removal, stamp)
 )
+
+
+class Advisers(Protocol):
+    """The hooks that have a say in an effect."""
+
+    async def objections_to_cleanup(self, jobs: Sequence[int]) -> dict[int, str]: ...
+
+    async def rank(self, urgent: int, candidates: Sequence[int]) -> list[int] | None: ...
 
 
 class Effects:
@@ -32,14 +41,16 @@ class Effects:
         agents: Agents,
         drivers: Mapping[str, Driver],
         layout: Callable[[int], Layout],
-        watcher: Watcher,
+        watchers: Watchers,
+        advisers: Advisers,
     ) -> None:
         self._store = store
         self._agents = agents
         self._drivers = drivers
         self._layout = layout
-        self._watcher = watcher
-        self._shards: dict[str, set[str]] = {}
+        self._watchers = watchers
+        self._advisers = advisers
+        self._folders: dict[str, frozenset[messages.Folder]] = {}
         self._last_trouble: dict[str, str] = {}
 
     async def perform(self, effect: Effect) -> News | None:
@@ -52,8 +63,9 @@ class Effects:
                     answer = [Unknown(answer.message)] * len(parcels)
                 return messages.Submitted(effect, answer)
             case messages.Observe(backend, attempts):
-                listing = self._drivers[backend].observe(attempts)
-                return messages.Observed(effect, await self._try(f"backend {backend}", listing))
+                driver = self._drivers[backend]
+                listing = await self._try(f"backend {backend}", driver.observe(attempts))
+                return messages.Observed(effect, listing, driver.capabilities)
             case messages.Inspect(_, uid, inspections):
                 looking = self._agents.call(
                     uid, FILE_DEADLINE, markers.inspect, self._layout(uid), list(inspections)
@@ -69,19 +81,24 @@ class Effects:
                 return messages.Accounted(effect, await self._try(f"{backend}'s usage", usage))
             case messages.CancelStrays(backend):
                 await self._try(f"controlling {backend}", self._cancel_strays(effect))
-            case messages.Watch(backend, shards):
-                self._shards[backend] = {self._layout(uid).shard(job) for uid, job in shards}
-                self._watcher.watch(frozenset().union(*self._shards.values()))
-            case messages.Discard(uid, tokens):
-                discarding = self._agents.call(
-                    uid, FILE_DEADLINE, removal.discard_submissions, self._layout(uid), list(tokens)
+            case messages.Watch():
+                self._watch(effect)
+            case messages.Visit():
+                return messages.Visited(effect, await self._try("wrappers", self._visit(effect)))
+            case messages.Rank(_, urgent, candidates):
+                order = await self._try("preempt_rank", self._advisers.rank(urgent, candidates))
+                return messages.Ranked(effect, None if isinstance(order, Trouble) else order)
+            case messages.Discard():
+                return messages.Discarded(
+                    effect, await self._try("clean-up", self._discard(effect))
                 )
-                return messages.Discarded(effect, await self._try("clean-up", discarding))
             case messages.Remove():
                 return messages.Removed(await self._remove(effect))
             case messages.FindExpired(cutoffs, limit):
                 found = await self._try("clean-up", self._store.read(reads.expired(cutoffs, limit)))
-                return messages.Expired([] if isinstance(found, Trouble) else found)
+                return (
+                    messages.Expired([]) if isinstance(found, Trouble) else messages.Expired(*found)
+                )
         return None
 
     async def _try(self, subject: str, work: Awaitable[T]) -> T | Trouble:
@@ -102,14 +119,17 @@ class Effects:
     async def _prepare(self, effect: messages.Prepare) -> list[prepare.Ready | Trouble]:
         parcel = effect.parcel
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
-        described = [(job, content.jobs[job][1]) for job, _ in parcel.jobs]
+        described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
         return await self._agents.call(
             parcel.uid,
             FILE_DEADLINE,
             prepare.prepare,
             self._layout(parcel.uid),
             parcel.token,
-            [prepare.Preparation(job, each.inputs, each.script) for job, each in described],
+            [
+                prepare.Preparation(job, each.inputs, each.script, content.jobs[job].attrs)
+                for job, each in described
+            ],
             {each.script: content.blobs[each.script] for _, each in described if each.script},
         )
 
@@ -121,6 +141,32 @@ class Effects:
         if len(answers) != len(submissions):
             raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")
         return answers
+
+    def _watch(self, effect: messages.Watch) -> None:
+        self._folders[effect.backend] = effect.folders
+        by_owner = defaultdict[int, set[str]](set)
+        for uid, shard in frozenset().union(*self._folders.values()):
+            layout = self._layout(uid)
+            by_owner[uid].add(layout.attrs_folder if shard is None else layout.shard(shard))
+        self._watchers.watch(by_owner)
+
+    async def _visit(self, effect: messages.Visit) -> applications.Findings:
+        job, layout = effect.attempt.job, self._layout(effect.attempt.uid)
+        description = (await self._store.read(reads.content([job]))).jobs[job].description
+        cwd, folder = description.cwd or layout.workdir(job), description.application or ""
+        asked = applications.Visit(effect.purpose, job, effect.attempt.token, folder, cwd)
+        timeout = float(self._drivers[effect.backend].settings.command_timeout)
+        deadline = 2 * timeout + FILE_DEADLINE
+        return await self._agents.call(
+            layout.uid, deadline, applications.visit, layout, asked, timeout
+        )
+
+    async def _discard(self, effect: messages.Discard) -> None:
+        uid, layout, call = effect.uid, self._layout(effect.uid), self._agents.call
+        if effect.tokens:
+            await call(uid, FILE_DEADLINE, removal.discard_submissions, layout, list(effect.tokens))
+        if effect.jobs:
+            await call(uid, FILE_DEADLINE, removal.discard_attrs, layout, list(effect.jobs))
 
     async def _cancel_strays(self, effect: messages.CancelStrays) -> None:
         """Late copies of attempts that were voided. A token that the store lacks is left alone."""
@@ -136,8 +182,16 @@ class Effects:
         if unknown := [stray.native_id for stray in effect.strays if stray.token not in owners]:
             raise DriverError(f"{unknown[0]} bears this daemon's name, but is not in its store")
 
+    async def _may_remove(
+        self, jobs: Sequence[int]
+    ) -> tuple[list[reads.Removable], dict[int, str]]:
+        allowed, refused = await self._store.read(reads.removable(jobs))
+        doomed = [each.job for each in allowed if each.identity is not None]
+        refused |= await self._advisers.objections_to_cleanup(doomed)
+        return [each for each in allowed if each.job not in refused], refused
+
     async def _remove(self, effect: messages.Remove) -> dict[int, Trouble | None]:
-        checked = await self._try("clean-up", self._store.read(reads.removable(effect.jobs)))
+        checked = await self._try("clean-up", self._may_remove(effect.jobs))
         if isinstance(checked, Trouble):
             return dict.fromkeys(effect.jobs, checked)
         allowed, refused = checked

@@ -7,7 +7,7 @@ from itertools import islice
 from jobd.drivers.contract import Action, Verb
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.supervisor.books import Books
-from jobd.supervisor.messages import Control, Inspect, Inspected
+from jobd.supervisor.messages import Control, Controlled, Inspect, Inspected
 from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.timers import back_off
 from jobd.supervisor.trail import Trail
@@ -38,6 +38,7 @@ class Inspections:
                 trails = self._under_way[uid] = list(islice(wanted, _MOST_INSPECTIONS))
                 for trail in trails:
                     del wanted[trail]
+                    trail.inspected_at = self._books.now.steady
                 self._books.effects.append(Inspect(self._backend, uid, [*map(_plan, trails)]))
 
     def results(self, news: Inspected) -> Iterator[tuple[Trail, Inspection, Markers | Trouble]]:
@@ -62,9 +63,11 @@ def _plan(trail: Trail) -> Inspection:
     return Inspection(
         trail.job.id,
         trail.attempt.submission.token,
-        cancel=trail.job.stop is not None and not trail.cancel_marked,
+        cancel=trail.job.stop is not None and not (trail.cancel_marked or trail.courtesy),
+        vacate=trail.attempt.notice is not None and not trail.notice_marked,
         take_claim=trail.take_claim and trail.claim is None,
         probe_lock=trail.proof.begin_probe(),
+        set_attrs=dict(trail.attrs_to_write),
     )
 
 
@@ -81,7 +84,7 @@ class Cancels:
         if delay:
             when = self._books.now.steady + delay
             self._books.timers.set((self, trail), when, partial(self.want, trail))
-        elif not trail.sending:
+        elif not (trail.sending or trail.courtesy):
             self._books.timers.cancel((self, trail))
             self._wanted[trail] = None
 
@@ -107,5 +110,6 @@ class Cancels:
         self._books.effects.append(Control(self._info.name, Action(Verb.CANCEL), attempts))
         self._wanted, self._under_way = {}, True
 
-    def done(self) -> None:
-        self._under_way = False
+    def done(self, news: Controlled) -> None:
+        if news.effect.action.verb is Verb.CANCEL:
+            self._under_way = False

@@ -5,16 +5,19 @@ Jobs that could share a native array wait in one lane, so that packing needs no 
 
 import heapq
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
 from jobd.state.job import Job, Throttle
+from jobd.supervisor.books import Books, Standing
 from jobd.wire.spec import Resources
 
 
 class Kind(NamedTuple):
+    user: str
     uid: int
-    priority: int
+    standing: Standing
     resources: Resources
     throttle: Throttle | None
 
@@ -23,9 +26,9 @@ class Lane:
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
         self.waiting: set[int] = set()
-        self.active: set[int] = set()  # Dispatched, and not yet confirmed gone.
-        self.unstarted: set[int] = set()  # Those of them that have not begun to run.
-        self.sending = False
+        self.active = 0  # Dispatched, and not yet confirmed gone.
+        self.unstarted: dict[int, None] = {}  # Those of them that have not begun to run.
+        self.sending = 0
         self.setbacks = 0
         self.paused_for: str | None = None
         self.max_pack: int | None = None  # Set while the batch system refuses larger arrays.
@@ -50,59 +53,98 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self) -> None:
-        self.active = Counter[int]()  # By owner.
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self.of_active: dict[int, Lane] = {}  # A job stays in its lane even if its terms change.
+        self.active_by_user = Counter[str]()
+        self.active_by_array = Counter[Throttle]()
         self._lanes: dict[Kind, Lane] = {}
-        self._offers: dict[int, list[tuple[int, int, int, Lane]]] = {}  # A heap for each owner.
+        self._throttled: dict[Throttle, dict[Lane, None]] = {}
+        self._offers: dict[str, list[tuple[int, int, int, int, Lane]]] = {}  # A heap for each user.
         self._serials = count()
 
-    def of(self, job: Job) -> Lane:
-        kind = Kind(job.uid, job.priority, job.resources, job.throttle)
+    def __iter__(self) -> Iterator[Lane]:
+        return iter(self._lanes.values())
+
+    def find(self, job: Job) -> Lane | None:
+        return self._lanes.get(self._kind(job))
+
+    def open_for(self, job: Job) -> Lane:
+        kind = self._kind(job)
         lane = self._lanes.get(kind)
         if lane is None:
             lane = self._lanes[kind] = Lane(kind)
+            if kind.throttle:
+                self._throttled.setdefault(kind.throttle, {})[lane] = None
         return lane
 
+    def _kind(self, job: Job) -> Kind:
+        return Kind(job.user, job.uid, self._books.standing(job), job.resources, job.throttle)
+
     def add(self, job: Job) -> None:
-        lane = self.of(job)
+        lane = self.open_for(job)
         lane.add(job.id)
         self.offer(lane)
 
-    def activate(self, job: Job, lane: Lane) -> None:
-        lane.active.add(job.id)
-        lane.unstarted.add(job.id)
-        self.active[job.uid] += 1
+    def remove(self, job: Job) -> None:
+        if lane := self.find(job):
+            lane.waiting.discard(job.id)
+            self.offer(lane)
 
-    def deactivate(self, job: Job, lane: Lane) -> None:
-        """The job leaves its lane, from wherever in it that it was."""
-        if job.id in lane.active:
-            self.active[job.uid] -= 1
-        lane.waiting.discard(job.id)
-        lane.active.discard(job.id)
-        lane.unstarted.discard(job.id)
+    def activate(self, job: Job, lane: Lane) -> None:
+        self.of_active[job.id] = lane
+        lane.unstarted[job.id] = None
+        self._count(lane, 1)
+
+    def deactivate(self, job: Job) -> None:
+        lane = self.of_active.pop(job.id)
+        lane.unstarted.pop(job.id, None)
+        self._count(lane, -1)
+        self.offer_each([*self._throttled[job.throttle]] if job.throttle else [lane])
+
+    def _count(self, lane: Lane, change: int) -> None:
+        lane.active += change
+        self.active_by_user[lane.kind.user] += change
+        self._books.active[lane.kind.user] += change
+        if lane.kind.throttle:
+            self.active_by_array[lane.kind.throttle] += change
+
+    def offer_each(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            self.offer(lane)
 
     def offer(self, lane: Lane) -> None:
         """Something changed, so the lane may be able to send again, or be empty."""
+        kind = lane.kind
         if lane.waiting and not lane.offered:
             lane.offered = True
-            entry = (-lane.kind.priority, lane.first(), next(self._serials), lane)
-            heapq.heappush(self._offers.setdefault(lane.kind.uid, []), entry)
-        elif not (lane.waiting or lane.active or lane.sending) and lane is self._lanes.get(
-            lane.kind
-        ):
-            del self._lanes[lane.kind]
+            rank, priority = kind.standing
+            entry = (-rank, -priority, lane.first(), next(self._serials), lane)
+            heapq.heappush(self._offers.setdefault(kind.user, []), entry)
+        elif not (lane.waiting or lane.active or lane.sending or lane.paused_for):
+            self._close(lane)
 
-    def best(self) -> Lane | None:
-        """Takes the next offer: highest priority, then the owner with least running, then age."""
-        if not self._offers:
+    def _close(self, lane: Lane) -> None:
+        if self._lanes.get(lane.kind) is not lane:
+            return
+        del self._lanes[lane.kind]
+        if throttle := lane.kind.throttle:
+            del self._throttled[throttle][lane]
+            if not self._throttled[throttle]:
+                del self._throttled[throttle]
+                self.active_by_array.pop(throttle, None)
+
+    def best(self, has_room: Callable[[str], object]) -> Lane | None:
+        """Takes the next offer: highest rank, then the user with least under way, then age."""
+        user = min(filter(has_room, self._offers), key=self._turn, default=None)
+        if user is None:
             return None
-        uid = min(self._offers, key=self._rank)
-        lane = heapq.heappop(self._offers[uid])[-1]
-        if not self._offers[uid]:
-            del self._offers[uid]
+        lane = heapq.heappop(self._offers[user])[-1]
+        if not self._offers[user]:
+            del self._offers[user]
         lane.offered = False
         return lane
 
-    def _rank(self, uid: int) -> tuple[int, int, int]:
-        priority, first, _, _ = self._offers[uid][0]
-        return priority, self.active[uid], first
+    def _turn(self, user: str) -> tuple[int, int, int]:
+        rank, _, first, _, _ = self._offers[user][0]
+        return rank, self.active_by_user[user], first

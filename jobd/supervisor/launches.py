@@ -8,14 +8,15 @@ from msgspec.json import decode
 
 from jobd.drivers.contract import Submission
 from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.records import Launch
+from jobd.jobdirs.records import ArrayFacts, Launch
 from jobd.state.job import Description
 from jobd.state.reads import Content
 from jobd.supervisor.messages import Parcel
 
 # jobd sets these for every job, so an enclosing job's values must not be inherited.
 OWN_VARIABLES = frozenset(
-    f"JOBD_{name}" for name in ("ID", "ATTEMPT", "DIR", "WORKDIR", "ATTRS", "INDEX", "TOKEN")
+    f"JOBD_{name}"
+    for name in ("ID", "ATTEMPT", "DIR", "WORKDIR", "ATTRS", "INDEX", "TOKEN", "APPLICATION_DIR")
 )
 
 
@@ -51,7 +52,8 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
 
     launches = []
     for job, attempt in parcel.jobs:
-        index, description = content.jobs[job]
+        recipe = content.jobs[job]
+        index, description, policy = recipe.array_index, recipe.description, recipe.policy
         where = paths(layout, job, attempt, index, description)
         script = (layout.script(job, parcel.token),) if description.script else ()
         env = {
@@ -66,6 +68,9 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         }
         if index is not None:
             env["JOBD_INDEX"] = str(index)
+        if description.application is not None:
+            env["JOBD_APPLICATION_DIR"] = description.application
+        array = description.array and ArrayFacts(recipe.array_id or job, *description.array)
         launches.append(
             Launch(
                 job=job,
@@ -78,6 +83,9 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
                 truncate=attempt == 1 and _owns_its_outputs(description, index),
                 environment=description.base_env,
                 env=env,
+                notice_signal=policy.notice_signal,
+                eviction_grace=policy.grace if policy.preemptible else None,
+                array=array,
             )
         )
     return Submission(
@@ -87,6 +95,8 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         priority=parcel.priority,
         launches=launches,
         environments={each.environment: variables_in(each.environment) for each in launches},
+        user=parcel.user,
+        rank=parcel.rank,
     )
 
 

@@ -3,32 +3,34 @@
 import logging
 import math
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import anyio
-from anyio.abc import TaskStatus
+from anyio.abc import TaskGroup, TaskStatus
 
 from jobd.metrics import Metrics
 from jobd.state import reads, writes
 from jobd.state.store import Store, StoreError
-from jobd.supervisor import messages
-from jobd.supervisor.core import Core, Found, Input
+from jobd.supervisor import journal, messages
+from jobd.supervisor.backend import Backend
+from jobd.supervisor.core import Core, Found, Input, Misconfigured
 from jobd.supervisor.effects import Effects
 from jobd.supervisor.messages import Effect, News, Now
 from jobd.supervisor.polling import NOT_ASKED
-from jobd.supervisor.requests import Add, Caller, Change, Request
+from jobd.supervisor.requests import Add, Change, Manage, Request
 from jobd.supervisor.site import Site
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Operation
 
-R = TypeVar("R", Add, Change)
+R = TypeVar("R", Add, Change, Manage)
 log = logging.getLogger(__name__)
 
 # A commit costs the same for one row as for a hundred, so news that nobody awaits gathers.
 _GATHER = 0.02
-_URGENT = (Add, Change, messages.Prepared, messages.Observed, messages.Inspected)
+_URGENT = (Add, Change, Manage, messages.Prepared, messages.Observed, messages.Inspected)
 _RETRY_STORE = 1.0
+_SETTLE_DOWN = 3.0
 
 
 def now() -> Now:
@@ -52,6 +54,9 @@ class Inbox:
         items, self._items, self._urgent = self._items, [], False
         return items
 
+    def drop_news(self) -> None:
+        self._items = [item for item in self._items if isinstance(item, Request)]
+
     async def gather(self, deadline: float, not_before: float) -> list[Input]:
         """Waits for an input or the deadline, and then, unless one is urgent, for `not_before`."""
         await self._wait(lambda: bool(self._items), deadline)
@@ -65,27 +70,34 @@ class Inbox:
                 await self._bell.wait()
 
 
+class _Reload(NamedTuple):
+    site: Site
+    switch: Callable[[], Awaitable[None]]
+    refusal: list[Exception]
+    done: anyio.Event
+
+
 class Supervisor:
-    def __init__(
-        self, site: Site, store: Store, effects: Effects, inbox: Inbox, metrics: Metrics
-    ) -> None:
+    def __init__(self, site: Site, store: Store, inbox: Inbox, metrics: Metrics) -> None:
         self._site = site
         self._store = store
-        self._effects = effects
         self._inbox = inbox
         self._metrics = metrics
         self._waiting: dict[Request, anyio.Event] = {}
         self._committed = anyio.Event()
+        self._reload: _Reload | None = None
         self.core: Core
         self.store_trouble: str | None = None
 
     async def ask(self, request: R) -> R:
-        """Returns once the request's changes are on disk."""
+        """Returns once the request's changes are on disk. Raises if it was refused."""
         if self.store_trouble is not None:
             raise self._not_stored()
         answered = self._waiting[request] = anyio.Event()
         self._inbox.post(request)
         await answered.wait()
+        if isinstance(request.answer, JobdError):
+            raise request.answer
         return request
 
     def next_commit(self) -> anyio.Event:
@@ -94,90 +106,138 @@ class Supervisor:
 
     async def first_listings(self) -> None:
         """Waits until it is known of every backend whether it is up."""
-        backends = self.core.backends.values()
-        while any(each.tracker.polling.trouble == NOT_ASKED for each in backends):
-            await self._committed.wait()
+        await self._until_none(lambda backend: backend.tracker.polling.trouble == NOT_ASKED)
 
     async def wind_down(self) -> None:
         """Sends nothing more, and waits until whatever a reboot would lose is back in the store."""
-        if self.store_trouble is not None:
-            return
-        for backend in self.core.backends.values():
-            backend.dispatcher.open = False
+        self._set_dispatching(False)
         await anyio.sleep(_GATHER)  # Also lets the reply to a stop request out.
-        while any(backend.has_work_in_hand() for backend in self.core.backends.values()):
-            await self._committed.wait()
-        await self.ask(Change(Caller(0, 0), Operation(), []))  # Answered after the last commit.
+        with anyio.move_on_after(_SETTLE_DOWN), suppress(JobdError):
+            await self._until_none(Backend.has_work_in_hand)
+            await self.ask(Manage())  # Answered after the last commit.
 
-    async def run(self, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        await self._load()
+    async def reload(self, site: Site, switch: Callable[[], Awaitable[None]]) -> None:
+        """Starts afresh from the store, as after a crash. Raises Misconfigured and changes nothing.
+
+        `switch` is called between the last of the old effects and the first of the new.
+        """
+        self._set_dispatching(False)
+        try:
+            with anyio.move_on_after(_SETTLE_DOWN):
+                await self._until_none(lambda backend: backend.dispatcher.busy)
+            reload = self._reload = _Reload(site, switch, [], anyio.Event())
+            await self.ask(Manage())
+            await reload.done.wait()
+        finally:
+            self._reload = None
+            self._set_dispatching(True)
+            self._inbox.post(messages.Touched(set()))  # For a step, in which sending goes on.
+        if reload.refusal:
+            raise reload.refusal[0]
+
+    def _set_dispatching(self, allowed: bool) -> None:
+        for backend in self.core.backends.values():
+            backend.dispatcher.open = allowed
+
+    async def _until_none(self, holds: Callable[[Backend], bool]) -> None:
+        while any(map(holds, self.core.backends.values())):
+            await self._committed.wait()
+
+    async def run(
+        self, effects: Effects, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+    ) -> None:
+        self.core = await self._load(self._site)
         task_status.started()
         while True:
-            # A failed commit leaves memory ahead of the store. It is then treated as a crash:
-            # effects under way are dropped, and everything is loaded again.
-            self.store_trouble = await self._run_until_store_fails()
-            log.error("%s", self.store_trouble)
-            await self._recover()
-
-    async def _load(self) -> None:
-        self.core = Core(self._site, await self._store.read_ahead(reads.snapshot()), now())
-
-    def _not_stored(self) -> JobdError:
-        return JobdError(Code.UNAVAILABLE, f"not stored: {self.store_trouble}")
-
-    async def _recover(self) -> None:
-        while True:
-            self._inbox.drain()
-            for request in list(self._waiting):
-                request.answer = self._not_stored()
-                self._waiting.pop(request).set()
-            await anyio.sleep(_RETRY_STORE)
-            try:
-                await self._store.commit([writes.probe()])
-                await self._load()
-            except StoreError as error:
-                self.store_trouble = str(error)
+            async with anyio.create_task_group() as tasks:
+                outcome = await self._serve(tasks, effects)
+                tasks.cancel_scope.cancel()
+            if isinstance(outcome, StoreError):
+                await self._recover(outcome)
             else:
-                self.store_trouble = None
-                log.info("the database works again")
-                return
+                reload, core = outcome
+                await self._take_over(reload, core)
 
-    async def _run_until_store_fails(self) -> str:
-        async with anyio.create_task_group() as tasks:
-            inputs: list[Input] = []
-            committed_at = -math.inf
-            while True:
+    async def _take_over(self, reload: _Reload, core: Core) -> None:
+        try:
+            await reload.switch()
+        except StoreError as error:
+            reload.refusal.append(error)
+            await self._recover(error)
+        else:
+            self._inbox.drop_news()
+            self._site, self.core = reload.site, core
+        reload.done.set()
+
+    async def _load(self, site: Site) -> Core:
+        return Core(site, await self._store.read_ahead(reads.snapshot()), now())
+
+    async def _serve(
+        self, tasks: TaskGroup, performer: Effects
+    ) -> StoreError | tuple[_Reload, Core]:
+        inputs: list[Input] = []
+        committed_at = -math.inf
+        while True:
+            try:
+                effects, wrote = await self._step(inputs)
+            except StoreError as error:
+                return error
+            if wrote:
+                committed_at = anyio.current_time()
+            for effect in effects:
+                if isinstance(effect, messages.Measure):
+                    self._metrics.record(effect.metric, effect.value, effect.labels)
+                elif isinstance(effect, messages.Logged):
+                    journal.log_events(effect.events)
+                else:
+                    tasks.start_soon(self._perform, performer, effect)
+            if (reload := self._reload) is not None:
+                self._reload = None
                 try:
-                    effects, wrote = await self._step(inputs)
-                except StoreError as error:
-                    tasks.cancel_scope.cancel()
-                    trouble = str(error)
-                    break
-                if wrote:
-                    committed_at = anyio.current_time()
-                for effect in effects:
-                    if isinstance(effect, messages.Measure):
-                        self._metrics.record(effect.metric, effect.value, effect.labels)
-                    else:
-                        tasks.start_soon(self._perform, effect)
-                deadline = self.core.books.timers.earliest()
-                inputs = await self._inbox.gather(deadline, committed_at + _GATHER)
-        return trouble
+                    return reload, await self._load(reload.site)
+                except (Misconfigured, StoreError) as refusal:
+                    reload.refusal.append(refusal)
+                    reload.done.set()
+            deadline = self.core.books.timers.earliest()
+            inputs = await self._inbox.gather(deadline, committed_at + _GATHER)
 
     async def _step(self, inputs: list[Input]) -> tuple[list[Effect], bool]:
         needs = self.core.needs(inputs)
         found = await self._store.read_ahead(needs) if needs else Found()
         changes, effects = self.core.step(inputs, found, now())
         if changes:
+            began = anyio.current_time()
             await self._store.commit(changes)
+            self._metrics.record("commit_seconds", anyio.current_time() - began)
         self._committed.set()
         self._committed = anyio.Event()
         for item in inputs:
-            if isinstance(item, Add | Change):
+            if isinstance(item, Request):
                 self._waiting.pop(item).set()
         return effects, bool(changes)
 
-    async def _perform(self, effect: Effect) -> None:
-        result: News | None = await self._effects.perform(effect)
+    async def _perform(self, effects: Effects, effect: Effect) -> None:
+        result: News | None = await effects.perform(effect)
         if result is not None:
             self._inbox.post(result)
+
+    def _not_stored(self) -> JobdError:
+        return JobdError(Code.UNAVAILABLE, f"not stored: {self.store_trouble}")
+
+    async def _recover(self, error: StoreError) -> None:
+        """A failed commit leaves memory ahead of the store, so it is treated as a crash."""
+        log.error("%s", error)
+        self.store_trouble = str(error)
+        for request in list(self._waiting):
+            request.answer = self._not_stored()
+            self._waiting.pop(request).set()
+        while self.store_trouble is not None:
+            self._metrics.record("commit_failures")
+            await anyio.sleep(_RETRY_STORE)
+            self._inbox.drain()
+            try:
+                await self._store.commit([writes.probe()])
+                self.core, self.store_trouble = await self._load(self._site), None
+            except StoreError as again:
+                self.store_trouble = str(again)
+        log.info("the database works again")

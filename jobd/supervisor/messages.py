@@ -5,10 +5,20 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobd.drivers.contract import Action, Listing, Report, Stray, SubmitAnswer, Tracked
+from jobd.drivers.contract import (
+    Action,
+    Capabilities,
+    Listing,
+    Report,
+    Stray,
+    SubmitAnswer,
+    Tracked,
+)
+from jobd.jobdirs.applications import Findings, Purpose
 from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Inspection, Markers, Trouble
-from jobd.state.job import Retention
+from jobd.state.reads import Cutoffs
+from jobd.state.writes import EventRow
 from jobd.wire.spec import Resources
 from jobd.wire.views import Usage
 
@@ -29,6 +39,8 @@ class Parcel(Struct, frozen=True):
     resources: Resources
     priority: int
     jobs: Sequence[tuple[int, int]]
+    user: str = ""
+    rank: int = 0
 
 
 class Prepare(Struct, frozen=True):
@@ -69,14 +81,34 @@ class CancelStrays(Struct, frozen=True):
     strays: Sequence[Stray]
 
 
+class Visit(Struct, frozen=True):
+    backend: str
+    purpose: Purpose
+    attempt: Tracked
+
+
+class Rank(Struct, frozen=True):
+    backend: str
+    urgent: int
+    candidates: Sequence[int]
+
+
+class Folder(NamedTuple):
+    uid: int
+    shard: int | None  # Its first job id. None is the folder of attribute files.
+
+
 class Watch(Struct, frozen=True):
     backend: str
-    shards: frozenset[tuple[int, int]]  # An owner, and the first job id of the shard.
+    folders: frozenset[Folder]
 
 
 class Discard(Struct, frozen=True):
+    """Submissions' frames, and jobs' attribute files."""
+
     uid: int
     tokens: Sequence[str]
+    jobs: Sequence[int]
 
 
 class Remove(Struct, frozen=True):
@@ -84,7 +116,7 @@ class Remove(Struct, frozen=True):
 
 
 class FindExpired(Struct, frozen=True):
-    cutoffs: Mapping[Retention, float]
+    cutoffs: Cutoffs
     limit: int
 
 
@@ -92,6 +124,10 @@ class Measure(Struct, frozen=True, gc=False):
     metric: str
     value: float = 1
     labels: tuple[str, ...] = ()
+
+
+class Logged(Struct, frozen=True):
+    events: Sequence[EventRow]
 
 
 Effect = (
@@ -106,7 +142,10 @@ Effect = (
     | Discard
     | Remove
     | FindExpired
+    | Visit
+    | Rank
     | Measure
+    | Logged
 )
 
 
@@ -126,6 +165,7 @@ class Submitted(Struct, frozen=True):
 class Observed(Struct, frozen=True):
     effect: Observe
     answer: Listing | Trouble
+    capabilities: Capabilities | None = None
 
 
 class Inspected(Struct, frozen=True):
@@ -154,6 +194,17 @@ class Removed(Struct, frozen=True):
 
 class Expired(Struct, frozen=True):
     jobs: Sequence[int]
+    events_through: int = 0
+
+
+class Visited(Struct, frozen=True):
+    effect: Visit
+    answer: Findings | Trouble
+
+
+class Ranked(Struct, frozen=True):
+    effect: Rank
+    order: Sequence[int] | None  # None if the hook failed.
 
 
 # News that nobody asked for
@@ -180,6 +231,8 @@ News = (
     | Discarded
     | Removed
     | Expired
+    | Visited
+    | Ranked
     | Reported
     | Touched
 )

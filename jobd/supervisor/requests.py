@@ -5,29 +5,40 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from jobd.drivers.contract import Action, Tracked
+from jobd.state.job import After
+from jobd.state.sql import Write
 from jobd.wire.errors import JobdError
-from jobd.wire.spec import Operation, Resources
-from jobd.wire.views import Result
+from jobd.wire.spec import Operation, Policy, Resources
+from jobd.wire.views import Restraints, Result
 
 
 class Caller(NamedTuple):
     uid: int
     gid: int
+    name: str
+    admin: bool
+    runs_as: int
 
 
 class Admitted(Struct, frozen=True, kw_only=True, gc=False):
     """A spec that has been checked and given a backend."""
 
+    user: str
     backend: str
     description: str  # Its digest.
     resources: Resources
-    priority: int
-    keep: bool
-    indices: Sequence[int | None]  # One job for each.
-    limit: int | None
-    key: str | None
-    fingerprint: str
-    uses: frozenset[int]  # The jobs whose working directories it names.
+    policy: Policy
+    application: str | None = None
+    priority: int = 0
+    keep: bool = False
+    hold: bool = False
+    after: After | None = None
+    indices: Sequence[int | None] = (None,)  # One job for each.
+    limit: int | None = None
+    key: str | None = None
+    fingerprint: str = ""
+    uses: frozenset[int] = frozenset()  # The jobs whose working directories it names.
 
 
 class Add(Struct, eq=False):
@@ -35,14 +46,49 @@ class Add(Struct, eq=False):
     specs: Sequence[Admitted]
     descriptions: dict[str, str]
     blobs: dict[str, bytes]
+    related: Sequence[int] = ()  # The jobs that these depend on.
     answer: list[range] | JobdError | None = None
+
+
+class Needs(Struct, gc=False):
+    """What a backend must agree to before a change to one job is made."""
+
+    job: int
+    backend: str
+    resources: Resources | None
+    actions: Sequence[Action]
+    attempt: Tracked | None
 
 
 class Change(Struct, eq=False):
     caller: Caller
     operation: Operation
     jobs: Sequence[int]
+    related: Sequence[int] = ()
+    # If this is a list, nothing is changed, and it is filled in instead.
+    needs: list[Needs] | None = None
     answer: list[Result] | JobdError | None = None
 
 
-Request = Add | Change
+class Restrain(NamedTuple):
+    backend: str
+    restraints: Restraints
+
+
+class FavorUser(NamedTuple):
+    user: str
+    favored: bool
+
+
+class NodesDead(NamedTuple):
+    backend: str
+    names: Sequence[str]
+
+
+class Manage(Struct, eq=False):
+    order: Restrain | FavorUser | NodesDead | None = None
+    writes: Sequence[Write] = ()  # What the step itself has no use for, such as the audit trail.
+    answer: JobdError | None = None
+
+
+Request = Add | Change | Manage

@@ -4,23 +4,21 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from jobd.config import BackendSettings, Cleanup
+from jobd.config import BackendSettings, Config
 from jobd.drivers.contract import Capabilities
 
 
-class BackendInfo(Struct, frozen=True):
+class BackendInfo(Struct):
     name: str
     settings: BackendSettings
-    capabilities: Capabilities
-
-    @property
-    def local(self) -> bool:
-        return self.capabilities.slots is not None
+    capabilities: Capabilities  # A plugin's are known only once it has answered.
+    local: bool = False
 
 
 class Site(Struct, frozen=True, kw_only=True):
     host: str
     boot_id: str
+    config: Config
     backends: Mapping[str, BackendInfo]
-    cleanup: Cleanup
     new_token: Callable[[], str]
+    has_rank_hook: Callable[[], bool] = lambda: False

@@ -22,6 +22,9 @@ class Timers:
         if len(self._heap) > 2 * len(self._set) + 1000:
             self._heap = sorted((at, n, name) for name, (at, n, _) in self._set.items())
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._set
+
     def cancel(self, key: Hashable) -> None:
         self._set.pop(key, None)
 

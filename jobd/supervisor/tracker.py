@@ -1,92 +1,220 @@
 """Following one backend's attempts from the moment that they are sent until they are gone."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from jobd.drivers import contract
-from jobd.drivers.contract import Accepted, Gone, Phase, Present, Refused, Tracked, Unknown
-from jobd.jobdirs.layout import SHARD_SIZE
-from jobd.jobdirs.records import Inspection, Markers, Trouble
-from jobd.state.job import Attempt, Job, Stop
+from jobd.drivers.contract import (
+    Accepted,
+    Action,
+    Gone,
+    Phase,
+    Present,
+    Refused,
+    Tracked,
+    Unknown,
+    Verb,
+)
+from jobd.jobdirs.applications import Purpose
+from jobd.jobdirs.records import Claim, Inspection, Markers, Trouble
+from jobd.state.job import Attempt, Job, Notice, Stop
 from jobd.state.machine import Event
-from jobd.supervisor import verdict
+from jobd.supervisor import alarms, messages, verdict
 from jobd.supervisor.accounting import Accounting
+from jobd.supervisor.alarms import Alarm
 from jobd.supervisor.books import Books
 from jobd.supervisor.errands import Cancels, Inspections
-from jobd.supervisor.messages import CancelStrays, Inspected, Observe, Observed, Watch
+from jobd.supervisor.folders import Folders
+from jobd.supervisor.messages import CancelStrays, Inspected, Observe, Observed
 from jobd.supervisor.polling import Polling
-from jobd.supervisor.site import BackendInfo, Site
+from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.trail import Trail
 from jobd.supervisor.verdict import Verdict
+from jobd.supervisor.visits import Visits
 from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
 
 _WAITING_PHASES = (Phase.QUEUED, Phase.BLOCKED)
 # How long a cancel waits for `.CANCEL` to be written, which a hung mount must not prevent.
 _MARK_PATIENCE = 2.0
+_CONTROL_PATIENCE = 15.0
+_LOOK_AT_MARKERS = Action(Verb.SIGNAL, signal="URG")
 
 
 class Tracker:
     def __init__(
         self,
         info: BackendInfo,
-        site: Site,
         books: Books,
         on_start: Callable[[Job], None],
         on_gone: Callable[[Job, Verdict], None],
     ) -> None:
         self._info = info
         self._settings = info.settings
-        self._site = site
+        self._site = books.site
         self._books = books
         self._on_start = on_start
         self._on_gone = on_gone
         self.trails: dict[int, Trail] = {}
+        self.preemptible: dict[Trail, None] = {}
         self.polling = Polling(info.settings, books.now.steady)
         self.inspections = Inspections(info.name, books)
         self.cancels = Cancels(info, books)
         self.accounting = Accounting(info, books)
         self.max_array = 1
-        self._shards = Counter[tuple[int, int]]()
-        self._watched: frozenset[tuple[int, int]] = frozenset()
+        self._visits = Visits(info, books)
+        self._folders = Folders(info.name, books)
+        self._to_wake: list[Tracked] = []
         self._scan_at = books.now.steady
 
     def follow(self, job: Job, attempt: Attempt, sending: bool) -> None:
         """Begins with an attempt that is being sent now, or was sent before a restart."""
         trail = self.trails[job.id] = Trail(job, attempt, self._books)
         trail.sending = sending
+        if job.policy.preemptible:
+            self.preemptible[trail] = None
         if not self._info.local:
-            self._shards[_shard_of(job)] += 1
+            self._folders.add(trail, markers=True)
         if sending:
             return
         rebooted = attempt.submission.boot_id != self._site.boot_id
         trail.claim_unreliable = self._info.local and rebooted and not trail.void
         if attempt.claimed_by is not None:
             self.inspections.want(trail)
+        if trail.started:
+            self._keep_an_eye_on(trail)
+        if attempt.withdrawn:
+            self.withdraw(job)
         if job.stop is not None:
             self.stop(job, job.stop)
         elif job.state is State.FINISHING:
             self._doubt(trail, self._books.steady(attempt.ended_at or self._books.now.wall))
-        self._set_time_limit(trail)
+        self._set_alarm(trail)
 
     def forget(self, job: Job) -> None:
-        if (trail := self.trails.pop(job.id, None)) is None:
-            return
-        self.inspections.drop(trail)
-        self.cancels.drop(trail)
-        self._books.timers.cancel(("limit", job.id))
-        if not self._info.local:
-            self._shards[_shard_of(job)] -= 1
-            if not self._shards[_shard_of(job)]:
-                del self._shards[_shard_of(job)]
+        if (trail := self.trails.pop(job.id, None)) is not None:
+            self.preemptible.pop(trail, None)
+            self.inspections.drop(trail)
+            self.cancels.drop(trail)
+            self._visits.drop(trail)
+            self._folders.remove(trail)
+            self._books.timers.cancel(trail)
+            self._books.timers.cancel(("force", trail))
+
+    # Wishes
 
     def stop(self, job: Job, stop: Stop) -> None:
         trail = self.trails[job.id]
         trail.take_claim = True
         self._doubt(trail, self._books.steady(stop.at))
+        if job.application and trail.started and not (trail.markers.exit or trail.cancels_sent):
+            trail.courtesy = True
+            self._visits.want(trail, Purpose.KILL)
+            self._force_after(trail, self._settings.command_timeout + self._settings.kill_grace)
+        else:
+            self._force(trail)
+
+    def _force_after(self, trail: Trail, pause: float) -> None:
+        when = self._books.now.steady + pause
+        self._books.timers.set(("force", trail), when, partial(self._force, trail))
+
+    def _force(self, trail: Trail) -> None:
+        trail.courtesy = False
         self.inspections.want(trail)
         self.cancels.want(trail, delay=_MARK_PATIENCE)
+
+    def withdraw(self, job: Job) -> None:
+        """Takes back an attempt, unless it turns out to have started."""
+        if job.attempt is None or job.attempt.started_at is not None:
+            return
+        job.attempt.withdrawn = True
+        self._books.save_attempt(job.attempt)
+        if trail := self.trails.get(job.id):
+            trail.take_claim = True
+            self.inspections.want(trail)
+
+    def vacate(self, job: Job, reason: Reason, message: str, grace: float | None = None) -> None:
+        trail, now = self.trails[job.id], self._books.now
+        grace = job.policy.grace if grace is None else grace
+        # A second notice can only shorten the first.
+        if (
+            earlier := trail.attempt.notice
+        ) and trail.noticed_at + earlier.grace <= now.steady + grace:
+            return
+        trail.attempt.notice, trail.noticed_at = (
+            Notice(reason, message, now.wall, grace),
+            now.steady,
+        )
+        self._books.save_attempt(trail.attempt)
+        self._books.move(job, Event.NOTICE, reason, message)
+        self.inspections.want(trail)
+        self._set_alarm(trail)
+
+    def modified(self, job: Job, attrs: Mapping[str, str], resend: bool) -> None:
+        if resend:
+            self.withdraw(job)
+        if trail := self.trails.get(job.id):
+            self.preemptible.pop(trail, None)
+            if job.policy.preemptible:
+                self.preemptible[trail] = None
+            if attrs:
+                trail.attrs_to_write |= attrs
+                self.inspections.want(trail)
+            self._set_alarm(trail)
+
+    def expect_news(self, job: Job) -> None:
+        if trail := self.trails.get(job.id):
+            trail.news_at = self._books.now.steady
+            trail.expecting_until = trail.news_at + _CONTROL_PATIENCE
+            self.polling.want(trail.news_at)
+
+    def declare_dead(self, nodes: frozenset[str]) -> None:
+        for trail in self.trails.values():
+            if trail.attempt.host in nodes:
+                trail.attempt.node_dead = True
+                self._books.save_attempt(trail.attempt)
+                self._books.record(trail.job, "note", "an administrator declared its node dead")
+                self.expect_news(trail.job)
+
+    # Deadlines
+
+    def _set_alarm(self, trail: Trail) -> None:
+        if (alarm := alarms.next_alarm(trail, self._info)) is None:
+            self._books.timers.cancel(trail)
+        else:
+            self._books.timers.set(trail, alarm[0], partial(self._ring, trail))
+
+    def _ring(self, trail: Trail) -> None:
+        job, limit = trail.job, trail.job.resources.time_limit or 0
+        when, alarm = alarms.next_alarm(trail, self._info) or (0.0, None)
+        if when > self._books.now.steady:
+            self._set_alarm(trail)
+        elif alarm is Alarm.NOTICE_OF_LIMIT:
+            grace = alarms.notice_of_limit(limit, job.policy.grace)
+            self.vacate(job, Reason.TIME_LIMIT, "it is near its time limit", grace)
+        elif alarm is Alarm.TIME_LIMIT:
+            self._end_it(job, Reason.TIME_LIMIT, verdict.time_limit_message(job))
+        elif alarm is Alarm.GRACE_OVER:
+            self._end_it(job, Reason.VACATED, "its grace ran out")
+        elif alarm is Alarm.BLOCKED:
+            self._end_it(job, Reason.REJECTED, f"it was blocked for too long: {job.message}")
+        elif alarm is Alarm.STALL and trail.read_as_of < when:
+            self.inspections.want(trail)  # Its news may only not have been read.
+        elif alarm is Alarm.STALL:
+            quiet = format_duration(job.policy.stall_limit or 0)
+            self._end_it(job, Reason.STALLED, f"its attributes did not change for {quiet}")
+
+    def _end_it(self, job: Job, reason: Reason, message: str) -> None:
+        job.stop = Stop(reason, self._books.now.wall, message)
+        if job.state is State.VACATING:
+            self._books.record(job, "note", message)
+        else:
+            self._books.move(job, Event.STOP, reason, message)
+        self.stop(job, job.stop)
+
+    # News
 
     def answered(self, job: int, token: str, answer: contract.SubmitAnswer) -> None:
         if (trail := self._trail(job, token)) is None:
@@ -120,7 +248,8 @@ class Tracker:
             if isinstance(report, contract.Started):
                 self._read(trail, Markers(report.claim))
             else:
-                trail.note_claim(report.claim)
+                self._read_claim(trail, report.claim)
+                trail.note_attrs(report.attrs)
                 trail.note_markers(
                     Markers(report.claim, False, report.exit, report.failed, report.killed)
                 )
@@ -132,6 +261,7 @@ class Tracker:
 
     def observed(self, news: Observed) -> None:
         now, listing = self._books.now.steady, news.answer
+        self._info.capabilities = news.capabilities or self._info.capabilities
         if isinstance(listing, Trouble):
             self.polling.failed(listing.message, now)
             return
@@ -147,7 +277,7 @@ class Tracker:
                     self._gone(trail, asked, seen, news.effect.began)
                 case Unknown(why):
                     self._books.explain(trail.job, Reason.BACKEND_DOWN, why, log=True)
-            if trail.doubt_since is not None:
+            if trail.doubt_since is not None or now < trail.expecting_until:
                 self.polling.keep_asking(trail.news_at, now)
         if listing.strays:
             live = {trail.attempt.submission.token for trail in self.trails.values()}
@@ -169,12 +299,14 @@ class Tracker:
                 self._books.save_attempt(trail.attempt)
                 self._doubt(trail)
         trail.note_present(seen)
-        self._set_time_limit(trail)
+        self._set_alarm(trail)
         if trail.unwanted and seen.phase is not Phase.LEAVING:
             self.cancels.again(trail)
 
     def _gone(self, trail: Trail, asked: Tracked, seen: Gone, began: float) -> None:
         trail.note_gone(seen)
+        if trail.attempt.node_dead:
+            seen = replace(seen, node_down=False)
         self._doubt(trail)
         if trail.proof.listed_gone(asked, began, seen):
             self.inspections.want(trail)
@@ -202,7 +334,17 @@ class Tracker:
 
     def _learn(self, trail: Trail, inspection: Inspection, found: Markers) -> None:
         now = self._books.now.steady
+        trail.read_as_of = trail.inspected_at
         trail.cancel_marked |= inspection.cancel
+        if inspection.vacate:
+            trail.notice_marked = True
+            if Verb.SIGNAL in self._info.capabilities.verbs and found.exit is None:
+                self._to_wake.append(trail.tracked())
+        trail.note_attrs(found.attrs)
+        trail.note_trouble(found.attrs_trouble)
+        for key, value in inspection.set_attrs.items():
+            if trail.attrs_to_write.get(key) == value:
+                del trail.attrs_to_write[key]
         self._read(trail, found)
         if not (inspection.probe_lock and trail.proof.awaits_probe()):
             return
@@ -228,25 +370,53 @@ class Tracker:
             return
         new_exit = found.exit is not None and trail.markers.exit is None
         new_claim = trail.claim is None
-        trail.note_claim(found.claim)
+        self._read_claim(trail, found.claim)
         if trail.started:
             trail.note_markers(found)
-            self._on_start(trail.job)
-            self._set_time_limit(trail)
-        if new_exit or (new_claim and trail.doubt_since is not None):
+            self._set_alarm(trail)
+            if new_claim:
+                self._keep_an_eye_on(trail)
+        if new_exit or (new_claim and (trail.void or trail.doubt_since is not None)):
             self._doubt(trail)
             trail.news_at = self._books.now.steady
             self.polling.want(trail.news_at)
 
+    def _read_claim(self, trail: Trail, claim: Claim) -> None:
+        had_started = trail.started
+        trail.note_claim(claim)
+        if trail.started and not had_started:
+            self._on_start(trail.job)
+
+    def _keep_an_eye_on(self, trail: Trail) -> None:
+        self._folders.add(trail, markers=False)
+        if trail.job.application and not self._visits.is_busy(trail):
+            self._visits.look_later(trail)
+
+    def visited(self, news: messages.Visited) -> None:
+        trail, found = self._visits.result(news)
+        if self.trails.get(trail.job.id) is not trail or self._visits.is_busy(trail):
+            return
+        if trail.last_visit:
+            self._conclude(trail)
+        elif news.effect.purpose is Purpose.KILL:
+            self._force_after(trail, self._settings.kill_grace if found.asked_to_stop else 0)
+        else:
+            self._visits.look_later(trail)
+
     def _conclude(self, trail: Trail) -> None:
         job = trail.job
+        if job.application and trail.started and not trail.last_visit:
+            trail.last_visit = True  # Its last usage report needs the directory, and comes first.
+            self._visits.want(trail, Purpose.LOOK)
+        if trail.last_visit and self._visits.is_busy(trail):
+            return
         trail.note_result()
         if trail.started:
             self.accounting.want(trail.attempt, trail.tracked())
             result = verdict.of_started(job, trail.markers, trail.outcome)
             if trail.markers.exit is None and not self._lock_is_visible(trail):
-                result = verdict.unproven(result)
-        elif trail.accepted and not (self._info.local or job.stop or trail.outcome or trail.answer):
+                result = replace(result, unproven=True)
+        elif trail.forgotten and not self._info.local:
             result = verdict.of_forgotten(job)
         else:
             result = verdict.of_unstarted(job, trail.answer, trail.outcome)
@@ -256,22 +426,22 @@ class Tracker:
     def advance(self) -> None:
         """Issues whatever the step's news has made due."""
         now, name, books = self._books.now.steady, self._info.name, self._books
-        if now >= self._scan_at and not self._info.local:
+        if now >= self._scan_at:
             # Notifications do not cross hosts, so scanning is the truth. It comes with a listing.
             self._scan_at = now + self._settings.poll_interval
             for trail in self.trails.values():
                 if trail.started and trail.markers.exit is None:
                     self.inspections.want(trail)
-        if self._shards.keys() != self._watched:
-            self._watched = frozenset(self._shards)
-            books.effects.append(Watch(name, self._watched))
-        self.inspections.issue()
-        self.cancels.issue()
+        for errand in (self._folders, self.inspections, self.cancels, self._visits):
+            errand.issue()
+        if self._to_wake:
+            books.effects.append(messages.Control(name, _LOOK_AT_MARKERS, self._to_wake))
+            self._to_wake = []
         if now >= self.polling.next_at:
             self.polling.begin(now)
             asked = [trail.tracked() for trail in self.trails.values() if not trail.sending]
             books.effects.append(Observe(name, asked, now))
-        scan_at = self._scan_at if self._shards else self.polling.next_at
+        scan_at = self._scan_at if self._folders else self.polling.next_at
         books.timers.set(("poll", name), min(self.polling.next_at, scan_at))
 
     def _trail(self, job: int, token: str) -> Trail | None:
@@ -282,25 +452,6 @@ class Tracker:
         if trail.doubt_since is None:
             trail.news_at = self._books.now.steady
             trail.doubt_since = trail.news_at if since is None else since
-
-    def _set_time_limit(self, trail: Trail) -> None:
-        """Batch systems round limits up and enforce them late. A runner needs no help."""
-        if trail.job.resources.time_limit is None or self._info.local:
-            return
-        key, left = ("limit", trail.job.id), trail.time_left()
-        if left is None:
-            self._books.timers.cancel(key)
-        else:
-            when = self._books.now.steady + left
-            self._books.timers.set(key, when, partial(self._out_of_time, trail.job))
-
-    def _out_of_time(self, job: Job) -> None:
-        if job.state is State.RUNNING:
-            job.stop = Stop(
-                Reason.TIME_LIMIT, self._books.now.wall, verdict.time_limit_message(job)
-            )
-            self._books.move(job, Event.STOP, job.stop.reason, job.stop.message)
-            self.stop(job, job.stop)
 
     def _lock_is_visible(self, trail: Trail) -> bool:
         here = trail.claim is not None and trail.claim.host == self._site.host
@@ -314,7 +465,3 @@ class Tracker:
             return f"its node {trail.attempt.host} is down, so its processes may be alive"
         settle = format_duration(self._settings.settle)
         return f"it is gone with no exit marker; jobd looks again after {settle}"
-
-
-def _shard_of(job: Job) -> tuple[int, int]:
-    return job.uid, job.id - job.id % SHARD_SIZE

@@ -1,5 +1,8 @@
 """What is known of one attempt that was sent, and how each piece of evidence changes its job."""
 
+import math
+from collections.abc import Mapping
+
 import msgspec
 
 from jobd.drivers.contract import Gone, Outcome, Phase, Present, Refused, Tracked, Unknown
@@ -36,6 +39,18 @@ class Trail:
         self.requeued_since: float | None = None
         self.doubt_since: float | None = None  # It has ended or been told to, unconfirmed.
         self.news_at = 0.0
+        # On the steady clock, like the times above.
+        now, since, notice = books.now.steady, attempt.running_since, attempt.notice
+        self.running_since = None if since is None else books.steady(since)
+        self.noticed_at = books.steady(notice.at) if notice else now
+        self.attrs_at = self.unblocked_at = now
+        self.inspected_at = self.read_as_of = -math.inf
+        self.expecting_until = -math.inf  # A control was sent, and should show in a listing.
+        self.attrs_to_write: dict[str, str] = {}
+        self.courtesy = False  # Its application has been asked to stop it, so force waits.
+        self.last_visit = False
+        self._trouble: str | None = None
+        self.notice_marked = False
         self.cancel_marked = False
         self.cancels_sent = 0
         self.cancel_again_at = 0.0
@@ -51,6 +66,12 @@ class Trail:
     @property
     def accepted(self) -> bool:
         return self.attempt.submission.handle is not None or self.attempt.native_id is not None
+
+    @property
+    def forgotten(self) -> bool:
+        """For a void attempt: nothing else explains why the batch system no longer has it."""
+        explained = self.job.stop or self.attempt.withdrawn or self.attempt.outcome or self.answer
+        return self.accepted and not explained
 
     @property
     def unwanted(self) -> bool:
@@ -93,10 +114,15 @@ class Trail:
             suspended = seen.phase is Phase.SUSPENDED
             books.move(job, Event.SEEN_SUSPENDED if suspended else Event.SEEN_RUNNING)
             self._run_clock(not suspended)
-            books.explain(job, None, None, False)
+            if notice := self.attempt.notice:
+                books.explain(job, notice.reason, notice.message, False)
+            else:
+                books.explain(job, None, None, False)
         else:
             event = Event.SEEN_BLOCKED if seen.phase is Phase.BLOCKED else Event.SEEN_QUEUED
             reason = Reason.BATCH_SYSTEM if seen.why else None
+            if job.state is not State.BLOCKED:
+                self.unblocked_at = books.now.steady
             if machine.allows(job.state, event) and not books.move(job, event, reason, seen.why):
                 books.explain(job, reason, seen.why, False)
 
@@ -140,6 +166,19 @@ class Trail:
             self._books.save_attempt(self.attempt)
             self._books.move(self.job, Event.SEEN_ENDED)
 
+    def note_attrs(self, found: Mapping[str, str] | None) -> None:
+        if found is not None:
+            # The file does not have those yet that were set from outside.
+            own = {key: value for key, value in found.items() if key not in self.attrs_to_write}
+            if self._books.set_attrs(self.job, own):
+                self.attrs_at = self._books.now.steady
+
+    def note_trouble(self, message: str | None) -> None:
+        """For what the owner should hear of once, and that changes nothing."""
+        if message is not None and message != self._trouble:
+            self._trouble = message
+            self._books.record(self.job, "note", message)
+
     def note_result(self) -> None:
         """Once the attempt is confirmed gone."""
         attempt, exited, outcome = self.attempt, self.markers.exit, self.outcome
@@ -147,23 +186,18 @@ class Trail:
             attempt.exit_code, attempt.signal = exited.code, exited.signal
         elif outcome is not None and self.started:
             attempt.signal = outcome.signal
-        attempt.usage = merged(
-            exited.usage if exited else Usage(), outcome.usage if outcome else Usage()
-        )
-
-    def time_left(self) -> float | None:
-        """None while the time limit is not counting down."""
-        limit, since = self.job.resources.time_limit, self.attempt.running_since
-        if limit is None or since is None or self.job.state is not State.RUNNING:
-            return None
-        return limit - self.attempt.ran_before - max(0.0, self._books.now.wall - since)
+        measured = merged(exited.usage if exited else Usage(), attempt.usage)
+        attempt.usage = merged(measured, outcome.usage) if outcome else measured
 
     def _run_clock(self, running: bool) -> None:
-        attempt, now = self.attempt, self._books.now.wall
-        if running != (attempt.running_since is not None):
-            attempt.ran_before += max(0.0, now - (attempt.running_since or now))
-            attempt.running_since = now if running else None
-            self._books.save_attempt(attempt)
+        attempt, now = self.attempt, self._books.now
+        if running == (self.running_since is not None):
+            return
+        if self.running_since is not None:
+            attempt.ran_before += now.steady - self.running_since
+        attempt.running_since, self.running_since = now if running else (None, None)
+        self.attrs_at = now.steady
+        self._books.save_attempt(attempt)
 
     def _plausible(self, remote_time: float | None, earliest: float) -> float:
         now = self._books.now.wall

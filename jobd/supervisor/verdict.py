@@ -5,7 +5,7 @@ import signal
 from msgspec import Struct
 
 from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
-from jobd.jobdirs.records import Markers, Stopped
+from jobd.jobdirs.records import Exit, Markers, Stopped
 from jobd.state.job import Job, Retention, Stop
 from jobd.state.machine import Event
 from jobd.wire.states import Reason
@@ -13,6 +13,7 @@ from jobd.wire.units import format_duration, format_size
 
 # With the pause doubling from a second, this is about four minutes of trying.
 MAX_SETBACKS = 8
+TRY_AGAIN = 75  # The exit code that answers a notice.
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -21,8 +22,10 @@ class Verdict(Struct, frozen=True, gc=False):
     message: str | None = None
     retention: Retention | None = None
     setback: bool = False
+    unproven: bool = False  # It left no exit marker, and its lock cannot be seen from here.
 
 
+WITHDRAWN = Verdict(Event.GONE_UNSTARTED, None, "it was taken back before it started")
 _SUCCESS = Verdict(Event.GONE_SUCCEEDED, retention=Retention.SUCCEEDED)
 _KILLED_BY_BATCH_SYSTEM = {
     Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
@@ -43,14 +46,16 @@ def postponed(message: str) -> Verdict:
 def stopped(stop: Stop) -> Verdict:
     if stop.reason is Reason.REQUESTED:
         return Verdict(Event.GONE_CANCELLED, stop.reason, stop.message, Retention.CANCELLED)
+    if stop.reason is Reason.VACATED:
+        return Verdict(Event.GONE_TO_RERUN, stop.reason, stop.message)
     return failure(stop.reason, stop.message or stop.reason)
 
 
-def unproven(verdict: Verdict) -> Verdict:
-    """For an attempt with no exit marker whose lock cannot be seen from here."""
-    kept = "its directory stays until `jobd remove`, since its node left no exit marker"
-    message = f"{verdict.message}; {kept}" if verdict.message else kept
-    return Verdict(verdict.event, verdict.reason, message, retention=None)
+def final_words(job: Job, verdict: Verdict) -> str | None:
+    if not job.unproven:
+        return verdict.message
+    kept = "its directory stays until `jobd remove`, since an attempt left no exit marker"
+    return f"{verdict.message}; {kept}" if verdict.message else kept
 
 
 def time_limit_message(job: Job) -> str:
@@ -61,6 +66,8 @@ def of_unstarted(job: Job, answer: Refused | Unknown | None, outcome: Outcome | 
     """For a void attempt. `answer` is why its submission was not accepted, if it was not."""
     if job.stop is not None:
         return stopped(job.stop)
+    if job.attempt and job.attempt.withdrawn and outcome is None:
+        return WITHDRAWN
     match answer, outcome:
         case Refused(message, Lasting.FOR_GOOD), _:
             return failure(Reason.REJECTED, message)
@@ -85,12 +92,18 @@ def of_forgotten(job: Job) -> Verdict:
 def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     exited, stop = markers.exit, job.stop
     order = exited.stopped if exited else None
+    if _made_way(job, exited, outcome):
+        notice = job.attempt.notice if job.attempt else None
+        if notice is None:
+            return Verdict(Event.GONE_TO_RERUN, Reason.PREEMPTED, "the batch system evicted it")
+        return Verdict(Event.GONE_TO_RERUN, notice.reason, notice.message)
     if order is Stopped.TIME_LIMIT:
         return failure(Reason.TIME_LIMIT, time_limit_message(job))
     if order is Stopped.OUT_OF_MEMORY:
         limit = format_size(job.resources.memory or 0)
         return failure(Reason.OUT_OF_MEMORY, f"it used more than its {limit} of memory")
-    if stop and order is Stopped.CANCEL:
+    # `.KILLED` with a stop: the application's own kill script was run, and it may have obeyed.
+    if stop and (order is Stopped.CANCEL or (job.application and markers.killed is not None)):
         return stopped(stop)
     if outcome and outcome.ending in _KILLED_BY_BATCH_SYSTEM:
         reason, message = _KILLED_BY_BATCH_SYSTEM[outcome.ending]
@@ -102,6 +115,27 @@ def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
     return _of_exit(markers, outcome)
+
+
+def _made_way(job: Job, exited: Exit | None, outcome: Outcome | None) -> bool:
+    """Whether it left on notice, with work still to do."""
+    ending, stop = outcome.ending if outcome else None, job.stop
+    if ending is Ending.OUT_OF_MEMORY or (exited and exited.stopped is Stopped.OUT_OF_MEMORY):
+        return False
+    if stop is None and ending is Ending.CANCELLED:
+        return False
+    if stop is not None and stop.reason not in (Reason.VACATED, Reason.REQUESTED):
+        return False
+    if job.attempt and job.attempt.notice:
+        # After a signal even exit 0 counts, since a trap that exits 0 looks just like success.
+        return not exited or exited.noticed or bool(exited.stopped) or exited.code == TRY_AGAIN
+    if not job.policy.preemptible:
+        return False
+    warned = exited is not None and (exited.noticed or exited.stopped is Stopped.SIGNAL)
+    answered = exited is not None and exited.code == TRY_AGAIN
+    # Slurm calls a job completed if it leaves within the grace time of its preemption.
+    evicted = warned and (answered or ending in (Ending.TIME_LIMIT, Ending.COMPLETED))
+    return evicted or ending is Ending.PREEMPTED
 
 
 def _of_exit(markers: Markers, outcome: Outcome | None) -> Verdict:

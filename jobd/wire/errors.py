@@ -12,6 +12,7 @@ class Code(StrEnum):
     WRONG_STATE = "wrong-state"
     EXPIRED = "expired"
     TOO_LARGE = "too-large"
+    TOO_MANY = "too-many"
     REFUSED = "refused"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"

@@ -1,10 +1,12 @@
-"""The record of a management operation: what hooks are told, and what the audit trail keeps."""
+"""Management: what administrators ask, and the record that hooks and the audit trail get."""
 
 from datetime import datetime
 from enum import IntEnum, IntFlag
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from jobd.wire.spec import NodeName, WithUnit, Word
 
 HookEvent = Literal[
     "submit", "pre_cleanup", "pre_management", "transition", "management", "preempt_rank"
@@ -44,6 +46,7 @@ class ReplyCode(IntEnum):
     UNSUPPORTED = 8
     UNAVAILABLE = 9
     INTERNAL = 10
+    TOO_MANY = 11
 
 
 class Op(IntEnum):
@@ -81,3 +84,49 @@ class ManagementEvent(Struct, kw_only=True):
     reply_code: ReplyCode = ReplyCode.OK
     reply_auxcode: int = 0  # How many of the jobs that it named were refused.
     reply_text: str | None = None
+
+
+# Requests
+
+
+class Request(Struct, forbid_unknown_fields=True):
+    """One that needs no more than its path."""
+
+
+class Drain(Request):
+    starts: bool | None = None  # By default, unless only `intake` is asked for.
+    intake: bool = False
+    queues: tuple[Word, ...] = ()  # None named: all of the backend's jobs.
+
+
+class Flush(Request):
+    grace: WithUnit | None = None
+
+
+class ResumeBackend(Request):
+    queues: tuple[Word, ...] = ()
+
+
+class Names(Request):
+    """Nodes or queues of a batch system."""
+
+    names: Annotated[tuple[NodeName, ...], Meta(min_length=1)]
+    reason: Word | None = None
+
+
+class Native(Request):
+    operation: Word
+    hosts: tuple[NodeName, ...] = ()
+    all_hosts: bool = False
+    queues: tuple[NodeName, ...] = ()
+
+
+class FavorUser(Request):
+    off: bool = False
+
+
+class ImportHook(Request):
+    event: HookEvent
+    source: Annotated[str, Meta(max_length=1 << 20)]
+    order: Annotated[int, Meta(ge=1, le=1000)] = 1
+    timeout: WithUnit = "30s"

@@ -1,16 +1,21 @@
 """What clients send."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from jobd.wire.states import State
+from jobd.wire.states import Reason, State
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Word = Annotated[str, Meta(min_length=1, max_length=1024)]
 Path = Annotated[str, Meta(min_length=1, max_length=4095)]
 # A bare number gets this far only so that its refusal can ask for a unit.
 WithUnit = str | int | float
+Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
+Factor = Annotated[float, Meta(ge=1, le=100)]
+Gpus = Annotated[int, Meta(ge=0, le=1024)]
+Ids = int | str | tuple[int | str, ...]
+NodeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$", max_length=255)]
 
 
 class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -35,13 +40,27 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     labels: Annotated[dict[Word, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)] = {}
     cpus: Count | None = None
     memory: WithUnit | None = None
-    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
+    gpus: Gpus = 0
     nodes: Count | None = None
     time_limit: WithUnit | None = None
     queue: Word | None = None
     account: Word | None = None
     native: tuple[Word, ...] = ()
-    priority: Annotated[int, Meta(ge=-1_000_000, le=1_000_000)] = 0
+    priority: Priority = 0
+    hold: bool = False
+    after: Ids = ()
+    after_any: Ids = ()
+    retries: Annotated[int, Meta(ge=0, le=1000)] = 0
+    retry_on: tuple[Reason, ...] = ()
+    retry_delay: WithUnit | None = None
+    retry_memory: Factor = 1.0
+    retry_time: Factor = 1.0
+    retry_elsewhere: bool = False
+    preemptible: bool = False
+    notice_signal: str | int = "TERM"
+    grace: WithUnit | None = None
+    stall_limit: WithUnit | None = None
+    for_user: Word | None = None
     array: str | int | None = None
     key: Word | None = None
     dry_run: bool = False
@@ -66,6 +85,22 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     account: str | None = None
     native: tuple[str, ...] = ()
     directives: tuple[str, ...] = ()  # A script's own, as its driver's `read_script` kept them.
+    avoid_nodes: tuple[str, ...] = ()  # Where earlier attempts failed. A wish, not a demand.
+
+
+class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """How jobd treats a job that fails, stalls or is in the way. Times are in seconds."""
+
+    retries: int = 0
+    retry_on: tuple[Reason, ...] = ()  # None named: every reason that a new attempt could mend.
+    retry_delay: float = 1.0  # It doubles with each retry.
+    retry_memory: float = 1.0
+    retry_time: float = 1.0
+    retry_elsewhere: bool = False
+    preemptible: bool = False
+    notice_signal: str | None = "TERM"
+    grace: float = 60.0
+    stall_limit: float | None = None
 
 
 class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -77,11 +112,21 @@ class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
     group: str | None = None
     backend: str | None = None
     queue: str | None = None
+    account: str | None = None
     host: str | None = None
+    native_id: str | None = None
     name: str | None = None  # A glob pattern, or the exact name.
     labels: dict[str, str] = {}
     since: str | None = None  # Submitted from this RFC 3339 time, or this long ago.
     until: str | None = None
+
+
+class Wait(Struct, forbid_unknown_fields=True):
+    select: Selector
+    timeout_seconds: Annotated[float, Meta(ge=0, le=300)] = 30
+
+
+# Operations on jobs
 
 
 class Operation(Struct, forbid_unknown_fields=True):
@@ -108,6 +153,75 @@ class Abandon(Operation):
     message: Word | None = None
 
 
-class Wait(Struct, forbid_unknown_fields=True):
-    select: Selector
-    timeout_seconds: Annotated[float, Meta(ge=0, le=300)] = 30
+class Hold(Operation):
+    system: ClassVar[bool] = False
+    in_queue: bool = False  # Ask the batch system to hold it, so that it keeps its place there.
+
+
+class SystemHold(Hold):
+    system = True
+
+
+class Release(Operation):
+    system: ClassVar[bool] = False
+
+
+class SystemRelease(Release):
+    system = True
+
+
+class Suspend(Operation):
+    pass
+
+
+class Resume(Operation):
+    pass
+
+
+class Vacate(Operation):
+    grace: WithUnit | None = None
+
+
+class Signal(Operation):
+    signal: str | int = "TERM"
+
+
+class Favor(Operation):
+    off: bool = False
+
+
+class Start(Operation):
+    nodes: tuple[NodeName, ...] = ()
+
+
+class Resize(Operation):
+    """The changes to resources that `modify` and `retry` share."""
+
+    cpus: Count | None = None
+    memory: WithUnit | None = None
+    gpus: Gpus | None = None
+    time_limit: WithUnit | None = None
+    add_time: WithUnit | None = None
+    queue: Word | None = None
+    account: Word | None = None
+
+
+class Retry(Resize):
+    pass
+
+
+class Modify(Resize):
+    priority: Priority | None = None
+    adjust_priority: Priority | None = None
+    preemptible: bool | None = None
+    attrs: Annotated[dict[Word, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)] = {}
+    native: dict[Word, Word] = {}  # Settings by the batch system's own names.
+
+
+OPERATIONS: dict[str, type[Operation]] = {
+    kind.__name__.lower().replace("system", "system-"): kind
+    for kind in (
+        Cancel, Keep, Remove, Abandon, Hold, Release, Suspend, Resume, Vacate, Signal, Favor,
+        Start, Retry, Modify, SystemHold, SystemRelease,
+    )
+}  # fmt: skip

@@ -20,6 +20,7 @@ class State(StrEnum):
     ABANDONED = "abandoned"
 
 
+UNSENT = frozenset({State.WAITING, State.HELD})
 CONFIRMED_GONE = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
 FINAL = CONFIRMED_GONE | {State.ABANDONED}
 
@@ -31,14 +32,23 @@ class Reason(StrEnum):
     TIME_LIMIT = "time-limit"
     OUT_OF_MEMORY = "out-of-memory"
     NODE_FAILURE = "node-failure"
+    STALLED = "stalled"
     REJECTED = "rejected"
+    DEPENDENCY = "dependency"  # Also why a job waits.
     LOST = "lost"
 
     # Who cancelled or abandoned it.
     REQUESTED = "requested"
     EXTERNAL = "external"
 
+    # Why it was given notice.
+    VACATED = "vacated"
+    PREEMPTED = "preempted"
+
     # Why it has not started.
+    USER_HOLD = "user-hold"
+    SYSTEM_HOLD = "system-hold"
+    DRAINED = "drained"
     CAPACITY = "capacity"
     THROTTLED = "throttled"
     BACK_OFF = "back-off"
@@ -54,6 +64,9 @@ class Reason(StrEnum):
     # Why jobd cannot tell.
     BACKEND_DOWN = "backend-down"
     JOBS_DIR_UNAVAILABLE = "jobs-dir-unavailable"
+
+
+FAILURES = tuple(Reason)[: tuple(Reason).index(Reason.LOST) + 1]
 
 
 class WorkdirState(StrEnum):

@@ -125,3 +125,16 @@ def format_ids(ids: Iterable[int]) -> str:
         else:
             spans.append([number, number])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def parse_signal(value: object) -> str:
+    """The short name, such as "USR1", of `usr1`, `SIGUSR1` or `10`."""
+    import signal  # Here, since most commands start faster without it.
+
+    text = str(value).strip().upper()
+    try:
+        if text.isdecimal():
+            return signal.Signals(int(text)).name.removeprefix("SIG")
+        return signal.Signals[f"SIG{text.removeprefix('SIG')}"].name.removeprefix("SIG")
+    except (KeyError, ValueError):
+        raise ValueError(f"{value!r} is not a signal, such as TERM or USR1") from None

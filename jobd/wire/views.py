@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from jobd.wire.errors import Code
-from jobd.wire.spec import Resources
+from jobd.wire.management import ManagementEvent
+from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
 
 
@@ -39,6 +40,12 @@ class JobView(Struct, kw_only=True):
     usage: Usage
     command: tuple[str, ...]
     resources: Resources
+    policy: Policy
+    retries_used: int
+    holds: list[str]  # "user" and "system".
+    favored: bool
+    after: str | None
+    after_any: str | None
     cwd: str
     workdir: str
     workdir_state: WorkdirState | None  # Null until the directory has been made.
@@ -50,6 +57,44 @@ class JobView(Struct, kw_only=True):
     ended_at: datetime | None
 
 
+class AttemptView(Struct, kw_only=True):
+    attempt: int
+    native_id: str | None
+    native_state: str | None
+    host: str | None
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    signal: int | None
+    usage: Usage
+    resources: Resources
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class NativeView(Struct):
+    """What the batch system says of a live job now."""
+
+    fields: dict[str, str]
+    usage: Usage
+
+
+class UsageRow(Struct):
+    """The attempts of one group that ended in the period: what they used, and had asked for."""
+
+    key: str | None
+    jobs: int
+    attempts: int
+    wall_seconds: float
+    requested_wall_seconds: float | None  # Over the attempts that had a time limit.
+    cpu_seconds: float
+    requested_cpu_seconds: float  # CPUs asked for, times wall time.
+    standard_cpu_seconds: float
+    requested_gpu_seconds: float
+    max_rss_bytes: int | None
+    max_requested_memory_bytes: int | None
+
+
 class JobPage(Struct):
     jobs: list[JobView]
     next: int | None  # Pass it as `after` for the next page.
@@ -58,12 +103,14 @@ class JobPage(Struct):
 class EventView(Struct):
     seq: int
     at: datetime
-    job: int
-    attempt: int
-    kind: str  # "state" for a move; "note", "workdir" and "keep" leave the state as it was.
-    state: State
+    job: int | None  # Null, as are `attempt` and `state`, for a management event.
+    attempt: int | None
+    kind: str  # "state" for a move; or "note", "attrs", "control", "workdir", "keep", "management".
+    state: State | None
     reason: Reason | None
     message: str | None
+    attrs: dict[str, str] | None = None  # Those that changed. A removed one is empty.
+    management: ManagementEvent | None = None
 
 
 class EventPage(Struct):
@@ -125,6 +172,7 @@ class Node(Struct, kw_only=True):
     cpus_used: int | None = None
     memory_bytes: int | None = None
     queues: tuple[str, ...] = ()
+    jobs: tuple[int, ...] = ()  # Of jobd's that the caller may see. Not for drivers to fill in.
 
 
 class Queue(Struct, kw_only=True):
@@ -138,14 +186,35 @@ class Queue(Struct, kw_only=True):
     time_limit_seconds: float | None = None
 
 
-class BackendStatus(Struct):
+class Restraints(Struct, frozen=True):
+    """How a backend is held back. The lists name queues, and "*" stands for every job."""
+
+    starts: tuple[str, ...] = ()
+    intake: tuple[str, ...] = ()
+    suspended: bool = False
+
+
+class BackendStatus(Struct, kw_only=True):
     name: str
     driver: str
     up: bool
     message: str | None
     listing_age_seconds: float  # Since the last good listing, or else since the daemon started.
+    unconfirmed: int
     oldest_unconfirmed_seconds: float
     jobs: dict[State, int]
+    max_active: int
+    drained: Restraints
+    can: list[str]  # The controls and tasks that its driver has.
+
+
+class HookView(Struct):
+    name: str
+    event: str
+    order: int
+    timeout_seconds: float
+    enabled: bool
+    path: str | None  # Null for one that was imported.
 
 
 class Status(Struct):

@@ -10,6 +10,7 @@ import pytest
 
 from jobd import config
 from jobd import daemon as serving
+from jobd.daemon.settings import load
 from jobd.drivers.local import LocalDriver
 from jobd.drivers.slurm import SlurmDriver
 from tests.harness import JOBD, LOCAL, ApiError, until
@@ -19,9 +20,10 @@ EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 
 def test_the_example_configuration_loads_with_every_line_in_force(tmp_path):
     uncommented = re.sub(r"(?m)^#(?=[\w\[])", "", EXAMPLE.read_text())
-    (tmp_path / "all.toml").write_text(uncommented)
+    (tmp_path / "all.toml").write_text(uncommented.replace("/opt/apps/blender", str(tmp_path)))
+    (tmp_path / "startJob").touch(0o755)
     for path in (EXAMPLE, tmp_path / "all.toml"):
-        assert serving._load(str(path)).backends
+        assert load(str(path)).backends
 
     tables = tomllib.loads(uncommented)
     assert set(config.Config.__struct_fields__) == tables.keys()

@@ -4,7 +4,7 @@ import math
 import sqlite3
 from itertools import count
 
-from jobd.config import BackendSettings, Cleanup, Duration, DurationOrNever
+from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
 from jobd.drivers.contract import Capabilities, Tracked
 from jobd.jobdirs.records import Trouble
 from jobd.state import reads
@@ -37,7 +37,11 @@ class Daemon:
             host="login",
             boot_id="boot",
             backends={BACKEND: BackendInfo(BACKEND, settings, Capabilities())},
-            cleanup=Cleanup(succeeded=DurationOrNever(choose((0, 60))), failed=DurationOrNever(0)),
+            config=Config(
+                cleanup=Cleanup(
+                    succeeded=DurationOrNever(choose((0, 60))), failed=DurationOrNever(0)
+                )
+            ),
             new_token=lambda: f"t{next(tokens)}",
         )
         self.core = None
@@ -91,7 +95,7 @@ class Daemon:
         for effect in effects:
             if self.clock.fault("crash between a commit and its effect", 0.002):
                 return self.crash()
-            if not isinstance(effect, messages.Measure | messages.Watch):
+            if not isinstance(effect, messages.Measure | messages.Watch | messages.Logged):
                 # Like a real command, it goes on even if the daemon dies.
                 self.clock.after(self.clock.delay(0.05), self._perform, effect, core)
         return self._wake(core.books.timers.earliest())
@@ -117,7 +121,7 @@ class Daemon:
             case messages.Discard():
                 return messages.Discarded(effect, None)
             case messages.FindExpired(cutoffs, limit):
-                return messages.Expired(self.read(reads.expired(cutoffs, limit)))
+                return messages.Expired(*self.read(reads.expired(cutoffs, limit)))
             case messages.Remove(jobs):
                 allowed, refused = self.read(reads.removable(jobs))
                 results = {job: Trouble(why) for job, why in refused.items()}

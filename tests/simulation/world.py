@@ -9,7 +9,7 @@ from tests.simulation.disk import Disk
 
 FAULTY_FOR = 300.0
 TIME_TO_SETTLE = 20_000.0
-CALLER = Caller(1000, 1000)
+CALLER = Caller(1000, 1000, "user", admin=True, runs_as=1000)
 
 
 class World:
@@ -69,7 +69,9 @@ class World:
     def _spec(self):
         choose = self.random.choice
         return Admitted(
+            user="user",
             backend=BACKEND,
+            policy=spec.Policy(),
             description="d",
             resources=spec.Resources(time_limit=choose((None, None, 20.0))),
             priority=choose((0, 0, 1)),

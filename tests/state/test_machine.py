@@ -5,7 +5,7 @@ import pytest
 from jobd.state import machine
 from jobd.state.diagram import redrawn
 from jobd.state.machine import MOVES, Event, IllegalMove
-from jobd.wire.states import CONFIRMED_GONE, FINAL, State
+from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, State
 
 CONFIRMATIONS = {Event.GONE_SUCCEEDED, Event.GONE_FAILED, Event.GONE_CANCELLED}
 
@@ -27,8 +27,9 @@ def test_only_a_confirmation_leads_to_a_state_that_allows_deletion():
         for event, to in moves.items()
         if to in CONFIRMED_GONE and to is not state
     }
-    assert {event for _, event in entries} == CONFIRMATIONS
-    assert {state for state, _ in entries} == {State.FINISHING, State.CANCELLING}
+    never_sent = {(state, Event.DEPENDENCY_FAILED) for state in UNSENT}
+    leaving = (State.FINISHING, State.CANCELLING, State.VACATING)
+    assert entries == never_sent | {(state, event) for state in leaving for event in CONFIRMATIONS}
 
 
 def test_nothing_that_is_seen_revives_a_final_job_or_undoes_a_cancel():

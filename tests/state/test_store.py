@@ -7,15 +7,23 @@ from jobd.state import reads, schema, writes
 from jobd.state.job import Job
 from jobd.state.sql import Write
 from jobd.state.store import StoreError, open_store
-from jobd.wire.spec import Resources
+from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import WorkdirState
 
 pytestmark = pytest.mark.anyio
 
 
 def one_job():
-    job = Job(id=1, uid=0, backend="here", resources=Resources(cpus=2))
-    return job, writes.arrivals([writes.Arrival(job, [None], 0, "digest", 0.0)])
+    job = Job(
+        id=1,
+        uid=0,
+        user="root",
+        backend="here",
+        submitted_at=0.0,
+        resources=Resources(cpus=2),
+        policy=Policy(),
+    )
+    return job, writes.arrivals([writes.Arrival(job, [None], 0, 0, "digest")])
 
 
 def pragma(name):

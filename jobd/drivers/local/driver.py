@@ -55,7 +55,13 @@ class LocalDriver(Driver):
 
     def __init__(self, settings: LocalSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.capabilities = Capabilities(verbs=_VERBS, usage=True, slots=settings.cpus)
+        self.capabilities = Capabilities(
+            verbs=_VERBS,
+            usage=True,
+            slots=settings.cpus,
+            memory=settings.memory,
+            gpus=len(settings.devices),
+        )
         self._pool = Pool(settings, context)
 
     async def run(self) -> None:

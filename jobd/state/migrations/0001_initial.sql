@@ -4,6 +4,7 @@
 CREATE TABLE identity (
     instance TEXT NOT NULL,
     jobs_dir TEXT,  -- Set once it has been made and stamped.
+    expired_through INTEGER NOT NULL DEFAULT 0,  -- Events up to this one may be missing.
     probes INTEGER NOT NULL DEFAULT 0
 );
 INSERT INTO identity (instance) VALUES (lower(hex(randomblob(4))));
@@ -21,17 +22,30 @@ CREATE TABLE descriptions (
 
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
-    uid INTEGER NOT NULL,
+    uid INTEGER NOT NULL,  -- It runs as this one.
+    owner INTEGER NOT NULL,  -- Who submitted it.
     gid INTEGER NOT NULL,
+    user TEXT NOT NULL,
     backend TEXT NOT NULL,
     description TEXT NOT NULL,
-    resources TEXT NOT NULL,
+    application TEXT,
+    array_id INTEGER,
     array_index INTEGER,
     throttle TEXT,
+    after TEXT,
     submitted_at REAL NOT NULL,
+    resources TEXT NOT NULL,
+    policy TEXT NOT NULL,
     priority INTEGER NOT NULL,
+    trusted INTEGER NOT NULL,
+    favored INTEGER NOT NULL DEFAULT 0,
+    holds INTEGER NOT NULL,
+    attrs TEXT,
+    retries_used INTEGER NOT NULL DEFAULT 0,
+    not_before REAL,
+    unproven INTEGER NOT NULL DEFAULT 0,
     keep INTEGER NOT NULL,
-    state TEXT NOT NULL DEFAULT 'waiting',
+    state TEXT NOT NULL,
     reason TEXT,
     message TEXT,
     number INTEGER NOT NULL DEFAULT 1,
@@ -55,12 +69,16 @@ CREATE INDEX jobs_unconfirmed ON jobs (id) WHERE ended_at IS NULL OR state = 'ab
 CREATE INDEX jobs_removing ON jobs (id) WHERE workdir_state = 'removing';
 CREATE INDEX jobs_retained ON jobs (retention, ended_at)
     WHERE retention IS NOT NULL AND workdir_state = 'kept' AND NOT keep;
+CREATE INDEX jobs_cleared ON jobs (ended_at) WHERE workdir_state = 'removed';
+CREATE INDEX jobs_failed_by_others ON jobs (id) WHERE reason = 'dependency' AND state = 'failed';
 
 CREATE TABLE submissions (
     token TEXT PRIMARY KEY,
     backend TEXT NOT NULL,
     driver TEXT NOT NULL,
     uid INTEGER NOT NULL,
+    resources TEXT NOT NULL,
+    cpu_factor REAL NOT NULL,
     boot_id TEXT NOT NULL,
     created_at REAL NOT NULL,
     sent INTEGER NOT NULL,
@@ -76,6 +94,9 @@ CREATE TABLE attempts (
     slot INTEGER NOT NULL,
     claimed_by TEXT,
     has_copy INTEGER NOT NULL,
+    withdrawn INTEGER NOT NULL,
+    node_dead INTEGER NOT NULL,
+    notice TEXT,
     native_id TEXT,
     native_state TEXT,
     host TEXT,
@@ -85,6 +106,7 @@ CREATE TABLE attempts (
     cpu_seconds REAL,
     wall_seconds REAL,
     max_rss_bytes INTEGER,
+    reports TEXT,
     stdout TEXT,
     stderr TEXT,
     started_at REAL,
@@ -92,17 +114,19 @@ CREATE TABLE attempts (
     running_since REAL,
     ran_before REAL NOT NULL,
     confirmed_at REAL,
+    reason TEXT,
+    message TEXT,
     PRIMARY KEY (job, token)
 ) WITHOUT ROWID;
 
 -- Idempotency keys.
 CREATE TABLE keys (
-    uid INTEGER NOT NULL,
+    owner INTEGER NOT NULL,
     key TEXT NOT NULL,
     fingerprint TEXT NOT NULL,
     first_job INTEGER NOT NULL,
     last_job INTEGER NOT NULL,
-    PRIMARY KEY (uid, key)
+    PRIMARY KEY (owner, key)
 ) WITHOUT ROWID;
 
 -- Jobs that name a path inside another job's working directory.
@@ -113,14 +137,23 @@ CREATE TABLE uses (
     PRIMARY KEY (workdir_of, first_job)
 ) WITHOUT ROWID;
 
+-- What administrators have set at run time, as JSON: drains, favoured users, hooks, and cursors.
+CREATE TABLE settings (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     at REAL NOT NULL,
-    job INTEGER NOT NULL,
-    attempt INTEGER NOT NULL,
+    job INTEGER,  -- Null for a management event.
+    attempt INTEGER,
     kind TEXT NOT NULL,
-    state TEXT NOT NULL,
+    state TEXT,
     reason TEXT,
-    message TEXT
+    message TEXT,
+    data TEXT
 );
 CREATE INDEX events_by_job ON events (job);

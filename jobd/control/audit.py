@@ -1,0 +1,122 @@
+"""Management operations: asked of `pre_management` first, and recorded whatever comes of them."""
+
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+from msgspec import to_builtins
+
+from jobd.control.service import Service
+from jobd.control.viewer import moment
+from jobd.state import writes
+from jobd.state.sql import to_json
+from jobd.supervisor.requests import Caller, Manage
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.management import Attrib, Cmd, Flag, ManagementEvent, ObjType, Op, ReplyCode
+from jobd.wire.views import Results
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_LONGEST_VALUE = 1000
+_MOST_ATTRIBS = 200
+
+
+def event(
+    caller: Caller,
+    operation: str,
+    cmd: Cmd,
+    objtype: ObjType,
+    objname: str,
+    new: Mapping[str, object],
+    old: Mapping[str, object],
+) -> ManagementEvent:
+    """`new` has what was asked for, with None for what is unset."""
+    names = list(new)[:_MOST_ATTRIBS]
+    attribs = []
+    for key in names:
+        name, _, resource = key[:_LONGEST_VALUE].partition(".")
+        value, before = _text(new[key]), _text(old.get(key))
+        attribs.append(
+            Attrib(
+                name=name,
+                resource=resource or None,
+                value=value or "",
+                old_value=before,
+                op=Op.UNSET if value is None else Op.SET,
+                flags=Flag.SET * (value is not None) | Flag.MODIFY * (value != before),
+                sisters=tuple(other[:_LONGEST_VALUE] for other in names if other != key),
+            )
+        )
+    return ManagementEvent(
+        operation=operation,
+        cmd=cmd,
+        objtype=objtype,
+        objname=objname[:_LONGEST_VALUE],
+        request_time=moment(time.time()),
+        requestor=caller.name,
+        requestor_uid=caller.uid,
+        requestor_host=os.uname().nodename,
+        attribs=attribs,
+    )
+
+
+def _text(value: object) -> str | None:
+    text = value if isinstance(value, str) else to_json(value)
+    return text and text[:_LONGEST_VALUE]
+
+
+async def managed(
+    service: Service,
+    events: Sequence[ManagementEvent],
+    refusal: JobdError | None,
+    work: Callable[[], Awaitable[T]],
+) -> T:
+    """One request can name several objects, and each has its event."""
+    try:
+        if refusal is not None:
+            raise refusal
+        await ask_hooks(service, events)
+        answer = await work()
+        if isinstance(answer, Results):
+            _note_refusals(events, answer)
+    except Exception as error:
+        code = error.code if isinstance(error, JobdError) else Code.INTERNAL
+        for each in events:
+            each.reply_code, each.reply_text = ReplyCode[code.name], str(error)
+        raise
+    finally:
+        with anyio.move_on_after(5, shield=True):
+            await record(service, events)
+    return answer
+
+
+async def ask_hooks(service: Service, events: Sequence[ManagementEvent]) -> None:
+    for result in await service.hooks.runner.fire("pre_management", to_builtins(events)):
+        if result.rejected is not None:
+            raise JobdError(Code.REFUSED, result.rejected)
+
+
+def _note_refusals(events: Sequence[ManagementEvent], answer: Results) -> None:
+    errors = [result.error for result in answer.results if result.error]
+    for each in events if errors else ():
+        each.reply_auxcode, each.reply_text = len(errors), errors[0].message
+        if len(errors) == len(answer.results):
+            each.reply_code = ReplyCode[errors[0].code.name]
+
+
+async def record(service: Service, events: Sequence[ManagementEvent]) -> None:
+    rows = []
+    for each in events:
+        result = each.reply_code.name.lower().replace("_", "-")
+        fields = {"user": each.requestor, "object": each.objname or None, "result": result}
+        log.info("%s", each.operation, extra={"fields": fields | {"error": each.reply_text}})
+        message = " ".join(filter(None, (each.requestor + ":", each.operation, each.objname)))
+        row = (time.time(), None, None, "management", None, None, f"{message}: {result}")
+        rows.append(writes.EventRow(*row, to_json(each)))
+    with suppress(JobdError):  # With the store down, the log above is all that there is.
+        await service.supervisor.ask(Manage(writes=[writes.events(rows)]))

@@ -1,0 +1,166 @@
+"""The routes about backends, and the nodes and queues of their batch systems."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobd.control import changes
+from jobd.control.calls import Call
+from jobd.control.health import backend_status
+from jobd.control.service import Service
+from jobd.drivers.contract import Management, Task
+from jobd.state import queries
+from jobd.supervisor import requests, resizing
+from jobd.supervisor.requests import Manage
+from jobd.wire import management, spec
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.spec import Selector
+from jobd.wire.states import State
+from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Results
+
+_ON_A_NODE = (State.RUNNING, State.SUSPENDED, State.VACATING, State.FINISHING, State.CANCELLING)
+
+
+async def get_backends(service: Service, call: Call) -> list[BackendStatus]:
+    return [backend_status(service, name) for name in service.supervisor.core.backends]
+
+
+def restraints_of(service: Service, name: str) -> Restraints:
+    return service.backend(name).dispatcher.restraints
+
+
+async def _restrain(service: Service, name: str, restraints: Restraints) -> None:
+    await service.supervisor.ask(Manage(requests.Restrain(name, restraints)))
+
+
+async def _each(service: Service, call: Call, operation: spec.Operation, state: State) -> Results:
+    selector = Selector(backend=call.name, state=(state,))
+    return Results(await changes.apply(service, call.caller, operation, selector))
+
+
+def _with(queues: Sequence[str], more: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted({*queues, *(more or "*")}))
+
+
+def _without(queues: Sequence[str], less: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted({*queues} - {*less}))
+
+
+async def drain(service: Service, call: Call) -> Results:
+    asked = call.body(management.Drain)
+    async with service.settings_lock:
+        new = restraints_of(service, call.name)
+        if asked.starts or (asked.starts is None and not asked.intake):
+            new = replace(new, starts=_with(new.starts, asked.queues))
+        if asked.intake:
+            new = replace(new, intake=_with(new.intake, asked.queues))
+        await _restrain(service, call.name, new)
+    return Results([])
+
+
+async def flush(service: Service, call: Call) -> Results:
+    vacate = spec.Vacate(grace=call.body(management.Flush).grace)
+    resizing.check(vacate)
+    async with service.settings_lock:
+        old = restraints_of(service, call.name)
+        await _restrain(service, call.name, replace(old, starts=_with(old.starts, ())))
+    return await _each(service, call, vacate, State.RUNNING)
+
+
+async def suspend(service: Service, call: Call) -> Results:
+    call.body(management.Request)
+    if "suspend" not in backend_status(service, call.name).can:
+        raise JobdError(Code.UNSUPPORTED, f"backend {call.name} cannot suspend jobs")
+    async with service.settings_lock:
+        old = restraints_of(service, call.name)
+        await _restrain(service, call.name, replace(old, suspended=True))
+    return await _each(service, call, spec.Suspend(), State.RUNNING)
+
+
+async def resume(service: Service, call: Call) -> Results:
+    queues = call.body(management.ResumeBackend).queues
+    async with service.settings_lock:
+        old, new, results = restraints_of(service, call.name), Restraints(), Results([])
+        if queues:
+            if "*" in (*old.starts, *old.intake) or old.suspended:
+                raise JobdError(
+                    Code.WRONG_STATE, f"all of {call.name} is held back; resume it whole"
+                )
+            new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
+        elif old.suspended:
+            results = await _each(service, call, spec.Resume(), State.SUSPENDED)
+            # Until every job has thawed it stays so, and asking again finishes the work.
+            new = Restraints(suspended=any(result.error for result in results.results))
+        await _restrain(service, call.name, new)
+    return results
+
+
+async def get_nodes(service: Service, call: Call) -> list[Node]:
+    trails, driver = service.backend(call.name).tracker.trails, service.drivers[call.name]
+    nodes = await service.recent.get(driver, "nodes", driver.nodes)
+    started = Selector(backend=call.name, state=_ON_A_NODE)
+    jobs = defaultdict[str, list[int]](list)
+    for job in await service.store.read(queries.states(service.filter(started, call.caller))):
+        if job in trails and (host := trails[job].attempt.host):
+            jobs[host].append(job)
+    return [replace(node, jobs=tuple(jobs.get(node.name, ()))) for node in nodes]
+
+
+async def get_queues(service: Service, call: Call) -> Sequence[Queue]:
+    driver = service.drivers[service.backend(call.name).info.name]
+    return await service.recent.get(driver, "queues", driver.queues)
+
+
+async def pass_on(task: Task, service: Service, call: Call) -> Results:
+    asked = call.body(management.Names)
+    return await _manage(service, call.name, Management(task, asked.names, asked.reason))
+
+
+async def native(service: Service, call: Call) -> Results:
+    asked = call.body(management.Native)
+    if bool(asked.hosts) == asked.all_hosts:
+        raise JobdError(Code.INVALID, "name the hosts, or ask for all of them; not both or neither")
+    request = Management(
+        Task.NATIVE, asked.hosts, None, asked.operation, asked.queues, asked.all_hosts
+    )
+    return await _manage(service, call.name, request)
+
+
+async def _manage(service: Service, name: str, request: Management) -> Results:
+    try:
+        await service.drivers[service.backend(name).info.name].manage(request)
+    finally:
+        service.recent.forget(name)
+    return Results([])
+
+
+async def declare_dead(service: Service, call: Call) -> Results:
+    names = call.body(management.Names).names
+    await service.supervisor.ask(Manage(requests.NodesDead(call.name, names)))
+    return Results([])
+
+
+async def favor_user(service: Service, call: Call) -> Results:
+    """Among jobd's own waiting jobs, and in each batch system that has the means."""
+    off = call.body(management.FavorUser).off
+    task = Task.UNFAVOR_USER if off else Task.FAVOR_USER
+    await service.supervisor.ask(Manage(requests.FavorUser(call.name, not off)))
+    for name, driver in list(service.drivers.items()):
+        if task in driver.capabilities.tasks:
+            await _manage(service, name, Management(task, [call.name]))
+    return Results([])
+
+
+def intended(operation: str, asked: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """For the audit trail: the restraints that a request is about, with its other options."""
+    queues = asked.get("queues") or ["*"]
+    if operation == "backend drain":
+        starts = asked.get("starts", not asked.get("intake")) is not False
+        return {k: queues for k, on in (("starts", starts), ("intake", asked.get("intake"))) if on}
+    if operation == "backend resume":
+        return asked | {name: None for name, value in old.items() if value}
+    if operation == "backend flush":
+        return asked | {"starts": queues}
+    return {"suspended": True} if operation == "backend suspend" else asked

@@ -1,0 +1,138 @@
+"""From the store's rows to what clients and hooks are shown."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec.json import decode
+
+from jobd.jobdirs.layout import Layout
+from jobd.state import queries
+from jobd.state.job import After, Description, Holds
+from jobd.state.queries import Filter
+from jobd.state.reads import shared, usage_in
+from jobd.state.sql import Row
+from jobd.state.store import Store
+from jobd.supervisor.launches import paths
+from jobd.supervisor.loop import Supervisor
+from jobd.wire.management import ManagementEvent
+from jobd.wire.spec import Policy, Resources
+from jobd.wire.states import Reason, State, WorkdirState
+from jobd.wire.views import AttemptView, EventView, JobView
+
+_PAGE = 1000
+
+
+class Viewer:
+    def __init__(
+        self, store: Store, supervisor: Supervisor, layout: Callable[[int], Layout]
+    ) -> None:
+        self._store = store
+        self._supervisor = supervisor
+        self._layout = layout
+
+    async def page(self, where: Filter, after: int, limit: int) -> list[JobView]:
+        rows = await self._store.read(queries.job_rows(where, after, limit))
+        return [self._view(row) for row in rows]
+
+    async def jobs(self, ids: Sequence[int]) -> list[JobView]:
+        """Whoever's they are, in the order given, and without any that have expired."""
+        found: dict[int, JobView] = {}
+        for start in range(0, len(ids), _PAGE):
+            where = queries.among(ids[start : start + _PAGE])
+            found |= {view.id: view for view in await self.page(where, 0, _PAGE)}
+        return [found[job] for job in ids if job in found]
+
+    def _view(self, row: Row) -> JobView:
+        description = description_from(row["body"])
+        index, holds = row["array_index"], Holds(row["holds"])
+        where = paths(self._layout(row["uid"]), row["id"], row["number"], index, description)
+        after = shared(row["after"] or "{}", After)
+        reason, message = row["reason"] and Reason(row["reason"]), row["message"]
+        core = self._supervisor.core
+        job = core.books.jobs.get(row["id"])
+        if job is not None and job.ended_at is None and job.state == row["state"]:
+            reason, message = core.backends[job.backend].why(job) or (reason, message)
+        return JobView(
+            id=row["id"],
+            index=index,
+            name=description.name,
+            user=row["user"],
+            backend=row["backend"],
+            state=State(row["state"]),
+            reason=reason,
+            message=message,
+            exit_code=row["exit_code"],
+            signal=row["signal"],
+            attempt=row["number"],
+            native_id=row["native_id"],
+            native_state=row["native_state"],
+            host=row["host"],
+            priority=row["priority"],
+            labels=description.labels,
+            attrs=decode(row["attrs"] or "{}"),
+            usage=usage_in(row),
+            command=description.command,
+            resources=shared(row["resources"], Resources),
+            policy=shared(row["policy"], Policy),
+            retries_used=row["retries_used"],
+            holds=[str(hold.name).lower() for hold in holds],
+            favored=bool(row["favored"]),
+            after=after.success,
+            after_any=after.any_end,
+            cwd=where.cwd,
+            workdir=where.workdir,
+            workdir_state=row["workdir_state"] and WorkdirState(row["workdir_state"]),
+            keep=bool(row["keep"]),
+            stdout=row["stdout"] or where.stdout,
+            stderr=row["stderr"] or where.stderr,
+            submitted_at=moment(row["submitted_at"]),
+            started_at=row["started_at"] and moment(row["started_at"]),
+            ended_at=row["ended_at"] and moment(row["left_at"] or row["ended_at"]),
+        )
+
+
+def attempt_view(row: Row) -> AttemptView:
+    ended_at = row["ended_at"] or row["confirmed_at"]
+    return AttemptView(
+        attempt=row["number"],
+        native_id=row["native_id"],
+        native_state=row["native_state"],
+        host=row["host"],
+        reason=row["reason"] and Reason(row["reason"]),
+        message=row["message"],
+        exit_code=row["exit_code"],
+        signal=row["signal"],
+        usage=usage_in(row),
+        resources=shared(row["resources"], Resources),
+        started_at=row["started_at"] and moment(row["started_at"]),
+        ended_at=ended_at and moment(ended_at),
+    )
+
+
+def event_view(row: Row) -> EventView:
+    seq, at, job, attempt, kind, state, reason, message, data = row
+    view = EventView(
+        seq,
+        moment(at),
+        job,
+        attempt,
+        kind,
+        state and State(state),
+        reason and Reason(reason),
+        message,
+    )
+    if kind == "attrs":
+        view.attrs = decode(data)
+    elif kind == "management":
+        view.management = decode(data, type=ManagementEvent)
+    return view
+
+
+@lru_cache(maxsize=64)
+def description_from(body: str) -> Description:
+    return decode(body, type=Description)
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,282 @@
+"""The running daemon: its parts wired together, its signals, and reloading."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from jobd import __version__
+from jobd.config import Access, Config, ConfigError
+from jobd.control import audit, health, http, router
+from jobd.control.access import Door
+from jobd.control.hooking import HookHost, read_hooks
+from jobd.control.service import Service
+from jobd.control.viewer import Viewer
+from jobd.daemon import settings
+from jobd.daemon.differences import NEEDS_A_RESTART, differences
+from jobd.daemon.settings import StartError
+from jobd.drivers.contract import Driver
+from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
+from jobd.host.processes import boot_id
+from jobd.host.systemd import ServiceManager
+from jobd.jobdirs import stamp
+from jobd.jobdirs.watch import Watchers
+from jobd.metrics import Metrics
+from jobd.state import reads, writes
+from jobd.state.store import Store
+from jobd.supervisor.core import Misconfigured
+from jobd.supervisor.effects import AGENT_MODULES, Effects
+from jobd.supervisor.loop import Inbox, Supervisor
+from jobd.supervisor.messages import Touched
+from jobd.supervisor.requests import Caller
+from jobd.supervisor.site import BackendInfo, Site
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.management import ManagementEvent
+
+log = logging.getLogger("jobd")
+
+_FIRST_LISTING = 1.0  # Early clients wait this long at most, to be told of health and not of doubt.
+_HEARTBEAT = 1.0
+_MOST_SCRAPERS = 32
+
+
+class Sockets(NamedTuple):
+    control: socket.socket
+    public: socket.socket | None
+
+
+class Fleet:
+    """The drivers in force. `drivers` is one dictionary for good, so that all see a reload."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        self.drivers: dict[str, Driver] = {}
+        self._tasks = tasks
+        self._running: tuple[anyio.CancelScope, anyio.Event] | None = None
+
+    async def switch(self, drivers: dict[str, Driver]) -> None:
+        if self._running is not None:  # A local driver must let go of its runners first.
+            self._running[0].cancel()
+            await self._running[1].wait()
+        self.drivers.clear()
+        self.drivers.update(drivers)
+        self._running = anyio.CancelScope(), anyio.Event()
+        self._tasks.start_soon(self._run, drivers, *self._running)
+
+    async def _run(
+        self, drivers: dict[str, Driver], scope: anyio.CancelScope, stopped: anyio.Event
+    ) -> None:
+        with scope:
+            async with anyio.create_task_group() as tasks:
+                for driver in drivers.values():
+                    tasks.start_soon(driver.run)
+        stopped.set()
+
+
+class Daemon:
+    def __init__(
+        self, path: str | None, config: Config, store: Store, manager: ServiceManager
+    ) -> None:
+        self._path = path
+        self._config = config
+        self._store = store
+        self._manager = manager
+        self._agents, self._inbox, self._metrics = Agents(AGENT_MODULES), Inbox(), Metrics()
+        self._door = Door(lambda: self._config)
+        self._stopping, self._ready = anyio.Event(), anyio.Event()
+        self._scrapers = 0
+
+    async def run(self, sockets: Sockets) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._obey_signals, tasks)
+            tasks.start_soon(self._agents.run)
+            self._fleet = Fleet(tasks)
+            await self._start(tasks)
+            tasks.start_soon(self._beat)
+            tasks.start_soon(http.serve, sockets.control, self._receive_client)
+            if sockets.public is not None:
+                tasks.start_soon(http.serve, sockets.public, self._receive_scraper)
+            log.info("jobd %s is listening on %s", __version__, sockets.control.getsockname())
+            self._manager.notify("READY=1")
+            self._ready.set()
+            await self._stopping.wait()
+            log.info("stopping; jobs run on")
+            self._manager.notify("STOPPING=1")
+            for driver in self._fleet.drivers.values():
+                driver.wind_down()
+            await self._service.supervisor.wind_down()
+            tasks.cancel_scope.cancel()
+
+    async def _start(self, tasks: TaskGroup) -> None:
+        config, store, drivers = self._config, self._store, self._fleet.drivers
+        configured = await read_hooks(config)
+        self._instance = await self._claim_jobs_dir()
+        await self._open_up()
+        layout = settings.layouts(config, self._instance)
+        await self._fleet.switch(self._make_drivers(config))
+        supervisor = Supervisor(self._site(config, drivers), store, self._inbox, self._metrics)
+        viewer = Viewer(store, supervisor, layout)
+        hooks = HookHost(store, supervisor, viewer, self._metrics)
+        hooks.configured = configured
+        self._service = Service(
+            config=config,
+            store=store,
+            supervisor=supervisor,
+            viewer=viewer,
+            hooks=hooks,
+            drivers=drivers,
+            agents=self._agents,
+            layout=layout,
+            metrics=self._metrics,
+            started=anyio.current_time(),
+            stop=self._stopping.set,
+            reload=self._reload,
+        )
+        watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
+        await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
+        tasks.start_soon(hooks.run)
+        await tasks.start(
+            supervisor.run, Effects(store, self._agents, drivers, layout, watchers, hooks)
+        )
+        with anyio.move_on_after(_FIRST_LISTING):
+            await supervisor.first_listings()
+        self._metrics.expect(drivers)
+        self._metrics.show(partial(health.readings, self._service))
+
+    def _make_drivers(self, config: Config) -> dict[str, Driver]:
+        return settings.make_drivers(
+            config, self._instance, self._agents, self._inbox, self._metrics
+        )
+
+    def _site(self, config: Config, drivers: dict[str, Driver]) -> Site:
+        return Site(
+            host=os.uname().nodename,
+            boot_id=boot_id(),
+            config=config,
+            backends={
+                name: BackendInfo(
+                    name, d.settings, d.capabilities, d.capabilities.slots is not None
+                )
+                for name, d in drivers.items()
+            },
+            new_token=lambda: self._instance + secrets.token_hex(6),
+            has_rank_hook=lambda: self._service.hooks.runner.has("preempt_rank"),
+        )
+
+    async def _claim_jobs_dir(self) -> str:
+        """Stamps it at the first start only: later, an empty directory is a missing mount."""
+        instance, stamped = await self._store.read(reads.identity())
+        if stamped != (path := self._config.jobs_dir):
+            # A new path must hold the old directory, or running jobs would seem to have vanished.
+            step = stamp.create if stamped is None else stamp.verify
+            try:
+                await self._agents.call(os.geteuid(), FILE_DEADLINE, step, path, instance)
+            except AgentError as error:
+                moved = f"; it was {stamped}, which has to be moved there first" if stamped else ""
+                raise StartError(f"cannot use jobs_dir: {error}{moved}", 2) from None
+            await self._store.commit([writes.jobs_dir(path)])
+        return instance
+
+    async def _open_up(self) -> None:
+        """Lets other users reach the socket and make their folders, if any are to be served."""
+        config = self._config
+        if self._manager.socket is None:
+            os.chmod(config.socket, 0o600 if config.access == Access() else 0o666)
+        if os.geteuid() == 0 and config.access.run_as == "daemon" and config.access.users:
+            log.warning('with run_as = "daemon", every user of this daemon runs jobs as root')
+        elif os.geteuid() == 0 and config.access != Access():
+            try:
+                await self._agents.call(0, 5.0, stamp.open_to_all, config.jobs_dir, self._instance)
+            except AgentError as error:
+                log.warning("jobs_dir needs mode 1777, for users to make their folders: %s", error)
+
+    # Reloading
+
+    async def _reload(self, caller: Caller) -> list[ManagementEvent]:
+        self._manager.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            return await self._apply(caller, settings.load(self._path))
+        except (StartError, ConfigError, Misconfigured) as error:
+            raise JobdError(Code.INVALID, f"the old settings stay in force: {error}") from None
+        finally:
+            self._manager.notify("READY=1")
+
+    async def _apply(self, caller: Caller, config: Config) -> list[ManagementEvent]:
+        service = self._service
+        for name in NEEDS_A_RESTART:
+            if getattr(config, name) != getattr(self._config, name):
+                raise ConfigError(f"a change to {name} needs a restart")
+        hooks, drivers = await read_hooks(config), self._make_drivers(config)
+        changes = list(differences(caller, self._config, config))
+        await audit.ask_hooks(service, changes)
+
+        async def switch() -> None:
+            service.hooks.configured = hooks
+            await service.hooks.refresh(self._store.commit)
+            await self._fleet.switch(drivers)
+            self._config = service.config = config
+
+        await service.supervisor.reload(self._site(config, drivers), switch)
+        self._door.forget()
+        self._metrics.expect(drivers)
+        await self._open_up()
+        with anyio.move_on_after(_FIRST_LISTING):
+            await service.supervisor.first_listings()
+        return changes
+
+    # The outside
+
+    @contextmanager
+    def _receive_client(self, connected: socket.socket) -> Iterator[http.Visitor]:
+        uid, gid = http.peer(connected)
+
+        async def welcome() -> http.Handler:
+            return partial(router.handle, self._service, await self._door.identify(uid, gid))
+
+        with self._door.connection(uid):
+            yield http.Visitor(welcome)
+
+    @contextmanager
+    def _receive_scraper(self, connected: socket.socket) -> Iterator[http.Visitor]:
+        async def welcome() -> http.Handler:
+            return partial(router.handle_public, self._service)
+
+        if self._scrapers >= _MOST_SCRAPERS:
+            raise JobdError(Code.TOO_MANY, f"this listener takes {_MOST_SCRAPERS} connections")
+        self._scrapers += 1
+        try:
+            yield http.Visitor(welcome, max_body=4096)
+        finally:
+            self._scrapers -= 1
+
+    async def _obey_signals(self, tasks: TaskGroup) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async for number in signals:
+                if number == signal.SIGHUP:
+                    tasks.start_soon(self._reload_on_signal)
+                else:
+                    self._stopping.set()
+
+    async def _reload_on_signal(self) -> None:
+        await self._ready.wait()
+        caller = await self._door.identify(os.geteuid(), os.getegid())
+        with suppress(JobdError):  # The log and the audit trail have it.
+            await router.handle(self._service, caller, http.Request("POST", "/v1/reload", {}, b""))
+
+    async def _beat(self) -> None:
+        """A stuck loop misses this, and the service manager then restarts the daemon."""
+        pause = min(_HEARTBEAT, (self._manager.watchdog or 3 * _HEARTBEAT) / 3)
+        while True:
+            due = anyio.current_time() + pause
+            await anyio.sleep_until(due)
+            self._metrics.record("loop_lag_seconds", anyio.current_time() - due)
+            if self._manager.watchdog:
+                self._manager.notify("WATCHDOG=1")

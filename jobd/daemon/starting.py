@@ -1,0 +1,80 @@
+"""`jobd serve`: the lock, the sockets and the store, in that order, and then the daemon."""
+
+import logging
+import os
+import resource
+import socket
+import sys
+from contextlib import ExitStack
+from typing import NoReturn
+
+import anyio
+
+from jobd.config import Config, ConfigError
+from jobd.control import http
+from jobd.daemon import settings
+from jobd.daemon.running import Daemon, Sockets
+from jobd.daemon.settings import StartError
+from jobd.host.lock import Locked, hold_lock, network_file_system
+from jobd.host.systemd import ServiceManager
+from jobd.state.store import StoreError, open_store
+from jobd.supervisor import journal
+from jobd.supervisor.core import Misconfigured
+
+log = logging.getLogger("jobd")
+
+
+def serve(config_path: str | None) -> None:
+    """Runs the daemon until it is told to stop. Jobs run on."""
+    journal.set_up()
+    # The store's threads need the interpreter briefly and often; the default makes them wait 5 ms.
+    sys.setswitchinterval(0.001)
+    manager = ServiceManager()
+    config_path = config_path and os.path.abspath(config_path)
+    config = settings.load(config_path)
+    try:
+        with ExitStack() as stack:
+            os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
+            stack.enter_context(hold_lock(config.state_dir))
+            _make_room_for(config.limits.max_connections)
+            control = manager.socket or stack.enter_context(http.unix_socket(config.socket, 0o600))
+            address = config.metrics.address()
+            public = stack.enter_context(_listen(address)) if address else None
+            anyio.run(_run, config_path, config, Sockets(control, public), manager, backend="trio")
+    except* (ConfigError, Locked, Misconfigured, StartError, StoreError, OSError) as errors:
+        _fail(errors)
+
+
+def _make_room_for(connections: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(connections + 1024, hard)), hard))
+
+
+def _listen(address: tuple[str, int]) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        raise StartError(f"[metrics] cannot listen on port {address[1]}: {error}") from None
+
+
+async def _run(path: str | None, config: Config, sockets: Sockets, manager: ServiceManager) -> None:
+    if kind := network_file_system(config.state_dir):
+        log.warning("state_dir is on %s; SQLite is safest on a local disk", kind)
+    async with open_store(os.path.join(config.state_dir, "jobd.db")) as store:
+        await Daemon(path, config, store, manager).run(sockets)
+
+
+def _fail(error: BaseException) -> NoReturn:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    match error:
+        case StartError(status=status):
+            pass
+        case Locked(elsewhere=True):
+            status = 3
+        case Misconfigured() | ConfigError():
+            status = 2
+        case _:
+            status = 1
+    raise StartError(str(error), status) from None

@@ -1,0 +1,58 @@
+"""The daemon's log: one line of `key=value` pairs for each entry, with no environment values."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from jobd.state.writes import EventRow
+from jobd.wire.states import FINAL
+
+log = logging.getLogger("jobd.jobs")
+
+_SYSLOG_LEVELS = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3}
+
+
+def pairs(fields: Mapping[str, object]) -> str:
+    """Quoted where need be, so that a user's text can neither end a line nor forge a field."""
+    texts = ((key, str(value)) for key, value in fields.items() if value is not None)
+    return " ".join(
+        f"{key}={text if re.fullmatch('[A-Za-z0-9_./:-]+', text) else json.dumps(text)}"
+        for key, text in texts
+    )
+
+
+def log_events(events: Iterable[EventRow]) -> None:
+    """Endings, and whatever else has a cause. The event log has the routine moves."""
+    for event in events:
+        if event.message or (event.kind == "state" and event.state in FINAL):
+            _, job, attempt, _, state, reason, message, _ = event
+            fields = {"job": job, "attempt": attempt, "state": state, "reason": reason}
+            log.info(message or "ended", extra={"fields": fields})
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, for_journal: bool) -> None:
+        super().__init__()
+        self._for_journal = for_journal
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {"level": record.levelname.lower(), **getattr(record, "fields", {})}
+        fields["message"] = record.getMessage()
+        if record.exc_info:
+            fields["error"] = self.formatException(record.exc_info)
+        if self._for_journal:  # It adds the time itself, and reads the level from this prefix.
+            return f"<{_SYSLOG_LEVELS.get(record.levelname, 2)}>{pairs(fields)}"
+        return f"time={self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {pairs(fields)}"
+
+
+def set_up() -> None:
+    stderr = os.fstat(2)
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _Formatter(os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}")
+    )
+    # Nothing here shows where an entry came from, and finding that out is most of its cost.
+    logging._srcfile = None
+    logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -1,0 +1,138 @@
+"""What keeps a job from its lane: holds, the jobs that it runs after, and a retry's pause."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+
+from jobd.state.job import After, Holds, Job
+from jobd.state.machine import Event
+from jobd.supervisor.books import Books
+from jobd.supervisor.lanes import Lanes
+from jobd.supervisor.retries import LONGEST_DELAY
+from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, Reason, State
+from jobd.wire.units import format_ids, parse_ids
+
+
+class _Gate:
+    """Shared by all jobs with the same dependencies, so that two arrays cost their sum."""
+
+    def __init__(self, after: After) -> None:
+        self.after = after
+        self.pending: dict[int, bool] = {}  # Whether each one has to succeed.
+        self.failure: str | None = None
+        self.jobs: dict[Job, None] = {}
+
+    def hear(self, ended: Job, must_succeed: bool) -> None:
+        # An abandoned job may still run, so nothing may start after it.
+        if ended.state not in ({State.SUCCEEDED} if must_succeed else CONFIRMED_GONE):
+            self.failure = (
+                self.failure or f"it was to run after job {ended.id}, which is {ended.state}"
+            )
+
+
+def dependencies_of(after: After) -> Iterator[tuple[int, bool]]:
+    for text, must_succeed in ((after.any_end, False), (after.success, True)):
+        for span in parse_ids(text) if text else ():
+            yield from ((job, must_succeed) for job in span)
+
+
+class WaitingRoom:
+    def __init__(self, books: Books, lanes_of: Callable[[Job], Lanes]) -> None:
+        self._books = books
+        self._lanes_of = lanes_of
+        self._gates: dict[After, _Gate] = {}
+        self._awaited: dict[int, dict[_Gate, None]] = {}
+        self._maybe_unused: dict[_Gate, None] = {}
+        self._doomed: deque[tuple[Job, str]] = deque()
+
+    def place(self, job: Job) -> None:
+        """Puts an unsent job wherever its terms say."""
+        books = self._books
+        # Once it has run, its dependencies have been met for good.
+        gate = self._gate(job.after) if job.after and job.number == 1 else None
+        if gate and gate.failure:
+            self._doomed.append((job, gate.failure))
+            return
+        if gate and gate.pending:
+            gate.jobs[job] = None
+        if job.holds or job.state is State.HELD:
+            books.move(job, Event.HOLD if job.holds else Event.RELEASE)
+        if job.holds or (gate and gate.pending):
+            return
+        if job.not_before is not None and job.not_before > books.now.wall:
+            pause = min(job.not_before - books.now.wall, LONGEST_DELAY)
+            books.timers.set(job, books.now.steady + pause, partial(self._pause_over, job))
+        else:
+            self._lanes_of(job).add(job)
+
+    def leave(self, job: Job) -> None:
+        if job.after and (gate := self._gates.get(job.after)):
+            gate.jobs.pop(job, None)
+            self._maybe_unused[gate] = None
+        self._books.timers.cancel(job)
+        self._lanes_of(job).remove(job)
+
+    @contextmanager
+    def changing(self, job: Job) -> Iterator[None]:
+        """Round a change to a job's terms, since they decide where it waits."""
+        if unsent := job.state in UNSENT:
+            self.leave(job)
+        yield
+        self._books.save_terms(job)
+        if unsent:
+            self.place(job)
+
+    def why(self, job: Job) -> tuple[Reason, str] | None:
+        if Holds.SYSTEM in job.holds:
+            return Reason.SYSTEM_HOLD, "an administrator holds it"
+        if job.holds:
+            return Reason.USER_HOLD, "it is held until `jobd release`"
+        gate = self._gates.get(job.after) if job.after else None
+        if gate and job in gate.jobs:
+            shown, more = format_ids(islice(gate.pending, 10)), len(gate.pending) - 10
+            return Reason.DEPENDENCY, f"it runs after {shown}" + f" and {more} more" * (more > 0)
+        if job in self._books.timers:
+            return Reason.BACK_OFF, job.message or "it will be tried again"
+        return None
+
+    def ended(self, job: Job) -> None:
+        for gate in self._awaited.pop(job.id, ()):
+            gate.hear(job, gate.pending.pop(job.id))
+            if gate.failure or not gate.pending:
+                jobs, gate.jobs = gate.jobs, {}
+                self._maybe_unused[gate] = None
+                for waiting in jobs:
+                    self.place(waiting)
+
+    def doomed(self) -> Iterator[tuple[Job, str]]:
+        """Jobs that can no longer run, and why. Failing one may add more, so none recurse."""
+        while self._doomed:
+            job, why = self._doomed.popleft()
+            if job.state in UNSENT:
+                yield job, why
+        for gate in self._maybe_unused:
+            if not gate.jobs:
+                del self._gates[gate.after]
+                for number in gate.pending:
+                    del self._awaited[number][gate]
+        self._maybe_unused = {}
+
+    def _gate(self, after: After) -> _Gate:
+        """A job that is not in memory has ended well: a failure is passed on in its own step."""
+        if after not in self._gates:
+            gate = self._gates[after] = _Gate(after)
+            self._maybe_unused[gate] = None
+            for number, must_succeed in dependencies_of(after):
+                other = self._books.jobs.get(number)
+                if other is not None and other.state in FINAL:
+                    gate.hear(other, must_succeed)
+                elif other is not None:
+                    gate.pending[number] = must_succeed
+                    self._awaited.setdefault(number, {})[gate] = None
+        return self._gates[after]
+
+    def _pause_over(self, job: Job) -> None:
+        with self.changing(job):
+            job.not_before = None
