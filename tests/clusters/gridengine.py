@@ -140,7 +140,7 @@ class GridEngine:
 
     def _make_cell(self) -> None:
         here = self.directory
-        for folder in ("default/common", "database", "execd", "qmaster/job_scripts"):
+        for folder in ("default/common", "database", "execd", "qmaster/job_scripts", "tmp"):
             (here / folder).mkdir(parents=True)
         for name in ("bin", "lib", "util", "utilbin"):
             (here / name).symlink_to(f"/var/lib/gridengine/{name}")
@@ -181,6 +181,7 @@ class GridEngine:
         queue = self._edited(
             "queue", self.run("qconf", "-sq"), qname="all.q", hostlist="localhost", slots=SLOTS,
             load_thresholds="NONE", pe_list="smp", notify=NOTIFY, complex_values="gpu=2",
+            tmpdir=self.directory / "tmp",  # Every cluster names its first job's folder alike.
         )  # fmt: skip
         self.run("qconf", "-Aq", queue)
 

@@ -65,7 +65,7 @@ async def test_resources_reach_grid_engine(bench):
         ({"cpus": SLOTS + 1}, "no suitable queues"),
         ({"queue": "nosuch"}, "unknown queue"),
         ({"native": ("-nosuch",)}, "-nosuch"),
-        ({"native": ("-l h_rt=soon",)}, "soon"),
+        ({"native": ("-l h_rt=soon",)}, "not a time value"),
     ],
 )
 async def test_a_bad_request_is_refused_in_grid_engines_words(bench, resources, words):
