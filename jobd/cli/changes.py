@@ -16,13 +16,23 @@ _CHANGE_SECONDS = 600  # Time enough for a million jobs.
 _REFUSALS_SHOWN = 20
 
 
+def report_refusals(results: list[Json]) -> Exit:
+    refusals = [result["error"]["message"] for result in results if result["error"]]
+    for message in refusals[:_REFUSALS_SHOWN]:
+        say(message)
+    if len(refusals) > _REFUSALS_SHOWN:
+        say(f"and {len(refusals) - _REFUSALS_SHOWN:,} more; --json lists them all")
+    return Exit.FAILED if refusals else Exit.DONE
+
+
 class Change:
     """One operation on the jobs that the user selected. `results` has each job's part in it."""
 
-    def __init__(self, operation: str, args: Args) -> None:
+    def __init__(self, operation: str, args: Args, verb: str | None = None) -> None:
         self._operation = operation
+        self._verb = verb or operation.removeprefix("system-")
         self._args = args
-        self._select = required_selector(args)
+        self.select = required_selector(args)
         self.results: list[Json] = []
 
     def request(self, connection: Connection, ask_first: bool = False, **options: object) -> None:
@@ -31,7 +41,7 @@ class Change:
             answer = connection.post(f"/v1/jobs/{self._operation}", body, _CHANGE_SECONDS)
             return list(answer["results"])
 
-        select = self._select
+        select = self.select
         if ask_first and not self._args.dry_run and not names_each_job(select):
             self.results = post(select, dry_run=True)
             if not self.accepted():
@@ -59,18 +69,13 @@ class Change:
         if self._args.json:
             print_json_array(self.results)
         if not self.results:
-            return nothing_matched(self._select)
+            return nothing_matched(self.select)
         if accepted := list(self.accepted()):
             if self._args.dry_run:
-                self.tell(f"would {self._operation} {self._summary()}")
+                self.tell(f"would {self._verb} {self._summary()}")
             elif done:
                 self.tell(done.format(name_jobs(accepted)))
-        refusals = [result["error"]["message"] for result in self.results if result["error"]]
-        for message in refusals[:_REFUSALS_SHOWN]:
-            say(message)
-        if len(refusals) > _REFUSALS_SHOWN:
-            say(f"and {len(refusals) - _REFUSALS_SHOWN:,} more; --json lists them all")
-        return Exit.FAILED if refusals else Exit.DONE
+        return report_refusals(self.results)
 
     def _summary(self) -> str:
         accepted = self.accepted()
@@ -78,7 +83,7 @@ class Change:
         return f"{name_jobs(list(accepted))} ({tally(states)})"
 
     def _confirm(self) -> None:
-        action = f"{self._operation} {self._summary()}"
+        action = f"{self._verb} {self._summary()}"
         if not sys.stdin.isatty():
             raise Failure(f"this would {action}; add --yes to go ahead")
         print(f"{action.capitalize()}? [y/N] ", end="", file=sys.stderr, flush=True)

@@ -40,7 +40,8 @@ class Option:
     """A switch, or with `value` (its name in help), an option or positional that takes one.
 
     `read` converts the value, or raises ValueError with the cause. With `many`, values gather in
-    a list. With `verbatim`, the value may itself look like an option.
+    a list. With `verbatim`, the value may itself look like an option. A positional can be
+    `optional`. `offers` are the words that shell completion suggests for the value.
     """
 
     def __init__(
@@ -51,6 +52,8 @@ class Option:
         read: Callable[[str], object] = str,
         many: bool = False,
         verbatim: bool = False,
+        optional: bool = False,
+        offers: Iterable[str] = (),
     ) -> None:
         self.flags = flags.split()
         self.value = value
@@ -58,13 +61,19 @@ class Option:
         self.read = read
         self.many = many
         self.verbatim = verbatim
+        self.optional = optional
+        self.offers = offers
+        self.name = self.flags[-1].removeprefix("--").replace("-", "_")  # In `Args`.
+        self.positional = not flags.startswith("-")
 
     def add_to(self, group: argparse._ArgumentGroup) -> None:
         how: dict[str, Any] = {"metavar": self.value, "type": self._read}
         if self.value is None:
             how = {"action": "store_true"}
         elif self.many:
-            how |= {"action": "append"} if self.flags[0].startswith("-") else {"nargs": "*"}
+            how |= {"nargs": "*"} if self.positional else {"action": "append"}
+        elif self.optional:
+            how["nargs"] = "?"
         group.add_argument(*self.flags, help=self.text.replace("%", "%%"), **how)
 
     def _read(self, text: str) -> object:
@@ -181,6 +190,15 @@ def integer(text: str) -> int:
         return int(text)
     except ValueError:
         raise ValueError(f"{text!r} is not a whole number") from None
+
+
+def number(text: str) -> float:
+    try:
+        if abs(value := float(text)) < float("inf"):
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a number")
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from jobd.cli.command import Exit, Failure
 from jobd.cli.output import say
 from jobd.client import discovery
-from jobd.client.connection import Connection, Unreachable
+from jobd.client.connection import Connection, Json, Unreachable
 from jobd.client.patience import PatientConnection
 
 
@@ -30,6 +30,17 @@ def connect_or_start() -> Connection:
             raise
         _start(address, address.state_dir)
     return connection
+
+
+def get_list(connection: Connection, route: str, query: Json | None = None) -> list[Json]:
+    """For the routes that answer with an array."""
+    return as_list(connection.get(route, query))
+
+
+def as_list(answer: object) -> list[Json]:
+    if not isinstance(answer, list):
+        raise Failure("the daemon's answer is not the list that was expected", Exit.FAILED)
+    return answer
 
 
 def _start(address: discovery.Address, state_dir: str) -> None:

@@ -5,8 +5,8 @@ import sys
 import time
 
 from jobd.cli.command import Args, Command, Exit, Failure, Option, integer
-from jobd.cli.connect import connect, connect_patiently
-from jobd.cli.output import describe, say
+from jobd.cli.connect import connect, connect_patiently, get_list
+from jobd.cli.output import describe, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client import paging
 from jobd.client.connection import Connection, Json
@@ -54,7 +54,15 @@ def logs(args: Args) -> int:
 class Follower:
     """Copies a job's streams to file descriptors, and remembers how far it has come."""
 
-    def __init__(self, connection: Connection, job: int, outputs: dict[str, int]) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        job: int,
+        outputs: dict[str, int],
+        first_attempt: int | None = None,
+    ) -> None:
+        """With no `first_attempt`, it begins with the latest."""
+        self._attempt = first_attempt
         self._connection = connection
         self._job = job
         self._outputs = outputs
@@ -74,14 +82,24 @@ class Follower:
                 say(describe(job))
             wait = {"select": {"ids": str(self._job)}, "timeout_seconds": pause}
             self._connection.post("/v1/jobs/wait", wait)
-            earlier, job = job, self._look()
-            if job["attempt"] != earlier["attempt"]:
-                self._drain(earlier)
+            job = self._look()
         self._drain(job)
         return job
 
     def _look(self) -> Json:
-        return self._connection.get(f"/v1/jobs/{self._job}")
+        """The job, once all of its earlier attempts are copied. Several can pass between looks."""
+        route = f"/v1/jobs/{self._job}"
+        job = self._connection.get(route)
+        self._attempt = self._attempt or job["attempt"] or 1
+        if job["attempt"] > self._attempt:
+            for attempt in get_list(self._connection, f"{route}/attempts"):
+                if self._attempt <= attempt["attempt"] < job["attempt"]:
+                    self._drain(attempt)
+                    self._attempt = attempt["attempt"] + 1
+                    ending = f" ({why(attempt)})" if why(attempt) else ""
+                    say(f"job {self._job} goes on after attempt {attempt['attempt']}{ending}")
+            self._attempt = job["attempt"]
+        return job
 
     def _drain(self, job: Json) -> None:
         while self._copy(job):

@@ -13,6 +13,8 @@ from jobd.client import discovery
 from jobd.client.connection import ReplyLost, Unreachable
 from jobd.wire.errors import Code, JobdError
 
+PURPOSE = "Runs batch jobs, here or on a cluster, and cleans up only once they are confirmed gone."
+
 # Headings for the overview, and where each command is defined. Only the chosen one is imported.
 COMMANDS = {
     "Run jobs": {
@@ -22,30 +24,72 @@ COMMANDS = {
         "cancel": "cancel.cancel",
     },
     "Look at jobs": {
-        "list": "jobs.list_jobs",
-        "show": "jobs.show",
+        "list": "listing.list_jobs",
+        "show": "show.show",
         "logs": "logs.logs",
         "history": "events.history",
         "events": "events.events",
+        "usage": "usage.usage",
+    },
+    "Control jobs": {
+        "hold": "control.hold",
+        "release": "control.release",
+        "suspend": "control.suspend",
+        "resume": "control.resume",
+        "vacate": "control.vacate",
+        "signal": "control.signal",
+        "retry": "terms.retry",
+        "modify": "terms.modify",
+        "favor": "terms.favor",
+        "start": "terms.start",
     },
     "Clean up": {
         "keep": "cleanup.keep",
         "remove": "cleanup.remove",
         "abandon": "cleanup.abandon",
     },
+    "Operate": {
+        "backend list": "backends.list_backends",
+        "backend drain": "backends.drain",
+        "backend flush": "backends.flush",
+        "backend suspend": "backends.suspend",
+        "backend resume": "backends.resume",
+        "backend native": "backends.native",
+        "node list": "cluster.list_nodes",
+        "node drain": "cluster.drain_nodes",
+        "node resume": "cluster.resume_nodes",
+        "node dead": "cluster.dead",
+        "queue list": "cluster.list_queues",
+        "queue drain": "cluster.drain_queues",
+        "queue resume": "cluster.resume_queues",
+        "hook list": "hooks.list_hooks",
+        "hook import": "hooks.import_hook",
+        "hook enable": "hooks.enable",
+        "hook disable": "hooks.disable",
+        "hook delete": "hooks.delete",
+    },
     "The daemon": {
         "serve": "serve.serve",
         "stop": "service.stop",
+        "reload": "service.reload",
         "status": "service.status",
+        "backup": "backup.backup",
         "check": "serve.check",
+        "install-service": "install.install_service",
     },
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}
 
 
+def verbs_of(noun: str) -> list[str]:
+    """What may follow a word such as "backend"; nothing for a command of one word."""
+    return [name.split()[1] for name in _PLACES if name.startswith(f"{noun} ")]
+
+
 def load(name: str) -> Command:
     if name not in _PLACES:
-        hint = did_you_mean(name, _PLACES) or "; `jobd --help` lists them"
+        known = _PLACES if " " in name else {each.split()[0] for each in _PLACES}
+        hint = did_you_mean(name, known) or "; `jobd --help` lists them"
         raise Failure(f"there is no command {name!r}{hint}")
     module, _, function = _PLACES[name].partition(".")
     command: Command = getattr(importlib.import_module(f"jobd.cli.{module}"), function)
@@ -90,8 +134,14 @@ def _dispatch(words: list[str]) -> int:
         case ["--version" | "-V", *_]:
             print(f"jobd {__version__}")
             return Exit.DONE
-        case ["help", name, *_]:
-            words = [name, "--help"]
+        case ["help", *name]:
+            words = [*name, "--help"]
+    if verbs_of(noun := words[0]):
+        if len(words) == 1 or words[1].startswith("-"):
+            asked = words[1:2] in (["--help"], ["-h"])
+            print(_overview_of(noun), file=sys.stdout if asked else sys.stderr)
+            return Exit.DONE if asked else Exit.USAGE
+        words = [f"{noun} {words[1]}", *words[2:]]
     command = None
     try:
         command = load(words[0])
@@ -117,13 +167,19 @@ def _explain(error: Failure | JobdError | TimeoutError) -> tuple[str, int]:
             return error.message, Exit.USAGE if bad_input else Exit.FAILED
 
 
+def summary_of(word: str) -> str:
+    return ", ".join(verbs_of(word)) or load(word).summary
+
+
+def _overview_of(noun: str) -> str:
+    lines = [f"  {verb:<10}{load(f'{noun} {verb}').summary}" for verb in verbs_of(noun)]
+    return "\n".join([f"usage: jobd {noun} COMMAND [OPTIONS]", "", *lines])
+
+
 def _overview() -> str:
-    lines = [
-        "usage: jobd COMMAND [OPTIONS]",
-        "",
-        "Runs batch jobs, here or on a cluster, and cleans up only once they are confirmed gone.",
-    ]
+    lines = ["usage: jobd COMMAND [OPTIONS]", "", PURPOSE]
     for heading, names in COMMANDS.items():
-        lines += ["", f"{heading}:", *(f"  {name:<10}{load(name).summary}" for name in names)]
+        words = dict.fromkeys(name.split()[0] for name in names)
+        lines += ["", f"{heading}:", *(f"  {word:<12}{summary_of(word)}" for word in words)]
     lines += ["", "Try `jobd run echo hello`. `jobd COMMAND --help` has options and examples."]
     return "\n".join(lines)

@@ -46,7 +46,7 @@ def print_json_array(items: Iterable[Json]) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Styled and fitted on a terminal; elsewhere aligned and whole. None shows as a dash."""
-    cells = [[_cell(value) for value in row] for row in rows]
+    headings, cells = as_cells(headings), [as_cells(row) for row in rows]
     if sys.stdout.isatty() and len(cells) <= _MAX_STYLED_ROWS:
         from jobd.cli import terminal
 
@@ -64,6 +64,10 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
         terminal.print_fields(cells)
     else:
         _print_aligned(cells)
+
+
+def as_cells(values: Iterable[object]) -> list[str]:
+    return [_cell(value) for value in values]
 
 
 def _cell(value: object) -> str:
@@ -93,6 +97,10 @@ def name_jobs(ids: Sequence[int]) -> str:
 def why(item: Json) -> str:
     """The reason and message of a job or an event."""
     return ": ".join(filter(None, (item["reason"], item["message"])))
+
+
+def pairs(items: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in items.items())
 
 
 def full_name(job: Json) -> str:

@@ -6,9 +6,9 @@ import time
 from jobd.cli import spec_options
 from jobd.cli.command import Args, Command, Exit
 from jobd.cli.connect import connect_patiently
-from jobd.cli.jobs import print_plans
 from jobd.cli.logs import Follower
 from jobd.cli.output import describe, say
+from jobd.cli.show import print_plans
 from jobd.cli.submit import send, single_job
 from jobd.cli.wait import until_final
 from jobd.client.connection import Connection, Json
@@ -22,8 +22,7 @@ _SAME_SIGNAL_SECONDS = 0.5
     usage="[OPTIONS] [--] PROGRAM [ARG...]\n[OPTIONS] --script FILE [-- ARG...]",
     options={
         "the job": spec_options.JOB,
-        "directories and files": spec_options.FILES,
-        "resources": spec_options.RESOURCES,
+        **spec_options.GROUPS,
     },
     examples=("jobd run echo hello", "jobd run --backend cluster --cpus 16 -- make -j16 test"),
     takes_program=True,
@@ -98,7 +97,7 @@ class _Interruption:
 
 def _attend(job_id: int, interruption: _Interruption) -> Json:
     connection = connect_patiently()
-    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2})
+    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
     try:
         try:
             interruption.arm()

@@ -2,12 +2,12 @@
 
 from jobd.cli.command import Args, Exit, Failure, Option, did_you_mean, pair
 from jobd.cli.output import say
-from jobd.client.connection import Json
+from jobd.client.connection import Connection, Json
 from jobd.wire.states import State
 from jobd.wire.units import parse_ids
 
 
-def _ids(text: str) -> list[str]:
+def id_words(text: str) -> list[str]:
     parse_ids(text)
     # Kept as written: a lone id must exist, while a range may have gaps.
     return text.replace(",", " ").split()
@@ -30,20 +30,32 @@ def _states(text: str) -> list[str]:
 
 
 ONE_JOB = Option("id", "ID", "the job's id", _one_id)
-SELECTORS = (
-    Option("ids", "ID", "ids and ranges, such as 7 or 10-19", _ids, many=True),
-    Option("--state", "STATE", "in this state; repeat it or use commas", _states, many=True),
+FILTERS = (
+    Option(
+        "--state",
+        "STATE",
+        "in this state; repeat it or use commas",
+        _states,
+        many=True,
+        offers=State,
+    ),
     Option("--name", "PATTERN", "with this name, or one that fits this glob pattern"),
     Option("--label", "K=V", "with this label; may be repeated", pair, many=True),
     Option("--user", "USER", "of this user"),
     Option("--group", "GROUP", "of this group"),
     Option("--backend", "NAME", "on this backend"),
     Option("--queue", "NAME", "in this queue"),
+    Option("--account", "NAME", "charged to this account"),
     Option("--host", "HOST", "on this host"),
+    Option("--native-id", "ID", "that the batch system knew by this id"),
     Option("--since", "WHEN", "submitted since a date, an RFC 3339 time, or this long ago (2h)"),
     Option("--until", "WHEN", "submitted before then"),
 )
-_AS_GIVEN = ("name", "user", "group", "backend", "queue", "host", "since", "until")
+SELECTORS = (
+    Option("ids", "ID", "ids and ranges, such as 7 or 10-19", id_words, many=True),
+    *FILTERS,
+)
+_AS_GIVEN = [option.name for option in FILTERS if not option.many]
 
 
 def selector(args: Args) -> Json:
@@ -51,7 +63,7 @@ def selector(args: Args) -> Json:
     select: Json = {key: getattr(args, key) for key in _AS_GIVEN if getattr(args, key) is not None}
     for key, value in select.items():
         if not value:  # Most likely an unset shell variable, which must not come to mean "all".
-            raise Failure(f"--{key} is empty")
+            raise Failure(f"--{key.replace('_', '-')} is empty")
     if args.ids:
         select["ids"] = ",".join(span for word in args.ids for span in word)
     if args.state:
@@ -65,6 +77,11 @@ def required_selector(args: Args) -> Json:
     if select := selector(args):
         return select
     raise Failure("say which jobs: give ids, a range such as 10-19, or a filter such as --name")
+
+
+def census(connection: Connection, select: Json) -> Json:
+    """The `ids` that match now, and their `counts` by state, without the jobs themselves."""
+    return connection.post("/v1/jobs/wait", {"select": select, "timeout_seconds": 0})
 
 
 def names_each_job(select: Json) -> bool:

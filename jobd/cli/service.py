@@ -1,16 +1,20 @@
-"""`jobd status` and `jobd stop`."""
+"""`jobd status`, `jobd stop` and `jobd reload`."""
 
 import math
 import time
 
 from jobd import __version__
+from jobd.cli.backends import print_backends
 from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit
-from jobd.cli.connect import connect
-from jobd.cli.output import print_fields, print_json, print_table, say, tally
+from jobd.cli.connect import as_list, connect
+from jobd.cli.events import what_was_done
+from jobd.cli.output import print_fields, print_json, print_json_array, print_line, say
 from jobd.client.connection import REPLY_SECONDS, ReplyLost
 from jobd.client.discovery import is_running
 from jobd.wire.states import FINAL
 from jobd.wire.units import format_duration
+
+_RELOAD_SECONDS = 600
 
 
 @Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd status",))
@@ -38,14 +42,7 @@ def status(args: Args) -> int:
         ]
     )
     print()
-    rows = []
-    for backend in found["backends"]:
-        age = backend["listing_age_seconds"]
-        listed = None if age is None else f"{format_duration(round(age))} ago"
-        jobs = "; ".join(filter(None, (tally(backend["jobs"]) or "none", backend["message"])))
-        state = "up" if backend["up"] else "down"
-        rows.append([backend["name"], backend["driver"], state, listed, jobs])
-    print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], rows)
+    print_backends(found["backends"])
     return Exit.DONE if found["healthy"] else Exit.FAILED
 
 
@@ -71,4 +68,20 @@ def stop(args: Args) -> int:
     left = sum(count for state, count in jobs if state not in FINAL)
     unfinished = f", leaving {left:,} unfinished job{'s' * (left != 1)}" if left else ""
     say(f"stopped the daemon (pid {found['pid']}){unfinished}")
+    return Exit.DONE
+
+
+@Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd reload",))
+def reload(args: Args) -> int:
+    """Reread the configuration, and say what changed.
+
+    A bad file leaves the old settings in force.
+    """
+    changes = as_list(connect().post("/v1/reload", {}, _RELOAD_SECONDS))
+    if args.json:
+        print_json_array(changes)
+    else:
+        for change in changes:
+            print_line(what_was_done(change))
+        say("reloaded" if changes else "reloaded; nothing had changed")
     return Exit.DONE

@@ -35,10 +35,17 @@ def read_script(path: str) -> Json:
     return fields
 
 
+def read_text(path: str) -> str:
+    try:
+        return decode_text(_read(path))
+    except ValueError as error:
+        raise Failure(f"{label(path)}, {error}") from None
+
+
 def read_specs(path: str) -> list[tuple[int, Json]]:
     """The specs in JSON Lines or a JSON array, each with the line on which it starts."""
     try:
-        specs = list(_specs(decode_text(_read(path))))
+        specs = list(_specs(read_text(path)))
     except ValueError as error:
         raise Failure(f"{label(path)}, {error}") from None
     if not specs:

@@ -2,16 +2,25 @@
 
 import os
 
-from jobd.cli.command import Args, Failure, Option, integer, pair, require_utf8
+from jobd.cli.command import Args, Failure, Option, integer, number, pair, require_utf8
 from jobd.cli.output import say
+from jobd.cli.selection import id_words
 from jobd.client.connection import Json
+from jobd.wire.states import FAILURES
+
+
+def _reasons(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
 
 JOB = (
     Option("--name", "NAME", "a name to know it by (default: the program's)"),
     Option("--script", "FILE", "run a copy of this script; - is stdin"),
+    Option("--application", "NAME", "run this configured application, with these arguments"),
     Option("--env", "K=V", "set a variable, on top of your own; may be repeated", pair, many=True),
     Option("--label", "K=V", "a label to select it by; may be repeated", pair, many=True),
     Option("--key", "KEY", "submitting again with this key gives the same job, not another"),
+    Option("--for-user", "NAME", "the end user for whom a gateway submits it"),
     Option("--dry-run", None, "show what would be submitted, and submit nothing"),
 )
 FILES = (
@@ -40,6 +49,40 @@ RESOURCES = (
         verbatim=True,
     ),
 )
+ORDER = (
+    Option("--hold", None, "do not start it until `jobd release`"),
+    Option("--after", "ID", "once these jobs have succeeded; may be repeated", id_words, many=True),
+    Option("--after-any", "ID", "once these have ended, however", id_words, many=True),
+)
+RETRIES = (
+    Option("--retries", "N", "run it again up to N times if it fails", integer),
+    Option(
+        "--retry-on",
+        "REASON",
+        "only for these reasons, such as out-of-memory,node-failure",
+        _reasons,
+        many=True,
+        offers=FAILURES,
+    ),
+    Option("--retry-delay", "T", "wait this long first, doubling each time (default: 1s)"),
+    Option("--retry-memory", "FACTOR", "multiply its memory after it ran out", number),
+    Option("--retry-time", "FACTOR", "multiply its time limit after it reached it", number),
+    Option("--retry-elsewhere", None, "avoid the nodes on which it failed"),
+)
+PREEMPTION = (
+    Option("--preemptible", None, "make way for higher priorities, and carry on later"),
+    Option("--notice-signal", "SIGNAL", "how it is told to leave, or none (default: TERM)"),
+    Option("--grace", "T", "how long it then has (default: 1m)"),
+    Option("--stall-limit", "T", "end it if its attributes do not change for this long"),
+)
+# Under their headings in help.
+GROUPS = {
+    "directories and files": FILES,
+    "resources": RESOURCES,
+    "when it starts": ORDER,
+    "retries": RETRIES,
+    "preemption": PREEMPTION,
+}
 
 # The options whose spec field has another name.
 _FIELDS = {"label": "labels", "input": "inputs"}
@@ -51,11 +94,15 @@ def given_fields(args: Args) -> Json:
     if args.scratch and args.cwd is not None:
         raise Failure("--scratch and --cwd each say where the job runs; give one of them")
     spec: Json = {}
-    for option in (*JOB, *FILES, *RESOURCES):
-        name = option.flags[0].removeprefix("--").replace("-", "_")
-        value = getattr(args, name)
-        if value is not None and value is not False and name != "script":
-            spec[_FIELDS.get(name, name)] = dict(value) if option.read is pair else value
+    for option in (option for group in (JOB, *GROUPS.values()) for option in group):
+        value = getattr(args, option.name)
+        if value is None or value is False or option.name == "script":
+            continue
+        if option.read is pair:
+            value = dict(value)
+        elif option.read in (id_words, _reasons):
+            value = [word for words in value for word in words]
+        spec[_FIELDS.get(option.name, option.name)] = value
     return spec
 
 

@@ -24,8 +24,7 @@ _RETRY_SECONDS = 60
             Option("--array", "RANGE", "a job for each $JOBD_INDEX in 1-100[:STEP][%LIMIT]"),
             Option("--from", "FILE", "JSON Lines of specs, stored all or none; - is stdin"),
         ),
-        "directories and files": spec_options.FILES,
-        "resources": spec_options.RESOURCES,
+        **spec_options.GROUPS,
     },
     examples=(
         "jobd submit --cpus 4 --memory 8G --time-limit 2h -- ./simulate --steps 1000",
@@ -48,7 +47,7 @@ def submit(args: Args) -> int:
     receipt = send(single_job(args, given)) if source is None else _send_file(source, args, given)
 
     if receipt["plans"]:
-        from jobd.cli.jobs import print_plans
+        from jobd.cli.show import print_plans
 
         print_json(receipt["plans"]) if args.json else print_plans(receipt["plans"])
     elif args.json:
@@ -61,7 +60,7 @@ def submit(args: Args) -> int:
 
 def single_job(args: Args, given: Json) -> Json:
     """The batch for the program or script on the command line."""
-    if not args.command and args.script is None:
+    if not args.command and args.script is None and args.application is None:
         raise Failure("say what to run: a program after the options, or --script FILE")
     return {"defaults": _defaults(args, given), "jobs": [{"command": args.command}]}
 

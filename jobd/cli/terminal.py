@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from rich.console import Console, Group
+from rich.cells import cell_len
+from rich.console import Console, Group, OverflowMethod
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
@@ -30,6 +31,9 @@ _COLOURS: dict[str, str] = {
     "ok": "green",
     "up": "green",
     "healthy": "green",
+    "enabled": "green",
+    "drained": "yellow",
+    "disabled": "yellow",
     "down": "red",
     "unhealthy": "red",
 }
@@ -41,21 +45,40 @@ def _console(stderr: bool = False) -> Console:
 
 
 def _styled(heading: str, cell: str) -> Text:
+    if heading == "PROGRESS":
+        return Text(cell, style="green" if "%" in cell else "")
     return Text(cell, style=_COLOURS.get(cell, "") if heading.lower() == "state" else "")
 
 
 def print_table(headings: Sequence[str], rows: list[list[str]]) -> None:
-    """The last column takes the room that is left, and wraps in it."""
     console = _console()
-    widest = max(20, console.width // 4)
+    console.print(_table(headings, rows, console.width, wrap=True))
+
+
+def _table(headings: Sequence[str], rows: list[list[str]], width: int, wrap: bool) -> Table:
+    """The last column takes the room that is left, and wraps in it or is cut."""
+    widths = _fit(
+        [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)], width
+    )
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings[:-1]:
-        table.add_column(heading, no_wrap=True)
-    table.add_column(headings[-1], overflow="fold")
+        table.add_column(Text(heading), no_wrap=True)
+    overflow: OverflowMethod = "fold" if wrap else "ellipsis"
+    table.add_column(Text(headings[-1]), width=widths[-1], no_wrap=not wrap, overflow=overflow)
     for *cells, last in rows:
-        shown = [*(_shortened(cell, widest) for cell in cells), last]
-        table.add_row(*map(_styled, headings, shown))
-    console.print(table)
+        table.add_row(*map(_styled, headings, [*map(_shortened, cells, widths), last]))
+    return table
+
+
+def _fit(widths: list[int], room: int) -> list[int]:
+    """Narrows the widest columns, until the last has a useful share."""
+    *others, last = widths
+    room -= 2 * len(others)
+    widest = max(others, default=0)
+    while widest > 8 and sum(min(each, widest) for each in others) + min(last, room // 3) > room:
+        widest -= 1
+    others = [min(each, widest) for each in others]
+    return [*others, min(last, max(room - sum(others), 8))]
 
 
 def _shortened(text: str, length: int) -> str:
@@ -70,6 +93,43 @@ def print_fields(rows: list[list[str]]) -> None:
     for name, value in rows:
         line = Text.assemble((name.ljust(width), "bold"), _styled(name, value))
         console.print(line, soft_wrap=True)
+
+
+class Screen:
+    """The whole terminal, for a table that is redrawn. What was there comes back afterwards."""
+
+    _OTHER_LINES = 4
+
+    def __init__(self) -> None:
+        self._live = Live(console=_console(), screen=True, auto_refresh=False)
+
+    def room(self) -> int:
+        """How many rows fit."""
+        return max(1, self._live.console.height - self._OTHER_LINES)
+
+    def show(
+        self,
+        counts: dict[str, int],
+        headings: list[str],
+        rows: list[list[str]],
+        trouble: str | None,
+    ) -> None:
+        total = sum(counts.values())
+        top = Text.assemble((f"{total:,} job{'s' * (total != 1)}", "bold"))
+        for state in (state for state in State if state in counts):
+            top.append(f"  {counts[state]:,} {state}", style=_COLOURS.get(state, ""))
+        more = f"and {total - len(rows):,} more; " * (total > len(rows))
+        second, bottom = Text(printable(trouble or ""), "bold red"), Text("", "dim")
+        bottom.append(f"{more}Ctrl-C to leave")
+        for line in (top, second, bottom):
+            line.no_wrap, line.overflow = True, "ellipsis"
+        table = _table(headings, rows, self._live.console.width, wrap=False)
+        self._live.update(Group(top, second, table, bottom))
+        self._live.start()
+        self._live.refresh()
+
+    def close(self) -> None:
+        self._live.stop()
 
 
 class WaitDisplay:

@@ -3,6 +3,7 @@
 import _socket  # `socket` adds nothing that is needed here, and half an interpreter's start-up.
 import json
 import time
+from collections.abc import Iterator
 
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.places import socket_address
@@ -46,20 +47,26 @@ class Connection:
 
     def exchange(self, method: str, route: str, body: bytes, timeout: float) -> bytes:
         """The body of the reply. Raises JobdError for anything but success."""
+        return b"".join(self.stream(method, route, body, timeout))
+
+    def stream(self, method: str, route: str, body: bytes, timeout: float) -> Iterator[bytes]:
+        """As `exchange`, but in pieces, for a reply that may not fit in memory."""
         head = f"{method} {route} HTTP/1.1\r\nHost: jobd\r\nContent-Length: {len(body)}\r\n"
         if body:
             head += "Content-Type: application/json\r\n"
         try:
-            status, reply = _receive(self._send(f"{head}\r\n".encode() + body, timeout))
+            status, pieces = _receive(self._send(f"{head}\r\n".encode() + body, timeout))
+            if status < 400:
+                yield from pieces
+                return
+            reply = b"".join(pieces)
         except BaseException as error:
             self.close()  # Or the next request would be given the rest of this reply.
             if isinstance(error, OSError | ValueError):
                 cause = getattr(error, "strerror", None) or error
                 raise ReplyLost(f"the daemon at {self.path} did not reply ({cause})") from None
             raise
-        if status >= 400:
-            raise _error(status, reply)
-        return reply
+        raise _error(status, reply)
 
     def open(self, timeout: float = REPLY_SECONDS) -> _socket.socket:
         """Connects, unless already connected. Raises Unreachable."""
@@ -96,7 +103,7 @@ class Connection:
 def target(route: str, query: Json) -> str:
     """The route with a query string. A list repeats its key, and None leaves it out."""
     pairs = [
-        f"{key}={_quote(str(item))}"
+        f"{key}={quote(str(item))}"
         for key, value in query.items()
         for item in (value if isinstance(value, list) else [value])
         if item is not None
@@ -104,7 +111,7 @@ def target(route: str, query: Json) -> str:
     return f"{route}?{'&'.join(pairs)}" if pairs else route
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return "".join(
         chr(byte) if bytes([byte]).isalnum() or byte in b"-_.," else f"%{byte:02X}"
         for byte in text.encode()
@@ -128,7 +135,7 @@ def _connect(path: str, timeout: float) -> _socket.socket:
             time.sleep(0.01)
 
 
-def _receive(link: _socket.socket) -> tuple[int, bytes]:
+def _receive(link: _socket.socket) -> tuple[int, Iterator[bytes]]:
     def more() -> bytes:
         if data := link.recv(1 << 16):
             return data
@@ -142,10 +149,13 @@ def _receive(link: _socket.socket) -> tuple[int, bytes]:
     headers = dict(line.partition(b":")[::2] for line in lines)
     if not first.startswith(b"http/1.") or b"content-length" not in headers:
         raise ValueError("what it sent is not jobd's protocol")
-    body, length = bytearray(start), int(headers[b"content-length"])
-    while len(body) < length:
-        body += more()
-    return int(first[9:12]), bytes(body)
+
+    def pieces(left: int) -> Iterator[bytes]:
+        yield (piece := start)
+        while (left := left - len(piece)) > 0:
+            yield (piece := more())
+
+    return int(first[9:12]), pieces(int(headers[b"content-length"]))
 
 
 def _error(status: int, reply: bytes) -> JobdError:

@@ -10,12 +10,12 @@ _SPANS_PER_QUERY = 500  # A request line has a limit, and a list of ids has none
 _LONG_POLL_SECONDS = 30
 
 
-def jobs(connection: Connection, select: Json) -> Iterator[Json]:
+def jobs(connection: Connection, select: Json, page_size: int = _PAGE) -> Iterator[Json]:
     """The matching jobs, by rising id."""
     after = None
     for ids in _in_portions(select.get("ids")):
         while True:
-            query = _query(select) | {"ids": ids, "after": after, "limit": _PAGE}
+            query = query_for(select) | {"ids": ids, "after": after, "limit": page_size}
             page = connection.get("/v1/jobs", query)
             for job in page["jobs"]:
                 after = job["id"]
@@ -26,11 +26,15 @@ def jobs(connection: Connection, select: Json) -> Iterator[Json]:
 
 
 def events(
-    connection: Connection, select: Json, after: int | None, follow: bool = False
+    connection: Connection,
+    select: Json,
+    after: int | None,
+    follow: bool = False,
+    route: str = "/v1/events",
 ) -> Iterator[Json]:
     """The events after that number, or all that are stored. With `follow` it never ends."""
-    query = _query(select) | {"wait": _LONG_POLL_SECONDS if follow else None}
-    return _event_pages(connection, "/v1/events", query, after)
+    query = query_for(select) | {"wait": _LONG_POLL_SECONDS if follow else None}
+    return _event_pages(connection, route, query, after)
 
 
 def history(connection: Connection, job: int, after: int | None = None) -> Iterator[Json]:
@@ -56,7 +60,7 @@ def _event_pages(
         after = page["next"]
 
 
-def _query(select: Json) -> Json:
+def query_for(select: Json) -> Json:
     labels = [f"{key}={value}" for key, value in select.get("labels", {}).items()]
     return select | {"labels": None, "label": labels}
 

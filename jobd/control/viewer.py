@@ -105,6 +105,8 @@ def attempt_view(row: Row) -> AttemptView:
         signal=row["signal"],
         usage=usage_in(row),
         resources=shared(row["resources"], Resources),
+        stdout=row["stdout"],
+        stderr=row["stderr"],
         started_at=row["started_at"] and moment(row["started_at"]),
         ended_at=ended_at and moment(ended_at),
     )

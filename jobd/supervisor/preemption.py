@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jobd.supervisor.books import Standing
+from jobd.wire.units import parse_progress
 
 
 class Room(NamedTuple):
@@ -37,11 +38,7 @@ class Claimant(NamedTuple):
 
 
 def progress_in(attrs: dict[str, str] | None) -> float:
-    try:
-        progress = float((attrs or {}).get("progress", "0").removesuffix("%").replace(",", "."))
-    except ValueError:
-        return 0.0
-    return progress if 0 <= progress <= 100 else 0.0
+    return parse_progress((attrs or {}).get("progress", "")) or 0.0
 
 
 def in_default_order(candidates: Iterable[Claimant]) -> list[Claimant]:

@@ -127,6 +127,15 @@ def format_ids(ids: Iterable[int]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
+def parse_progress(text: str) -> float | None:
+    """The percentage in a job's `progress` attribute, if it is one."""
+    try:
+        percent = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        return None
+    return percent if 0 <= percent <= 100 else None
+
+
 def parse_signal(value: object) -> str:
     """The short name, such as "USR1", of `usr1`, `SIGUSR1` or `10`."""
     import signal  # Here, since most commands start faster without it.

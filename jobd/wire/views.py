@@ -68,6 +68,8 @@ class AttemptView(Struct, kw_only=True):
     signal: int | None
     usage: Usage
     resources: Resources
+    stdout: str | None
+    stderr: str | None
     started_at: datetime | None
     ended_at: datetime | None
 

@@ -1,0 +1,163 @@
+"""`jobd backend`: holding back, and letting go of, all of jobd's jobs on one backend."""
+
+from collections.abc import Callable
+
+from jobd.cli.changes import report_refusals
+from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
+from jobd.cli.connect import connect, get_list
+from jobd.cli.control import GRACE
+from jobd.cli.output import name_jobs, print_json_array, print_line, print_table, tally
+from jobd.client.connection import Json, quote
+from jobd.wire.units import format_duration
+
+_NAME = Option("backend", "BACKEND", "needed where there are several", optional=True)
+_QUEUES = Option("--queue", "NAME", "only for this queue; may be repeated", many=True)
+_MANAGE_SECONDS = 600
+
+
+def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> str:
+    """The backend that was named, or else the only one that can be meant."""
+    if name == "":
+        raise Failure("the backend's name is empty")
+    if name is not None:
+        return name
+    every = get_list(connect(), "/v1/backends")
+    names = [str(backend["name"]) for backend in [*filter(fits, every)] or every]
+    if len(names) != 1:
+        raise Failure(f"say which backend{how}: {', '.join(names)}")
+    return names[0]
+
+
+def manage(backend: str, route: str, body: Json) -> list[Json]:
+    """The results of the jobs that it touched."""
+    answer = connect().post(f"/v1/backends/{quote(backend)}/{route}", body, _MANAGE_SECONDS)
+    return list(answer["results"])
+
+
+def print_backends(backends: list[Json]) -> None:
+    def row(backend: Json) -> list[object]:
+        notes = (tally(backend["jobs"]) or "none", _restraints(backend), backend["message"])
+        return [
+            backend["name"],
+            backend["driver"],
+            "down" if not backend["up"] else _state(backend["drained"]),
+            f"{format_duration(round(backend['listing_age_seconds']))} ago",
+            "; ".join(filter(None, notes)),
+        ]
+
+    print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], map(row, backends))
+
+
+def _state(drained: Json) -> str:
+    return "suspended" if drained["suspended"] else "drained" if any(drained.values()) else "up"
+
+
+def _restraints(backend: Json) -> str:
+    drained = backend["drained"]
+    notes = ["its jobs are suspended"] * drained["suspended"]
+    for key, what in (("starts", "starts no jobs"), ("intake", "takes no jobs")):
+        if queues := drained[key]:
+            notes.append(what if "*" in queues else f"{what} for {', '.join(queues)}")
+    return "; ".join(notes)
+
+
+def _restrain(args: Args, verb: str, body: Json, done: str = "") -> Exit:
+    """Reports on the jobs that it touched, and then on how the backend stands."""
+    name = choose(args.backend, "")
+    results = manage(name, verb, body)
+    if args.json:
+        print_json_array(results)
+        return report_refusals(results)
+    if accepted := [result["id"] for result in results if not result["error"]]:
+        print_line(f"{name_jobs(accepted)}: {done}")
+    for backend in get_list(connect(), "/v1/backends"):
+        if backend["name"] == name:
+            print_line(f"backend {name}: {_restraints(backend) or 'takes and starts jobs'}")
+    return report_refusals(results)
+
+
+@Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd backend list",))
+def list_backends(args: Args) -> int:
+    """List the backends, with their jobs and drains."""
+    backends = get_list(connect(), "/v1/backends")
+    print_json_array(backends) if args.json else print_backends(backends)
+    return Exit.DONE
+
+
+@Command(
+    usage="[OPTIONS] [BACKEND]",
+    options={
+        "options": (
+            _NAME,
+            Option("--starts", None, "start no more jobs (the default)"),
+            Option("--intake", None, "refuse submissions; add --starts for both"),
+            _QUEUES,
+            JSON,
+        )
+    },
+    examples=("jobd backend drain cluster", "jobd backend drain cluster --intake --queue long"),
+)
+def drain(args: Args) -> int:
+    """Stop starting jobs on a backend, or taking them.
+
+    Running jobs carry on. It lasts, across restarts, until `jobd backend resume`.
+    """
+    body = {"starts": args.starts or not args.intake, "intake": args.intake}
+    return _restrain(args, "drain", body | {"queues": args.queue or []})
+
+
+@Command(
+    usage="[OPTIONS] [BACKEND]",
+    options={"options": (_NAME, GRACE, JSON)},
+    examples=("jobd backend flush cluster --grace 5m",),
+)
+def flush(args: Args) -> int:
+    """Drain a backend, and give its running jobs notice.
+
+    They wait, and run again after `jobd backend resume`.
+    """
+    return _restrain(args, "flush", {"grace": args.grace}, "given notice")
+
+
+@Command(
+    usage="[--json] [BACKEND]",
+    options={"options": (_NAME, JSON)},
+    examples=("jobd backend suspend cluster",),
+)
+def suspend(args: Args) -> int:
+    """Freeze a backend's running jobs, and start no others."""
+    return _restrain(args, "suspend", {}, "suspension requested")
+
+
+@Command(
+    usage="[OPTIONS] [BACKEND]",
+    options={"options": (_NAME, _QUEUES, JSON)},
+    examples=("jobd backend resume cluster",),
+)
+def resume(args: Args) -> int:
+    """Undo a drain, flush or suspension."""
+    return _restrain(args, "resume", {"queues": args.queue or []}, "resumption requested")
+
+
+@Command(
+    usage="[OPTIONS] [BACKEND] OPERATION --host HOST...\n[OPTIONS] [BACKEND] OPERATION --all-hosts",
+    options={
+        "options": (
+            _NAME,
+            Option("operation", "OPERATION", "such as LoadLeveler's reconfig"),
+            Option("--host", "HOST", "on this host; may be repeated", many=True),
+            Option("--all-hosts", None, "on every host"),
+            _QUEUES,
+        )
+    },
+    examples=("jobd backend native cluster reconfig --host node17",),
+)
+def native(args: Args) -> int:
+    """Run one of the batch system's own operations on its hosts."""
+    if bool(args.host) == args.all_hosts:
+        raise Failure("name the hosts with --host, or give --all-hosts; not both or neither")
+    name = choose(args.backend, "", lambda backend: "native" in backend["can"])
+    hosts = {"hosts": args.host or [], "all_hosts": args.all_hosts}
+    manage(name, "native", {"operation": args.operation, "queues": args.queue or []} | hosts)
+    print_line(f"backend {name}: {args.operation} on {', '.join(args.host or ['all hosts'])}")
+    return Exit.DONE

@@ -1,0 +1,97 @@
+"""`jobd list --watch`. It fetches the jobs that fit on the screen, and only counts the others."""
+
+import math
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from itertools import islice
+from typing import NoReturn
+
+from jobd.cli.columns import Column, Order, in_order, progress, tabulate
+from jobd.cli.connect import connect
+from jobd.cli.output import as_cells
+from jobd.cli.selection import census
+from jobd.cli.terminal import Screen
+from jobd.client import paging
+from jobd.client.connection import Json, Unreachable
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.states import State
+
+# Where not all fit, the earlier groups get the room.
+_GROUPS = (
+    (State.RUNNING, State.SUSPENDED, State.VACATING, State.FINISHING, State.CANCELLING),
+    (State.BLOCKED, State.ABANDONED, State.FAILED),
+    (State.SUBMITTING, State.QUEUED),
+    (State.WAITING, State.HELD),
+    (State.SUCCEEDED, State.CANCELLED),
+)
+_REDRAW_SECONDS = 0.5
+_REST = 10  # Times as long as a question took, so that a watcher cannot keep the daemon busy.
+_MOST_SORTED = 1000
+_BAR_WIDTH = 10
+
+
+def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
+    columns = [c._replace(text=_bar) if c.value is progress else c for c in columns]
+    screen, sample = Screen(), _Sample(select)
+    sample.refresh(screen.room())  # A mistake, or no daemon at all, is an error like any other.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the screen is put back.
+    try:
+        while True:
+            trouble, began = None, time.monotonic()
+            try:
+                sample.refresh(_MOST_SORTED if order else screen.room())
+            except JobdError as error:
+                if not isinstance(error, Unreachable) and error.code is not Code.UNAVAILABLE:
+                    raise
+                trouble = f"out of date, and still trying: {error.message}"
+            took = time.monotonic() - began
+            jobs = islice(in_order(sample.jobs, order, lambda job: job), screen.room())
+            headings, rows = tabulate(jobs, columns, ())
+            screen.show(sample.counts, as_cells(headings), [*map(as_cells, rows)], trouble)
+            time.sleep(min(max(_REDRAW_SECONDS, 2 * took), 2))
+    finally:
+        screen.close()
+
+
+def _bar(percent: float) -> str:
+    done, rest = "━─" if "utf" in sys.stdout.encoding.lower() else "#."
+    filled = math.floor(percent * _BAR_WIDTH / 100)
+    return f"{(done * filled).ljust(_BAR_WIDTH, rest)} {math.floor(percent):>3}%"
+
+
+class _Sample:
+    """How many jobs are in each state, and the first few."""
+
+    def __init__(self, select: Json) -> None:
+        self._connection = connect()
+        self._select = select
+        self._counted_through: int | None = None
+        self._count_again_at = 0.0
+        self.counts: dict[str, int] = {}
+        self.jobs: list[Json] = []
+
+    def refresh(self, wanted: int) -> None:
+        self._count()
+        # By id, since a job that moves between two questions is in both answers.
+        jobs: dict[int, Json] = {}
+        for group in _GROUPS:
+            # A search for a state that no job is in would have to read every job.
+            if (room := wanted - len(jobs)) and any(state in self.counts for state in group):
+                states = [state for state in group if state in self._select.get("state", group)]
+                found = paging.jobs(
+                    self._connection, self._select | {"state": states}, min(room, _MOST_SORTED)
+                )
+                jobs |= {job["id"]: job for job in islice(found, room)}
+        self.jobs = list(jobs.values())
+
+    def _count(self) -> None:
+        """This reads every job, so it is done only after a change."""
+        last_event = self._connection.get("/v1/status")["last_event"]
+        drifts = "since" in self._select or "until" in self._select
+        began = time.monotonic()
+        if (drifts or last_event != self._counted_through) and began >= self._count_again_at:
+            self.counts = census(self._connection, self._select)["counts"]
+            self._counted_through = last_event
+            self._count_again_at = began + min(_REST * (time.monotonic() - began), 10)
