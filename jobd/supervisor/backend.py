@@ -40,7 +40,7 @@ class Backend:
         if job.attempt is None:
             self.end(job, verdict.stopped(stop))
         elif job.attempt.submission.sent:
-            self.tracker.stop(job, stop)
+            self.tracker.steering.stop(job, stop)
         # Otherwise its directories are being made, and the dispatcher sees the stop after that.
 
     def abandon(self, job: Job, message: str) -> None:
@@ -60,7 +60,7 @@ class Backend:
             lanes.offer(lane)
             if self.dispatcher.is_drained(lane.kind.resources):
                 for number in lane.unstarted:
-                    self.tracker.withdraw(self._books.jobs[number])
+                    self.tracker.steering.withdraw(self._books.jobs[number])
 
     def why(self, job: Job) -> tuple[Reason, str] | None:
         """A reason that many jobs share. It is not stored, since it changes for all at once."""

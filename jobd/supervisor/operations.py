@@ -12,6 +12,7 @@ from jobd.supervisor.backend import Backend
 from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
 from jobd.supervisor.requests import Caller, Change, Needs
+from jobd.supervisor.steering import Steering
 from jobd.supervisor.waiting import WaitingRoom
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
@@ -75,12 +76,15 @@ class Operations:
         if plan.apply is not None:
             plan.apply()
         if plan.actions:
-            self._backend(job).tracker.expect_news(job)
+            self._steering(job).expect_news(job)
 
     def _backend(self, job: Job) -> Backend:
         if job.backend not in self._backends:
             raise JobdError(Code.REFUSED, f"ran on {job.backend}, which is no longer configured")
         return self._backends[job.backend]
+
+    def _steering(self, job: Job) -> Steering:
+        return self._backend(job).tracker.steering
 
     def _can(self, job: Job, verb: Verb) -> bool:
         return verb in self._backend(job).info.capabilities.verbs
@@ -167,7 +171,7 @@ class Operations:
         def apply() -> None:
             with self._waiting.changing(job):
                 job.holds |= Holds.SYSTEM if asked.system else Holds.USER
-            self._backend(job).tracker.withdraw(job)
+            self._steering(job).withdraw(job)
 
         return Plan(apply, note="held for the system" if asked.system else "held")
 
@@ -199,7 +203,7 @@ class Operations:
             with self._waiting.changing(job):
                 job.favored = not asked.off
             if self._backend(job).info.local:
-                self._backend(job).tracker.withdraw(job)
+                self._steering(job).withdraw(job)
 
         return Plan(apply, [Action(verb, priority=job.priority)] * natively, note=f"{verb}ed")
 
@@ -248,8 +252,8 @@ class Operations:
         if not machine.allows(job.state, Event.NOTICE):
             raise _wrong(job, "only a job that is running can be given notice")
         grace = None if asked.grace is None else parse_duration(asked.grace)
-        tracker, message = self._backend(job).tracker, f"{caller.name} gave it notice"
-        return Plan(lambda: tracker.vacate(job, Reason.VACATED, message, grace))
+        steering, message = self._steering(job), f"{caller.name} gave it notice"
+        return Plan(lambda: steering.vacate(job, Reason.VACATED, message, grace))
 
     def modify(self, job: Job, asked: spec.Modify, caller: Caller) -> Plan:
         resources = resizing.resized(job.resources, asked)
@@ -281,7 +285,7 @@ class Operations:
             if asked.attrs:
                 self._books.set_attrs(job, asked.attrs)
             if job.state not in FINAL:
-                self._backend(job).tracker.modified(job, asked.attrs, resend)
+                self._steering(job).modified(job, asked.attrs, resend)
 
         note = f"modified ({resizing.summary(asked)})"
         return Plan(apply, actions, resources if resized else None, note)

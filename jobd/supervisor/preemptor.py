@@ -31,7 +31,7 @@ class Preemptor:
         self._asking = False
 
     def advance(self) -> None:
-        if self._asking or not (self._tracker.preemptible and self._tracker.polling.up):
+        if self._asking or not (self._tracker.steering.preemptible and self._tracker.polling.up):
             return
         now = self._books.now.steady
         if now >= self._next_at:
@@ -68,13 +68,15 @@ class Preemptor:
         for victim, winner in preemption.choose(free, urgent, order).items():
             job = self._books.jobs[victim]
             if job.state is State.RUNNING:
-                self._tracker.vacate(job, Reason.PREEMPTED, f"it makes way for job {winner}")
+                self._tracker.steering.vacate(
+                    job, Reason.PREEMPTED, f"it makes way for job {winner}"
+                )
             else:
-                self._tracker.withdraw(job)
+                self._tracker.steering.withdraw(job)
 
     def _candidates(self) -> Iterator[Claimant]:
         patience = self._books.site.config.preemption.stalled_after
-        for trail in self._tracker.preemptible:
+        for trail in self._tracker.steering.preemptible:
             job = trail.job
             if not _is_leaving(trail) and job.state is not State.SUSPENDED:
                 yield Claimant(

@@ -1,7 +1,6 @@
 """Following one backend's attempts from the moment that they are sent until they are gone."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -19,17 +18,17 @@ from jobd.drivers.contract import (
 )
 from jobd.jobdirs.applications import Purpose
 from jobd.jobdirs.records import Claim, Inspection, Markers, Trouble
-from jobd.state.job import Attempt, Job, Notice, Stop
+from jobd.state.job import Attempt, Job
 from jobd.state.machine import Event
-from jobd.supervisor import alarms, messages, verdict
+from jobd.supervisor import messages, verdict
 from jobd.supervisor.accounting import Accounting
-from jobd.supervisor.alarms import Alarm
 from jobd.supervisor.books import Books
 from jobd.supervisor.errands import Cancels, Inspections
 from jobd.supervisor.folders import Folders
 from jobd.supervisor.messages import CancelStrays, Inspected, Observe, Observed
 from jobd.supervisor.polling import Polling
 from jobd.supervisor.site import BackendInfo
+from jobd.supervisor.steering import Steering
 from jobd.supervisor.trail import Trail
 from jobd.supervisor.verdict import Verdict
 from jobd.supervisor.visits import Visits
@@ -37,9 +36,6 @@ from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
 
 _WAITING_PHASES = (Phase.QUEUED, Phase.BLOCKED)
-# How long a cancel waits for `.CANCEL` to be written, which a hung mount must not prevent.
-_MARK_PATIENCE = 2.0
-_CONTROL_PATIENCE = 15.0
 _LOOK_AT_MARKERS = Action(Verb.SIGNAL, signal="URG")
 
 
@@ -58,13 +54,14 @@ class Tracker:
         self._on_start = on_start
         self._on_gone = on_gone
         self.trails: dict[int, Trail] = {}
-        self.preemptible: dict[Trail, None] = {}
         self.polling = Polling(info.settings, books.now.steady)
         self.inspections = Inspections(info.name, books)
         self.cancels = Cancels(info, books)
         self.accounting = Accounting(info, books)
         self.max_array = 1
         self._visits = Visits(info, books)
+        errands = self.inspections, self.cancels, self._visits
+        self.steering = Steering(info, books, self.trails, self.polling, errands)
         self._folders = Folders(info.name, books)
         self._to_wake: list[Tracked] = []
         self._scan_at = books.now.steady
@@ -73,8 +70,7 @@ class Tracker:
         """Begins with an attempt that is being sent now, or was sent before a restart."""
         trail = self.trails[job.id] = Trail(job, attempt, self._books)
         trail.sending = sending
-        if job.policy.preemptible:
-            self.preemptible[trail] = None
+        self.steering.enlist(trail)
         if not self._info.local:
             self._folders.add(trail, markers=True)
         if sending:
@@ -86,135 +82,20 @@ class Tracker:
         if trail.started:
             self._keep_an_eye_on(trail)
         if attempt.withdrawn:
-            self.withdraw(job)
+            self.steering.withdraw(job)
         if job.stop is not None:
-            self.stop(job, job.stop)
+            self.steering.stop(job, job.stop)
         elif job.state is State.FINISHING:
-            self._doubt(trail, self._books.steady(attempt.ended_at or self._books.now.wall))
-        self._set_alarm(trail)
+            trail.doubt(self._books.steady(attempt.ended_at or self._books.now.wall))
+        self.steering.set_alarm(trail)
 
     def forget(self, job: Job) -> None:
         if (trail := self.trails.pop(job.id, None)) is not None:
-            self.preemptible.pop(trail, None)
+            self.steering.drop(trail)
             self.inspections.drop(trail)
             self.cancels.drop(trail)
             self._visits.drop(trail)
             self._folders.remove(trail)
-            self._books.timers.cancel(trail)
-            self._books.timers.cancel(("force", trail))
-
-    # Wishes
-
-    def stop(self, job: Job, stop: Stop) -> None:
-        trail = self.trails[job.id]
-        trail.take_claim = True
-        self._doubt(trail, self._books.steady(stop.at))
-        if job.application and trail.started and not (trail.markers.exit or trail.cancels_sent):
-            trail.courtesy = True
-            self._visits.want(trail, Purpose.KILL)
-            self._force_after(trail, self._settings.command_timeout + self._settings.kill_grace)
-        else:
-            self._force(trail)
-
-    def _force_after(self, trail: Trail, pause: float) -> None:
-        when = self._books.now.steady + pause
-        self._books.timers.set(("force", trail), when, partial(self._force, trail))
-
-    def _force(self, trail: Trail) -> None:
-        trail.courtesy = False
-        self.inspections.want(trail)
-        self.cancels.want(trail, delay=_MARK_PATIENCE)
-
-    def withdraw(self, job: Job) -> None:
-        """Takes back an attempt, unless it turns out to have started."""
-        if job.attempt is None or job.attempt.started_at is not None:
-            return
-        job.attempt.withdrawn = True
-        self._books.save_attempt(job.attempt)
-        if trail := self.trails.get(job.id):
-            trail.take_claim = True
-            self.inspections.want(trail)
-
-    def vacate(self, job: Job, reason: Reason, message: str, grace: float | None = None) -> None:
-        trail, now = self.trails[job.id], self._books.now
-        grace = job.policy.grace if grace is None else grace
-        # A second notice can only shorten the first.
-        if (
-            earlier := trail.attempt.notice
-        ) and trail.noticed_at + earlier.grace <= now.steady + grace:
-            return
-        trail.attempt.notice, trail.noticed_at = (
-            Notice(reason, message, now.wall, grace),
-            now.steady,
-        )
-        self._books.save_attempt(trail.attempt)
-        self._books.move(job, Event.NOTICE, reason, message)
-        self.inspections.want(trail)
-        self._set_alarm(trail)
-
-    def modified(self, job: Job, attrs: Mapping[str, str], resend: bool) -> None:
-        if resend:
-            self.withdraw(job)
-        if trail := self.trails.get(job.id):
-            self.preemptible.pop(trail, None)
-            if job.policy.preemptible:
-                self.preemptible[trail] = None
-            if attrs:
-                trail.attrs_to_write |= attrs
-                self.inspections.want(trail)
-            self._set_alarm(trail)
-
-    def expect_news(self, job: Job) -> None:
-        if trail := self.trails.get(job.id):
-            trail.news_at = self._books.now.steady
-            trail.expecting_until = trail.news_at + _CONTROL_PATIENCE
-            self.polling.want(trail.news_at)
-
-    def declare_dead(self, nodes: frozenset[str]) -> None:
-        for trail in self.trails.values():
-            if trail.attempt.host in nodes:
-                trail.attempt.node_dead = True
-                self._books.save_attempt(trail.attempt)
-                self._books.record(trail.job, "note", "an administrator declared its node dead")
-                self.expect_news(trail.job)
-
-    # Deadlines
-
-    def _set_alarm(self, trail: Trail) -> None:
-        if (alarm := alarms.next_alarm(trail, self._info)) is None:
-            self._books.timers.cancel(trail)
-        else:
-            self._books.timers.set(trail, alarm[0], partial(self._ring, trail))
-
-    def _ring(self, trail: Trail) -> None:
-        job, limit = trail.job, trail.job.resources.time_limit or 0
-        when, alarm = alarms.next_alarm(trail, self._info) or (0.0, None)
-        if when > self._books.now.steady:
-            self._set_alarm(trail)
-        elif alarm is Alarm.NOTICE_OF_LIMIT:
-            grace = alarms.notice_of_limit(limit, job.policy.grace)
-            self.vacate(job, Reason.TIME_LIMIT, "it is near its time limit", grace)
-        elif alarm is Alarm.TIME_LIMIT:
-            self._end_it(job, Reason.TIME_LIMIT, verdict.time_limit_message(job))
-        elif alarm is Alarm.GRACE_OVER:
-            self._end_it(job, Reason.VACATED, "its grace ran out")
-        elif alarm is Alarm.BLOCKED:
-            self._end_it(job, Reason.REJECTED, f"it was blocked for too long: {job.message}")
-        elif alarm is Alarm.STALL and trail.read_as_of < when:
-            self.inspections.want(trail)  # Its news may only not have been read.
-        elif alarm is Alarm.STALL:
-            quiet = format_duration(job.policy.stall_limit or 0)
-            self._end_it(job, Reason.STALLED, f"its attributes did not change for {quiet}")
-
-    def _end_it(self, job: Job, reason: Reason, message: str) -> None:
-        job.stop = Stop(reason, self._books.now.wall, message)
-        if job.state is State.VACATING:
-            self._books.record(job, "note", message)
-        else:
-            self._books.move(job, Event.STOP, reason, message)
-        self.stop(job, job.stop)
-
-    # News
 
     def answered(self, job: int, token: str, answer: contract.SubmitAnswer) -> None:
         if (trail := self._trail(job, token)) is None:
@@ -230,7 +111,7 @@ class Tracker:
             trail.answer = answer
             trail.take_claim |= isinstance(answer, Refused)
             self.inspections.want(trail)
-            self._doubt(trail)
+            trail.doubt()
         if trail.unwanted:
             self.cancels.want(trail)
         if trail.doubt_since is not None:
@@ -297,9 +178,9 @@ class Tracker:
             if asked.exited or now - trail.requeued_since > self._settings.settle:
                 trail.attempt.has_copy = True
                 self._books.save_attempt(trail.attempt)
-                self._doubt(trail)
+                trail.doubt()
         trail.note_present(seen)
-        self._set_alarm(trail)
+        self.steering.set_alarm(trail)
         if trail.unwanted and seen.phase is not Phase.LEAVING:
             self.cancels.again(trail)
 
@@ -307,7 +188,7 @@ class Tracker:
         trail.note_gone(seen)
         if trail.attempt.node_dead:
             seen = replace(seen, node_down=False)
-        self._doubt(trail)
+        trail.doubt()
         if trail.proof.listed_gone(asked, began, seen):
             self.inspections.want(trail)
         elif trail.claim is None:
@@ -373,11 +254,11 @@ class Tracker:
         self._read_claim(trail, found.claim)
         if trail.started:
             trail.note_markers(found)
-            self._set_alarm(trail)
+            self.steering.set_alarm(trail)
             if new_claim:
                 self._keep_an_eye_on(trail)
         if new_exit or (new_claim and (trail.void or trail.doubt_since is not None)):
-            self._doubt(trail)
+            trail.doubt()
             trail.news_at = self._books.now.steady
             self.polling.want(trail.news_at)
 
@@ -399,7 +280,9 @@ class Tracker:
         if trail.last_visit:
             self._conclude(trail)
         elif news.effect.purpose is Purpose.KILL:
-            self._force_after(trail, self._settings.kill_grace if found.asked_to_stop else 0)
+            self.steering.force_after(
+                trail, self._settings.kill_grace if found.asked_to_stop else 0
+            )
         else:
             self._visits.look_later(trail)
 
@@ -447,11 +330,6 @@ class Tracker:
     def _trail(self, job: int, token: str) -> Trail | None:
         trail = self.trails.get(job)
         return trail if trail and trail.attempt.submission.token == token else None
-
-    def _doubt(self, trail: Trail, since: float | None = None) -> None:
-        if trail.doubt_since is None:
-            trail.news_at = self._books.now.steady
-            trail.doubt_since = trail.news_at if since is None else since
 
     def _lock_is_visible(self, trail: Trail) -> bool:
         here = trail.claim is not None and trail.claim.host == self._site.host

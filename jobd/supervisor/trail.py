@@ -90,6 +90,12 @@ class Trail:
             attempt.native_id, self.claim, self.markers.exit is not None,
         )  # fmt: skip
 
+    def doubt(self, since: float | None = None) -> None:
+        """It has ended, or been told to, and that is yet to be confirmed."""
+        if self.doubt_since is None:
+            self.news_at = self._books.now.steady
+            self.doubt_since = self.news_at if since is None else since
+
     def note_native(self, native_id: str | None, native_state: str | None) -> None:
         attempt = self.attempt
         known = (native_id or attempt.native_id, native_state or attempt.native_state)

@@ -34,7 +34,13 @@ class Run:
         self.job, self.number, self.node = entry.job, entry.number, entry.node
         self.alive = True  # The frame is.
         self.told = None  # Why it was told to stop.
+        self.noticed = False
         self.exit = None
+
+    @property
+    def did_its_work(self):
+        ended = self.exit
+        return ended is not None and (ended.code, ended.stopped, ended.noticed) == (0, None, False)
 
 
 class Entry:
@@ -55,7 +61,9 @@ class Batch:
         self.runs = defaultdict(list)  # By job.
         self.down = set()
         self.answering = True
+        self.lying = False
         self.cancelled_outside = set()
+        self.retried = set()  # By their users.
         self._next_id = 0
 
     # What a driver would do
@@ -83,7 +91,7 @@ class Batch:
     def observe(self, attempts):
         if not self.answering:
             return Trouble("no answer")
-        lying = self.clock.fault("false gone", 0.05)
+        lying = self.lying or self.clock.fault("false gone", 0.05)
         seen = {asked.job: self._observe(asked, lying) for asked in attempts}
         known = {(asked.token, asked.slot) for asked in attempts}
         strays = [
@@ -147,11 +155,15 @@ class Batch:
             if entry.run:
                 self.clock.after(self.clock.delay(0.1), self._tell, entry.run, Stopped.SIGNAL)
 
-    def cancel_from_outside(self):
+    def kill_from_outside(self, ending):
         if self.queue:
             entry = self.random.choice(list(self.queue))
             self.cancelled_outside.add(entry.job)
-            self.kill(entry, Ending.CANCELLED)
+            self.kill(entry, ending)
+
+    def disputes(self, run):
+        """Whether the batch system may have said anything but "completed" of it."""
+        return run.entry.ending is not None or run.job in self.cancelled_outside
 
     def lose_node(self):
         """Its jobs are written off at once, and live until shortly before it is back."""
@@ -181,7 +193,7 @@ class Batch:
 
     def _claim(self, entry):
         folder = self.disk.dirs[entry.job, entry.token]
-        if not self.may_run(folder) or entry.node in self.down:
+        if folder.claim is not None or entry.node in self.down:
             self._leave(entry, Ending.COMPLETED)
             return
         folder.claim = Claim(Maker.FRAME, host=entry.node, node=entry.node)
@@ -192,19 +204,24 @@ class Batch:
             raise Violation(f"two attempts of job {run.job} overlap")
         if any(earlier.number == run.number for earlier in self.runs[run.job]):
             raise Violation(f"attempt {run.number} of job {run.job} ran twice")
+        last = self.runs[run.job][-1] if self.runs[run.job] else None
+        if last and last.did_its_work and not self.disputes(last) and run.job not in self.retried:
+            raise Violation(f"job {run.job} ran again after it had succeeded")
         if run.job not in self.disk.workdirs:
             raise Violation(f"job {run.job} started after its directory was deleted")
         self.runs[run.job].append(run)
         self.disk.processes[run.job] = 1
         folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
+        folder.on_vacate = lambda: self.clock.after(self._span(5), self._give_notice, run)
         self.clock.after(self._span(30), self._exit, run, self.random.choice((0, 0, 0, 1, 7)))
         if entry.phase is Phase.LEAVING:
             self._tell(run, Stopped.SIGNAL)
         if self.clock.fault("killed frame", 0.03):
             self.clock.after(self._span(30), self._die, run)
 
-    def may_run(self, folder):
-        return folder.claim is None
+    def _give_notice(self, run):
+        run.noticed = self.random.random() < 0.7  # The others chose to get no signal.
+        self.clock.after(self._span(10), self._exit, run, self.random.choice((75, 75, 0)))
 
     def _tell(self, run, why):
         if run.alive and run.told is None and run.node not in self.down:
@@ -215,7 +232,8 @@ class Batch:
         if not run.alive or run.node in self.down:
             return
         stopped = Stopped.CANCEL if run.folder.cancel else run.told
-        run.exit = run.folder.exit = Exit(code, 9 if code is None else None, stopped)
+        signal = 9 if code is None else None
+        run.exit = run.folder.exit = Exit(code, signal, stopped, noticed=run.noticed)
         run.folder.exit_shows_at = max(self.disk.shows_at(), run.folder.claim_shows_at)
         self._end(run, Ending.COMPLETED if code == 0 else Ending.FAILED)
 

@@ -5,7 +5,7 @@ import sqlite3
 from itertools import count
 
 from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
-from jobd.drivers.contract import Capabilities, Tracked
+from jobd.drivers.contract import Action, Capabilities, Tracked, Verb
 from jobd.jobdirs.records import Trouble
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
@@ -31,7 +31,7 @@ class Daemon:
             poll_interval=Duration(choose((5, 30))),
             settle=Duration(1.5 * CACHE_TIME),
             shared_locks=disk.locks_cross,
-            max_active=choose((20, 5000)),
+            max_active=choose((40, 5000, 5000)),
         )
         self.site = Site(
             host="login",
@@ -114,7 +114,7 @@ class Daemon:
                 return messages.Observed(effect, self.batch.observe(attempts))
             case messages.Inspect(_, _, inspections):
                 return messages.Inspected(effect, self.disk.inspect(inspections))
-            case messages.Control(_, _, attempts):
+            case messages.Control(_, Action(Verb.CANCEL), attempts):
                 return messages.Controlled(effect, self.batch.cancel(attempts))
             case messages.CancelStrays(_, strays):
                 self.batch.cancel([Tracked(0, stray.token, stray.slot, 0) for stray in strays])

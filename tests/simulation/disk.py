@@ -11,9 +11,9 @@ class JobDir:
     def __init__(self):
         self.claim = self.exit = None
         self.claim_shows_at = self.exit_shows_at = 0.0
-        self.cancel = False
+        self.cancel = self.vacate = False
         self.lockers = 0
-        self.on_cancel = None
+        self.on_cancel = self.on_vacate = None
 
 
 class Disk:
@@ -48,6 +48,10 @@ class Disk:
             folder.cancel = True
             if folder.on_cancel:
                 folder.on_cancel()
+        if asked.vacate and not folder.vacate:
+            folder.vacate = True
+            if folder.on_vacate:
+                folder.on_vacate()
         if asked.take_claim:
             # A link is made by the server, so it meets a claim that the cache still hides.
             folder.claim, folder.claim_shows_at = folder.claim or Claim(Maker.DAEMON), now

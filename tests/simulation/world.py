@@ -1,5 +1,7 @@
 """One simulated life of a site: users, faults, and the judge. A seed replays exactly."""
 
+from jobd.drivers.contract import Ending
+from jobd.state.job import After
 from jobd.supervisor.requests import Add, Admitted, Caller, Change
 from jobd.wire import spec
 from tests.simulation.batch import Batch
@@ -10,6 +12,13 @@ from tests.simulation.disk import Disk
 FAULTY_FOR = 300.0
 TIME_TO_SETTLE = 20_000.0
 CALLER = Caller(1000, 1000, "user", admin=True, runs_as=1000)
+OPERATIONS = (
+    *(spec.Cancel(), spec.Vacate()) * 3,
+    *(spec.Hold(), spec.Release(), spec.Retry(), spec.Remove()) * 2,
+    spec.Keep(),
+    spec.Keep(off=True),
+    spec.Modify(adjust_priority=1),
+)
 
 
 class World:
@@ -21,6 +30,7 @@ class World:
         self.daemon = Daemon(self.clock, self.disk, self.batch, self._committed)
         self.acknowledged = []
         self.cancelled = set()
+        self._after = {}
         self._judged = 0
 
     def run(self):
@@ -34,6 +44,8 @@ class World:
         while self._unsettled():
             if clock.now > TIME_TO_SETTLE:
                 raise Violation(f"these never settled: {[tuple(row) for row in self._unsettled()]}")
+            held = [row[0] for row in self._query("SELECT id FROM jobs WHERE holds")]
+            self.daemon.post(Change(CALLER, spec.Release(), held), self.daemon.core)
             pause = clock.now + 30
             while clock.now < pause:
                 clock.advance()
@@ -56,36 +68,38 @@ class World:
 
     def _user(self):
         random = self.random
-        if not self.acknowledged or random.random() < 0.4:
-            request = Add(CALLER, [self._spec()], {"d": "{}"}, {})
+        if not self.acknowledged or random.random() < 0.3:
+            before = [random.choice(self.acknowledged)] if self.acknowledged else []
+            after = None
+            if before and random.random() < 0.2:
+                after = After(**{random.choice(("success", "any_end")): str(before[0])})
+                self._after[after] = before
+            request = Add(CALLER, [self._spec(after)], {"d": "{}"}, {}, related=before)
         else:
             recent = self.acknowledged[-random.choice((10, 60, 1000)) :]
             jobs = sorted(random.sample(recent, min(len(recent), random.randint(1, 12))))
-            request = Change(CALLER, self._operation(), jobs)
+            operation = random.choice(OPERATIONS)
+            awaited = [job for before in self._after.values() for job in before]
+            request = Change(CALLER, operation, jobs, awaited if operation == spec.Retry() else ())
         self.daemon.post(request, self.daemon.core)
         if self.clock.faulty:
-            self.clock.after(random.uniform(0, 6), self._user)
+            self.clock.after(random.uniform(0, 4), self._user)
 
-    def _spec(self):
+    def _spec(self, after):
         choose = self.random.choice
         return Admitted(
-            user="user",
+            user=choose(("ann", "bob")),
             backend=BACKEND,
-            policy=spec.Policy(),
             description="d",
-            resources=spec.Resources(time_limit=choose((None, None, 20.0))),
+            resources=spec.Resources(time_limit=choose((None, None, 40.0))),
+            policy=spec.Policy(
+                retries=choose((0, 0, 1)), preemptible=choose((False, True)), grace=10
+            ),
             priority=choose((0, 0, 1)),
-            keep=False,
+            after=after,
             indices=list(range(choose((1, 3, 10, 30)))),
             limit=choose((None, None, None, 5)),
-            key=None,
-            fingerprint="",
-            uses=frozenset(),
         )
-
-    def _operation(self):
-        kinds = (spec.Cancel(), spec.Cancel(), spec.Remove(), spec.Keep(), spec.Keep(off=True))
-        return self.random.choice(kinds)
 
     def _mishap(self):
         clock = self.clock
@@ -93,19 +107,23 @@ class World:
             self.daemon.crash()
         if clock.fault("outage", 0.02):
             self._for_a_while(self.batch, "answering")
+        if clock.fault("lasting false gone", 0.01):
+            self._for_a_while(self.batch, "lying", True)
         if clock.fault("unmounted jobs_dir", 0.01):
             self._for_a_while(self.disk, "mounted")
         if clock.fault("dead node", 0.02):
             self.batch.lose_node()
         if clock.fault("cancel from outside", 0.05):
-            self.batch.cancel_from_outside()
+            self.batch.kill_from_outside(Ending.CANCELLED)
+        if clock.fault("eviction", 0.05):
+            self.batch.kill_from_outside(Ending.PREEMPTED)
         if clock.fault("clock jump", 0.02):
             clock.offset += self.random.uniform(-1e4, 1e4)
         clock.after(5, self._mishap)
 
-    def _for_a_while(self, part, condition):
-        setattr(part, condition, False)
-        self.clock.after(self.random.uniform(1, 100), setattr, part, condition, True)
+    def _for_a_while(self, part, condition, value=False):
+        setattr(part, condition, value)
+        self.clock.after(self.random.uniform(1, 100), setattr, part, condition, not value)
 
     # The judge
 
@@ -115,35 +133,35 @@ class World:
                 self.acknowledged += request.answer[0]
             elif isinstance(request.operation, spec.Cancel):
                 self.cancelled.update(request.jobs)
+            elif isinstance(request.operation, spec.Retry):
+                self.batch.retried.update(request.jobs)
         endings = self._query(
-            """SELECT seq, jobs.id, events.state, events.reason, exit_code
-               FROM events JOIN jobs ON jobs.id = events.job
-               LEFT JOIN attempts ON attempts.job = jobs.id AND attempts.token = jobs.token
-               WHERE seq > ? AND kind = 'state'
-                   AND events.state IN ('succeeded', 'failed', 'cancelled')""",
+            """SELECT seq, events.job, attempt, state, events.reason, exit_code FROM events
+               LEFT JOIN attempts
+                   ON attempts.job = events.job AND number = attempt AND claimed_by = 'job'
+               WHERE seq > ? AND kind = 'state' AND state IN ('succeeded', 'failed', 'cancelled')""",
             self._judged,
         )
-        for seq, job, state, reason, code in endings:
+        for seq, job, number, state, reason, code in endings:
             self._judged = seq
-            if lie := self._lie_in(job, state, reason, code):
+            if lie := self._lie_in(job, number, state, reason, code):
                 raise Violation(f"job {job} is said to have {state} ({reason}), but {lie}")
 
-    def _lie_in(self, job, state, reason, code):
+    def _lie_in(self, job, number, state, reason, code):
         if self.disk.processes.get(job):
             return "it is still running"
-        run = self.batch.runs[job][-1] if self.batch.runs[job] else None
+        run = next((run for run in self.batch.runs[job] if run.number == number), None)
         exited = run and run.exit
         if code != (exited.code if exited else None):
             return f"its exit code is given as {code}, for {exited}"
-        clean = exited and exited.code == 0 and exited.stopped is None
-        if state == "succeeded" and not clean:
+        if state == "succeeded" and not (run and run.did_its_work):
             return f"it ended with {exited}"
-        disputed = run and (run.entry.ending or job in self.batch.cancelled_outside)
-        if state != "succeeded" and clean and not disputed:
+        if state != "succeeded" and run and run.did_its_work and not self.batch.disputes(run):
             return "it had exited cleanly"
         if reason == "requested" and job not in self.cancelled:
             return "nobody asked for that"
-        if reason == "requested" and exited and exited.stopped is None:
+        unfinished = exited and (exited.stopped or exited.noticed or exited.code == 75)
+        if reason == "requested" and exited and not unfinished and not self.batch.disputes(run):
             return "it had exited before the cancel"
         if reason == "external" and job not in self.batch.cancelled_outside:
             return "nobody cancelled it there"
