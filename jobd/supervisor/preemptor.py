@@ -1,6 +1,7 @@
 """Looking at one backend for jobs that should make way, and giving them notice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
 
 from jobd.supervisor import preemption
@@ -45,13 +46,14 @@ class Preemptor:
         self._look(news)
 
     def _look(self, ranked: Ranked | None) -> None:
-        candidates = preemption.in_default_order(self._candidates())
-        urgent = list(islice(self._urgent(candidates), _MOST_URGENT))
-        if not urgent:
+        if not (urgent := list(islice(self._urgent(), _MOST_URGENT))):
             return
         # With no news at all, a job that was spared can come to count as stalled.
         self._books.timers.set(self, self._books.now.steady + 4 * _PAUSE)
         free = self._free()
+        if free.fits(reduce(Room.plus, (each.room for each in urgent))):
+            return
+        candidates = preemption.in_default_order(self._candidates())
         if ranked is None and self._books.site.has_rank_hook():
             if needed := preemption.choose(free, urgent, candidates):
                 first = next(each for each in urgent if each.job in needed.values())
@@ -89,16 +91,20 @@ class Preemptor:
                     bool(job.attrs) and self._books.now.steady - trail.attrs_at > patience,
                 )
 
-    def _urgent(self, candidates: Sequence[Claimant]) -> Iterator[Claimant]:
-        if not candidates:
+    def _urgent(self) -> Iterator[Claimant]:
+        local, preemptible = self._info.local, self._tracker.steering.preemptible
+        lanes = [
+            lane for lane in self._dispatcher.lanes if lane.waiting or (local and lane.unstarted)
+        ]
+        if not (lanes and preemptible):
             return
-        lowest = min(each.standing for each in candidates)
-        lanes = [lane for lane in self._dispatcher.lanes if lane.kind.standing > lowest]
+        lowest = min(self._books.standing(trail.job) for trail in preemptible)
+        lanes = [lane for lane in lanes if lane.kind.standing > lowest]
         for lane in sorted(lanes, key=lambda each: each.kind.standing, reverse=True):
             user, _, standing, resources, _ = lane.kind
             need = self._on_this_host(resources)
             # Those in a local queue already count as active, and need only the machine's room.
-            for job in lane.unstarted if self._info.local else ():
+            for job in lane.unstarted if local else ():
                 yield Claimant(job, user, standing, need)
             for _ in range(min(len(lane.waiting), self._dispatcher.permits(lane))):
                 yield Claimant(lane.first(), user, standing, need._replace(active=1))
