@@ -195,7 +195,7 @@ def _await(
 
 def _states(connection: Connection, jobs: list[int]) -> dict[int, str]:
     """Far cheaper than listing them. One that moves meanwhile may be missing."""
-    select, found = {"ids": format_ids(jobs)}, {}
+    select, found = {"ids": format_ids(jobs)}, dict[int, str]()
     for state in census(connection, select)["counts"]:
         if ids := census(connection, select | {"state": [state]})["ids"]:
             found |= {job: state for span in parse_ids(ids) for job in span}

@@ -77,6 +77,10 @@ COMMANDS = {
         "check": "serve.check",
         "install-service": "install.install_service",
     },
+    "Help": {
+        "completion": "completion.completion",
+        "manual": "manual.manual",
+    },
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}
 
@@ -134,6 +138,10 @@ def _dispatch(words: list[str]) -> int:
         case ["--version" | "-V", *_]:
             print(f"jobd {__version__}")
             return Exit.DONE
+        case ["__complete", *typed]:
+            from jobd.cli.completion import complete
+
+            return complete(typed)
         case ["help", *name]:
             words = [*name, "--help"]
     if verbs_of(noun := words[0]):
@@ -180,6 +188,6 @@ def _overview() -> str:
     lines = ["usage: jobd COMMAND [OPTIONS]", "", PURPOSE]
     for heading, names in COMMANDS.items():
         words = dict.fromkeys(name.split()[0] for name in names)
-        lines += ["", f"{heading}:", *(f"  {word:<12}{summary_of(word)}" for word in words)]
+        lines += ["", f"{heading}:", *(f"  {word:<17}{summary_of(word)}" for word in words)]
     lines += ["", "Try `jobd run echo hello`. `jobd COMMAND --help` has options and examples."]
     return "\n".join(lines)

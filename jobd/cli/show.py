@@ -110,8 +110,10 @@ def _job_fields(job: Json) -> Fields:
 
 
 def _policy_fields(job: Json) -> Fields:
-    """The daemon leaves out what is at its default."""
+    """Only what is not at its default."""
     for key, value in job["policy"].items():
+        if (key, value) == ("notice_signal", "TERM"):
+            continue
         if key == "retries":
             value = f"{job['retries_used']} of {value} used"
         elif key in ("retry_delay", "grace", "stall_limit"):

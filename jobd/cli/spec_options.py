@@ -6,7 +6,7 @@ from jobd.cli.command import Args, Failure, Option, integer, number, pair, requi
 from jobd.cli.output import say
 from jobd.cli.selection import id_words
 from jobd.client.connection import Json
-from jobd.wire.states import FAILURES
+from jobd.wire.states import FAILURES, Reason
 
 
 def _reasons(text: str) -> list[str]:
@@ -62,7 +62,7 @@ RETRIES = (
         "only for these reasons, such as out-of-memory,node-failure",
         _reasons,
         many=True,
-        offers=FAILURES,
+        offers=[each for each in FAILURES if each not in (Reason.REJECTED, Reason.DEPENDENCY)],
     ),
     Option("--retry-delay", "T", "wait this long first, doubling each time (default: 1s)"),
     Option("--retry-memory", "FACTOR", "multiply its memory after it ran out", number),

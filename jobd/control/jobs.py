@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
 from jobd.control.http import Response
 from jobd.control.service import Service
-from jobd.control.viewer import attempt_view, description_from, event_view
+from jobd.control.viewer import description_from, event_view
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import logs
 from jobd.state import queries
@@ -51,9 +51,7 @@ async def get_job(service: Service, call: Call) -> JobView:
 
 
 async def get_attempts(service: Service, call: Call) -> list[AttemptView]:
-    return [
-        *map(attempt_view, await service.store.read(queries.attempt_rows(_named(service, call))))
-    ]
+    return await service.viewer.attempts(_named(service, call))
 
 
 async def get_native(service: Service, call: Call) -> NativeView:

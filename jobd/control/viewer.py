@@ -43,6 +43,10 @@ class Viewer:
             found |= {view.id: view for view in await self.page(where, 0, _PAGE)}
         return [found[job] for job in ids if job in found]
 
+    async def attempts(self, where: Filter) -> list[AttemptView]:
+        rows = await self._store.read(queries.attempt_rows(where))
+        return [_attempt_view(row, self._layout(row["uid"])) for row in rows]
+
     def _view(self, row: Row) -> JobView:
         description = description_from(row["body"])
         index, holds = row["array_index"], Holds(row["holds"])
@@ -92,7 +96,9 @@ class Viewer:
         )
 
 
-def attempt_view(row: Row) -> AttemptView:
+def _attempt_view(row: Row, layout: Layout) -> AttemptView:
+    description = description_from(row["body"])
+    where = paths(layout, row["job"], row["number"], row["array_index"], description)
     ended_at = row["ended_at"] or row["confirmed_at"]
     return AttemptView(
         attempt=row["number"],
@@ -105,8 +111,8 @@ def attempt_view(row: Row) -> AttemptView:
         signal=row["signal"],
         usage=usage_in(row),
         resources=shared(row["resources"], Resources),
-        stdout=row["stdout"],
-        stderr=row["stderr"],
+        stdout=row["stdout"] or where.stdout,
+        stderr=row["stderr"] or where.stderr,
         started_at=row["started_at"] and moment(row["started_at"]),
         ended_at=ended_at and moment(ended_at),
     )

@@ -188,17 +188,22 @@ def launch_of(where: Filter, number: int | None) -> Reading[Row]:
 def attempt_rows(where: Filter) -> Reading[list[Row]]:
     """The attempts that ran."""
     yield from check_access(where)
-    query = f"""SELECT attempts.*, resources, cpu_factor
+    query = f"""SELECT attempts.*, submissions.resources, cpu_factor, its.uid, array_index, body
                 FROM attempts JOIN submissions USING (token)
+                JOIN jobs AS its ON its.id = job JOIN descriptions ON digest = its.description
                 WHERE job IN (SELECT id FROM jobs WHERE {where.condition}) AND claimed_by = 'job'
                 ORDER BY job, number"""
     return (yield query, where.parameters)
 
 
-def dependencies(ids: list[int]) -> Reading[tuple[dict[int, After], dict[int, After]]]:
-    """What these jobs run after; and the same for every job that failed for another's sake."""
+def dependencies(
+    ids: list[int], owner: int | None
+) -> Reading[tuple[dict[int, After], dict[int, After]]]:
+    """What these jobs run after; and the same for `owner`'s that failed for another's sake."""
     own = yield f"SELECT id, after FROM jobs WHERE id IN {EACH} AND after NOT NULL", (to_json(ids),)
-    failed = yield "SELECT id, after FROM jobs WHERE reason = 'dependency' AND state = 'failed'", ()
+    query = """SELECT id, after FROM jobs
+               WHERE reason = 'dependency' AND state = 'failed' AND owner = coalesce(?, owner)"""
+    failed = yield query, (owner,)
     return (
         {job: shared(after, After) for job, after in own},
         {job: shared(after, After) for job, after in failed},

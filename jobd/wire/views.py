@@ -68,8 +68,8 @@ class AttemptView(Struct, kw_only=True):
     signal: int | None
     usage: Usage
     resources: Resources
-    stdout: str | None
-    stderr: str | None
+    stdout: str
+    stderr: str
     started_at: datetime | None
     ended_at: datetime | None
 
