@@ -1,0 +1,2 @@
+# A stand-in for a network mount.
+install_packages bindfs
