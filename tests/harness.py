@@ -72,6 +72,7 @@ class Daemon:
             "LANG": "C.UTF-8",
             "JOBD_SOCKET": str(self.socket),
         }
+        self.launcher = []  # Words before the daemon's command. They must end by exec'ing it.
         self.process = None
 
     @property
@@ -85,7 +86,7 @@ class Daemon:
         self.write_config()
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*JOBD, "serve", "--config", self.config],
+                [*self.launcher, *JOBD, "serve", "--config", self.config],
                 env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
