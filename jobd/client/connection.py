@@ -63,21 +63,17 @@ class Connection:
         except BaseException as error:
             self.close()  # Or the next request would be given the rest of this reply.
             if isinstance(error, OSError | ValueError):
-                cause = getattr(error, "strerror", None) or error
-                raise ReplyLost(f"the daemon at {self.path} did not reply ({cause})") from None
+                raise no_reply(self.path, getattr(error, "strerror", None) or error) from None
             raise
-        raise _error(status, reply)
+        raise refusal(status, reply)
 
     def open(self, timeout: float = REPLY_SECONDS) -> _socket.socket:
         """Connects, unless already connected. Raises Unreachable."""
         if self._socket is None:
             try:
                 self._socket = _connect(self.path, timeout)
-            except PermissionError:
-                raise JobdError(Code.FORBIDDEN, f"you may not use the socket {self.path}") from None
             except OSError as error:
-                cause = error.strerror or error
-                raise Unreachable(f"no daemon answers at {self.path} ({cause})") from None
+                raise cannot_connect(self.path, error) from None
         self._socket.settimeout(timeout)
         return self._socket
 
@@ -158,7 +154,17 @@ def _receive(link: _socket.socket) -> tuple[int, Iterator[bytes]]:
     return int(first[9:12]), pieces(int(headers[b"content-length"]))
 
 
-def _error(status: int, reply: bytes) -> JobdError:
+def cannot_connect(path: str, error: OSError) -> JobdError:
+    if isinstance(error, PermissionError):
+        return JobdError(Code.FORBIDDEN, f"you may not use the socket {path}")
+    return Unreachable(f"no daemon answers at {path} ({error.strerror or error})")
+
+
+def no_reply(path: str, cause: object) -> ReplyLost:
+    return ReplyLost(f"the daemon at {path} did not reply ({cause})")
+
+
+def refusal(status: int, reply: bytes) -> JobdError:
     try:
         error = json.loads(reply)["error"]
         # A newer daemon may have more codes; its sentence is still worth showing.

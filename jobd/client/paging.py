@@ -13,7 +13,7 @@ _LONG_POLL_SECONDS = 30
 def jobs(connection: Connection, select: Json, page_size: int = _PAGE) -> Iterator[Json]:
     """The matching jobs, by rising id."""
     after = None
-    for ids in _in_portions(select.get("ids")):
+    for ids in in_portions(select.get("ids")):
         while True:
             query = query_for(select) | {"ids": ids, "after": after, "limit": page_size}
             page = connection.get("/v1/jobs", query)
@@ -65,7 +65,7 @@ def query_for(select: Json) -> Json:
     return select | {"labels": None, "label": labels}
 
 
-def _in_portions(ids: str | None) -> Iterator[str | None]:
+def in_portions(ids: str | None) -> Iterator[str | None]:
     if ids is None:
         yield None
         return

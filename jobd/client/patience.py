@@ -9,44 +9,49 @@ from jobd.client.discovery import Address
 from jobd.wire.errors import JobdError
 
 # How long to look for a daemon of which there is no sign, in case one is just starting.
-_FIRST_CONTACT_SECONDS = 2.0
+FIRST_CONTACT_SECONDS = 2.0
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
-_LAST_REPLY_SECONDS = 2.0
+LAST_REPLY_SECONDS = 2.0
 
 
 class PatientConnection(Connection):
     """Repeats a request until it is answered, so each must be safe to repeat.
 
     Raises TimeoutError once `timeout` has passed. `on_outage` is told once of each outage.
+    A daemon that is `expected` is waited for even while there is no sign of it.
     """
 
     def __init__(
-        self, address: Address, on_outage: Callable[[JobdError], None], timeout: float | None = None
+        self,
+        address: Address,
+        on_outage: Callable[[JobdError], None],
+        timeout: float | None = None,
+        expected: bool = False,
     ) -> None:
         super().__init__(address.socket)
         self._address = address
         self._on_outage = on_outage
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        self._known_to_exist = False
+        self._known_to_exist = expected
 
     def time_left(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 
     def insist_on_daemon(self) -> None:
         """Raises Unreachable unless one is there now. Later outages are ridden out."""
-        self.open(_LAST_REPLY_SECONDS + min(self.time_left(), 60))
+        self.open(LAST_REPLY_SECONDS + min(self.time_left(), 60))
         self._known_to_exist = True
 
     def exchange(self, method: str, route: str, body: bytes, timeout: float) -> bytes:
         began, told, pause = time.monotonic(), False, 0.02
         while True:
             try:
-                limit = min(timeout, self.time_left() + _LAST_REPLY_SECONDS)
+                limit = min(timeout, self.time_left() + LAST_REPLY_SECONDS)
                 reply = super().exchange(method, route, body, limit)
             except Unreachable as error:
                 self._known_to_exist = self._known_to_exist or self._address.may_return()
                 if not self._known_to_exist:
-                    if time.monotonic() - began > _FIRST_CONTACT_SECONDS or not self.time_left():
+                    if time.monotonic() - began > FIRST_CONTACT_SECONDS or not self.time_left():
                         raise
                 elif not self.time_left():
                     raise TimeoutError(error.message) from None

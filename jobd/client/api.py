@@ -1,0 +1,182 @@
+"""`Client` and `AsyncClient`, which differ only in how they wait."""
+
+import inspect
+import os
+import uuid
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from jobd.client import following
+from jobd.client.following import Which, query, selector
+from jobd.client.job import OPERATION_NAMES, AsyncJob, BaseJob, Job
+from jobd.client.link import Link, deadline_in
+from jobd.client.listener import Listener
+from jobd.client.needs import log
+from jobd.client.operating import Operating
+from jobd.client.steps import Awaiting, Blocking, Steps, Stream, call, stream
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.spec import Cancel, Operation, Spec
+from jobd.wire.units import parse_ids
+from jobd.wire.views import EventView, JobView, Plan, Progress, Receipt, Result, Results, UsageRow
+
+J = TypeVar("J", bound=BaseJob)
+
+
+class BaseClient(Operating, Generic[J]):
+    _job_type: type[J]
+
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        start: bool = True,
+        patience: float = 60.0,
+    ) -> None:
+        """Without `socket`, it finds a daemon as the command line does.
+
+        With `start`, a submission starts the user's own daemon if there is none. A request rides
+        out an outage of `patience` seconds; waiting and following ride out any.
+        """
+        self._link = Link(socket, start, patience)
+
+    def job(self, number: int) -> J:
+        """A handle on an existing job. This asks the daemon nothing."""
+        return self._job_type(self._link, number)
+
+    @call
+    def submit(self, spec: Spec) -> Steps[J]:
+        """Returns once the job is stored. A lost reply never makes a second job."""
+        many = spec.array is not None
+        if spec.script is not None and not many:  # Its own directives may ask for an array.
+            many = (yield from BaseClient.plan(self, [spec]))[0].count > 1
+        if many:
+            raise JobdError(Code.INVALID, "this spec is an array of jobs, so use submit_many")
+        return self.job((yield from self._submit([spec]))[0])
+
+    @call
+    def submit_many(self, specs: Iterable[Spec]) -> Steps[list[J]]:
+        """Stores all or none. The jobs are in the specs' order, with each array spread out."""
+        return [*map(self.job, (yield from self._submit(list(specs))))]
+
+    @call
+    def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
+        """What would be submitted."""
+        body = [replace(spec, dry_run=True) for spec in specs]
+        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts=True)
+
+    def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
+        if not specs:
+            return []
+        if any(spec.dry_run for spec in specs):
+            raise JobdError(Code.INVALID, "a dry run makes no job, so use plan")
+        # An environment is most of a spec's size, so a common one is sent once.
+        base = specs[0].base_env
+        shared = all(spec.base_env == base for spec in specs)
+        unique = uuid.uuid4().hex
+        jobs = [
+            replace(
+                spec,
+                key=f"{unique}/{item}" if spec.key is None else spec.key,
+                base_env=None if shared else spec.base_env,
+            )
+            for item, spec in enumerate(specs)
+        ]
+        batch = {"jobs": jobs, "defaults": {"base_env": base} if shared else {}}
+        receipt = yield from self._link.post(
+            "/v1/batches", Receipt, batch, repeatable=True, starts=True
+        )
+        for notice in receipt.notices:
+            log.warning("%s", notice)
+        return [number for ids in receipt.ids for span in parse_ids(ids) for number in span]
+
+    @stream
+    def jobs(self, which: Which | None = None) -> Stream[JobView]:
+        """The jobs, by rising id."""
+        if (select := selector(which)) is not None:
+            yield from following.jobs(self._link, select)
+
+    @call
+    def wait(self, which: Which, timeout: float | None = None) -> Steps[Progress]:
+        """Returns when all are final, however they ended. Goes on through daemon restarts."""
+        if (select := selector(which)) is None:
+            return Progress(True, "", {}, [])
+        return (yield from following.wait(self._link, select, deadline_in(timeout)))
+
+    @call
+    def cancel(
+        self,
+        which: Which,
+        *,
+        keep: bool = False,
+        message: str | None = None,
+        timeout: float | None = None,
+    ) -> Steps[Progress]:
+        """Returns when all are confirmed gone."""
+        if (select := selector(which)) is None:
+            return Progress(True, "", {}, [])
+        request = Cancel(keep=keep, message=message)
+        return (yield from following.cancel(self._link, select, request, deadline_in(timeout)))
+
+    @call
+    def apply(self, which: Which, operation: Operation) -> Steps[list[Result]]:
+        """Asks for a change, such as `Hold()`. A job that refuses has an `error` in its result."""
+        if (select := selector(which)) is None:
+            return []
+        route = f"/v1/jobs/{OPERATION_NAMES[type(operation)]}"
+        body, repeatable = replace(operation, select=select), isinstance(operation, Cancel)
+        return (yield from self._link.post(route, Results, body, repeatable=repeatable)).results
+
+    @call
+    def usage(self, which: Which | None = None, *, by: str = "user") -> Steps[list[UsageRow]]:
+        """Sums by `user`, `account`, `backend` or `label:KEY`."""
+        if (select := selector(which)) is None:
+            return []
+        return (yield from self._link.get("/v1/usage", list[UsageRow], query(select) | {"by": by}))
+
+    @stream
+    def events(
+        self, which: Which | None = None, *, after: int = 0, follow: bool = False
+    ) -> Stream[EventView]:
+        """The events of every kind after that number. With `follow` it never ends."""
+        if (select := selector(which)) is not None:
+            yield from following.events(self._link, "/v1/events", query(select), after, follow)
+
+    @stream
+    def changes(self, which: Which | None = None, *, after: int = 0) -> Stream[EventView]:
+        """Each change of state after that event, with no gap or repeat. It never ends."""
+        if (select := selector(which)) is not None:
+            yield from following.events(
+                self._link, "/v1/events", query(select), after, True, lambda e: e.kind == "state"
+            )
+
+
+class Client(BaseClient[Job], Blocking):
+    """Talks to a daemon. Threads may share one, and it needs no closing."""
+
+    _job_type = Job
+
+    def listen(
+        self, listener: Callable[[EventView], object], which: Which | None = None, *, after: int = 0
+    ) -> Listener:
+        """Gives each of `changes` to the listener, in order, on a thread of its own."""
+        return Listener(BaseClient.changes(self, which, after=after), listener)
+
+
+class AsyncClient(BaseClient[AsyncJob], Awaiting):
+    """`Client` for asyncio and trio. Tasks may share one, and it needs no closing."""
+
+    _job_type = AsyncJob
+
+    async def listen(
+        self,
+        listener: Callable[[EventView], Awaitable[object] | None],
+        which: Which | None = None,
+        *,
+        after: int = 0,
+    ) -> None:
+        """Gives each of `changes` to the listener, in order, until this task is cancelled."""
+        async for event in self.changes(which, after=after):
+            if inspect.isawaitable(result := listener(event)):
+                await result

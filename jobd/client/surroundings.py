@@ -1,0 +1,26 @@
+"""Running a job where its caller is, as the command line does."""
+
+import os
+
+from msgspec.structs import replace
+
+from jobd.client.needs import log
+from jobd.wire.spec import Spec
+
+
+def in_callers_place(spec: Spec) -> Spec:
+    """The spec with this process's directory and environment, unless it has its own."""
+    cwd = None if spec.scratch else os.path.abspath(spec.cwd or ".")
+    return replace(
+        spec, cwd=cwd, base_env=_environment() if spec.base_env is None else spec.base_env
+    )
+
+
+def _environment() -> dict[str, str]:
+    environment = {}
+    for name, value in os.environb.items():
+        try:
+            environment[name.decode()] = value.decode()
+        except UnicodeDecodeError:
+            log.warning("leaving out the variable %r, which is not valid UTF-8", os.fsdecode(name))
+    return environment

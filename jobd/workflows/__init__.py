@@ -1,0 +1,1 @@
+"""jobd for workflow tools, none of which jobd requires."""
