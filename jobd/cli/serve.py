@@ -1,9 +1,11 @@
 """`jobd serve` and `jobd check`: the only commands that load the daemon."""
 
-from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
+from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit, Failure, Option
 from jobd.cli.output import print_json, print_table
 
 CONFIG = Option("--config", "FILE", "default: ~/.config/jobd/config.toml, if it exists")
+PROBE = Option("--probe", None, "also run a job on each backend, to test jobs_dir and its locks")
+_PROBE_SECONDS = 300.0
 
 
 @Command(
@@ -27,19 +29,23 @@ def serve(args: Args) -> int:
 
 
 @Command(
-    usage="[--config FILE] [--json]",
-    options={"options": (CONFIG, JSON)},
-    examples=("jobd check", "jobd check --config new.toml"),
+    usage="[--config FILE] [--probe [--timeout T]] [--json]",
+    options={"options": (CONFIG, PROBE, TIMEOUT, JSON)},
+    examples=("jobd check", "jobd check --config new.toml", "jobd check --probe --timeout 1h"),
 )
 def check(args: Args) -> int:
     """Test a configuration and its backends.
 
     It needs no running daemon. Exits 2 for a bad file, and 1 if something else is wrong.
+    A probe disturbs no daemon, and waits 5 minutes for its jobs unless told otherwise.
     """
     from jobd import daemon
 
+    if args.timeout is not None and not args.probe:
+        raise Failure("--timeout is how long --probe waits; give both")
+    timeout = _PROBE_SECONDS if args.timeout is None else args.timeout
     try:
-        findings = daemon.check(args.config)
+        findings = daemon.check(args.config, timeout if args.probe else None)
     except daemon.StartError as error:
         raise Failure(str(error), error.status) from None
     if args.json:
@@ -47,4 +53,6 @@ def check(args: Args) -> int:
     else:
         rows = ([f.subject, "ok" if f.ok else "failed", f.message] for f in findings)
         print_table(["SUBJECT", "STATE", "DETAIL"], rows)
+    if any(finding.timed_out for finding in findings):
+        return Exit.TIMED_OUT
     return Exit.DONE if all(finding.ok for finding in findings) else Exit.FAILED

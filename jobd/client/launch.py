@@ -9,7 +9,7 @@ import time
 from jobd.client.connection import Connection, Unreachable
 from jobd.client.discovery import Address
 
-_START_SECONDS = 60
+START_SECONDS = 60
 
 
 class LaunchError(Exception):
@@ -35,12 +35,12 @@ def launch(address: Address, state_dir: str) -> int | None:
 
 
 def _launch_alone(address: Address, log: str) -> int | None:
-    deadline = time.monotonic() + _START_SECONDS
-    while not _answers(address):
+    deadline = time.monotonic() + START_SECONDS
+    while not answers(address.socket):
         contested = address.locked_here()
         daemon, log_offset = _spawn(log)
         while daemon.poll() is None:
-            if _answers(address):
+            if answers(address.socket):
                 return daemon.pid
             if time.monotonic() > deadline:
                 raise LaunchError(f"the new daemon (pid {daemon.pid}) does not answer; see {log}")
@@ -48,7 +48,7 @@ def _launch_alone(address: Address, log: str) -> int | None:
         # One that is still starting or stopping has the lock, and will soon answer or let go.
         in_the_way = daemon.returncode == 1 and (contested or address.locked_here())
         if not in_the_way or time.monotonic() > deadline:
-            cause = _last_words(log, log_offset)
+            cause = last_words(log, log_offset)
             raise LaunchError(f"cannot start a daemon: {cause}", daemon.returncode)
     return None
 
@@ -63,22 +63,26 @@ def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
             stdout=output,
             stderr=output,
             cwd="/",
-            # With an enclosing job's variables it would be ended as one of that job's processes.
-            env={name: value for name, value in os.environ.items() if not name.startswith("JOBD_")},
+            env=own_environment(),
             start_new_session=True,
         )
     return daemon, offset
 
 
-def _answers(address: Address) -> bool:
+def own_environment() -> dict[str, str]:
+    """With an enclosing job's variables, a daemon would be ended as one of that job's processes."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("JOBD_")}
+
+
+def answers(socket: str) -> bool:
     try:
-        Connection(address.socket).open().close()
+        Connection(socket).open().close()
     except Unreachable:
         return False
     return True
 
 
-def _last_words(log: str, offset: int) -> str:
+def last_words(log: str, offset: int) -> str:
     with open(log, "rb") as file:
         file.seek(offset)
         last = file.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,6 +1,7 @@
 """Wiring, start-up and signals."""
 
-from jobd.daemon.checking import Finding, check
+from jobd.daemon.checking import check
+from jobd.daemon.findings import Finding
 from jobd.daemon.settings import StartError
 from jobd.daemon.starting import serve
 

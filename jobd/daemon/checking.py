@@ -3,29 +3,33 @@
 import os
 
 import anyio
-from msgspec import Struct
 
-from jobd.config import Config, ConfigError
+from jobd.config import Application, Config, ConfigError
 from jobd.control.hooking import read_hooks
 from jobd.daemon import settings
+from jobd.daemon.findings import Finding
+from jobd.daemon.probe import probe
 from jobd.drivers.contract import DriverError
 from jobd.host.agents import AgentError, Agents
+from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
 from jobd.metrics import Metrics
 from jobd.supervisor.effects import AGENT_MODULES
 from jobd.supervisor.loop import Inbox
 
 
-class Finding(Struct):
-    subject: str
-    ok: bool
-    message: str
+def check(config_path: str | None, probe_timeout: float | None = None) -> list[Finding]:
+    """With `probe_timeout`, it also runs a job on each backend that passed."""
+    config = settings.load(config_path)
+    findings, usable = anyio.run(_check, config, backend="trio")
+    if probe_timeout is not None and usable and _check_folder("jobs_dir", config.jobs_dir).ok:
+        # A jobs_dir that is yet to be made will be on the file system of what is above it.
+        findings += probe(config, _nearest(config.jobs_dir), usable, probe_timeout)
+    return findings
 
 
-def check(config_path: str | None) -> list[Finding]:
-    return anyio.run(_check, settings.load(config_path), backend="trio")
-
-
-async def _check(config: Config) -> list[Finding]:
+async def _check(config: Config) -> tuple[list[Finding], dict[str, bool]]:
+    """Also the `shared_locks` of each backend that can be used."""
+    usable = {}
     findings = [_check_folder(name, getattr(config, name)) for name in ("state_dir", "jobs_dir")]
     agents = Agents(AGENT_MODULES)
     try:
@@ -34,23 +38,37 @@ async def _check(config: Config) -> list[Finding]:
         ).items():
             try:
                 findings.append(Finding(f"backend {name}", True, await driver.check()))
+                usable[name] = driver.settings.shared_locks
             except (DriverError, AgentError) as error:
                 findings.append(Finding(f"backend {name}", False, str(error)))
     finally:
         await agents.aclose()
+    findings += [_check_application(name, each) for name, each in config.applications.items()]
     try:
         hooks = await read_hooks(config)
-        return findings + [
-            Finding(f"hook {name}", True, hook.event) for name, hook in hooks.items()
-        ]
+        findings += [Finding(f"hook {name}", True, hook.event) for name, hook in hooks.items()]
     except ConfigError as error:
-        return [*findings, Finding("hooks", False, str(error))]
+        findings.append(Finding("hooks", False, str(error)))
+    return findings, usable
+
+
+def _check_application(name: str, application: Application) -> Finding:
+    subject, start = f"application {name}", application.start
+    if not (os.path.isdir(application.dir) and os.path.isfile(start) and os.access(start, os.X_OK)):
+        return Finding(subject, False, f"{start} is not an executable of {application.dir}")
+    scripts = [start, *(find_script(application.dir, each) for each in OPTIONAL_SCRIPTS)]
+    return Finding(subject, True, ", ".join(map(os.path.basename, filter(None, scripts))))
+
+
+def _nearest(path: str) -> str:
+    """The path, or else the closest one above it that exists."""
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path
 
 
 def _check_folder(name: str, path: str) -> Finding:
-    existing = path
-    while not os.path.exists(existing):
-        existing = os.path.dirname(existing)
+    existing = _nearest(path)
     if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
         return Finding(name, False, f"{existing} is not a directory that this user can write to")
     return Finding(name, True, path if existing == path else f"{path}, made at the first start")

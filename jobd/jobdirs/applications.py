@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from enum import StrEnum
 from html import unescape
 
@@ -12,8 +13,12 @@ from jobd.host import commands
 from jobd.host.agent import progress
 from jobd.host.users import login_environment
 from jobd.jobdirs import stamp
+from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import EXITED, KILLED
+
+OPTIONAL_SCRIPTS = ("checkJob", "killJob", "jobUsage")
+LAST_USAGE = ".usage"  # In the job directory: what jobUsage last printed.
 
 _LONGEST_STATUS = 4096
 _MOST_REPORTS = 256
@@ -53,7 +58,7 @@ def find_script(folder: str, name: str) -> str | None:
     return None
 
 
-def run_script(folder: str, name: str, workdir: str, env: dict[str, str], timeout: float) -> str:
+def _run_script(folder: str, name: str, workdir: str, env: dict[str, str], timeout: float) -> str:
     """Its output. Raises FileNotFoundError if there is no such script, or else ScriptFailed."""
     script = find_script(folder, name)
     if script is None:
@@ -68,7 +73,7 @@ def run_script(folder: str, name: str, workdir: str, env: dict[str, str], timeou
 
 
 def parse_reports(text: str) -> dict[str, float]:
-    """`<UsageReport>` elements, by metric: cumulative ones add up, and of others the last counts."""
+    """`<UsageReport>`s, by metric: cumulative ones add up, and of others the last counts."""
     values: dict[str, float] = {}
     for attributes, body in re.findall(r"<UsageReport\b([^<>]*)>([^<]*)</UsageReport\s*>", text):
         named = {
@@ -92,6 +97,7 @@ def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
         "JOBD_ID": str(asked.job),
         "JOBD_DIR": job_dir,
         "JOBD_WORKDIR": layout.workdir(asked.job),
+        "JOBD_ATTRS": layout.attrs(asked.job),
         "JOBD_APPLICATION_DIR": asked.folder,
     }
     troubles: list[str] = []
@@ -99,7 +105,7 @@ def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
     def output(name: str) -> str | None:
         progress()
         try:
-            return run_script(asked.folder, name, asked.cwd, env, timeout)
+            return _run_script(asked.folder, name, asked.cwd, env, timeout)
         except FileNotFoundError:
             return None
         except ScriptFailed as error:
@@ -114,8 +120,11 @@ def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
         return Findings(output("killJob") is not None, trouble=next(iter(troubles), None))
     status = output("checkJob")
     try:
-        reports = parse_reports(output("jobUsage") or "")
+        reports = parse_reports(usage := output("jobUsage") or "")
+        if reports:
+            with suppress(OSError):  # Only a connector reads it.
+                replace_file(f"{job_dir}/{LAST_USAGE}", usage.encode())
     except ScriptFailed as error:
         reports, troubles = {}, [*troubles, str(error)]
-    status = status and status.strip()[:_LONGEST_STATUS]
+    status = status and " ".join(status.split())[:_LONGEST_STATUS]  # An attribute is one line.
     return Findings(False, status, reports, "; ".join(troubles) or None)
