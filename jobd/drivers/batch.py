@@ -64,6 +64,13 @@ class BatchSettings(BackendSettings, frozen=True, kw_only=True):
         for name, path in (("bin_dir", self.bin_dir), ("template", self.template)):
             if path is not None and not os.path.isabs(path):
                 raise ValueError(f"{name} must be an absolute path, not {path!r}")
+        try:
+            self.check_directives()
+        except ValueError as error:
+            raise ValueError(f"directives: {error}") from None
+
+    def check_directives(self) -> None:
+        """Raises ValueError for one that the system's own rules, or supervision, forbid."""
 
 
 class NotStarted(DriverError):

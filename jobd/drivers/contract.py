@@ -9,15 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, ClassVar
 
+from anyio.to_thread import run_sync
 from msgspec import Struct
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.records import Claim, Exit, Launch
+from jobd.jobdirs.records import Claim, Exit, Launch, Maker
 from jobd.wire.spec import Resources
 from jobd.wire.views import Node, Queue, Usage
+
+_LONG_SCRIPT = 16 * 1024  # A longer one is read in a thread, to keep the loop free.
 
 
 class DriverError(Exception):
@@ -90,6 +93,16 @@ class Tracked(Struct, frozen=True, gc=False):
     native_id: str | None = None
     claim: Claim | None = None
     exited: bool = False  # Its exit marker has been read.
+
+    @property
+    def started(self) -> bool:
+        """Whether it was claimed by what runs the command, and not voided by the daemon."""
+        return self.claim is not None and self.claim.maker is not Maker.DAEMON
+
+    @property
+    def may_be_running(self) -> bool:
+        """Its markers say that it started, and not that it has left."""
+        return self.started and not self.exited
 
 
 class Phase(StrEnum):
@@ -333,7 +346,10 @@ class Driver(ABC):
 
     async def vet(self, resources: Resources, script: str | None) -> Vetting:
         """Raises ValueError to refuse the script."""
-        wishes = None if script is None else self.read_script(script)
+        wishes = None
+        if script is not None:
+            long = len(script) > _LONG_SCRIPT
+            wishes = await run_sync(self.read_script, script) if long else self.read_script(script)
         asked = replace(resources, directives=wishes.directives) if wishes else resources
         return Vetting(self.admit(asked), wishes)
 

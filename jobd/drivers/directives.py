@@ -1,7 +1,12 @@
 """Reading the directives in a script, and checking what goes into jobd's own."""
 
 import re
+import shlex
 from typing import NamedTuple
+
+from jobd.wire.limits import MAX_DIRECTIVE, MAX_DIRECTIVES
+
+from jobd.wire.spec import Resources
 
 
 class Directive(NamedTuple):
@@ -13,9 +18,13 @@ class Directive(NamedTuple):
 def find_directives(script: str, prefix: str) -> list[Directive]:
     """The lines that start with `prefix`, which is a regular expression."""
     start = re.compile(prefix)
-    found, late = [], False
+    found: list[Directive] = []
+    late = False
     for number, line in enumerate(script.split("\n"), 1):
         if match := start.match(line):
+            if len(line) > MAX_DIRECTIVE or len(found) == MAX_DIRECTIVES:
+                most = f"{MAX_DIRECTIVES:,} directives of {MAX_DIRECTIVE >> 10} KiB each"
+                raise ValueError(f"line {number}: a script may have at most {most}")
             found.append(Directive(number, line[match.end() :].strip(), late))
         elif line.strip() and not line.lstrip().startswith("#"):
             late = True
@@ -34,6 +43,20 @@ def identifier(what: str, value: str) -> str:
     if not re.fullmatch(r"\w[\w.,@+:/-]*", value):
         raise ValueError(f"the {what} {value!r} may hold only letters, digits and _.,@+:/-")
     return value
+
+
+def avoided(resources: Resources) -> list[str]:
+    """The nodes to keep away from, less odd names: a job can write anything in its claim."""
+    return [name for name in resources.avoid_nodes if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]
+
+
+def split_options(line: str, comments: bool) -> list[str]:
+    """A line's words, as a shell would read them."""
+    single_line("the option", line)
+    try:
+        return shlex.split(line, comments)
+    except ValueError as error:
+        raise ValueError(f"cannot read {line!r}: {str(error).lower()}") from None
 
 
 def single_line(what: str, value: str) -> str:

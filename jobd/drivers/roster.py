@@ -36,7 +36,6 @@ from jobd.drivers.contract import (
 )
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
-from jobd.jobdirs.records import Maker
 
 _NOT_LISTED = "the batch system no longer has the job"
 
@@ -179,7 +178,7 @@ class RosterDriver(BatchDriver):
         unproven = [
             (attempt, end)
             for attempt in attempts
-            if isinstance(end := seen[attempt.job], Gone) and running(attempt)
+            if isinstance(end := seen[attempt.job], Gone) and attempt.may_be_running
         ]
         if not unproven:
             return {}
@@ -246,11 +245,6 @@ def accepted(native_id: str) -> Accepted:
 
 def id_of(attempt: Tracked) -> str | None:
     return str(attempt.handle["id"]) if attempt.handle else attempt.native_id
-
-
-def running(attempt: Tracked) -> bool:
-    """Whether its markers say that it started, and not that it has left."""
-    return attempt.claim is not None and attempt.claim.maker is Maker.FRAME and not attempt.exited
 
 
 def waiting(entry: Entry) -> bool:

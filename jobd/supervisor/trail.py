@@ -49,6 +49,7 @@ class Trail:
         self.attrs_to_write: dict[str, str] = {}
         self.courtesy = False  # Its application has been asked to stop it, so force waits.
         self.last_visit = False
+        self.checked: dict[str, str] = {}  # From checkJob. The file may have an earlier attempt's.
         self._trouble: str | None = None
         self.notice_marked = False
         self.cancel_marked = False
@@ -176,7 +177,7 @@ class Trail:
         if found is not None:
             # The file does not have those yet that were set from outside.
             own = {key: value for key, value in found.items() if key not in self.attrs_to_write}
-            if self._books.set_attrs(self.job, own):
+            if self._books.set_attrs(self.job, own | self.checked):
                 self.attrs_at = self._books.now.steady
 
     def note_trouble(self, message: str | None) -> None:

@@ -51,7 +51,8 @@ class Visits:
             found = Findings(trouble=found.message)
         if trail.job.ended_at is None:
             if found.status is not None:
-                trail.note_attrs({"status": found.status})
+                trail.checked = {"status": found.status}
+                trail.note_attrs({})
             if found.reports:
                 usage = trail.attempt.usage
                 trail.attempt.usage = replace(usage, reports=usage.reports | found.reports)

@@ -156,7 +156,7 @@ class Connector(RMConnector):
 """
     return Call(
         path="/plugins/site.py", source=source.encode(), method=method, folder=str(folder),
-        env={"PATH": os.defpath, "JOBD_CWD": str(folder), **env}, timeout=60,
+        env={"PATH": os.defpath, **env}, timeout=60,
     )  # fmt: skip
 
 
@@ -165,25 +165,6 @@ async def in_an_agent():
     agents = Agents([visits.__name__])
     yield lambda visit, asked, uid=None: agents.call(uid or os.geteuid(), 90, visit, asked)
     await agents.aclose()
-
-
-@pytest.mark.anyio
-async def test_the_base_methods_run_the_applications_scripts(in_an_agent, tmp_path):
-    application = {"JOBD_APPLICATION_DIR": str(tmp_path)}
-    result = await in_an_agent(visits.kill, call(tmp_path, "killJob", "", **application))
-    assert "killJob raised ScriptNotFound" in result.error
-
-    report = '<UsageReport metric="frames" type="cumulative">6</UsageReport>'
-    for name, text in ("killJob.sh", "touch asked; exit 1"), ("jobUsage", f"echo '{report}'"):
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    result = await in_an_agent(visits.kill, call(tmp_path, "killJob", "", **application))
-    assert (result.error, (tmp_path / "asked").exists()) == (None, True)
-    assert result.lines[0].text.startswith("killJob exited with 1")
-
-    body = f"def jobUsage(self, folder): return RMConnector.jobUsage(self, folder) + '{report}'"
-    result = await in_an_agent(visits.visit, call(tmp_path, "jobUsage", body, **application))
-    assert result.value == {"frames": 12}
 
 
 @pytest.mark.anyio

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
-from jobd.jobdirs.applications import ScriptFailed, find_script, run_script
+from jobd.jobdirs.applications import LAST_USAGE, find_script
 from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.markerfiles import FAILED
 
@@ -18,8 +18,6 @@ API_VERSION = 1
 
 class _ThisCall:
     templates: Mapping[str, str]  # Filled in, by name.
-    timeout: float
-    loguser: "Logger"
 
 
 class ScriptNotFound(Exception):
@@ -61,31 +59,23 @@ class RMConnector:
     def jobStatus(self) -> None:
         """Leaves it to the exit marker."""
 
+    # jobd itself runs an application's scripts, on every backend, before it calls a connector.
+
     def jobUsage(self, appWrapperDir: str) -> Reports:
         try:
-            return Reports([_run(appWrapperDir, "jobUsage")])
-        except ScriptNotFound:
+            return Reports([Path(LAST_USAGE).read_text()])
+        except FileNotFoundError:
             return Reports()
 
     def killJob(self, appWrapperDir: str) -> None:
-        try:
-            _run(appWrapperDir, "killJob")
-        except ScriptFailed as error:
-            # Connectors catch only ScriptNotFound, and must still go on to use force.
-            _ThisCall.loguser.log(logging.WARNING, error)
+        if not (os.path.isdir(appWrapperDir) and find_script(appWrapperDir, "killJob")):
+            raise ScriptNotFound("the job has no killJob script")
 
     def canRunJob(self, job: SimpleNamespace) -> tuple[bool, str | None]:
         return True, None
 
 
-def _run(folder: str, name: str) -> str:
-    if not (os.path.isdir(folder) and find_script(folder, name)):
-        raise ScriptNotFound(f"the job has no {name} script")
-    # Half of the call's time, so that a script that hangs leaves the connector time to use force.
-    return run_script(folder, name, os.environ["JOBD_CWD"], dict(os.environ), _ThisCall.timeout / 2)
-
-
-def install(logsys: Logger, loguser: Logger, templates: Mapping[str, str], timeout: float) -> None:
+def install(logsys: Logger, loguser: Logger, templates: Mapping[str, str]) -> None:
     def write_to_file(name: str, text: str) -> None:
         if os.path.basename(name) == FAILED and text.strip():
             # With a reason in it, the marker would fail even a job that has succeeded.
@@ -93,7 +83,7 @@ def install(logsys: Logger, loguser: Logger, templates: Mapping[str, str], timeo
             text = ""
         Path(name).write_text(text)
 
-    _ThisCall.templates, _ThisCall.timeout, _ThisCall.loguser = templates, timeout, loguser
+    _ThisCall.templates = templates
     modules: dict[str, dict[str, object]] = {
         "RMConnector": {"RMConnector": RMConnector, "ScriptNotFound": ScriptNotFound},
         "Logger": {"logsys": logsys, "loguser": loguser},

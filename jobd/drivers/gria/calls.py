@@ -106,7 +106,7 @@ def _in_the_child(call: Call, news: int, output: int) -> NoReturn:
         os.closerange(3, news)  # The agent's channel.
         os.environ.clear()
         os.environ.update(call.env)
-        api.install(logger(False), logger(True), call.templates, call.timeout)
+        api.install(logger(False), logger(True), call.templates)
         result = _answer(call)
         sys.stdout.flush()
         tell(result)

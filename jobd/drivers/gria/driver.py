@@ -40,7 +40,6 @@ from jobd.drivers.gria.files import templates_of
 from jobd.drivers.plugins.faults import PluginFault
 from jobd.host.agents import AgentError
 from jobd.jobdirs import frame
-from jobd.jobdirs.records import Maker
 from jobd.wire.spec import Resources
 from jobd.wire.views import Usage
 
@@ -108,7 +107,6 @@ class GriaDriver(BatchDriver):
         job = self._job(submission)
         # Never JOBD_TOKEN: the frame ends whatever carries that.
         variables = {name: launch.env[name] for name in _PASSED_ON if name in launch.env}
-        variables["JOBD_CWD"] = launch.cwd
         program = description if self._wrapped else None
         try:
             call = replace(self._call("canRunJob", attempt), job=job, templates=self._fill(job))
@@ -160,7 +158,7 @@ class GriaDriver(BatchDriver):
             memory = memories[attempt.token]
             # A connector may have no record of a failed submit. That is safe to overlook when no
             # command can be running: it has exited, or the supervisor will take the claim first.
-            never_accepted = attempt.handle is None and (attempt.exited or not _started(attempt))
+            never_accepted = attempt.handle is None and (attempt.exited or not attempt.started)
             if memory.over or never_accepted:
                 return _GONE
             memory.asked_at = anyio.current_time()
@@ -181,10 +179,10 @@ class GriaDriver(BatchDriver):
             return Unknown(self._words(status.result))
         if not status.exited:
             # Connectors write `.KILLED` without looking, so it counts only where it can be tested.
-            testable = not _started(attempt) or (status.holds_a_lock and self._sees_lock(attempt))
+            testable = not attempt.started or (status.holds_a_lock and self._sees_lock(attempt))
             if status.not_running or (status.killed and testable):
                 return _GONE
-            return Present(Phase.RUNNING if _started(attempt) else Phase.QUEUED)
+            return Present(Phase.RUNNING if attempt.started else Phase.QUEUED)
         # The command has left. A connector need not remark on that, so its silence means at most
         # that a wrapper is finishing.
         memory.exit_seen_at = memory.exit_seen_at or anyio.current_time()
@@ -283,7 +281,3 @@ class GriaDriver(BatchDriver):
 
     def _words(self, result: Result) -> str:
         return f"plugin {self.settings.driver}: {result.error}"
-
-
-def _started(attempt: Tracked) -> bool:
-    return attempt.claim is not None and attempt.claim.maker is not Maker.DAEMON

@@ -46,7 +46,7 @@ from jobd.drivers.gridengine.options import Option, last
 from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch, Maker
+from jobd.jobdirs.records import Launch
 from jobd.wire.spec import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -215,8 +215,8 @@ class GridEngineDriver(BatchDriver):
         unproven = [
             (attempt.job, claim.node or claim.host, end)
             for attempt in attempts
-            if isinstance(end := seen[attempt.job], Gone) and not attempt.exited
-            if (claim := attempt.claim) and claim.maker is Maker.FRAME
+            if isinstance(end := seen[attempt.job], Gone) and attempt.may_be_running
+            if (claim := attempt.claim)
         ]
         if not unproven:
             return

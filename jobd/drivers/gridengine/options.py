@@ -1,11 +1,10 @@
 """qsub's options: reading them as qsub does, and laying one source's over another's."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jobd.drivers.directives import single_line
+from jobd.drivers.directives import split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = {
@@ -53,7 +52,7 @@ def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
     """Raises ValueError. `-l` gives an option for each resource. qsub judges unknown options."""
     options: list[Option] = []
     soft = False
-    for name, *values in _grouped(word for line in lines for word in _split(line, comments)):
+    for name, *values in _grouped(word for line in lines for word in split_options(line, comments)):
         if name in ("soft", "hard"):
             soft = name == "soft"
         elif name == "l":
@@ -63,13 +62,6 @@ def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
         else:
             options.append(Option(name, " ".join(values), soft and name == "q"))
     return options
-
-
-def _split(line: str, comments: bool) -> list[str]:
-    try:
-        return shlex.split(single_line("the option", line), comments)
-    except ValueError as error:
-        raise ValueError(f"cannot read {line!r}: {error}") from None
 
 
 def _grouped(words: Iterable[str]) -> Iterator[list[str]]:

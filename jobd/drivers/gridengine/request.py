@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from jobd.drivers.batch import BatchSettings
-from jobd.drivers.directives import identifier
+from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.gridengine.jobs import JobInfo
 from jobd.drivers.gridengine.options import Option, last, overridden, parse, permitted
 from jobd.wire.spec import Resources
@@ -31,10 +31,9 @@ class GridEngineSettings(BatchSettings, frozen=True, kw_only=True):
             name = getattr(self, key)
             if name is not None and not re.fullmatch(r"(\w|\*)([\w.*-]|\{cpus\})*", name):
                 raise ValueError(f"{key}: {name!r} is not a name that Grid Engine gives")
-        try:
-            permitted(parse(self.directives))
-        except ValueError as error:
-            raise ValueError(f"directives: {error}") from None
+
+    def check_directives(self) -> None:
+        permitted(parse(self.directives))
 
 
 def request(resources: Resources, priority: int, site: GridEngineSettings) -> list[Option]:
@@ -45,6 +44,8 @@ def request(resources: Resources, priority: int, site: GridEngineSettings) -> li
     options = overridden(options, list(_from_spec(resources, site, last(options, "pe"))))
     if not last(options, "w") and all(option.resource in _VERIFIABLE for option in options):
         options.append(Option("w", "e"))  # Or a request that nothing can meet waits for ever.
+    if nodes := avoided(resources):
+        options.append(Option("l", f"hostname=!({'|'.join(nodes)})", soft=True))
     return options
 
 

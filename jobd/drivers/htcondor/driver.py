@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import anyio
@@ -31,13 +32,12 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import avoided, identifier, single_line
 from jobd.drivers.htcondor import ads, controls, machines, queue, replies, states, submitting
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.host.users import user_name
 from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Maker
 from jobd.wire.spec import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -54,12 +54,11 @@ class HTCondorSettings(BatchSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
-            submitting.commands(Resources(), 0, self.directives)
-        except ValueError as error:
-            raise ValueError(f"directives: {error}") from None
         for owner in self.owners.values():
             identifier("owner", owner)
+
+    def check_directives(self) -> None:
+        submitting.commands(Resources(), 0, self.directives)
 
 
 class HTCondorDriver(BatchDriver):
@@ -101,6 +100,7 @@ class HTCondorDriver(BatchDriver):
             node_variable=submitting.NODE,
             forward_signals=True,  # HTCondor signals only the top process.
             unset=(submitting.SLOT, submitting.NODE),
+            progress_command=submitting.PUBLISH_PROGRESS,
         )
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
@@ -113,9 +113,11 @@ class HTCondorDriver(BatchDriver):
             )
         except AgentError as error:
             raise NotStarted(f"cannot write the job description: {error}") from None
+        grace = max(launch.eviction_grace or 0 for launch in submission.launches)
         text = submitting.submit_file(
             description, path, job_name(submission.token), self._owner(uid), count,
-            vacate_time=self.settings.kill_grace + _TIME_TO_RECORD,
+            vacate_time=grace + self.settings.kill_grace + _TIME_TO_RECORD,
+            avoid=await self._avoidable(avoided(submission.resources)),
         )  # fmt: skip
         done = await self.command("condor_submit", "-terse", "-", uid=uid, stdin=text)
         cluster = replies.submitted(done, count)
@@ -123,6 +125,14 @@ class HTCondorDriver(BatchDriver):
             return cluster
         ids = [f"{cluster}.{slot}" for slot in range(count)]
         return Accepted({"version": 1, "cluster": cluster}, ids)
+
+    async def _avoidable(self, unwanted: list[str]) -> list[str]:
+        """None of them, unless another machine is taking jobs."""
+        with suppress(DriverError):
+            nodes = await self.nodes() if unwanted else ()
+            if any(node.state == "up" and node.name not in unwanted for node in nodes):
+                return unwanted
+        return []
 
     # Observing
 
@@ -186,7 +196,7 @@ class HTCondorDriver(BatchDriver):
     async def _with_machines(self, ends: list[tuple[Tracked, Gone]]) -> dict[int, Observation]:
         """HTCondor gives up on the jobs of a silent machine, while their processes may live on."""
         seen: dict[int, Observation] = {attempt.job: end for attempt, end in ends}
-        unproven = [(each, end) for each, end in ends if _claimed(each) and not each.exited]
+        unproven = [(each, end) for each, end in ends if each.may_be_running]
         if not unproven:
             return seen
         where = {each.job: _machine(each, self._records.get(_key(each))) for each, _ in unproven}
@@ -301,10 +311,6 @@ def _key(attempt: Tracked) -> tuple[str, int]:
     return attempt.token, attempt.slot
 
 
-def _claimed(attempt: Tracked) -> bool:
-    return attempt.claim is not None and attempt.claim.maker is Maker.FRAME
-
-
 def _machine(attempt: Tracked, record: queue.Row | None) -> str:
     """By its claim, or by the history if the claim could not be read."""
     slot = (record and (record.ad.text("RemoteHost") or record.ad.text("LastRemoteHost"))) or ""
@@ -314,5 +320,5 @@ def _machine(attempt: Tracked, record: queue.Row | None) -> str:
 def _gone(attempt: Tracked, record: queue.Row | None) -> Gone:
     if record is None:
         return Gone(native_id=attempt.native_id)
-    outcome = states.outcome(record.ad, _claimed(attempt))
+    outcome = states.outcome(record.ad, attempt.started)
     return Gone(outcome, record.native_id, states.word(record.ad))

@@ -5,12 +5,18 @@ import re
 from collections.abc import Sequence
 
 from jobd.drivers.directives import find_directives, identifier, single_line
-from jobd.drivers.htcondor.ads import quoted
+from jobd.drivers.htcondor.ads import among, quoted
 from jobd.wire.spec import Resources
 
 SLOT = "JOBD_CONDOR_SLOT"
 NODE = "JOBD_CONDOR_NODE"
 TIME_LIMIT = "JobdTimeLimit"
+# Only the delayed form reaches the slot's ad, on which the negotiator ranks. The program is in
+# LIBEXEC, which no variable names and packages put in various places.
+PUBLISH_PROGRESS = (
+    'PATH="$_CONDOR_BIN:$_CONDOR_BIN/../libexec:$_CONDOR_BIN/../libexec/condor:$PATH'
+    ':/usr/libexec/condor" condor_chirp set_job_attr_delayed ChirpProgress "$progress"'
+)
 
 # condor_submit takes any other word for a macro's definition, even a misspelt command.
 _COMMANDS = re.compile(
@@ -31,6 +37,8 @@ _RESERVED = re.compile(
 # HTCondor puts an evicted job back in the queue, so it must match no machine, and be removed.
 _FIRST_START = "NumJobStarts == 0"
 _EVICTED = "NumJobStarts > 0 && (JobStatus == 1 || JobStatus == 5)"
+# A job's `rank` counts for less than the pool's own, so a wish has to be a demand that expires.
+_WISH_EXPIRED = "time() - QDate > 300"
 # HTCondor's own limits count the time that a job spends suspended.
 _OUT_OF_TIME = (
     "JobStatus == 2 && LastSuspensionTime == 0"
@@ -95,13 +103,22 @@ def attribute(name: str) -> str:
 
 
 def submit_file(
-    script: str, path: str, name: str, owner: str, count: int, vacate_time: float
+    script: str,
+    path: str,
+    name: str,
+    owner: str,
+    count: int,
+    vacate_time: float,
+    avoid: Sequence[str],
 ) -> str:
     """For the job description `script`, which has been saved at `path`."""
     lines = [each.text for each in find_directives(script, r"#CONDOR\s") if not each.late]
     # Requirements add up, so that a job's own do not undo the site's.
     wanted = [re.fullmatch(r"requirements\s*=\s*(.*)", line, re.IGNORECASE) for line in lines]
     requirements = [_FIRST_START, *(f"({found[1]})" for found in wanted if found)]
+    if avoid:
+        unwanted = among("TARGET.Machine", map(quoted, avoid))
+        requirements.append(f"(!{unwanted} || {_WISH_EXPIRED})")
     # These come last, so no template can undo what supervision rests on.
     fixed = {
         "universe": "vanilla",

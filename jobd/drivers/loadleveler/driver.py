@@ -31,7 +31,6 @@ from jobd.drivers.roster import (
     first_label,
     id_of,
     on_silent_hosts,
-    running,
 )
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
@@ -125,7 +124,8 @@ class LoadLevelerDriver(RosterDriver):
         # Taken for queued, a step that still runs would be cancelled as a requeued copy.
         unsure = {
             attempt.job: Unknown("it started, and is now Not Queued: its schedd may be down")
-            for attempt in filter(running, attempts)
+            for attempt in attempts
+            if attempt.may_be_running
             if isinstance(seen := listing.observations[attempt.job], Present)
             if seen.native_state == steps.NOT_QUEUED
         }

@@ -3,7 +3,7 @@
 import math
 import re
 
-from jobd.drivers.directives import identifier
+from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.loadleveler.keywords import Keywords, parse, permitted
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.wire.spec import Resources
@@ -22,6 +22,9 @@ def for_llsubmit(resources: Resources, priority: int, site: LoadLevelerSettings)
         keywords["account_no"] = identifier("account", resources.account)
     if resources.time_limit:
         keywords["wall_clock_limit"] = str(hard_limit(resources.time_limit, site))
+    if nodes := avoided(resources):
+        wishes = [f"({keywords['preferences']})"] if "preferences" in keywords else []
+        keywords["preferences"] = " && ".join([*wishes, *(f'(Machine != "{n}")' for n in nodes)])
     serial = keywords.get("job_type", "serial").lower() == "serial"
     if resources.nodes and (resources.nodes > 1 or not serial):
         keywords["job_type"] = "parallel" if serial else keywords["job_type"]

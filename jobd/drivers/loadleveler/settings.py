@@ -16,7 +16,6 @@ class LoadLevelerSettings(BatchSettings, frozen=True, kw_only=True):
         super().__post_init__()
         if self.gpu_resource is not None:
             identifier("gpu_resource", self.gpu_resource)
-        try:
-            keywords.permitted(keywords.parse(self.directives))
-        except ValueError as error:
-            raise ValueError(f"directives: {error}") from None
+
+    def check_directives(self) -> None:
+        keywords.permitted(keywords.parse(self.directives))

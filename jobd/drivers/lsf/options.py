@@ -1,11 +1,10 @@
 """Reading bsub's options, and telling which would break supervision."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jobd.drivers.directives import single_line
+from jobd.drivers.directives import split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = {
@@ -59,7 +58,7 @@ class Option(NamedTuple):
 
 def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
     """Raises ValueError. Names have several letters, so an unknown one could hide any other."""
-    words = [word for line in lines for word in _split(line, comments)][::-1]
+    words = [word for line in lines for word in split_options(line, comments)][::-1]
     options = []
     while words:
         word = words.pop()
@@ -75,13 +74,6 @@ def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
         else:
             raise ValueError(f"{word!r} is not a bsub option that jobd knows")
     return options
-
-
-def _split(line: str, comments: bool) -> list[str]:
-    try:
-        return shlex.split(single_line("the option", line), comments)
-    except ValueError as error:
-        raise ValueError(f"cannot read {line!r}: {error}") from None
 
 
 def permitted(options: list[Option]) -> list[Option]:

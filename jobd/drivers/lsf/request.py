@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobd.drivers.directives import identifier
+from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.lsf.options import Option, parse, permitted
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.wire.spec import Resources
@@ -19,6 +19,8 @@ def for_bsub(resources: Resources, priority: int, site: LsfSettings) -> list[Opt
     options = [user_priority(priority, site)] if priority and site.max_priority else []
     for lines in (site.directives, resources.directives, resources.native):
         options = _overridden(options, permitted(parse(lines)))
+    if (nodes := avoided(resources)) and not any(option.name == "m" for option in options):
+        options.append(Option("m", " ".join([*nodes, "others+1"])))  # They are the last choice.
     slots = next((option.value for option in options if option.name == "n"), None)
     requirements = " ".join(option.value or "" for option in options if option.name == "R")
     return _overridden(options, _from_spec(resources, _shape(slots, requirements), site))

@@ -15,9 +15,5 @@ class LsfSettings(BatchSettings, frozen=True, kw_only=True):
     max_priority: Annotated[int, Meta(ge=0)] = 100
     terminate_interval: Duration = Duration(10)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            options.permitted(options.parse(self.directives))
-        except ValueError as error:
-            raise ValueError(f"directives: {error}") from None
+    def check_directives(self) -> None:
+        options.permitted(options.parse(self.directives))

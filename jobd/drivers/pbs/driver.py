@@ -16,9 +16,8 @@ _IN_FULL = ("-f", "-w", "-t")
 
 
 class PbsSettings(BatchSettings, frozen=True, kw_only=True):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        options.check_site(self.directives, PBS)
+    def check_directives(self) -> None:
+        options.permitted(options.parse(self.directives, PBS), PBS)
 
 
 class PbsDriver(FamilyDriver):

@@ -34,7 +34,7 @@ from jobd.drivers.contract import (
 from jobd.drivers.directives import identifier, single_line
 from jobd.drivers.pbsfamily import controls, node, options, replies, scripts
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
-from jobd.drivers.pbsfamily.queue import JobId, Row, Sightings, claimed, host_of
+from jobd.drivers.pbsfamily.queue import JobId, Row, Sightings, host_of
 from jobd.drivers.pbsfamily.search import Inquiry, Missing, Search, key
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs.files import replace_file
@@ -205,7 +205,7 @@ class FamilyDriver(BatchDriver):
         unproven = [
             (each, end)
             for each in attempts
-            if isinstance(end := seen[each.job], Gone) and claimed(each) and not each.exited
+            if isinstance(end := seen[each.job], Gone) and each.may_be_running
         ]
         try:
             nodes = await self._nodes() if unproven else []

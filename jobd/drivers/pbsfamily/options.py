@@ -131,11 +131,3 @@ def resized(name: str, chunk: str, count: int | None, values: Mapping[str, objec
 
 def megabytes(size: int) -> str:
     return f"{math.ceil(size / 2**20)}mb"
-
-
-def check_site(directives: Sequence[str], dialect: Dialect) -> None:
-    """For a backend's `directives` setting."""
-    try:
-        permitted(parse(directives, dialect), dialect)
-    except ValueError as error:
-        raise ValueError(f"directives: {error}") from None

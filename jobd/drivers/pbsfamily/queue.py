@@ -11,7 +11,6 @@ from jobd.drivers.contract import DriverError, Gone, Observation, Present, Stray
 from jobd.drivers.pbsfamily import states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
 from jobd.host.users import user_name
-from jobd.jobdirs.records import Maker
 
 _ID = re.compile(r"([0-9]+)(\[([0-9]*)\])?([.@]\S+)?")
 
@@ -46,10 +45,6 @@ class Row(Struct, frozen=True, gc=False):
     @property
     def state(self) -> str:
         return self.fields.get("job_state", "")
-
-
-def claimed(attempt: Tracked) -> bool:
-    return attempt.claim is not None and attempt.claim.maker is Maker.FRAME
 
 
 def host_of(attempt: Tracked) -> str | None:
@@ -114,7 +109,7 @@ class Sightings:
             phase, why = states.phase(row.fields)
             return Present(phase, str(row.id), row.state, why)
         for row in self.rows_of(attempt):
-            return Gone(self._dialect.outcome(row.fields, claimed(attempt)), str(row.id), row.state)
+            return Gone(self._dialect.outcome(row.fields, attempt.started), str(row.id), row.state)
         return None
 
     def strays(self, attempts: Sequence[Tracked], owners: Collection[int]) -> list[Stray]:

@@ -29,6 +29,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
+from jobd.drivers.directives import avoided
 from jobd.drivers.slurm import (
     accounting,
     cluster,
@@ -52,12 +53,8 @@ _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 
 
 class SlurmSettings(BatchSettings, frozen=True, kw_only=True):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            options.permitted(options.parse(self.directives))
-        except ValueError as error:
-            raise ValueError(f"directives: {error}") from None
+    def check_directives(self) -> None:
+        options.permitted(options.parse(self.directives))
 
 
 class SlurmDriver(BatchDriver):
@@ -123,6 +120,7 @@ class SlurmDriver(BatchDriver):
             arguments.append(f"--array=0-{count - 1}")
         if self._wants_early_notice(submission):
             arguments.append("--signal=B:TERM@0")
+        arguments += await self._avoidance(submission, arguments, description)
         # The script ignores its argument, which is there to be seen in listings.
         arguments += ["/dev/stdin", name]
         job = replies.submitted(
@@ -132,6 +130,23 @@ class SlurmDriver(BatchDriver):
             return job
         ids = [queue.native_id(job, slot) for slot in range(count)] if count > 1 else [job]
         return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
+
+    async def _avoidance(
+        self, submission: Submission, arguments: list[str], description: str
+    ) -> list[str]:
+        """`--exclude` is a demand, so it is made only where Slurm says that it can be met."""
+        if not (nodes := avoided(submission.resources)):
+            return []
+        request = options.request(submission.resources, 0, self.settings.directives)
+        own = [option.value for option in request if option.name == "exclude" and option.value]
+        exclude = f"--exclude={','.join([*own[-1:], *nodes])}"
+        with suppress(DriverError):
+            trial = await self.command(
+                "sbatch", "--test-only", *arguments, exclude, "/dev/stdin",
+                uid=submission.layout.uid, stdin=description,
+            )  # fmt: skip
+            return [exclude] if trial.status == 0 else []
+        return []
 
     def _wants_early_notice(self, submission: Submission) -> bool:
         """Only a job with a `--signal` can hear that its GraceTime has begun."""
@@ -184,14 +199,14 @@ class SlurmDriver(BatchDriver):
         self._records = {key: records[key] for key in keys if key in records}
         self._sacct_tries = Counter({key: tries[key] for key in keys})
         return [
-            (attempt, accounting.explained(end, records.get(key), queue.claimed(attempt)))
+            (attempt, accounting.explained(end, records.get(key), attempt.started))
             for key, (attempt, end) in zip(keys, ends, strict=True)
         ]
 
     async def _with_nodes(self, ends: list[tuple[Tracked, Gone]]) -> dict[int, Observation]:
         """Slurm ends the jobs of a silent node, while their processes may live on."""
         seen: dict[int, Observation] = {attempt.job: end for attempt, end in ends}
-        unproven = [(each, end) for each, end in ends if queue.claimed(each) and not each.exited]
+        unproven = [(each, end) for each, end in ends if each.may_be_running]
         if not unproven:
             return seen
         try:

@@ -2,11 +2,10 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import identifier, split_options
 from jobd.wire.spec import Resources
 
 _SHORT_WITH_VALUE = {
@@ -70,7 +69,7 @@ class Option(NamedTuple):
 
 def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
     """Raises ValueError. Options that are not known here are left for sbatch to judge."""
-    words = [word for line in lines for word in _split(line, comments)][::-1]
+    words = [word for line in lines for word in split_options(line, comments)][::-1]
     options: list[Option] = []
     while words:
         word = words.pop()
@@ -86,14 +85,6 @@ def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
         else:
             raise ValueError(f"{word!r} is not an sbatch option")
     return options
-
-
-def _split(line: str, comments: bool) -> list[str]:
-    single_line("the option", line)
-    try:
-        return shlex.split(line, comments)
-    except ValueError as error:
-        raise ValueError(f"cannot read {line!r}: {str(error).lower()}") from None
 
 
 def _full_name(given: str) -> str:

@@ -13,7 +13,6 @@ from msgspec import Struct
 from jobd.drivers.batch import token_in
 from jobd.drivers.contract import Gone, Observation, Present, Stray, Tracked, Unknown
 from jobd.drivers.slurm import states
-from jobd.jobdirs.records import Maker
 from jobd.wire.units import format_ids
 
 # The owner can change the name and the comment, but not the command line.
@@ -48,10 +47,6 @@ def native_id(job: str, task: int | None) -> str:
 
 def listing_format(separator: str) -> str:
     return ",".join(f"{field}:{separator}" for field in _FIELDS)
-
-
-def claimed(attempt: Tracked) -> bool:
-    return attempt.claim is not None and attempt.claim.maker is Maker.FRAME
 
 
 class Queue:
@@ -96,7 +91,7 @@ class Queue:
             return Unknown(self._garbled)
         if rows:
             row = rows[0]
-            outcome = states.outcome(row.state, row.status, claimed(attempt))
+            outcome = states.outcome(row.state, row.status, attempt.started)
             return Gone(outcome, attempt.native_id or row.native_id, row.state)
         if doubt := self.doubt(attempt.uid):
             return Unknown(doubt)
@@ -127,7 +122,7 @@ class Queue:
         in_array = attempt.handle["array"] if attempt.handle else attempt.slot > 0
         if not in_array:
             return fitting(None)
-        return [row for row in fitting(None) if not (row.final and claimed(attempt))]
+        return [row for row in fitting(None) if not (row.final and attempt.started)]
 
     def live_rows(self, attempt: Tracked) -> list[Row]:
         return [row for row in self.rows_of(attempt) if not row.final]

@@ -17,9 +17,8 @@ from jobd.wire.views import Node
 
 
 class TorqueSettings(BatchSettings, frozen=True, kw_only=True):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        options.check_site(self.directives, TORQUE)
+    def check_directives(self) -> None:
+        options.permitted(options.parse(self.directives, TORQUE), TORQUE)
 
 
 class TorqueDriver(FamilyDriver):

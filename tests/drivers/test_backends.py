@@ -1,0 +1,47 @@
+"""What holds across the built-in drivers, and what the manual says of them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from jobd.drivers.batch import BatchSettings
+from jobd.drivers.contract import Verb
+from jobd.drivers.registry import BUILT_IN
+from jobd.wire.spec import Resources
+from tests.plugins.support import driver_for
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "backends.md").read_text()
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_table_has_what_each_driver_can_do(name, tmp_path):
+    [(page, cells)] = re.findall(rf"^\| \[`{name}`\]\((.*?)\) \|(.*)\|$", PAGE, re.MULTILINE)
+    verbs, tasks = (set(re.findall("[a-z-]+", cell)) for cell in cells.split("|")[:2])
+    can = driver_for({"driver": name}, tmp_path).capabilities
+    assert (verbs | {Verb.CANCEL}, tasks, True) == (can.verbs, can.tasks, can.usage)
+    assert (DOCS / page).exists()
+
+
+def test_every_common_setting_is_documented():
+    assert [name for name in BatchSettings.__struct_fields__ if f"`{name}`" not in PAGE] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "native", "line"),
+    [
+        ("gridengine", (), "-soft -l hostname=!(n1|n2.site) -hard"),
+        ("lsf", (), '-m "n1 n2.site others+1"'),
+        ("lsf", ("-m big",), "-m big"),
+        (
+            "loadleveler",
+            ("preferences = Memory > 9",),
+            'preferences = (Memory > 9) && (Machine != "n1") && (Machine != "n2.site")',
+        ),
+    ],
+)
+def test_nodes_are_avoided_as_a_wish(name, native, line, tmp_path):
+    resources = Resources(native=native, avoid_nodes=("n1", 'odd"\nname', "n2.site"))
+    lines = driver_for({"driver": name}, tmp_path).directives(resources, 0)
+    assert [each for each in lines if re.search("n1|odd|big", each)] == [line]
