@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from jobd.cli.command import Failure
 from jobd.client.connection import Json
-from jobd.wire.text import decode_text, marked_encoding
+from jobd.wire.text import decode_text, marked_encoding, plain_key
 
 _DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
 # What may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
@@ -114,8 +114,12 @@ def _as_spec(value: object) -> Json:
     except ValueError:
         raise ValueError("NaN and Infinity are not valid JSON") from None
     # Exporters write null for an empty cell, and then 4.0 for the 4 in the cell below it.
-    return {
-        key: int(field) if isinstance(field, float) and field.is_integer() else field
+    fields = [
+        (plain_key(key), int(field) if isinstance(field, float) and field.is_integer() else field)
         for key, field in value.items()
         if field is not None
-    }
+    ]
+    spec = _without_repeats(fields)
+    if isinstance(spec.get("retry_on"), list):  # The one field whose words the daemon takes as is.
+        spec["retry_on"] = [str(reason).lower() for reason in spec["retry_on"]]
+    return spec

@@ -1,5 +1,6 @@
 """Reading a request's body and query string."""
 
+from codecs import BOM_UTF8
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -9,6 +10,7 @@ from jobd.control.http import Request
 from jobd.supervisor.requests import Caller
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.limits import MAX_DEPTH, MAX_VALUES
 from jobd.wire.spec import Selector
 
 T = TypeVar("T")
@@ -51,12 +53,18 @@ class Call(NamedTuple):
     name: str = ""  # Or the backend, hook or user there.
 
     def json(self) -> Any:
+        body = self.request.body
+        # Counted in the text, since decoding is what would take the time and the memory.
+        if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+            message = f"a body may hold at most {MAX_VALUES:,} commas and opening brackets"
+            raise JobdError(Code.TOO_LARGE, f"{message}; send it in parts, or use an array")
+        start = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
         try:
-            return msgspec.json.decode(self.request.body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+            return _shallow(msgspec.json.decode(memoryview(body)[start:] or b"{}"))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise JobdError(Code.INVALID, f"the body is not valid JSON: {error}") from None
         except RecursionError:
-            raise JobdError(Code.TOO_LARGE, "the body is nested too deeply") from None
+            raise JobdError(Code.TOO_LARGE, f"a body may be nested {MAX_DEPTH} deep") from None
 
     def body(self, kind: type[T]) -> T:
         return typed(self.json(), kind)
@@ -75,6 +83,17 @@ class Call(NamedTuple):
         if self.job is not None and issubclass(kind, Selector):
             fields["ids"] = str(self.job)
         return typed(fields, kind, from_text=True)
+
+
+def _shallow(data: object) -> object:
+    """Raises RecursionError here, or else whatever went through the data next might."""
+    level: list[Any] = [[data]]
+    for _ in range(MAX_DEPTH + 1):
+        members = (each.values() if type(each) is dict else each for each in level)
+        level = [one for each in members for one in each if type(one) in (dict, list)]
+        if not level:
+            return data
+    raise RecursionError
 
 
 def typed(data: object, kind: type[T], from_text: bool = False) -> T:

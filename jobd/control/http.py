@@ -13,19 +13,20 @@ from typing import BinaryIO, NamedTuple
 from urllib.parse import parse_qs
 
 import anyio
+import anyio.lowlevel
 import h11
 import msgspec
 from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
+from jobd.wire import limits
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.places import socket_address
+from jobd.wire.units import format_size
 from jobd.wire.views import ErrorView
 
 log = logging.getLogger(__name__)
 
-MAX_BODY = 256 * 1024 * 1024
-_MAX_HEAD = 1024 * 1024
-_PATIENCE = 60.0  # For a client that is silent, or does not read.
+_MAX_MESSAGE = 4000
 _CHUNK = 1024 * 1024
 
 STATUS = {
@@ -49,7 +50,7 @@ class Request(NamedTuple):
     method: str
     path: str
     query: dict[str, list[str]]
-    body: bytes
+    body: bytes | bytearray
 
 
 class Response(NamedTuple):
@@ -64,11 +65,36 @@ Handler = Callable[[Request], Awaitable[Response]]
 class Visitor(NamedTuple):
     """How one connection is treated. `welcome` raises JobdError, before any body is read."""
 
-    welcome: Callable[[], Awaitable[Handler]]
-    max_body: int = MAX_BODY
+    welcome: Callable[[Request], Awaitable[Handler]]
+    max_body: int = limits.MAX_BODY
 
 
 Reception = Callable[[socket.socket], AbstractContextManager[Visitor]]
+
+
+class _Room:
+    """The memory that one listener's requests may fill with their bodies."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[int, bytearray] = {}
+
+    @contextmanager
+    def body(self) -> Iterator[bytearray]:
+        body = bytearray()
+        try:
+            yield body
+        finally:
+            self._bodies.pop(id(body), None)
+
+    def extend(self, body: bytearray, data: bytes | bytearray) -> None:
+        """Only what has arrived counts, so a promise that is never kept keeps nobody out."""
+        body += data
+        if len(body) > limits.SMALL_BODY:
+            self._bodies[id(body)] = body
+            if sum(map(len, self._bodies.values())) > limits.MAX_LARGE_BODIES:
+                most = limits.MAX_LARGE_BODIES >> 20
+                message = f"large requests already fill {most} MiB; try again shortly"
+                raise JobdError(Code.TOO_MANY, message)
 
 
 def json_response(value: object, status: int = 200) -> Response:
@@ -76,7 +102,10 @@ def json_response(value: object, status: int = 200) -> Response:
 
 
 def error_response(error: JobdError) -> Response:
-    view = ErrorView(error.code, error.message, error.item)
+    message, half = error.message, _MAX_MESSAGE // 2
+    if len(message) > _MAX_MESSAGE:  # It quotes a huge value, and the cause is at either end.
+        message = f"{message[:half]}...{message[-half:]}"
+    view = ErrorView(error.code, message, error.item)
     return json_response({"error": view}, STATUS[error.code])
 
 
@@ -104,53 +133,63 @@ def unix_socket(path: str, mode: int) -> Iterator[socket.socket]:
 
 async def serve(listening: socket.socket, reception: Reception) -> None:
     listener = await SocketListener.from_socket(listening.dup())
+    room = _Room()
     async with listener, anyio.create_task_group() as connections:
         while True:
             try:
-                connections.start_soon(_converse, await listener.accept(), reception)
+                connections.start_soon(_converse, await listener.accept(), reception, room)
             except OSError as error:  # Such as running out of descriptors, which passes.
                 log.warning("cannot accept a connection: %s", error)
                 await anyio.sleep(0.5)
 
 
-async def _converse(stream: SocketStream, reception: Reception) -> None:
-    connection = h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD)
+async def _converse(stream: SocketStream, reception: Reception, room: _Room) -> None:
+    connection = h11.Connection(h11.SERVER, max_incomplete_event_size=limits.MAX_HEAD)
     async with stream:
         with suppress(TimeoutError, anyio.BrokenResourceError, OSError):
             try:
                 with reception(stream.extra(SocketAttribute.raw_socket)) as visitor:
-                    while await _exchange(stream, connection, visitor):
+                    while await _exchange(stream, connection, visitor, room):
                         connection.start_next_cycle()
                     return
             except h11.RemoteProtocolError as error:
                 code = Code.TOO_LARGE if error.error_status_hint == 431 else Code.INVALID
                 refusal = JobdError(code, str(error))
             except JobdError as error:
-                refusal = error
+                refusal = JobdError(error.code, error.message)  # Its traceback holds the body.
             await _send(stream, connection, error_response(refusal))
             await _let_it_finish(stream)
 
 
-async def _exchange(stream: SocketStream, connection: h11.Connection, visitor: Visitor) -> bool:
+async def _exchange(
+    stream: SocketStream, connection: h11.Connection, visitor: Visitor, room: _Room
+) -> bool:
     """Says whether another request may follow."""
-    head = await _next(stream, connection)
+    with anyio.fail_after(limits.PATIENCE):
+        head = await _next(stream, connection)
     if not isinstance(head, h11.Request):
         return False
-    handle = await visitor.welcome()
-    body = bytearray()
-    promised = int(dict(head.headers).get(b"content-length", 0))
-    while max(promised, len(body)) <= visitor.max_body:
-        if not isinstance(part := await _next(stream, connection), h11.Data):
-            break
-        body += part.data
-    else:
-        raise JobdError(Code.TOO_LARGE, f"a request may be at most {visitor.max_body >> 20} MiB")
     path, _, query = head.target.decode(errors="replace").partition("?")
-    request = Request(
-        head.method.decode(), path, parse_qs(query, keep_blank_values=True), bytes(body)
-    )
-    del body
-    await _send(stream, connection, await _answer(handle, request), request.method != "HEAD")
+    if query.count("&") >= limits.MAX_QUERY_FIELDS:
+        raise JobdError(Code.TOO_LARGE, f"a query may have {limits.MAX_QUERY_FIELDS:,} fields")
+    request = Request(head.method.decode(), path, parse_qs(query, keep_blank_values=True), b"")
+    handle = await visitor.welcome(request)
+    promised = int(dict(head.headers).get(b"content-length", 0))
+    with room.body() as body:
+        with anyio.move_on_after(limits.PATIENCE) as patience:
+            while max(promised, len(body)) <= visitor.max_body:
+                if not isinstance(part := await _next(stream, connection), h11.Data):
+                    break
+                room.extend(body, part.data)
+                patience.deadline += len(part.data) / limits.SLOWEST_RATE
+                await anyio.lowlevel.checkpoint()  # One read can hold thousands of tiny chunks.
+            else:
+                most = format_size(visitor.max_body)
+                raise JobdError(Code.TOO_LARGE, f"a request's body may be at most {most}")
+        if patience.cancelled_caught:
+            raise JobdError(Code.INVALID, "the request's body came too slowly")
+        response = await _answer(handle, request._replace(body=body))
+        await _send(stream, connection, response, request.method != "HEAD")
     return connection.our_state is h11.DONE
 
 
@@ -180,15 +219,14 @@ async def _answer(handle: Handler, request: Request) -> Response:
 
 
 async def _next(stream: SocketStream, connection: h11.Connection) -> object:
-    with anyio.fail_after(_PATIENCE):
-        while (event := connection.next_event()) is h11.NEED_DATA:
-            if connection.they_are_waiting_for_100_continue:
-                go_on = h11.InformationalResponse(status_code=100, headers=[])
-                await stream.send(connection.send(go_on))
-            try:
-                connection.receive_data(await stream.receive(_CHUNK))
-            except anyio.EndOfStream:
-                connection.receive_data(b"")
+    while (event := connection.next_event()) is h11.NEED_DATA:
+        if connection.they_are_waiting_for_100_continue:
+            go_on = h11.InformationalResponse(status_code=100, headers=[])
+            await stream.send(connection.send(go_on))
+        try:
+            connection.receive_data(await stream.receive(_CHUNK))
+        except anyio.EndOfStream:
+            connection.receive_data(b"")
     return event
 
 
@@ -204,7 +242,7 @@ async def _send(
             h11.Response(status_code=response.status, reason=phrase, headers=headers)
         )
         while (chunk := body.read(_CHUNK)) or data:
-            with anyio.fail_after(_PATIENCE):
+            with anyio.fail_after(limits.PATIENCE):
                 await stream.send(data + (connection.send(h11.Data(chunk)) if chunk else b""))
             data = b""
     connection.send(h11.EndOfMessage())

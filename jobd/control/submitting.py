@@ -1,15 +1,15 @@
 """The routes that make jobs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-import anyio.lowlevel
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from jobd.control.calls import Call, typed
 from jobd.control.service import Service
+from jobd.control.turns import Turn, taking_turns
 from jobd.control.viewer import description_from
 from jobd.state import queries
 from jobd.state.job import After
@@ -20,45 +20,69 @@ from jobd.supervisor.messages import Parcel
 from jobd.supervisor.requests import Add, Admitted
 from jobd.supervisor.waiting import dependencies_of
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
 from jobd.wire.spec import Batch, Selector, Spec
 from jobd.wire.units import format_ids
 from jobd.wire.views import JobView, Plan, Receipt
 
-_MOST_VIEWS = 100_000
-_SPECS_IN_A_TURN = 200
+_SPECS_FOR_A_HOOK_CALL = 200
 
 
 async def post_jobs(service: Service, call: Call) -> JobView | list[JobView] | list[Plan]:
+    async with _turn_for(service, call) as turn:
+        return await _post_jobs(service, call, turn)
+
+
+async def _post_jobs(
+    service: Service, call: Call, turn: Turn
+) -> JobView | list[JobView] | list[Plan]:
     given = call.json()
     many = isinstance(given, list)
     try:
-        admission, dry_run = await _admit(service, call, given if many else [given], {})
+        admission, dry_run = await _admit(service, call, turn, given if many else [given], {})
     except JobdError as error:
         raise JobdError(error.code, error.message, error.item if many else None) from None
     specs = admission.request.specs
     if dry_run:
-        return [await _plan(service, admission.request, spec) for spec in specs]
-    if sum(len(spec.indices) for spec in specs) > _MOST_VIEWS:
-        raise JobdError(Code.TOO_LARGE, f"for over {_MOST_VIEWS:,} jobs, use POST /v1/batches")
+        return await _plans(service, admission.request, turn)
+    if _too_much_to_show(admission.request):
+        message = f"for over {MAX_VIEWS:,} jobs or {MAX_BODY >> 20} MiB, use POST /v1/batches"
+        raise JobdError(Code.TOO_LARGE, message)
     spans = await _store(service, admission.request)
     views = await service.viewer.jobs([job for span in spans for job in span])
     return views if many or specs[0].indices[0] is not None else views[0]
 
 
 async def post_batch(service: Service, call: Call) -> Receipt:
-    batch = call.body(Batch)
-    admission, dry_run = await _admit(service, call, batch.jobs, batch.defaults)
-    request, notices = admission.request, list(admission.notices)
-    if dry_run:
-        return Receipt([], notices, [await _plan(service, request, spec) for spec in request.specs])
-    spans = await _store(service, request)
+    async with _turn_for(service, call) as turn:
+        batch = call.body(Batch)
+        admission, dry_run = await _admit(service, call, turn, batch.jobs, batch.defaults)
+        request, notices = admission.request, list(admission.notices)
+        if dry_run:
+            return Receipt([], notices, await _plans(service, request, turn))
+        spans = await _store(service, request)
     ids = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans]
     return Receipt(ids, notices, [])
 
 
+@asynccontextmanager
+async def _turn_for(service: Service, call: Call) -> AsyncIterator[Turn]:
+    with taking_turns(service.large_submission) as turn:
+        if len(call.request.body) > SMALL_BODY:
+            await turn.go_alone()
+        yield turn
+
+
+def _too_much_to_show(request: Add) -> bool:
+    sizes = [(len(s.indices), len(request.descriptions[s.description])) for s in request.specs]
+    return sum(n for n, _ in sizes) > MAX_VIEWS or sum(n * size for n, size in sizes) > MAX_BODY
+
+
 async def _admit(
-    service: Service, call: Call, given: Sequence[Any], defaults: dict[str, Any]
+    service: Service, call: Call, turn: Turn, given: Sequence[Any], defaults: dict[str, Any]
 ) -> tuple[Admission, bool]:
+    if len(given) > MAX_ARRAY_SIZE:
+        raise JobdError(Code.TOO_LARGE, f"a request may make at most {MAX_ARRAY_SIZE:,} jobs")
     closed = {
         n: b.dispatcher.restraints.intake for n, b in service.supervisor.core.backends.items()
     }
@@ -67,19 +91,22 @@ async def _admit(
     base = typed(defaults, Spec)
     defaults = {name: value for name, value in defaults.items() if name != "base_env"}
     dry_runs = set()
-    for first in range(0, len(given), _SPECS_IN_A_TURN):
+    for first in range(0, len(given), _SPECS_FOR_A_HOOK_CALL):
         specs = []
-        for item, fields in enumerate(given[first : first + _SPECS_IN_A_TURN], first):
+        for item, fields in enumerate(given[first : first + _SPECS_FOR_A_HOOK_CALL], first):
             with _at(item):
                 specs.append(_laid_over(base, defaults, fields))
                 dry_runs.add(specs[-1].dry_run)
                 if len(dry_runs) > 1:
                     raise JobdError(Code.INVALID, "dry_run must be set for every spec, or for none")
+            await turn.give_way()
         changed = await _through_hooks(service, call, specs, first)
         for item, (spec, asked) in enumerate(zip(changed, specs, strict=True), first):
             with _at(item):
                 await admission.admit(spec, asked)
-        await anyio.lowlevel.checkpoint()
+            if admission.jobs > SMALL_SUBMISSION or admission.stored > SMALL_BODY:
+                await turn.go_alone()
+            await turn.give_way()
     admission.request.related = await _dependencies(service, call, admission.request.specs)
     return admission, True in dry_runs
 
@@ -123,10 +150,14 @@ async def _dependencies(service: Service, call: Call, specs: Sequence[Admitted])
     """Every one must exist and be the caller's, since a missing one could pass for a success."""
     found: dict[After, None] = {}
     related: set[int] = set()
+    awaited = 0
     for item, spec in enumerate(specs):
         if spec.after is not None and spec.after not in found:
             found[spec.after] = None
             ids = sorted({job for job, _ in dependencies_of(spec.after)})
+            if (awaited := awaited + len(ids)) > MAX_ARRAY_SIZE:
+                message = f"a request's jobs may run after at most {MAX_ARRAY_SIZE:,} others in all"
+                raise JobdError(Code.TOO_LARGE, message, item)
             where = service.filter(Selector(ids=format_ids(ids)), call.caller)
             with _at(item):
                 states = await service.store.read(queries.states(where))
@@ -139,6 +170,18 @@ async def _dependencies(service: Service, call: Call, specs: Sequence[Admitted])
 async def _store(service: Service, request: Add) -> list[range]:
     answer = (await service.supervisor.ask(request)).answer
     return answer if isinstance(answer, list) else []
+
+
+async def _plans(service: Service, request: Add, turn: Turn) -> list[Plan]:
+    plans, size = [], 0
+    for spec in request.specs:
+        plans.append(await _plan(service, request, spec))
+        size += len(request.descriptions[spec.description])
+        if len(plans) > MAX_VIEWS or size > MAX_BODY:
+            message = f"a dry run may show at most {MAX_VIEWS:,} specs or {MAX_BODY >> 20} MiB"
+            raise JobdError(Code.TOO_LARGE, message)
+        await turn.give_way()
+    return plans
 
 
 async def _plan(service: Service, request: Add, spec: Admitted) -> Plan:

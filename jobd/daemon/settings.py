@@ -16,7 +16,6 @@ from jobd.jobdirs.layout import Layout
 from jobd.metrics import Metrics
 from jobd.supervisor.loop import Inbox
 from jobd.supervisor.messages import Reported
-from jobd.wire.places import user_config
 
 
 class StartError(Exception):
@@ -38,7 +37,7 @@ def load(path: str | None) -> Config:
             config, applications={n: _startable(n, a) for n, a in config.applications.items()}
         )
     except ConfigError as error:
-        raise StartError(f"{path or user_config()}: {error}", 2) from None
+        raise StartError(configuration.located(error, path), 2) from None
 
 
 def _startable(name: str, application: Application) -> Application:

@@ -5,7 +5,6 @@ import shlex
 from typing import NamedTuple
 
 from jobd.wire.limits import MAX_DIRECTIVE, MAX_DIRECTIVES
-
 from jobd.wire.spec import Resources
 
 

@@ -26,6 +26,9 @@ def make_driver(
 ) -> Driver:
     name, where = str(table["driver"]), f"backends.{context.name}"
     plugins = find_plugins(plugin_dirs)
+    if name not in plugins:
+        name = next((each for each in (*BUILT_IN, *plugins) if each.lower() == name.lower()), name)
+        table = table | {"driver": name}
     if name in plugins and name in BUILT_IN:
         raise ConfigError(f"[{where}] {plugins[name]} has a built-in driver's name; rename it")
     if name in plugins:

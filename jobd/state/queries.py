@@ -11,7 +11,7 @@ from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
 from jobd.wire.states import CONFIRMED_GONE, State
-from jobd.wire.units import parse_duration, parse_ids
+from jobd.wire.units import merged, parse_duration, parse_ids
 
 _DESCRIBED = "(SELECT {} FROM descriptions WHERE digest = jobs.description)"
 _ATTEMPTED = "EXISTS (SELECT * FROM attempts AS a WHERE a.job = jobs.id AND a.{})"
@@ -43,7 +43,8 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
         conditions.append(condition)
         parameters.extend(values)
 
-    spans = parse_ids(selector.ids) if selector.ids is not None else []
+    named = parse_ids(selector.ids) if selector.ids is not None else []
+    spans = merged(named)  # Or each overlap would be one more pass over its jobs.
     if len(spans) > _MANY_SPANS:  # SQLite limits the depth of an expression.
         bounds = "json_extract(value, '$[0]') AND json_extract(value, '$[1]')"
         add(
@@ -79,7 +80,7 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
         add("jobs.submitted_at >= ?", moment_in(selector.since, now))
     if selector.until is not None:
         add("jobs.submitted_at <= ?", moment_in(selector.until, now))
-    lone = tuple(span[0] for span in spans if len(span) == 1)
+    lone = tuple(span[0] for span in named if len(span) == 1)
     return Filter(" AND ".join(conditions) or "true", tuple(parameters), lone, owner)
 
 

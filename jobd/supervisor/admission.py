@@ -15,11 +15,12 @@ from jobd.state.job import Description
 from jobd.supervisor import specs
 from jobd.supervisor.launches import OWN_VARIABLES
 from jobd.supervisor.requests import Add, Admitted, Caller
-from jobd.supervisor.scripts import Script, read_script
+from jobd.supervisor.scripts import Script, line_at_fault, read_script
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_STORED
 from jobd.wire.spec import Policy, Resources, Spec
-from jobd.wire.units import MAX_ARRAY_SIZE, parse_array
+from jobd.wire.units import parse_array
 
 _NO_WISHES = ScriptWishes()
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -43,7 +44,8 @@ class Admission:
         self._specs: list[Admitted] = []
         self.request = Add(caller, self._specs, {}, {})
         self.notices: dict[str, None] = {}
-        self._jobs = 0
+        self.jobs = 0
+        self.stored = 0  # Bytes.
         self._resources: dict[Resources, Resources] = {}
         self._policies: dict[Policy, Policy] = {}
         self._last_base: tuple[dict[str, str] | None, str] | None = None
@@ -54,9 +56,12 @@ class Admission:
             self._specs.append(await self._admit(spec, asked))
         except ValueError as error:
             raise JobdError(Code.INVALID, str(error)) from None
-        self._jobs += len(self._specs[-1].indices)
-        if self._jobs > MAX_ARRAY_SIZE:
+        self.jobs += len(self._specs[-1].indices)
+        if self.jobs > MAX_ARRAY_SIZE:
             raise JobdError(Code.TOO_LARGE, f"a request may make at most {MAX_ARRAY_SIZE:,} jobs")
+        if self.stored > MAX_STORED:
+            message = f"a request's specs, with their defaults, may fill {MAX_STORED >> 20} MiB"
+            raise JobdError(Code.TOO_LARGE, message)
 
     async def _admit(self, spec: Spec, asked: Spec) -> Admitted:
         specs.check(spec)
@@ -94,6 +99,7 @@ class Admission:
         )
         body = _encode(description)
         digest = self._digest(body)
+        self.stored += 0 if digest in self.request.descriptions else len(body)
         self.request.descriptions[digest] = body.decode()
         return Admitted(
             user=user,
@@ -150,7 +156,8 @@ class Admission:
             try:
                 vetting = await self._drivers[name].vet(resources, script.text if script else None)
             except ValueError as error:
-                raise ValueError(f"script: {error}") from None
+                place = await line_at_fault(self._drivers[name], script, str(error))
+                raise ValueError(f"script: {place}{error}") from None
             except DriverError as error:
                 vetting = Vetting(str(error))
             wishes = vetting.wishes
@@ -184,6 +191,7 @@ class Admission:
 
     def _blob(self, data: bytes) -> str:
         digest = self._digest(data)
+        self.stored += 0 if digest in self.request.blobs else len(data)
         self.request.blobs[digest] = data
         return digest
 

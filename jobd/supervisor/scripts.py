@@ -3,7 +3,11 @@
 import re
 from typing import NamedTuple
 
+from jobd.drivers.contract import Driver, DriverError
+from jobd.wire.spec import Resources
+
 MAX_SCRIPT = 16 * 1024 * 1024
+_LINES_SEARCHED = 10_000
 
 _DIALECTS = {
     "#SBATCH": r"#SBATCH\s",
@@ -47,3 +51,27 @@ def read_script(text: str, encoding: str) -> Script:
     except UnicodeEncodeError:
         raise ValueError(f"script: it cannot be written as {encoding}") from None
     return Script(text, data, tuple(interpreter or ["/bin/sh"]), next(found, None), tuple(notices))
+
+
+async def line_at_fault(driver: Driver, script: Script | None, complaint: str) -> str:
+    """Such as "line 3: ": the first line without which the driver no longer has that complaint.
+
+    Found by asking again, so that no driver or plugin has to keep count of lines.
+    """
+    if script is None or re.search(r"\bline [0-9]", complaint):
+        return ""
+    lines = script.text.split("\n", _LINES_SEARCHED)
+
+    async def remains_without(first: int) -> bool:
+        try:
+            await driver.vet(Resources(), "\n" * first + "\n".join(lines[first:]))
+        except (ValueError, DriverError) as error:
+            return str(error) == complaint
+        return False
+
+    harmless, needed = 0, len(lines)
+    while needed - harmless > 1:
+        middle = (harmless + needed) // 2
+        harmless, needed = (middle, needed) if await remains_without(middle) else (harmless, middle)
+    found = needed <= _LINES_SEARCHED and lines[needed - 1].lstrip().startswith("#")
+    return f"line {needed}: " if found else ""

@@ -2,15 +2,16 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from jobd.state.job import After
 from jobd.supervisor.launches import OWN_VARIABLES
 from jobd.supervisor.retries import MENDABLE
+from jobd.wire.limits import MAX_ARRAY_SIZE
 from jobd.wire.spec import Ids, Policy, Resources, Spec
 from jobd.wire.units import (
-    MAX_ARRAY_SIZE,
     parse_duration,
     parse_ids,
     parse_signal,
@@ -53,7 +54,7 @@ def check(spec: Spec) -> None:
             raise ValueError(f"{name}: {path!r} must be an absolute path")
     copies = [_base_name(path) for path in spec.inputs]
     if len(set(copies)) < len(copies):
-        twice = next(name for name in copies if copies.count(name) > 1)
+        twice = Counter(copies).most_common(1)[0][0]
         raise ValueError(f"inputs: two of them would be copied to {twice!r}")
 
 

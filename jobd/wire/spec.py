@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from jobd.wire.limits import MAX_ARGUMENTS, MAX_ITEMS, MAX_RANGES
 from jobd.wire.states import Reason, State
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -14,14 +15,16 @@ WithUnit = str | int | float
 Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
 Factor = Annotated[float, Meta(ge=1, le=100)]
 Gpus = Annotated[int, Meta(ge=0, le=1024)]
-Ids = int | str | tuple[int | str, ...]
+Ids = int | str | Annotated[tuple[int | str, ...], Meta(max_length=MAX_RANGES)]
+Bounded = Meta(max_length=MAX_ITEMS)
+Variables = Annotated[dict[str, str], Bounded]
 NodeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$", max_length=255)]
 
 
 class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """One job, or one array of jobs. With `script`, `command` holds the script's arguments."""
 
-    command: tuple[str, ...] = ()
+    command: Annotated[tuple[str, ...], Meta(max_length=MAX_ARGUMENTS)] = ()
     script: str | None = None
     # The script is written out in this encoding. Latin-1 carries any bytes unchanged.
     script_encoding: Literal["utf-8", "latin-1"] = "utf-8"
@@ -32,11 +35,11 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     scratch: bool = False
     stdout: Path | None = None
     stderr: Path | None = None
-    inputs: tuple[Path, ...] = ()
+    inputs: Annotated[tuple[Path, ...], Bounded] = ()
     keep: bool = False
     # The caller's surroundings. `env` wins over it, and `key` does not compare it.
-    base_env: dict[str, str] | None = None
-    env: dict[str, str] = {}
+    base_env: Variables | None = None
+    env: Variables = {}
     labels: Annotated[dict[Word, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)] = {}
     cpus: Count | None = None
     memory: WithUnit | None = None
@@ -45,13 +48,13 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     time_limit: WithUnit | None = None
     queue: Word | None = None
     account: Word | None = None
-    native: tuple[Word, ...] = ()
+    native: Annotated[tuple[Word, ...], Meta(max_length=256)] = ()
     priority: Priority = 0
     hold: bool = False
     after: Ids = ()
     after_any: Ids = ()
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
-    retry_on: tuple[Reason, ...] = ()
+    retry_on: Annotated[tuple[Reason, ...], Bounded] = ()
     retry_delay: WithUnit | None = None
     retry_memory: Factor = 1.0
     retry_time: Factor = 1.0
@@ -107,7 +110,7 @@ class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The jobs that match every field given. A lone id must exist; a range skips missing ones."""
 
     ids: str | None = None
-    state: tuple[State, ...] = ()
+    state: Annotated[tuple[State, ...], Bounded] = ()
     user: str | None = None
     group: str | None = None
     backend: str | None = None
@@ -115,8 +118,8 @@ class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
     account: str | None = None
     host: str | None = None
     native_id: str | None = None
-    name: str | None = None  # A glob pattern, or the exact name.
-    labels: dict[str, str] = {}
+    name: Annotated[str, Meta(max_length=1024)] | None = None  # A glob pattern, or the exact name.
+    labels: Annotated[dict[str, str], Meta(max_length=256)] = {}
     since: str | None = None  # Submitted from this RFC 3339 time, or this long ago.
     until: str | None = None
 
@@ -215,7 +218,7 @@ class Modify(Resize):
     adjust_priority: Priority | None = None
     preemptible: bool | None = None
     attrs: Annotated[dict[Word, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)] = {}
-    native: dict[Word, Word] = {}  # Settings by the batch system's own names.
+    native: Annotated[dict[Word, Word], Meta(max_length=256)] = {}  # By the system's own names.
 
 
 OPERATIONS: dict[str, type[Operation]] = {

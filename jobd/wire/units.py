@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Iterable
 
-MAX_ARRAY_SIZE = 1_000_000
+from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_RANGES
+
+_MAX_WORD = 100
 _MAX_NUMBER = 2**62  # Leaves room in SQLite's integers.
 _MAX_SECONDS = 100 * 365 * 86400
 
@@ -23,9 +25,21 @@ _SECONDS = {
 }
 
 
+def _word(value: object) -> str:
+    if len(text := str(value).strip()) > _MAX_WORD:
+        raise ValueError(f"{text[:20]!r}... is longer than {_MAX_WORD} characters")
+    return text
+
+
+def _at_most_ranges(parts: list[str]) -> list[str]:
+    if len(parts) > MAX_RANGES:
+        raise ValueError(f"a list may have at most {MAX_RANGES:,} numbers and ranges")
+    return parts
+
+
 def parse_duration(value: object) -> float:
     """Seconds in `90s`, `1h30m`, `01:30:00` or `2-12:00:00`."""
-    text = str(value).strip().lower()
+    text = _word(value).lower()
     part = rf"{_NUMBER}\s*([a-z]+)\s*"
     if clock := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])", text):
         days, hours, minutes, seconds = (int(number or 0) for number in clock.groups())
@@ -61,10 +75,10 @@ def format_duration(seconds: float) -> str:
 
 def parse_size(value: object) -> int:
     """Bytes in `4G` or `512MiB`. As in batch systems, every unit is a power of 1024."""
-    text = str(value).strip()
+    text = _word(value)
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text!r} needs a unit, such as {text}M or {text}G")
-    found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b)?|b)", text.lower())
+    found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b)?|b|bytes?)", text.lower())
     if not found:
         raise ValueError(f"{value!r} is not a size: write it like 512M or 4G")
     number, prefix = found.groups()
@@ -88,7 +102,7 @@ def parse_array(value: object) -> tuple[list[int], int | None]:
     if percent and not re.fullmatch(r"0*[1-9][0-9]{0,8}", limit):
         raise ValueError(f"the limit in {value!r} must be a number from 1 up")
     indices: list[int] = []
-    for part in text.split(","):
+    for part in _at_most_ranges(text.split(",", MAX_RANGES)):
         found = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::(0*[1-9][0-9]{0,14}))?)?", part)
         if not found:
             raise ValueError(f"{value!r} is not an array: write it like 1-100, 0-98:2 or 1-100%10")
@@ -106,7 +120,7 @@ def parse_array(value: object) -> tuple[list[int], int | None]:
 def parse_ids(text: str) -> list[range]:
     """The ids in `3,10-19`."""
     spans = []
-    for part in text.replace(",", " ").split() or [text]:
+    for part in _at_most_ranges(text.replace(",", " ").split(None, MAX_RANGES)) or [text]:
         found = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)
         if not found:
             raise ValueError(f"{part!r} is not a job id or a range such as 10-19")
@@ -114,6 +128,17 @@ def parse_ids(text: str) -> list[range]:
         if not spans[-1]:
             raise ValueError(f"the range {part} runs backwards")
     return spans
+
+
+def merged(spans: Iterable[range]) -> list[range]:
+    """The same numbers in order, each in one range only."""
+    found: list[range] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if found and span.start <= found[-1].stop:
+            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
+        else:
+            found.append(span)
+    return found
 
 
 def format_ids(ids: Iterable[int]) -> str:
@@ -140,7 +165,7 @@ def parse_signal(value: object) -> str:
     """The short name, such as "USR1", of `usr1`, `SIGUSR1` or `10`."""
     import signal  # Here, since most commands start faster without it.
 
-    text = str(value).strip().upper()
+    text = _word(value).upper()
     try:
         if text.isdecimal():
             return signal.Signals(int(text)).name.removeprefix("SIG")

@@ -10,7 +10,8 @@ from msgspec import Struct
 from jobd.drivers.contract import DriverError
 from jobd.drivers.gridengine.replies import document
 from jobd.host.commands import Completed
-from jobd.wire.units import MAX_ARRAY_SIZE, parse_size
+from jobd.wire.limits import MAX_ARRAY_SIZE
+from jobd.wire.units import parse_size
 from jobd.wire.views import Node, Queue
 
 
