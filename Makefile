@@ -17,8 +17,8 @@ lint: $(INSTALLED)
 demo: $(INSTALLED)
 	@$(BIN)/python examples/demo.py
 
-bench: $(INSTALLED)
-	@$(BIN)/python -m benchmarks
+bench:
+	@PYTHON=$(PYTHON) benchmarks/run
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'

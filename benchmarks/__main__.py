@@ -1,68 +1,33 @@
-"""Short local jobs against `xargs`, and the cost of an idle daemon."""
+"""Measures jobd and its peers in one run, and prints a table."""
 
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import argparse
 
-JOBS, SLOTS, ROUNDS, IDLE_SECONDS = 2000, 2, 5, 10
-JOBD = [str(Path(sys.executable).with_name("jobd"))]
+import pytest
 
+from benchmarks import local, scale, slurm
+from benchmarks.rig import report
 
-@contextmanager
-def daemon() -> Iterator[tuple[int, Callable[..., str]]]:
-    # Beside the checkout, since /tmp may be in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-        config = Path(folder, "config.toml").resolve()
-        config.write_text(f"state_dir = '.'\n[backends.here]\ndriver = 'local'\ncpus = {SLOTS}\n")
-        env = os.environ | {"JOBD_SOCKET": str(config.with_name("jobd.sock"))}
+PARTS = {
+    "short-jobs": local.short_jobs,
+    "one-at-a-time": local.one_at_a_time,
+    "local-latency": local.latency,
+    "commands": local.commands,
+    "slurm-submission": slurm.submission,
+    "slurm-latency": slurm.latency,
+    "slurm-tracking": slurm.tracking,
+    "many-jobs": scale.many_jobs,
+}
 
-        def jobd(*words: str) -> str:
-            return subprocess.check_output([*JOBD, *words], env=env, text=True).strip()
-
-        serve = [*JOBD, "serve", "--config", str(config)]
-        with subprocess.Popen(serve, stderr=subprocess.PIPE) as process:
-            assert process.stderr is not None
-            process.stderr.readline()
-            try:
-                yield process.pid, jobd
-            finally:
-                process.terminate()
-
-
-def rate(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return JOBS / (time.perf_counter() - began)
-
-
-def cpu_seconds(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-
-
-def main() -> None:
-    xargs = ["xargs", f"-P{SLOTS}", "-n1", "/bin/true"]
-    with daemon() as (pid, jobd):
-        rounds = [
-            (
-                rate(lambda: subprocess.run(xargs, input=b"x\n" * JOBS, check=True)),
-                rate(lambda: jobd("wait", jobd("submit", "--array", f"1-{JOBS}", "/bin/true"))),
-            )
-            for _ in range(ROUNDS)
-        ]
-        before = cpu_seconds(pid)
-        time.sleep(IDLE_SECONDS)
-        idle = (cpu_seconds(pid) - before) / IDLE_SECONDS
-    theirs, ours = (statistics.median(column) for column in zip(*rounds, strict=True))
-    print(f"{JOBS} jobs on {SLOTS} slots: jobd {ours:.0f}/s, xargs {theirs:.0f}/s")
-    print(f"ratio {ours / theirs:.2f} (target: at least 0.4)")
-    print(f"idle: {idle:.2%} of a core (target: under 1%)")
-
-
-main()
+parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (the default), or plot")
+parser.add_argument("--scale", type=int, default=1, help="this many times the usual sizes")
+arguments = parser.parse_args()
+known = PARTS | {"plot": scale.plot}
+if unknown := set(arguments.parts) - known.keys():
+    parser.error(f"there is no part {unknown.pop()}")
+print("| Work | Measured | Target | |\n|---|---|---|---|")
+for name in arguments.parts or PARTS:
+    try:
+        known[name](arguments.scale)
+    except pytest.skip.Exception as why:
+        report(name, f"not measured: {why}")

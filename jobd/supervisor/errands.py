@@ -7,7 +7,7 @@ from itertools import islice
 from jobd.drivers.contract import Action, Verb
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.supervisor.books import Books
-from jobd.supervisor.messages import Control, Controlled, Inspect, Inspected
+from jobd.supervisor.messages import Control, Controlled, Inspect, Inspected, Measure
 from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.timers import back_off
 from jobd.supervisor.trail import Trail
@@ -39,6 +39,7 @@ class Inspections:
                 for trail in trails:
                     del wanted[trail]
                     trail.inspected_at = self._books.now.steady
+                self._books.effects.append(Measure("job_dir_inspections", len(trails)))
                 self._books.effects.append(Inspect(self._backend, uid, [*map(_plan, trails)]))
 
     def results(self, news: Inspected) -> Iterator[tuple[Trail, Inspection, Markers | Trouble]]:

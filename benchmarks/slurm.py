@@ -1,0 +1,97 @@
+"""On a private one-node Slurm, with jobd's default settings."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from benchmarks.local import delay_of_an_end, peer_seconds
+from benchmarks.rig import Daemon, daemon, medians, report, seconds, until
+from tests.clusters.slurm import Slurm
+
+_COMMANDS = "jobd_batch_command_seconds_count"
+_INSPECTIONS = "jobd_job_dir_inspections_total"
+_LISTINGS = _COMMANDS + '{backend="b",command="squeue"'
+
+
+@contextmanager
+def _cluster(starts_jobs: bool, **settings: object) -> Iterator[tuple[Any, Daemon]]:
+    with Slurm(settings={"MaxJobCount": "500000", "MessageTimeout": "10"}) as cluster:
+        if not starts_jobs:  # Running them would measure the one node.
+            cluster.run("scontrol", "update", "PartitionName=batch", "State=DOWN")
+        with daemon({"driver": "slurm", "env": cluster.env, **settings}) as running:
+            yield cluster, running
+
+
+def _queue(running: Daemon, count: int) -> float:
+    specs = running.specs_file(count)
+
+    def submit() -> None:
+        running.jobd("submit", "--from", specs)
+        until(lambda: running.count("queued") + running.count("blocked") == count)
+
+    return seconds(submit)
+
+
+def _cancel(running: Daemon) -> float:
+    """The number of batch commands that it took."""
+    before = running.metric(_COMMANDS)
+    running.jobd("cancel", "--yes", "--state", "queued", "--state", "blocked")
+    return running.metric(_COMMANDS) - before
+
+
+def submission(scale: int) -> None:
+    count, commands = 1000 * scale, []
+    with _cluster(False, max_active=count) as (cluster, running):
+
+        def ours() -> float:
+            taken = _queue(running, count)
+            commands.append(_cancel(running))
+            until(lambda: not running.metric("jobd_workdirs_removing"), 0.2)
+            return taken
+
+        def sbatch() -> float:
+            loop = f'for n in $(seq {count}); do sbatch -o /dev/null --wrap "true $n"; done'
+            taken = seconds(lambda: cluster.run("sh", "-c", loop))
+            cluster.run("scancel", "--partition=batch")
+            return taken
+
+        times = medians(3 if scale == 1 else 1, ours=ours, sbatch=sbatch)
+    ratio = times["sbatch"] / times["ours"]
+    measured = f"{times['ours']:.2f} s; {ratio:.1f} times a loop of `sbatch`"
+    report(f"{count:,} different commands into Slurm's queue", measured, "10 times", ratio >= 10)
+    report("Cancelling them", f"{max(commands):.0f} batch commands", "10", max(commands) <= 10)
+
+
+def latency(scale: int) -> None:
+    with _cluster(True) as (cluster, running):
+        ours = delay_of_an_end(running, 9, 1.5)
+        theirs = peer_seconds("psij_notices_an_end", 3, cluster.env)
+    measured = f"{ours:.2f} s; PSI/J {theirs:.1f} s"
+    report("A Slurm job's end, until `wait` returns", measured, "a tenth", ours <= theirs / 10)
+
+
+def tracking(scale: int) -> None:
+    count, interval, intervals, clients = 10_000 * scale, 5, 4, 50
+    with _cluster(False, max_active=count, poll_interval=f"{interval}s") as (_, running):
+        _queue(running, count)
+        time.sleep(interval)
+        end = time.monotonic() + interval * intervals
+        listings, reads = running.metric(_LISTINGS), running.metric(_INSPECTIONS)
+
+        def poll(job: int) -> None:
+            while time.monotonic() < end:
+                running.api(f"/v1/jobs/{job}")
+                time.sleep(0.5)
+
+        threads = [threading.Thread(target=poll, args=(job + 1,)) for job in range(clients)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        listings, reads = running.metric(_LISTINGS) - listings, running.metric(_INSPECTIONS) - reads
+    measured = f"{listings:.0f} listings in {intervals} intervals; {reads:.0f} job directories read"
+    met = listings <= intervals + 1 and not reads
+    target = "one in each; none"
+    report(f"{count:,} queued Slurm jobs and {clients} clients", measured, target, met)
