@@ -1,0 +1,2 @@
+# A real browser for the status page.
+install_packages chromium

@@ -1,0 +1,118 @@
+"""The page, in a real browser, over a real daemon."""
+
+import shlex
+
+from jobd.wire.states import State
+from tests.harness import LOCAL, until
+
+MARKUP = "<img src=x onerror=document.title=1></td>\"'&amp;<script>document.title=2</script>"
+RELAY = """until [ -e done ]; do
+    cp attrs "$JOBD_ATTRS.new" && mv "$JOBD_ATTRS.new" "$JOBD_ATTRS"
+    sleep 0.1
+done"""
+
+
+def publish(daemon, text):
+    """Sets the attributes of jobs that run RELAY."""
+    (daemon.root / "attrs.new").write_text(text)
+    (daemon.root / "attrs.new").rename(daemon.root / "attrs")
+
+
+def test_a_job_is_followed_from_start_to_end(daemon, serve, browser):
+    url = serve(daemon).url
+    browser.open(url)
+    browser.sees("#backends h3", "herelocalup")
+    browser.sees("#jobs", "None.")
+
+    publish(daemon, "progress=25\n")
+    daemon.submit(RELAY, name="render", cwd=str(daemon.root))
+    browser.sees("#jobs td.progress", "25%")
+    browser.sees("#counts a", "1running")
+    browser.click("render")
+    browser.sees("#job li", "progress=25")
+    browser.evaluate("window.link = document.querySelector('td.name a'); link.focus()")
+
+    publish(daemon, "progress=62,5%\n")
+    browser.sees("#jobs td.progress", "62%")
+    assert browser.evaluate("document.querySelector('#jobs progress').value") == 62.5
+    assert browser.evaluate("document.activeElement === link")
+
+    (daemon.root / "done").touch()
+    browser.sees("#job li", "succeeded")
+    browser.sees("#summary", "1 of 1 ended")
+    moves = [text for text in browser.texts("#job li b") if text in set(State)]
+    assert moves == daemon.states(1)
+    assert browser.complaints() == []
+    assert all(request["url"].startswith(url) for request in browser.requests())
+    assert not any(request["headers"].get("Referer") for request in browser.requests())
+
+
+def test_markup_stays_text(daemon, serve, browser):
+    publish(daemon, f"progress={MARKUP}\nnote={MARKUP}\n")
+    name = f"{MARKUP}\u202e"
+    job = daemon.submit(RELAY, name=name, labels={"shot": MARKUP}, cwd=str(daemon.root))
+    browser.open(f"{serve(daemon).url}#job={job}&state=<b>")
+    for place in ("td.detail", "#job dd", "#job li"):
+        browser.sees(place, f"note={MARKUP}")
+    browser.sees("#job dd", f"shot={MARKUP}")
+    for place in ("td.name", "#job h3"):
+        browser.sees(place, f"{MARKUP}\\u202e")
+    assert browser.texts("body img, body script, progress") == []
+    assert browser.evaluate("document.title") == "jobd"
+    assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert browser.complaints() == []
+
+
+def test_an_unconfirmed_cancel_is_shown_with_its_reason(make_daemon, serve, browser):
+    daemon = make_daemon(backends={"here": LOCAL | {"kill_grace": "1h"}}).start()
+    ready, done = daemon.root / "ready", daemon.root / "done"
+    waiting = f"until [ -e {shlex.quote(str(done))} ]; do sleep 0.1; done"
+    job = daemon.submit(f"trap '' TERM; : >{shlex.quote(str(ready))}; {waiting}", name="stubborn")
+    try:
+        until(ready.exists)
+        daemon.act(job, "cancel")
+        browser.open(serve(daemon).url)
+        browser.sees("#cancels td.name", "stubborn")
+        reason = daemon.reach(job, reason="still-listed")["message"]
+        browser.sees("#cancels td.reason", f"still-listed: {reason}")
+        browser.sees("#backends", "1 unconfirmed")
+    finally:
+        done.touch()
+    browser.sees("#counts a", "1cancelled")
+    assert browser.texts("#cancels") == [""]
+
+
+def test_it_says_what_is_away_and_recovers(daemon, serve, browser):
+    job, web = daemon.submit("true", name="patient", hold=True), serve(daemon)
+    browser.open(f"{web.url}#job=99")
+    browser.sees("#job", "there is no job 99")
+    browser.click("patient")
+    browser.sees("#job li", "held")
+
+    daemon.kill()
+    browser.sees(".stale #alerts", "The daemon is away")
+    browser.sees("#pulse", "last updated")
+    daemon.start()
+    daemon.act(job, "release")
+    browser.sees(".live #job li", "succeeded")
+    assert browser.texts("#job li b").count("held") == 1
+    assert browser.texts("#alerts") == [""]
+
+    web.terminate()
+    browser.sees(".stale #alerts", "jobd web does not answer")
+
+
+def test_only_a_screenful_of_many_jobs_is_fetched(daemon, serve, browser):
+    spec = {"command": ["true"], "hold": True, "array": "1-5000"}
+    daemon.api("POST", "/v1/batches", {"jobs": [spec]})
+    last = daemon.submit("sleep 600", name="latest")
+    daemon.reach(last, state="running")
+    browser.open(serve(daemon).url)
+    assert browser.texts("td.id") == [str(job) for job in (last, *range(1, 50))]
+
+    browser.click("5,000held")
+    browser.click("next")
+    browser.sees("td.id", "100")
+    assert browser.texts("td.id") == [str(job) for job in range(51, 101)]
+    lists = [each["url"] for each in browser.requests() if "/jobs?" in each["url"]]
+    assert max(int(url.rpartition("limit=")[2]) for url in lists) == 51
