@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # A commit costs the same for one row as for a hundred, so news that nobody awaits gathers.
 _GATHER = 0.02
+_BUSY, _GATHER_WHEN_BUSY = 8, 0.05
 _URGENT = (Add, Change, Manage, messages.Prepared, messages.Observed, messages.Inspected)
 _RETRY_STORE = 1.0
 _SETTLE_DOWN = 3.0
@@ -87,7 +88,12 @@ class Supervisor:
         self._committed = anyio.Event()
         self._reload: _Reload | None = None
         self.core: Core
-        self.store_trouble: str | None = None
+        self._failure: str | None = None
+
+    @property
+    def store_trouble(self) -> str | None:
+        """Why changes cannot be stored."""
+        return self._store.damage or self._failure
 
     async def ask(self, request: R) -> R:
         """Returns once the request's changes are on disk. Raises if it was refused."""
@@ -111,7 +117,7 @@ class Supervisor:
     async def wind_down(self) -> None:
         """Sends nothing more, and waits until whatever a reboot would lose is back in the store."""
         self._set_dispatching(False)
-        await anyio.sleep(_GATHER)  # Also lets the reply to a stop request out.
+        await anyio.sleep(_GATHER)
         with anyio.move_on_after(_SETTLE_DOWN), suppress(JobdError):
             await self._until_none(Backend.has_work_in_hand)
             await self.ask(Manage())  # Answered after the last commit.
@@ -199,7 +205,8 @@ class Supervisor:
                     reload.refusal.append(refusal)
                     reload.done.set()
             deadline = self.core.books.timers.earliest()
-            inputs = await self._inbox.gather(deadline, committed_at + _GATHER)
+            pause = _GATHER if len(inputs) < _BUSY else _GATHER_WHEN_BUSY
+            inputs = await self._inbox.gather(deadline, committed_at + pause)
 
     async def _step(self, inputs: list[Input]) -> tuple[list[Effect], bool]:
         needs = self.core.needs(inputs)
@@ -227,7 +234,7 @@ class Supervisor:
     async def _recover(self, error: StoreError) -> None:
         """A failed commit leaves memory ahead of the store, so it is treated as a crash."""
         log.error("%s", error)
-        self.store_trouble = str(error)
+        self._failure = str(error)
         for request in list(self._waiting):
             request.answer = self._not_stored()
             self._waiting.pop(request).set()
@@ -237,7 +244,7 @@ class Supervisor:
             self._inbox.drain()
             try:
                 await self._store.commit([writes.probe()])
-                self.core, self.store_trouble = await self._load(self._site), None
+                self.core, self._failure = await self._load(self._site), None
             except StoreError as again:
-                self.store_trouble = str(again)
+                self._failure = str(again)
         log.info("the database works again")

@@ -44,6 +44,7 @@ class Runner:
         self._current: Execution | None = None
         # They wait here, since one can arrive along with the order that it is about.
         self._requests = deque[dict[str, Any]]()
+        self._unsent: list[str] = []
         self._announced = False
         self._suspended = False  # As the ledger has it.
         self._retiring = False  # It takes no more orders.
@@ -192,10 +193,15 @@ class Runner:
             self._tell("returned", self._orders.popleft())
 
     def _tell(self, kind: str, about: Order, **fields: object) -> None:
+        message = {"kind": kind, "job": about["job"], "token": about["token"], **fields}
+        self._unsent.append(json.dumps(message) + "\n")
+        # Waking the daemon costs more than a brief job's message, so with work in hand they gather.
+        if kind == "finished" and len(self._orders) > len(self._unsent):
+            return
+        text, self._unsent = "".join(self._unsent), []
         if self._daemon is not None:
-            message = {"kind": kind, "job": about["job"], "token": about["token"], **fields}
             with suppress(ConnectionError):  # The next read will show that it has gone.
-                self._daemon.sendall(json.dumps(message).encode() + b"\n")
+                self._daemon.sendall(text.encode())
 
     def _connect(self, daemon: socket.socket) -> None:
         self._daemon, self._lines = daemon, Lines()
