@@ -1,12 +1,24 @@
 PYTHON ?= python3
-WORKERS ?= auto
+# Most tests wait rather than compute. Each worker may start clusters of its own, hence the limit.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
+# With "dev,workflows", the tests that need Snakemake run too.
+EXTRAS ?= dev
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALLED := .venv/.installed-$(EXTRAS)
 
-.PHONY: test lint demo bench
+# A real daemon, frame, runners and command line, but no cluster, browser or systemd.
+QUICK := tests/wire tests/state tests/daemon/test_api.py tests/cli/test_run.py \
+    tests/cli/test_looking.py tests/cli/test_usage.py tests/jobdirs/test_frame.py \
+    tests/jobdirs/test_watch.py tests/drivers/local/test_ending.py \
+    tests/drivers/slurm/test_options.py tests/web/test_server.py
+
+.PHONY: test quick lint demo bench
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(WORKERS)
+
+quick: $(INSTALLED)
+	$(BIN)/pytest -n $(WORKERS) $(QUICK)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -21,7 +33,7 @@ bench:
 	@PYTHON=$(PYTHON) benchmarks/run
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[$(EXTRAS)]'
 	@touch $@
 
 $(BIN)/pip:

@@ -30,6 +30,7 @@ COMMANDS = {
         "history": "events.history",
         "events": "events.events",
         "usage": "usage.usage",
+        "web": "web.web",
     },
     "Control jobs": {
         "hold": "control.hold",

@@ -3,16 +3,14 @@
 import itertools
 import json
 import os
-import shutil
 import subprocess
 
-import pytest
-
-from tests.harness import until
+from tests.harness import need, until
 
 _FLAGS = (
     "--headless",
     "--disable-gpu",
+    "--hide-scrollbars",
     "--disable-quic",
     "--no-first-run",
     "--disable-background-networking",
@@ -26,9 +24,7 @@ _FLAGS = (
 
 class Browser:
     def __init__(self, profile):
-        program = shutil.which("chromium")
-        if program is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs chromium")
+        program = need("chromium")
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # Or it refuses to start.
         on_3_and_4 = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh"]
         self._process = subprocess.Popen(
