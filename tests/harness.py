@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import shutil
 import socket
 import sqlite3
 import subprocess
@@ -11,8 +10,6 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-
-import pytest
 
 from jobd.wire.places import socket_address
 
@@ -29,13 +26,6 @@ def until(condition, timeout=60, what=None):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
-
-
-def need(program, path=None):
-    """Where a program is. Without it the test is skipped, but in CI a skip would hide a fault."""
-    if found := shutil.which(program, path=path):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {program}")
 
 
 def alive(pid):

@@ -33,6 +33,13 @@ def require(system: str, *programs: str) -> None:
     pytest.skip(problem)
 
 
+def need(program: str, path: str | None = None) -> str:
+    """Where a program is. Without it the test is skipped, but in CI a skip would hide a fault."""
+    if found := shutil.which(program, path=path):
+        return found
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {program}")
+
+
 def wait_until(condition: Callable[[], T], what: str, timeout: float = 60) -> T:
     """The first true value of `condition`."""
     deadline = time.monotonic() + timeout

@@ -5,7 +5,8 @@ import json
 import os
 import subprocess
 
-from tests.harness import need, until
+from tests.clusters.servers import need
+from tests.harness import until
 
 _FLAGS = (
     "--headless",

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from jobd.workflows.jobscript import spec_of
-from tests.harness import need, until
+from tests.clusters.servers import need
+from tests.harness import until
 from tests.python.support import examples, gated, user_env
 
 [COMMAND] = examples("workflows.md", "sh")

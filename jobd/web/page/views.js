@@ -154,7 +154,7 @@ function restraints({ starts, intake, suspended }) {
 
 function backend(each) {
   const { unconfirmed, oldest_unconfirmed_seconds: oldest } = each;
-  const tally = Object.entries(each.jobs).map(([state, count]) => `${number(count)} ${state}`);
+  const tally = Object.entries(each.jobs).map(([state, count]) => `${number(count)}\u00a0${state}`);
   const warnings = [
     each.message,
     !each.up && `not read for ${duration(each.listing_age_seconds)}`,
