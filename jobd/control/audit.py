@@ -1,5 +1,6 @@
 """Management operations: asked of `pre_management` first, and recorded whatever comes of them."""
 
+import hashlib
 import logging
 import os
 import time
@@ -23,7 +24,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _LONGEST_VALUE = 1000
-_MOST_ATTRIBS = 200
+_LONGEST_NAME = 200
 
 
 def event(
@@ -36,10 +37,9 @@ def event(
     old: Mapping[str, object],
 ) -> ManagementEvent:
     """`new` has what was asked for, with None for what is unset."""
-    names = list(new)[:_MOST_ATTRIBS]
     attribs = []
-    for key in names:
-        name, _, resource = key[:_LONGEST_VALUE].partition(".")
+    for key in new:
+        name, _, resource = key[:_LONGEST_NAME].partition(".")
         value, before = _text(new[key]), _text(old.get(key))
         attribs.append(
             Attrib(
@@ -49,7 +49,7 @@ def event(
                 old_value=before,
                 op=Op.UNSET if value is None else Op.SET,
                 flags=Flag.SET * (value is not None) | Flag.MODIFY * (value != before),
-                sisters=tuple(other[:_LONGEST_VALUE] for other in names if other != key),
+                sisters=tuple(other[:_LONGEST_NAME] for other in new if other != key),
             )
         )
     return ManagementEvent(
@@ -63,6 +63,11 @@ def event(
         requestor_host=os.uname().nodename,
         attribs=attribs,
     )
+
+
+def digest(source: str) -> str:
+    """Stands for a hook's code, which is too long to record, and may hold secrets."""
+    return f"sha256:{hashlib.sha256(source.encode()).hexdigest()}"
 
 
 def _text(value: object) -> str | None:
@@ -87,7 +92,7 @@ async def managed(
     except Exception as error:
         code = error.code if isinstance(error, JobdError) else Code.INTERNAL
         for each in events:
-            each.reply_code, each.reply_text = ReplyCode[code.name], str(error)
+            each.reply_code, each.reply_text = ReplyCode[code.name], _text(str(error))
         raise
     finally:
         with anyio.move_on_after(5, shield=True):
@@ -96,9 +101,19 @@ async def managed(
 
 
 async def ask_hooks(service: Service, events: Sequence[ManagementEvent]) -> None:
-    for result in await service.hooks.runner.fire("pre_management", to_builtins(events)):
+    asked = [each for each in events if not _is_the_way_out(service, each)]
+    for result in await service.hooks.runner.fire("pre_management", to_builtins(asked)):
         if result.rejected is not None:
             raise JobdError(Code.REFUSED, result.rejected)
+
+
+def _is_the_way_out(service: Service, asked: ManagementEvent) -> bool:
+    """A broken hook would otherwise refuse its own removal, and all else, for good."""
+    return (
+        asked.requestor_uid == os.geteuid()
+        and asked.operation in ("hook disable", "hook delete")
+        and asked.objname in service.hooks.runner.names("pre_management")
+    )
 
 
 def _note_refusals(events: Sequence[ManagementEvent], answer: Results) -> None:

@@ -148,8 +148,9 @@ async def _start_when_queued(
 async def _retry(
     service: Service, caller: Caller, operation: spec.Retry, ids: list[int]
 ) -> list[Result]:
-    """Jobs that failed for the sake of these are reopened too, whoever's they are, as they were."""
-    own, failed = await service.store.read(queries.dependencies(ids))
+    """Jobs that failed for the sake of these are reopened too, if the caller may control them."""
+    owner = service.filter(Selector(), caller).owner
+    own, failed = await service.store.read(queries.dependencies(ids, owner))
     related = {job for after in set(own.values()) for job, _ in dependencies_of(after)}
     results = await _in_steps(service, caller, operation, ids, sorted(related))
     reopened = {job for job, result in results.items() if result.error is None}

@@ -61,10 +61,9 @@ async def get_status(service: Service, call: Call) -> Status:
     )
 
 
-async def post_stop(service: Service, call: Call) -> Status:
-    status = await get_status(service, call)
-    service.stop()
-    return status
+async def post_stop(service: Service, call: Call) -> Response:
+    """Stopping any sooner could lose the answer, and the entry in the audit trail."""
+    return json_response(await get_status(service, call))._replace(then=service.stop)
 
 
 def health_response(service: Service) -> Response:

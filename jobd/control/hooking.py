@@ -25,7 +25,7 @@ from jobd.wire.text import decode_text
 log = logging.getLogger(__name__)
 
 _EVENTS_AT_ONCE = 500
-_MANAGEMENT = "*management"  # The one cursor of all management hooks, since they run in order.
+_MANAGEMENT = reads.MANAGEMENT_CURSOR
 
 
 async def read_hooks(config: Config) -> dict[str, HookSpec]:

@@ -57,6 +57,7 @@ class Response(NamedTuple):
     body: bytes | BinaryIO  # A file is closed once it has been sent.
     status: int = 200
     content_type: str = "application/json"
+    then: Callable[[], None] = lambda: None  # Called once it has been sent, or cannot be.
 
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -189,7 +190,10 @@ async def _exchange(
         if patience.cancelled_caught:
             raise JobdError(Code.INVALID, "the request's body came too slowly")
         response = await _answer(handle, request._replace(body=body))
-        await _send(stream, connection, response, request.method != "HEAD")
+        try:
+            await _send(stream, connection, response, request.method != "HEAD")
+        finally:
+            response.then()
     return connection.our_state is h11.DONE
 
 

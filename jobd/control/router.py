@@ -3,22 +3,18 @@
 import re
 from contextlib import suppress
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
-from msgspec import to_builtins
-
-from jobd.control import admin, audit, backends, changes
+from jobd.control import audit, changes, intents
+from jobd.control.access import Stranger
 from jobd.control.calls import Call
 from jobd.control.http import Request, Response, json_response
-from jobd.control.routes import PUBLIC, ROUTES, Audit, Route
+from jobd.control.routes import PUBLIC, ROUTES, Route
 from jobd.control.service import Service
 from jobd.drivers.contract import DriverError
-from jobd.state.sql import to_json
 from jobd.state.store import StoreError
 from jobd.supervisor.requests import Caller
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.management import ManagementEvent, ObjType
 
 _PATHS = {name.split()[1] for name in ROUTES}
 
@@ -29,13 +25,21 @@ async def handle(service: Service, caller: Caller, request: Request) -> Response
     if route.admin_only and not caller.admin:
         what = route.audit.operation if route.audit else request.path
         refusal = JobdError(Code.FORBIDDEN, f"{what} is for administrators")
-    if route.audit is not None and (events := _events(service, route.audit, call)):
-        return _response(
-            await audit.managed(service, events, refusal, partial(_run, service, route, call))
-        )
+    return _response(await _audited(service, route, call, refusal))
+
+
+async def note_refusal(service: Service, stranger: Stranger, head: Request) -> None:
+    """Enters it in the audit trail, if it was a management operation."""
+    with suppress(JobdError):
+        await _audited(service, *_find(stranger.caller, head), stranger)
+
+
+async def _audited(service: Service, route: Route, call: Call, refusal: JobdError | None) -> object:
+    if route.audit is not None and (events := await intents.events(service, route.audit, call)):
+        return await audit.managed(service, events, refusal, partial(_run, service, route, call))
     if refusal is not None:
         raise refusal
-    return _response(await _run(service, route, call))
+    return await _run(service, route, call)
 
 
 async def handle_public(service: Service, request: Request) -> Response:
@@ -70,31 +74,3 @@ async def _run(service: Service, route: Route, call: Call) -> object:
 
 def _response(answer: object) -> Response:
     return answer if isinstance(answer, Response) else json_response(answer)
-
-
-def _events(service: Service, what: Audit, call: Call) -> list[ManagementEvent]:
-    """Made from the body as it came, so that a request that is refused is recorded too."""
-    asked: dict[str, Any] = {}
-    with suppress(JobdError):
-        asked = dict(body) if isinstance(body := call.json(), dict) else {}
-    if asked.pop("dry_run", None) is True and what.objtype is ObjType.JOB:
-        return []
-    names, old = [call.name], dict[str, Any]()
-    if what.objtype is ObjType.JOB:
-        select = asked.pop("select", None)
-        ids = select.get("ids") if isinstance(select, dict) and len(select) == 1 else None
-        names = [str(call.job or ids or to_json(select))]
-    elif what.objtype in (ObjType.NODE, ObjType.QUEUE):
-        given = asked.pop("names", None)
-        names = [str(name) for name in given[:1000]] if given and isinstance(given, list) else [""]
-        asked |= {"backend": call.name, "state": what.operation.split()[1]}
-        old = {"backend": call.name}
-    elif what.objtype is ObjType.BACKEND and call.name in service.supervisor.core.backends:
-        old = to_builtins(backends.restraints_of(service, call.name))
-        asked = backends.intended(what.operation, asked, old)
-    elif what.objtype is ObjType.HOOK:
-        old = next((to_builtins(h) for h in admin.hook_views(service) if h.name == call.name), {})
-        asked.pop("source", None)
-        if what.operation in ("hook enable", "hook disable"):
-            asked["enabled"] = what.operation == "hook enable"
-    return [audit.event(call.caller, *what, name, asked, old) for name in names]

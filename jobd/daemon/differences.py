@@ -1,20 +1,23 @@
 """What a reload changes, as events for the audit trail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import to_builtins
 
 from jobd.config import Config
 from jobd.control import audit
+from jobd.hooks.runner import HookSpec
 from jobd.supervisor.requests import Caller
 from jobd.wire.management import Cmd, ManagementEvent, ObjType
 
 NEEDS_A_RESTART = ("socket", "state_dir", "jobs_dir", "metrics")
 
+InForce = tuple[Config, Mapping[str, HookSpec]]  # A hook's file can change under the same table.
 
-def differences(caller: Caller, old: Config, new: Config) -> Iterator[ManagementEvent]:
-    before, after = _objects(old), _objects(new)
+
+def differences(caller: Caller, old: InForce, new: InForce) -> Iterator[ManagementEvent]:
+    before, after = _objects(*old), _objects(*new)
     for key in {**before, **after}:
         was, now = before.get(key, {}), after.get(key, {})
         if changed := [name for name in {**was, **now} if was.get(name) != now.get(name)]:
@@ -26,9 +29,13 @@ def differences(caller: Caller, old: Config, new: Config) -> Iterator[Management
             )
 
 
-def _objects(config: Config) -> dict[tuple[ObjType, str], dict[str, Any]]:
+def _objects(
+    config: Config, specs: Mapping[str, HookSpec]
+) -> dict[tuple[ObjType, str], dict[str, Any]]:
     tables = to_builtins(config, enc_hook=lambda value: f"{value:g}s".replace("infs", "never"))
     backends, hooks = tables.pop("backends"), tables.pop("hooks")
+    for hook in hooks:
+        hook["source"] = audit.digest(specs[hook["name"]].source)
     return {
         (ObjType.SERVER, ""): _flat(tables),
         **{(ObjType.BACKEND, name): _flat(table) for name, table in backends.items()},

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import secrets
 import signal
 import socket
@@ -17,7 +18,7 @@ from anyio.abc import TaskGroup
 from jobd import __version__
 from jobd.config import Access, Config, ConfigError
 from jobd.control import audit, health, http, router
-from jobd.control.access import Door
+from jobd.control.access import Door, Stranger
 from jobd.control.hooking import HookHost, read_hooks
 from jobd.control.service import Service
 from jobd.control.viewer import Viewer
@@ -142,10 +143,10 @@ class Daemon:
         )
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
-        tasks.start_soon(hooks.run)
         await tasks.start(
             supervisor.run, Effects(store, self._agents, drivers, layout, watchers, hooks)
         )
+        tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()
         self._metrics.expect(drivers)
@@ -188,6 +189,7 @@ class Daemon:
     async def _open_up(self) -> None:
         """Lets other users reach the socket and make their folders, if any are to be served."""
         config = self._config
+        _make_room_for(config.limits.max_connections)
         if self._manager.socket is None:
             os.chmod(config.socket, 0o600 if config.access == Access() else 0o666)
         if os.geteuid() == 0 and config.access.run_as == "daemon" and config.access.users:
@@ -215,7 +217,9 @@ class Daemon:
             if getattr(config, name) != getattr(self._config, name):
                 raise ConfigError(f"a change to {name} needs a restart")
         hooks, drivers = await read_hooks(config), self._make_drivers(config)
-        changes = list(differences(caller, self._config, config))
+        changes = list(
+            differences(caller, (self._config, service.hooks.configured), (config, hooks))
+        )
         await audit.ask_hooks(service, changes)
 
         async def switch() -> None:
@@ -238,15 +242,19 @@ class Daemon:
     def _receive_client(self, connected: socket.socket) -> Iterator[http.Visitor]:
         uid, gid = http.peer(connected)
 
-        async def welcome() -> http.Handler:
-            return partial(router.handle, self._service, await self._door.identify(uid, gid))
+        async def welcome(head: http.Request) -> http.Handler:
+            try:
+                return partial(router.handle, self._service, await self._door.identify(uid, gid))
+            except Stranger as stranger:
+                await router.note_refusal(self._service, stranger, head)
+                raise
 
         with self._door.connection(uid):
             yield http.Visitor(welcome)
 
     @contextmanager
     def _receive_scraper(self, connected: socket.socket) -> Iterator[http.Visitor]:
-        async def welcome() -> http.Handler:
+        async def welcome(head: http.Request) -> http.Handler:
             return partial(router.handle_public, self._service)
 
         if self._scrapers >= _MOST_SCRAPERS:
@@ -280,3 +288,8 @@ class Daemon:
             self._metrics.record("loop_lag_seconds", anyio.current_time() - due)
             if self._manager.watchdog:
                 self._manager.notify("WATCHDOG=1")
+
+
+def _make_room_for(connections: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(connections + 1024, hard)), hard))

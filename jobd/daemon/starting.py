@@ -2,7 +2,6 @@
 
 import logging
 import os
-import resource
 import socket
 import sys
 from contextlib import ExitStack
@@ -36,18 +35,12 @@ def serve(config_path: str | None) -> None:
         with ExitStack() as stack:
             os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
             stack.enter_context(hold_lock(config.state_dir))
-            _make_room_for(config.limits.max_connections)
             control = manager.socket or stack.enter_context(http.unix_socket(config.socket, 0o600))
             address = config.metrics.address()
             public = stack.enter_context(_listen(address)) if address else None
             anyio.run(_run, config_path, config, Sockets(control, public), manager, backend="trio")
     except* (ConfigError, Locked, Misconfigured, StartError, StoreError, OSError) as errors:
         _fail(errors)
-
-
-def _make_room_for(connections: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(connections + 1024, hard)), hard))
 
 
 def _listen(address: tuple[str, int]) -> socket.socket:

@@ -90,6 +90,10 @@ def main(uid: str, *modules: str) -> None:
     _Channel.replies = replies
     for module in modules:
         importlib.import_module(module)
+    if int(uid) != os.geteuid():
+        # Or a job whose output is /dev/stderr would have the daemon's log read out to its owner.
+        os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 1)
+        os.dup2(nowhere, 2)
     become(int(uid))
     for call in received(requests, Call):
         send(replies, frame(_answer(call)))

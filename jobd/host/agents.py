@@ -26,6 +26,9 @@ T = TypeVar("T")
 FILE_DEADLINE = 60.0
 _IDLE_SECONDS = 60.0
 _MAX_REPLY = 1 << 30
+_MOST_STUCK = 2
+
+_Kind = tuple[int, tuple[str, ...]]  # An agent's user, and what it imports before it becomes them.
 
 
 class AgentError(Exception):
@@ -36,8 +39,10 @@ class Agents:
     """A pool for each user. Agents import `modules` before they give up the daemon's rights."""
 
     def __init__(self, modules: Sequence[str] = ()) -> None:
-        self._modules = modules
-        self._idle: defaultdict[int, list[Agent]] = defaultdict(list)
+        self._modules = tuple(modules)
+        self._idle: defaultdict[_Kind, list[Agent]] = defaultdict(list)
+        # Killed and not yet dead, by user and function, so that a hung mount stops no listing.
+        self._stuck: defaultdict[tuple[int, object], list[Process]] = defaultdict(list)
 
     async def call(
         self, uid: int, deadline: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -47,16 +52,24 @@ class Agents:
         The agent is killed once it has gone `deadline` seconds without calling `progress()`.
         Callers bound how many calls they make at once, so that hung ones hold up no others.
         """
+        stuck = self._stuck[uid, function]
+        stuck[:] = [process for process in stuck if process.returncode is None]
+        if len(stuck) >= _MOST_STUCK:
+            raise AgentError("earlier agents hang and cannot be killed; a mount may be hung")
         signature, result_type = _signature(function)
         arguments = msgspec.msgpack.encode(signature.bind(*args, **kwargs).args)
         request = frame(Call(function.__module__, function.__name__, msgspec.Raw(arguments)))
-        agent = await self._take(uid)
+        # Another user may be unable to read the installation, so nothing is left to import later.
+        at_hand = uid == os.geteuid() or function.__module__ in self._modules
+        kind = uid, self._modules if at_hand else (function.__module__,)
+        agent = await self._take(kind)
         try:
             reply = await agent.ask(request, deadline)
         except BaseException:
             await agent.kill()
+            stuck.append(agent.process)
             raise
-        self._idle[uid].append(agent)
+        self._idle[kind].append(agent)
         if reply.error is not None:
             raise AgentError(reply.error)
         return cast(T, msgspec.msgpack.decode(reply.value, type=result_type))
@@ -78,15 +91,15 @@ class Agents:
             while pool and pool[0].used_at < unused_since:
                 await pool.pop(0).kill()
 
-    async def _take(self, uid: int) -> "Agent":
-        pool = self._idle[uid]
+    async def _take(self, kind: _Kind) -> "Agent":
+        (uid, modules), pool = kind, self._idle[kind]
         while pool:
             agent = pool.pop()
             if agent.process.returncode is None:
                 return agent
             await agent.kill()
         env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        return await Agent.start(["-S", "-m", "jobd.host.agent", str(uid), *self._modules], env)
+        return await Agent.start(["-S", "-m", "jobd.host.agent", str(uid), *modules], env)
 
 
 class Agent:

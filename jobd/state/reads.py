@@ -32,6 +32,7 @@ from jobd.wire.views import Restraints, Usage
 T = TypeVar("T")
 
 _PAGE = 5000
+MANAGEMENT_CURSOR = "*management"  # All management hooks share one, since they run in order.
 
 
 class Identity(NamedTuple):
@@ -143,11 +144,14 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
         found += [row[0] for row in (yield query, (retention, cutoff, limit))]
     query = "SELECT id FROM jobs WHERE workdir_state = 'removed' AND ended_at <= ? LIMIT ?"
     found += [row[0] for row in (yield query, (cutoffs.records, limit))]
-    # An event that a hook has yet to be told of stays.
     query = """SELECT coalesce(max(seq), 0) FROM (SELECT seq, at FROM events ORDER BY seq LIMIT ?)
-               WHERE at <= ? AND NOT EXISTS (
-                   SELECT * FROM settings WHERE kind = 'cursor' AND CAST(value AS INTEGER) < seq)"""
+               WHERE at <= ?"""
     [(through,)] = yield query, (50 * limit, cutoffs.events)
+    # An event that a hook has yet to be told of stays. A cursor moves only past its own kind.
+    query = "SELECT coalesce(min(seq) - 1, ?1) FROM events WHERE seq <= ?1 AND seq > ? AND kind = ?"
+    for name, cursor in (yield from settings(Setting.CURSOR, int)).items():
+        kind = "management" if name == MANAGEMENT_CURSOR else "state"
+        [(through,)] = yield query, (through, cursor, kind)
     return found, through
 
 

@@ -1,6 +1,7 @@
 """The database. aiosqlite needs asyncio, so the store keeps one asyncio thread behind a portal."""
 
 import asyncio
+import logging
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -9,16 +10,19 @@ from typing import TypeVar, cast
 
 import aiosqlite
 import anyio
+import msgspec
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from jobd.state.schema import SchemaTooNew, upgrade_scripts
 from jobd.state.sql import Reading, Write
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _READERS = 3
 # A restored daemon must not give out the ids, and so the directories, of jobs that came later.
 _ID_GAP = 10_000_000
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class StoreError(Exception):
@@ -35,9 +39,13 @@ class Store:
         # Tasks that share a connection share its transaction, so they take turns.
         self._writing = anyio.CapacityLimiter(1)
         self._reading = anyio.CapacityLimiter(_READERS)
+        # Once found, it stands: a damaged file can take a commit, but is no ground for deleting.
+        self.damage: str | None = None
 
     async def commit(self, writes: Sequence[Write]) -> None:
         """Returns once all are on disk. After an error, none may be relied on."""
+        if self.damage is not None:
+            raise StoreError(self.damage)
         await self._cross(self._writing, lambda: self._commit(writes))
 
     async def read(self, reading: Reading[T]) -> T:
@@ -54,12 +62,27 @@ class Store:
     async def _cross(self, turn: anyio.CapacityLimiter, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await anyio.to_thread.run_sync(lambda: self._portal.call(work), limiter=turn)
+        except msgspec.DecodeError as error:  # SQLite cannot see damage inside a value.
+            raise StoreError(self._damaged(error)) from error
         except (sqlite3.Error, OSError, SchemaTooNew) as error:
-            raise StoreError(f"cannot use the database {self._path}: {error}") from error
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE and self.damage is None:
+                self.damage = self._damaged(error)
+                log.error("%s", self.damage)
+            message = self.damage or f"cannot use the database {self._path}: {error}"
+            raise StoreError(message) from error
+
+    def _damaged(self, how: object) -> str:
+        return (
+            f"the database {self._path} is damaged ({how}). Jobs run on. With the daemon stopped, "
+            f"move {self._path} and its -wal and -shm files away, and put a copy from "
+            "`jobd backup` in its place"
+        )
 
     # The rest runs on the asyncio thread.
 
     async def _open(self) -> None:
+        if _size(f"{self._path}-wal") and not _size(self._path):  # SQLite would delete the log.
+            raise StoreError(self._damaged("it is missing or empty, but its -wal file is not"))
         os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds environments.
         self._writer = await self._connect("PRAGMA synchronous = FULL")
         [(version,)] = await self._writer.execute_fetchall("PRAGMA user_version")
@@ -84,6 +107,10 @@ class Store:
         async with aiosqlite.connect(self._path) as source:
             await source.execute("VACUUM INTO ?", (path,))
         async with aiosqlite.connect(path) as copy:
+            await copy.execute(  # The row is missing until the first job.
+                """INSERT INTO sqlite_sequence SELECT 'jobs', 0
+                   WHERE 'jobs' NOT IN (SELECT name FROM sqlite_sequence)"""
+            )
             skip = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'jobs'"
             await copy.execute(skip, (id_gap,))
             await copy.commit()
@@ -107,6 +134,10 @@ class Store:
             return await _drive(connection, reading)
         finally:
             self._readers.put_nowait(connection)
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 async def _drive(connection: aiosqlite.Connection, reading: Reading[T]) -> T:

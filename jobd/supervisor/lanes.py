@@ -135,16 +135,17 @@ class Lanes:
                 self.active_by_array.pop(throttle, None)
 
     def best(self, has_room: Callable[[str], object]) -> Lane | None:
-        """Takes the next offer: highest rank, then the user with least under way, then age."""
+        """Takes the next offer: highest rank, then the user with least under way, then in turn."""
         user = min(filter(has_room, self._offers), key=self._turn, default=None)
         if user is None:
             return None
-        lane = heapq.heappop(self._offers[user])[-1]
-        if not self._offers[user]:
-            del self._offers[user]
+        # The user goes to the back. Were ties settled by id, an old backlog would win them all.
+        offers = self._offers.pop(user)
+        lane = heapq.heappop(offers)[-1]
+        if offers:
+            self._offers[user] = offers
         lane.offered = False
         return lane
 
-    def _turn(self, user: str) -> tuple[int, int, int]:
-        rank, _, first, _, _ = self._offers[user][0]
-        return rank, self.active_by_user[user], first
+    def _turn(self, user: str) -> tuple[int, int]:
+        return self._offers[user][0][0], self.active_by_user[user]

@@ -20,19 +20,22 @@ from jobd.drivers.contract import (
 )
 from jobd.drivers.local import ledger
 from jobd.drivers.local.leftovers import Leftovers
-from jobd.drivers.local.link import LOG, Link, News
+from jobd.drivers.local.link import Link, News
 from jobd.drivers.local.orders import make_order
 from jobd.drivers.local.protocol import BRIEF, Key
 from jobd.drivers.local.settings import LocalSettings
 from jobd.drivers.local.slots import AT_ONCE, Need, Share, Slots, Ticket
 from jobd.host.cgroups import Cgroup
+from jobd.host.users import user_name
 from jobd.jobdirs.records import Launch
 
 log = logging.getLogger("jobd")
 
-_MOST_IN_HAND = 12  # Orders with one runner: enough brief jobs to outlast a busy turn of the loop.
+_MOST_IN_HAND = 24  # Orders with one runner: enough brief jobs to outlast a busy turn of the loop.
 _RETRY_SECONDS = 1.0
 _REAL_WAIT_SECONDS = 0.25
+
+_Kind = tuple[int, str, Need]
 
 
 @dataclass(slots=True)
@@ -43,9 +46,9 @@ class _Attempt:
     cancelled: bool = False
 
     @property
-    def kind(self) -> tuple[int, Need]:
+    def kind(self) -> _Kind:
         """Attempts of one kind can follow each other on a runner, with the same share."""
-        return self.submission.layout.uid, self.ticket.need
+        return self.submission.layout.uid, self.ticket.user, self.ticket.need
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +59,7 @@ class _Runner:
     share: Share | None = None  # Held for as long as it has attempts.
     reusable: bool = True
     never_spoke: bool = True  # Since this daemon started it.
-    brisk_with: tuple[int, Need] | None = None  # The kind of its last job, if that was brief.
+    brisk_with: _Kind | None = None  # The kind of its last job, if that was brief.
     leaving: bool = False
     suspended: bool = False
 
@@ -141,8 +144,9 @@ class Pool:
     def add(self, submission: Submission) -> None:
         wanted = submission.resources
         need = Need(wanted.cpus or 1, wanted.memory or 0, wanted.gpus)
+        rank, priority = -submission.rank, -submission.priority
         for launch in submission.launches:
-            ticket = Ticket(-submission.priority, launch.job, submission.token, need)
+            ticket = Ticket(rank, priority, launch.job, submission.token, need, submission.user)
             self._enqueue(_Attempt(ticket, launch, submission))
 
     def cancel(self, key: Key) -> None:
@@ -221,7 +225,7 @@ class Pool:
         ticket, launch, submission = attempt.ticket, attempt.launch, attempt.submission
         key = ticket.job, ticket.token
         self._dequeue(key)
-        share = runner.share or self._slots.share_for(ticket.need)
+        share = runner.share or self._slots.share_for(ticket)
         self._place(key, attempt, runner, share)
         # No other job may follow into a share that is beyond the settings.
         if runner.brisk_with != attempt.kind or ticket.rank == AT_ONCE:
@@ -271,7 +275,8 @@ class Pool:
                 runner.reusable = runner.never_spoke = False
                 if record is not None:
                     runner.suspended = record.suspended
-                    share = Share(record.cpus, record.memory, tuple(record.devices))
+                    user = user_name(entry.uid)  # A gateway's end user is not in the ledger.
+                    share = Share(record.cpus, record.memory, tuple(record.devices), user)
                     self._place((record.job, record.token), None, runner, share)
         except (DriverError, OSError, ValueError) as error:
             self.ledger_trouble = str(error)
@@ -338,7 +343,7 @@ class Pool:
         record = entry.read()
         in_hand = (record.job, record.token) if record else None
         if runner.never_spoke and runner.attempts and record is None:
-            self._pause_spawning(f"it ended at once; see {self._folder}/{LOG}")
+            self._pause_spawning(f"it ended at once; see {runner.link.log}")
         for key in [key for key in runner.attempts if key != in_hand]:
             self._take_back(key)
         if record is not None:

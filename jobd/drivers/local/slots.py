@@ -27,15 +27,18 @@ class Share(NamedTuple):
     cpus: int
     memory: int
     devices: tuple[str, ...]
+    user: str
 
 
 class Ticket(NamedTuple):
-    """A place in the queue. Tickets sort in the order of starting."""
+    """A place in the queue. One user's tickets sort in the order of starting."""
 
-    rank: int  # Lower goes first.
+    rank: int  # Among everyone's jobs. Lower goes first, for both of these.
+    priority: int
     job: int
     token: str
     need: Need
+    user: str
 
 
 class Slots:
@@ -45,28 +48,37 @@ class Slots:
         self._memory = memory
         self._devices = devices
         self._device_users = Counter[str]()
-        self._queue: list[Ticket] = []
+        self._cpus_held: dict[str, int] = {}
+        self._queues: dict[str, list[Ticket]] = {}  # By user, with the one served last at the end.
 
     @property
     def first(self) -> Ticket | None:
-        return self._queue[0] if self._queue else None
+        queues = self._in_turn() if len(self._queues) > 1 else self._queues.values()
+        for queue in queues:
+            return queue[0]
+        return None
+
+    def _in_turn(self) -> list[list[Ticket]]:
+        """By rank, then by fewest CPUs held. Ties take turns: by id, an old backlog would win."""
+        held = self._cpus_held
+        return sorted(self._queues.values(), key=lambda q: (q[0].rank, held.get(q[0].user, 0)))
 
     @property
     def spare_cpus(self) -> int:
         return self._cpus
 
     def add(self, ticket: Ticket) -> None:
-        insort(self._queue, ticket)
+        insort(self._queues.setdefault(ticket.user, []), ticket)
 
     def remove(self, ticket: Ticket) -> None:
-        del self._queue[bisect_left(self._queue, ticket)]
+        queue = self._queues.pop(ticket.user)
+        del queue[bisect_left(queue, ticket)]
+        if queue:
+            self._queues[ticket.user] = queue
 
     def next_to_start(self) -> Ticket | None:
         """The first job that fits, beside what is reserved for the first one that does not."""
-        if not self._queue:
-            return None
-        first = self._queue[0]
-        if first.rank == AT_ONCE:
+        if (first := self.first) is None or first.rank == AT_ONCE:
             return first
         if self._cpus <= 0:
             return None
@@ -76,21 +88,25 @@ class Slots:
         spare = free.without(first.need)
         if not spare.cpus:
             return None
-        return next((ticket for ticket in self._queue if ticket.need.fits_in(spare)), None)
+        fitting = (next((t for t in q if t.need.fits_in(spare)), None) for q in self._in_turn())
+        return min(filter(None, fitting), key=lambda ticket: ticket.rank, default=None)
 
-    def share_for(self, need: Need) -> Share:
-        least_used = sorted(self._devices, key=self._device_users.__getitem__)
-        return Share(need.cpus, need.memory, tuple(least_used[: need.gpus]))
+    def share_for(self, ticket: Ticket) -> Share:
+        need, least_used = ticket.need, sorted(self._devices, key=self._device_users.__getitem__)
+        return Share(need.cpus, need.memory, tuple(least_used[: need.gpus]), ticket.user)
 
     def occupy(self, share: Share) -> None:
         self._cpus -= share.cpus
         self._memory -= share.memory
         self._device_users.update(share.devices)
+        self._cpus_held[share.user] = self._cpus_held.get(share.user, 0) + share.cpus
 
     def release(self, share: Share) -> None:
         self._cpus += share.cpus
         self._memory += share.memory
         self._device_users.subtract(share.devices)
+        if rest := self._cpus_held.pop(share.user) - share.cpus:
+            self._cpus_held[share.user] = rest
 
     def why_waiting(self, need: Need) -> str:
         # The scarcest first, so that the answer does not change whenever a CPU comes free.

@@ -70,13 +70,14 @@ def request(action: Action, site: Site) -> Request:
             reach = "--full" if action.signal == "URG" else "--batch"
             return Request(("scancel", reach, f"--signal={action.signal}"))
         case Verb.PRIORITY:
-            return _update({"Nice": -min(action.priority, site.most_favor)})
+            return _update({"Nice": -min(action.priority, site.most_favor)}, not action.privileged)
         case Verb.FAVOR:
             return _update({"Nice": -site.most_favor}, as_owner=False)
         case Verb.UNFAVOR:
             return _update({"Nice": max(0, -action.priority)}, as_owner=False)
         case Verb.MODIFY:
-            return _update(_native(action.native) | _resources(action.resources))
+            settings = _native(action.native) | _resources(action.resources)
+            return _update(settings, not action.privileged)
         case Verb.START:
             where = {"ReqNodeList": ",".join(action.nodes)} if action.nodes else {}
             return _update({"Priority": _TOP_PRIORITY, "StartTime": "now", **where}, as_owner=False)

@@ -1,15 +1,15 @@
 from jobd.drivers.local.slots import Need, Share, Slots, Ticket
 
 
-def queue(slots, job, cpus=1, memory=0, gpus=0, priority=0):
-    slots.add(Ticket(-priority, job, "t", Need(cpus, memory, gpus)))
+def queue(slots, job, cpus=1, memory=0, gpus=0, priority=0, rank=0, user="ann"):
+    slots.add(Ticket(-rank, -priority, job, "t", Need(cpus, memory, gpus), user))
 
 
 def start_all(slots):
     shares = {}
     while ticket := slots.next_to_start():
         slots.remove(ticket)
-        shares[ticket.job] = slots.share_for(ticket.need)
+        shares[ticket.job] = slots.share_for(ticket)
         slots.occupy(shares[ticket.job])
     return shares
 
@@ -55,10 +55,37 @@ def test_each_device_goes_to_one_job():
 
 
 def test_a_share_from_larger_settings_is_counted_and_then_forgotten():
-    slots, old = Slots(2, 100, ("a",)), Share(4, 400, ("a", "gone"))
+    slots, old = Slots(2, 100, ("a",)), Share(4, 400, ("a", "gone"), "ann")
     slots.occupy(old)
     for job in (1, 2):
         queue(slots, job, gpus=1)
     assert not start_all(slots)
     slots.release(old)
     assert list(start_all(slots)) == [1]
+
+
+def test_rank_decides_between_users_and_priority_only_within_one():
+    slots = Slots(4, 100, ())
+    queue(slots, 1, user="bob")
+    queue(slots, 2, priority=5)
+    queue(slots, 3, priority=9)
+    queue(slots, 4, rank=1, user="eve")
+    assert list(start_all(slots)) == [4, 1, 3, 2]
+
+
+def test_the_user_who_holds_least_goes_next():
+    slots = Slots(6, 100, ())
+    slots.occupy(Share(3, 0, (), "ann"))
+    for job in range(1, 9):
+        queue(slots, job, user="ann" if job < 5 else "bob")
+    assert list(start_all(slots)) == [5, 6, 7]
+
+
+def test_users_take_turns_at_a_single_slot():
+    slots, order = Slots(1, 100, ()), []
+    for job in range(1, 7):
+        queue(slots, job, user="ann" if job < 5 else "bob")
+    while shares := start_all(slots):
+        order += shares
+        slots.release(shares[order[-1]])
+    assert order == [1, 5, 2, 6, 3, 4]
