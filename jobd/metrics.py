@@ -8,6 +8,7 @@ from prometheus_client import (
     Counter,
     Histogram,
     ProcessCollector,
+    disable_created_metrics,
     generate_latest,
 )
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -39,6 +40,7 @@ class Readings(NamedTuple):
 
 class Metrics:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # They would double the series.
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._recorded: dict[str, Counter | Histogram] = {}
@@ -47,6 +49,7 @@ class Metrics:
             "From a cancel being stored until the job is confirmed gone.",
             (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600),
         )
+        self._counter("job_dir_inspections", "Reads of an attempt's markers.")
         self._counter("workdirs_removed", "Working directories deleted.")
         self._counter("workdir_removal_failures", "Deletions that failed or were put off.")
         self._counter("endings", "Jobs that became final.", ("backend", "state", "reason"))

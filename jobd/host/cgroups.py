@@ -80,3 +80,13 @@ class Cgroup:
             os.write(file, str(value).encode())
         finally:
             os.close(file)
+
+
+def own() -> Cgroup | None:
+    """The group that this process is in, if cgroup2 is mounted where systemd puts it."""
+    with open("/proc/self/cgroup", encoding="utf-8") as file:
+        paths = [line[3:].rstrip("\n") for line in file if line.startswith("0::")]
+    for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+        if paths and os.path.exists(f"{mount}/cgroup.controllers"):
+            return Cgroup(mount + paths[0])
+    return None

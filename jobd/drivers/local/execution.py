@@ -4,6 +4,7 @@ The runner is a subreaper with one job at a time, so the job is exactly the runn
 and it is gone exactly when the runner has no child.
 """
 
+import errno
 import fcntl
 import math
 import os
@@ -24,19 +25,21 @@ Fields = dict[str, object]
 _SAMPLE_INTERVAL = 0.5
 _FIRST_KILL_PAUSE = 0.01
 _LONGEST_KILL_PAUSE = 1.0
+_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ENOTCONN)
 
 
 class Confinement:
     """A runner's own cgroup. The runner lives in one child of it, and each attempt in another."""
 
     def __init__(self, parent: Cgroup, name: str, uid: int) -> None:
-        parent.offer_memory_control()
         self.top = parent.child(name)
         self.top.create()
-        self.top.offer_memory_control()
         self.home = self.top.child("runner")
         self.home.create()
         self.home.enter()
+        # Only now, since the runner may have begun in `parent`, which has to be empty for this.
+        parent.offer_memory_control()
+        self.top.offer_memory_control()
         self.top.delegate(uid)
         self.home.delegate(uid)
 
@@ -69,7 +72,7 @@ class Execution:
         self._kill_pause = _FIRST_KILL_PAUSE
 
     def begin(self) -> bool:
-        """False if someone else has the claim."""
+        """False if someone else has the claim, or `jobs_dir` cannot take one just now."""
         command = Command(self.order)
         if (command.stdout, command.stderr) != (self.order["stdout"], self.order["stderr"]):
             self.claim |= {"stdout": command.stdout, "stderr": command.stderr}
@@ -206,6 +209,10 @@ class Execution:
                 fcntl.flock(self._lock, fcntl.LOCK_SH)
             return markerfiles.take_claim(folder, self.claim)
         except OSError as error:
+            # That is no fault of the job's. The daemon voids it when it can, and sends it again.
+            unmounted = error.errno == errno.ENOENT and not os.path.isdir(os.path.dirname(folder))
+            if unmounted or error.errno in _PASSING_FAULTS:
+                return False
             message = f"cannot use the job directory {folder}: {error.strerror}"
             raise CannotStart(UNUSABLE, message) from None
 

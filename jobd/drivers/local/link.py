@@ -20,7 +20,8 @@ from jobd.jobdirs.records import Claim, Exit
 from jobd.wire.places import socket_address
 from jobd.wire.views import Usage
 
-LOG = "runners.log"
+_LOG = "runners.log"
+_RUNNER_SOCKET = "JOBD_RUNNER_SOCKET"  # Set by the service's unit.
 _PATIENCE = 5.0  # Seconds.
 # The installation goes last, so that nothing beside jobd can shadow the standard library.
 _BOOTSTRAP = (
@@ -43,10 +44,21 @@ class News(msgspec.Struct, gc=False):
     suspended: bool = False
     usage: Usage | None = None
     details: dict[str, str] | None = None
+    pid: int = 0
+    start: int = 0
 
 
 _decode = msgspec.json.Decoder(News).decode
 _encode = msgspec.json.Encoder().encode
+
+
+def _connect(path: str) -> socket.socket:
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    with socket_address(path) as address:
+        if code := channel.connect_ex(address):
+            channel.close()
+            raise ConnectionError(f"cannot connect to {path}: {os.strerror(code)}")
+    return channel
 
 
 class Link:
@@ -68,6 +80,10 @@ class Link:
     @classmethod
     def spawn(cls, folder: str, uid: int, cgroup: str | None, tasks: TaskGroup) -> "Link":
         """Starts a runner that shares no session, output or environment with the daemon."""
+        if path := os.environ.get(_RUNNER_SOCKET):
+            link = cls(Entry(folder, 0, 0, uid), None, _connect(path), tasks)
+            link._say({"version": protocol.VERSION, "folder": folder, "uid": uid, "cgroup": cgroup})
+            return link
         installation = os.path.dirname(jobd.__path__[0])
         python = [sys.executable, "-IS", "-X", "utf8", "-c", _BOOTSTRAP, installation]
         ours, theirs = socket.socketpair()
@@ -80,7 +96,7 @@ class Link:
                 {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-                    (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{LOG}", appending, 0o600),
+                    (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{_LOG}", appending, 0o600),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
                 setsid=True,
@@ -98,12 +114,16 @@ class Link:
         """An earlier daemon's runner, which may be dead or beyond talking to."""
         pidfd, channel = processes.open_pidfd(entry.pid, entry.start), None
         if pidfd is not None and record is not None and record.version == protocol.VERSION:
-            channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-            with socket_address(entry.socket) as address:
-                if channel.connect_ex(address):
-                    channel.close()
-                    channel = None
+            with suppress(ConnectionError):
+                channel = _connect(entry.socket)
         return cls(entry, pidfd, channel, tasks)
+
+    @property
+    def log(self) -> str:
+        """Where the runner's own errors go."""
+        if os.environ.get(_RUNNER_SOCKET):
+            return "`journalctl -t jobd-runner`"
+        return f"{self.entry.folder}/{_LOG}"
 
     # Talking
 
@@ -187,11 +207,24 @@ class Link:
                 news = [_decode(line) for line in self._lines.feed(data)]
             except msgspec.DecodeError:
                 data = b""  # It will retire, and the markers will say how its job ended.
-            if data:
+            if not data:
+                self._hang_up()
+                return
+            if news and news[0].kind == "hello":
+                await self._identify(news.pop(0))
+            if news:
                 self._pass_on_status(news)
                 on_news(news)
-            else:
-                self._hang_up()
+
+    async def _identify(self, hello: News) -> None:
+        """A runner that the service manager started has no pid here until it says hello."""
+        self.entry = self.entry._replace(pid=hello.pid, start=hello.start)
+        self.found_alive = True
+        while True:
+            with suppress(OSError):  # Out of descriptors. With no pidfd it would seem to be dead.
+                self._pidfd = processes.open_pidfd(hello.pid, hello.start)
+                return
+            await anyio.sleep(_PATIENCE)
 
     def _pass_on_status(self, batch: list[News]) -> None:
         for news in batch:

@@ -7,7 +7,7 @@
     look     for `.VACATE`               lost        someone else has the claim
     suspend, resume                      suspension  suspended; also to a later daemon
     signal   number                      status      usage, details
-    limit    seconds
+    limit    seconds                     hello       pid, start; see `activation`
     status   asks for one
 
 All but `recall` name their attempt by `job` and `token`. The daemon may be upgraded under a running

@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -12,7 +11,7 @@ import anyio
 import msgspec
 
 from jobd.config import BackendSettings
-from jobd.drivers.contract import Changed, Report
+from jobd.drivers.contract import Changed, Context
 from jobd.drivers.plugins import protocol
 from jobd.drivers.plugins.faults import PluginFault, death
 from jobd.drivers.plugins.protocol import LOAD, Kind, Raised, Request, Returned, Setup, Traits
@@ -41,12 +40,11 @@ class _Call:
 
 
 class Link:
-    def __init__(
-        self, setup: Setup, settings: BackendSettings, report: Callable[[Report], None]
-    ) -> None:
+    def __init__(self, setup: Setup, settings: BackendSettings, context: Context) -> None:
         self._setup = setup
         self._settings = settings
-        self._report = report
+        self._report = context.report
+        self._timed = context.timed
         self.traits = Traits()
         self.trouble: str | None = None  # Set from a fault until the plugin has loaded again.
         self._numbers = itertools.count()
@@ -164,6 +162,8 @@ class Link:
                     self._report(report)
                 case protocol.Logged(level, text):
                     log.log(level, "backend %s: %s", self._setup.backend, text)
+                case protocol.Timed(command, seconds, failed):
+                    self._timed(command, seconds, failed)
                 case protocol.Outdated():
                     self._outdated = True
                     self._stirred.set()

@@ -71,6 +71,12 @@ class Logged(Struct, frozen=True, tag=True):
     text: str
 
 
+class Timed(Struct, frozen=True, tag=True):
+    command: str
+    seconds: float
+    failed: bool
+
+
 class Ready(Struct, frozen=True, tag=True):
     """jobd's own code is loaded, so from here on any delay is the plugin's."""
 
@@ -79,7 +85,7 @@ class Outdated(Struct, frozen=True, tag=True):
     """One of the plugin's files has changed."""
 
 
-Message = Returned | Raised | Reported | Logged | Ready | Outdated
+Message = Returned | Raised | Reported | Logged | Timed | Ready | Outdated
 
 
 def doing(method: str) -> str:

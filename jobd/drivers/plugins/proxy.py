@@ -51,7 +51,7 @@ class Proxy(Driver):
             source, table, context.name, context.instance, context.state_dir, context.layout(0)
         )
         self._source = source
-        self._new_link = partial(Link, setup, self.settings, context.report)
+        self._new_link = partial(Link, setup, self.settings, context)
         self._link: Link | None = None
         # Until the next listing: what `vet` has answered, and whether it has kept a client waiting.
         self._vettings: dict[tuple[Resources, str | None], Vetting] = {}

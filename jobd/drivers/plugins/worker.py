@@ -77,6 +77,7 @@ class Worker(logging.Handler):
             layout=lambda uid: replace(setup.layout, uid=uid),
             agents=self._agents,
             report=self._report,
+            timed=lambda *timing: self._send(protocol.Timed(*timing)),
         )
         self._plugin = Plugin(setup.source)
         self._driver = self._plugin.load(setup.table, context)
