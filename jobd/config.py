@@ -164,9 +164,7 @@ def load(path: str | None) -> Config:
         return _complete(_tables(_text_of(path)), os.path.dirname(os.path.abspath(path)))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    except ConfigError as error:
+    except (ValueError, ConfigError) as error:
         raise ConfigError(located(error, path)) from None
 
 

@@ -37,7 +37,7 @@ def run(args: Args) -> int:
     """
     batch = single_job(args, spec_options.given_fields(args))
     interruption = _Interruption()
-    receipt = send(batch)
+    receipt = send(batch, args.script)
     if receipt["plans"]:
         print_plans(receipt["plans"])
         return Exit.DONE

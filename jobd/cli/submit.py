@@ -44,7 +44,11 @@ def submit(args: Args) -> int:
     given = spec_options.given_fields(args)
     if args.array is not None:
         given["array"] = args.array
-    receipt = send(single_job(args, given)) if source is None else _send_file(source, args, given)
+    receipt = (
+        send(single_job(args, given), args.script)
+        if source is None
+        else _send_file(source, args, given)
+    )
 
     if receipt["plans"]:
         from jobd.cli.show import print_plans
@@ -65,12 +69,16 @@ def single_job(args: Args, given: Json) -> Json:
     return {"defaults": _defaults(args, given), "jobs": [{"command": args.command}]}
 
 
-def send(batch: Json) -> Json:
+def send(batch: Json, script: str | None) -> Json:
     """Submits the batch, passes on the daemon's notices, and returns its receipt."""
     try:
         receipt = connect_or_start().post("/v1/batches", batch, _STORE_SECONDS)
     except ReplyLost as error:
         receipt = _send_again(batch, error)
+    except JobdError as error:
+        if script is not None and error.message.startswith("script: line "):
+            error.message = error.message.replace("script:", f"{spec_files.label(script)},", 1)
+        raise
     for notice in receipt["notices"]:
         say(notice)
     return receipt
@@ -114,7 +122,7 @@ def _send_file(source: str, args: Args, given: Json) -> Json:
         except Failure as error:
             raise Failure(f"{place(item)}: {error}") from None
     try:
-        return send({"defaults": defaults, "jobs": jobs})
+        return send({"defaults": defaults, "jobs": jobs}, args.script)
     except JobdError as error:
         if error.item is None:
             raise

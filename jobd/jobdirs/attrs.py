@@ -101,7 +101,7 @@ def _understand(lines: list[str]) -> Reading:
             continue
         key, equals, value = (part.strip() for part in line.partition("="))
         if key.lower() == "progress":  # The one key that means something to jobd.
-            key = "progress"
+            key, value = "progress", value.partition("#")[0].strip(" \t\"'")
         if why := _objection(key, value, values) if equals else "it is not key=value":
             troubles.append(f"line {number} of the attribute file was left out: {why}")
         else:

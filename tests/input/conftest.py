@@ -1,0 +1,10 @@
+import pytest
+
+from tests.harness import Daemon
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("shared"))
+    yield daemon.start()
+    daemon.close()
