@@ -1,5 +1,6 @@
 """`jobd serve`: the lock, the sockets and the store, in that order, and then the daemon."""
 
+import gc
 import logging
 import os
 import socket
@@ -28,6 +29,9 @@ def serve(config_path: str | None) -> None:
     journal.set_up()
     # The store's threads need the interpreter briefly and often; the default makes them wait 5 ms.
     sys.setswitchinterval(0.001)
+    # Little here forms cycles, and each full collection stalls the loop for every live object.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
     manager = ServiceManager()
     config_path = config_path and os.path.abspath(config_path)
     config = settings.load(config_path)

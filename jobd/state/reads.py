@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.json import decode
+from msgspec.structs import replace
 
 from jobd.state.job import (
     After,
@@ -32,6 +33,9 @@ from jobd.wire.views import Restraints, Usage
 T = TypeVar("T")
 
 _PAGE = 5000
+_JOB = "id, submitted_at, token, " + ", ".join(
+    name for name in Job.__struct_fields__ if name not in ("id", "submitted_at", "attempt")
+)
 MANAGEMENT_CURSOR = "*management"  # All management hooks share one, since they run in order.
 
 
@@ -93,7 +97,7 @@ def snapshot() -> Reading[Snapshot]:
     for condition in (f"{UNCONFIRMED} AND ended_at IS NULL", "workdir_state = 'removing'"):
         after = 0
         # In pages, since rows take several times the memory of the jobs made from them.
-        query = f"SELECT * FROM jobs WHERE {condition} AND id > ? ORDER BY id LIMIT {_PAGE}"
+        query = f"SELECT {_JOB} FROM jobs WHERE {condition} AND id > ? ORDER BY id LIMIT {_PAGE}"
         while rows := (yield query, (after,)):
             live += yield from _jobs(rows, submissions)
             after = live[-1].id
@@ -111,7 +115,7 @@ def settings(kind: Setting, of: type[T]) -> Reading[dict[str, T]]:
 
 
 def jobs(ids: Collection[int]) -> Reading[list[Job]]:
-    rows = yield f"SELECT * FROM jobs WHERE id IN {EACH}", (to_json(list(ids)),)
+    rows = yield f"SELECT {_JOB} FROM jobs WHERE id IN {EACH}", (to_json(list(ids)),)
     return (yield from _jobs(rows, {}))
 
 
@@ -202,7 +206,7 @@ def usage_in(row: Row) -> Usage:
 
 def _jobs(rows: list[Row], submissions: dict[str, Submission]) -> Reading[list[Job]]:
     attempts = {}
-    if ids := [row["id"] for row in rows if row["token"]]:
+    if ids := [row[0] for row in rows if row[2]]:
         query = f"""SELECT attempts.*, submissions.* FROM jobs
                     JOIN attempts ON job = id AND attempts.token = jobs.token
                     JOIN submissions ON submissions.token = jobs.token WHERE id IN {EACH}"""
@@ -210,7 +214,17 @@ def _jobs(rows: list[Row], submissions: dict[str, Submission]) -> Reading[list[J
             if row["token"] not in submissions:
                 submissions[row["token"]] = _submission(row)
             attempts[row["job"]] = _attempt(row, submissions[row["token"]])
-    return [_job(row, attempts.get(row["id"])) for row in rows]
+    made: list[Job] = []
+    last = None
+    for row in rows:
+        # Most of a large backlog is like the job before it, and a copy costs a tenth as much.
+        rest = row[2:]
+        if rest == last and made[-1].attempt is None and made[-1].attrs is None:
+            made.append(replace(made[-1], id=row[0], submitted_at=row[1]))
+        else:
+            made.append(_job(row, attempts.get(row[0])))
+        last = rest
+    return made
 
 
 def _job(row: Row, attempt: Attempt | None) -> Job:

@@ -3,6 +3,8 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +28,26 @@ _NO_WISHES = ScriptWishes()
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
+class _Terms(NamedTuple):
+    """What most specs of a request have in common, and costs most to work out."""
+
+    backend: str
+    resources: Resources
+    policy: Policy
+    script: Script | None
+    script_digest: str | None
+    wishes: ScriptWishes
+
+
+_what_terms_rest_on = attrgetter(
+    "backend",
+    "script",
+    "script_encoding",
+    *(name for name in Resources.__struct_fields__ if name in Spec.__struct_fields__),
+    *Policy.__struct_fields__,
+)
+
+
 class Admission:
     """Gathers one request's specs into an `Add`."""
 
@@ -46,8 +68,7 @@ class Admission:
         self.notices: dict[str, None] = {}
         self.jobs = 0
         self.stored = 0  # Bytes.
-        self._resources: dict[Resources, Resources] = {}
-        self._policies: dict[Policy, Policy] = {}
+        self._terms: dict[object, _Terms] = {}
         self._last_base: tuple[dict[str, str] | None, str] | None = None
 
     async def admit(self, spec: Spec, asked: Spec) -> None:
@@ -65,11 +86,11 @@ class Admission:
 
     async def _admit(self, spec: Spec, asked: Spec) -> Admitted:
         specs.check(spec)
-        policy, user = specs.policy(spec), self._user(spec)
+        user = self._user(spec)
         application, start = self._application(spec)
-        script = read_script(spec.script, spec.script_encoding) if spec.script is not None else None
-        backend, resources, wishes = await self._route(spec, specs.resources(spec), script)
-        self.notices |= dict.fromkeys((*(script.notices if script else ()), *wishes.notices))
+        if (terms := self._terms.get(_what_terms_rest_on(spec))) is None:
+            terms = self._terms[_what_terms_rest_on(spec)] = await self._work_out_terms(spec)
+        backend, resources, policy, script, script_digest, wishes = terms
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = (
             specs.field("array", parse_array, array) if array is not None else (None, None)
@@ -80,7 +101,6 @@ class Admission:
             if not os.path.isabs(cwd):
                 raise ValueError(f"the script's directory {wishes.cwd!r} needs a cwd to start from")
         env = wishes.env | spec.env
-        specs.check_variables("script", wishes.env)
         description = Description(
             name=spec.name or wishes.name or specs.usual_name(spec),
             command=spec.command or wishes.arguments,
@@ -93,7 +113,7 @@ class Admission:
             labels=spec.labels,
             application=application,
             array=specs.array_facts(indices) if indices else None,
-            script=self._blob(script.data) if script else None,
+            script=script_digest,
             base_env=self._base_env(spec.base_env),
             env=self._blob(_encode(env)) if env else None,
         )
@@ -105,8 +125,8 @@ class Admission:
             user=user,
             backend=backend,
             description=digest,
-            resources=self._resources.setdefault(resources, resources),
-            policy=self._policies.setdefault(policy, policy),
+            resources=resources,
+            policy=policy,
             application=spec.application,
             hold=spec.hold,
             after=specs.after(spec),
@@ -118,6 +138,15 @@ class Admission:
             fingerprint=self._digest(_encode(replace(asked, base_env=None))) if spec.key else "",
             uses=frozenset(workdirs_named(" ".join([body.decode(), *env.values()]))),
         )
+
+    async def _work_out_terms(self, spec: Spec) -> _Terms:
+        policy = specs.policy(spec)
+        script = read_script(spec.script, spec.script_encoding) if spec.script is not None else None
+        backend, resources, wishes = await self._route(spec, specs.resources(spec), script)
+        self.notices |= dict.fromkeys((*(script.notices if script else ()), *wishes.notices))
+        specs.check_variables("script", wishes.env)
+        digest = self._blob(script.data) if script else None
+        return _Terms(backend, resources, policy, script, digest, wishes)
 
     def _user(self, spec: Spec) -> str:
         caller = self.request.caller

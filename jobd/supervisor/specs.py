@@ -1,7 +1,6 @@
 """Reading one spec's fields. Each function raises ValueError, with the field and the cause."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -47,12 +46,24 @@ def check(spec: Spec) -> None:
     if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
         raise ValueError(f"env: jobd sets {reserved[0]} itself")
     for name in ("name", "cwd", "stdout", "stderr", "key", "for_user"):
-        _check_strings(name, [getattr(spec, name) or ""])
-    _check_strings("inputs", spec.inputs)
-    for name, path in (("cwd", spec.cwd), *(("inputs", path) for path in spec.inputs)):
-        if path is not None and not os.path.isabs(path):
-            raise ValueError(f"{name}: {path!r} must be an absolute path")
-    copies = [_base_name(path) for path in spec.inputs]
+        if (text := getattr(spec, name)) is not None:
+            _check_strings(name, [text])
+    if spec.cwd is not None:
+        _check_absolute("cwd", spec.cwd)
+    if spec.inputs:
+        _check_inputs(spec.inputs)
+
+
+def _check_absolute(field: str, path: str) -> None:
+    if not path.startswith("/"):
+        raise ValueError(f"{field}: {path!r} must be an absolute path")
+
+
+def _check_inputs(inputs: Sequence[str]) -> None:
+    _check_strings("inputs", inputs)
+    for path in inputs:
+        _check_absolute("inputs", path)
+    copies = [_base_name(path) for path in inputs]
     if len(set(copies)) < len(copies):
         twice = Counter(copies).most_common(1)[0][0]
         raise ValueError(f"inputs: two of them would be copied to {twice!r}")
@@ -60,7 +71,7 @@ def check(spec: Spec) -> None:
 
 def check_variables(field: str, variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
-        if not re.fullmatch(r"[^=\0]+", name):
+        if not name or "=" in name or "\0" in name:
             raise ValueError(f"{field}: {name!r} cannot be the name of a variable")
         _check_strings(f"{field}.{name}", [f"{name}={value}"])
 
