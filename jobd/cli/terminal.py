@@ -52,17 +52,17 @@ def _styled(heading: str, cell: str) -> Text:
 
 def print_table(headings: Sequence[str], rows: list[list[str]]) -> None:
     console = _console()
-    console.print(_table(headings, rows, console.width, wrap=True))
+    console.print(_table(headings, rows, console.width, wrap=True), crop=False)
 
 
-def _table(headings: Sequence[str], rows: list[list[str]], width: int, wrap: bool) -> Table:
+def _table(headings: Sequence[str], rows: list[list[str]], room: int, wrap: bool) -> Table:
     """The last column takes the room that is left, and wraps in it or is cut."""
-    widths = _fit(
-        [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)], width
-    )
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings[:-1]:
-        table.add_column(Text(heading), no_wrap=True)
+    widths = _widths(headings, rows, room - 2 * (len(headings) - 1))
+    # With too many columns it is wider than the screen, or Rich would drop some.
+    width = sum(widths) + 2 * (len(widths) - 1)
+    table = Table(box=None, pad_edge=False, header_style="bold", width=width)
+    for heading, each in zip(headings[:-1], widths, strict=False):
+        table.add_column(Text(heading), width=each, no_wrap=True)
     overflow: OverflowMethod = "fold" if wrap else "ellipsis"
     table.add_column(Text(headings[-1]), width=widths[-1], no_wrap=not wrap, overflow=overflow)
     for *cells, last in rows:
@@ -70,15 +70,15 @@ def _table(headings: Sequence[str], rows: list[list[str]], width: int, wrap: boo
     return table
 
 
-def _fit(widths: list[int], room: int) -> list[int]:
-    """Narrows the widest columns, until the last has a useful share."""
-    *others, last = widths
-    room -= 2 * len(others)
-    widest = max(others, default=0)
-    while widest > 8 and sum(min(each, widest) for each in others) + min(last, room // 3) > room:
-        widest -= 1
-    others = [min(each, widest) for each in others]
-    return [*others, min(last, max(room - sum(others), 8))]
+def _widths(headings: Sequence[str], rows: list[list[str]], room: int) -> list[int]:
+    """Narrows the widest columns until the last has a useful share. Times and ids stay whole."""
+    *whole, last = (max(map(cell_len, column)) for column in zip(headings, *rows, strict=True))
+    least = [10 if heading in ("NAME", "ATTRS") else 20 for heading in headings]
+    for most in range(max(room, 1), 0, -1):
+        widths = [min(width, max(most, floor)) for width, floor in zip(whole, least, strict=False)]
+        if sum(widths) + min(last, room // 4) <= room:
+            break
+    return [*widths, min(last, max(room - sum(widths), 10))]
 
 
 def _shortened(text: str, length: int) -> str:
@@ -101,7 +101,9 @@ class Screen:
     _OTHER_LINES = 4
 
     def __init__(self) -> None:
-        self._live = Live(console=_console(), screen=True, auto_refresh=False)
+        self._live = Live(
+            console=_console(), screen=True, auto_refresh=False, redirect_stdout=False
+        )
 
     def room(self) -> int:
         """How many rows fit."""

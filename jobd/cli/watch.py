@@ -50,7 +50,7 @@ def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
             jobs = islice(in_order(sample.jobs, order, lambda job: job), screen.room())
             headings, rows = tabulate(jobs, columns, ())
             screen.show(sample.counts, as_cells(headings), [*map(as_cells, rows)], trouble)
-            time.sleep(min(max(_REDRAW_SECONDS, 2 * took), 2))
+            time.sleep(min(max(_REDRAW_SECONDS, 4 * took), 2))
     finally:
         screen.close()
 
@@ -77,9 +77,10 @@ class _Sample:
         # By id, since a job that moves between two questions is in both answers.
         jobs: dict[int, Json] = {}
         for group in _GROUPS:
-            # A search for a state that no job is in would have to read every job.
-            if (room := wanted - len(jobs)) and any(state in self.counts for state in group):
-                states = [state for state in group if state in self._select.get("state", group)]
+            states = [state for state in group if state in self._select.get("state", group)]
+            # A search that finds nothing reads every job. But the counts may be a little old.
+            likely = State.RUNNING in states or any(state in self.counts for state in states)
+            if likely and (room := wanted - len(jobs)):
                 found = paging.jobs(
                     self._connection, self._select | {"state": states}, min(room, _MOST_SORTED)
                 )

@@ -1,12 +1,16 @@
 """Jobs that end when a test says so, and a terminal to run commands on."""
 
+import json
 import os
 import pty
 import re
 import select
+import socket
+import subprocess
 import termios
 
-from tests.harness import until
+from jobd.wire.places import socket_address
+from tests.harness import JOBD, until
 
 
 def gated(gate, before="", after=""):
@@ -26,14 +30,38 @@ def label(tag):
     return f"--label=test={tag['test']}"
 
 
+def answered(unstarted, words, *replies):
+    """Runs a command against a stand-in that gives these replies, as JSON or as raw bytes."""
+    unstarted.socket.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as server, socket_address(str(unstarted.socket)) as address:
+        server.bind(address)
+        server.listen()
+        server.settimeout(60)
+        with unstarted.spawn(*words) as process:
+            with server.accept()[0] as link:
+                for reply in replies:
+                    link.recv(1 << 16)
+                    if not isinstance(reply, bytes):
+                        body = json.dumps(reply)
+                        reply = (
+                            f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+                        )
+                    link.sendall(reply)
+            output = process.communicate(timeout=60)
+    return subprocess.CompletedProcess(words, process.returncode, *output)
+
+
 class Terminal:
     """A command whose three standard streams are a pseudo-terminal."""
 
-    def __init__(self, daemon, *args, columns=120):
+    def __init__(self, daemon, *args, columns=120, program=JOBD):
         self._master, slave = pty.openpty()
         termios.tcsetwinsize(slave, (40, columns))
         env = daemon.env | {"TERM": "xterm"}
-        self.process = daemon.spawn(*args, stdin=slave, stdout=slave, stderr=slave, env=env)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+        # As its controlling terminal, or a shell would take over the one that runs the tests.
+        command = ["setsid", "--ctty", *program, *map(str, args)]
+        self.process = subprocess.Popen(command, env=env, cwd=daemon.root, **streams)
         os.close(slave)
         self.raw = b""
 

@@ -16,7 +16,12 @@ MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 
 def test_the_overview_and_version_need_no_daemon(unstarted):
     overview = unstarted.jobd("--help").stdout
-    assert re.findall(r"^  (\w+)  ", overview, re.MULTILINE) == NAMES
+    assert re.findall(r"^  ([\w-]+)  ", overview, re.MULTILINE) == list(
+        dict.fromkeys(name.split()[0] for name in NAMES)
+    )
+    assert "dead" in unstarted.jobd("node", "--help").stdout
+    assert "dead" in unstarted.jobd("node", status=2).stderr
+    assert "--intake" in unstarted.jobd("help", "backend", "drain").stdout
     assert unstarted.jobd("--version").stdout == f"jobd {jobd.__version__}\n"
     assert "--time-limit T" in unstarted.jobd("submit", "--help").stdout
 
@@ -26,9 +31,8 @@ def test_a_command_has_examples_that_parse_and_is_in_the_manual(name):
     command, manual = main.load(name), MANUAL.read_text()
     assert command.examples[0] in command.parser(name).format_help()
     for example in command.examples:
-        program, chosen, *words = shlex.split(example.partition(" | ")[0])
-        assert (program, chosen) == ("jobd", name)
-        command.parse(name, words)
+        assert f"{example} ".startswith(f"jobd {name} ")
+        command.parse(name, shlex.split(example.partition(" | ")[0].removeprefix(f"jobd {name}")))
     assert f"`jobd {name}" in manual
     flags = [option.flags[-1] for options in command.options.values() for option in options]
     assert [flag for flag in flags if flag.startswith("-") and flag not in manual] == []
@@ -50,6 +54,25 @@ def test_a_command_has_examples_that_parse_and_is_in_the_manual(name):
         ("show 1-3", 2, "more than one job"),
         ("list --state runing", 2, "did you mean 'running'?"),
         ("wait 1 --timeout 5", 2, "needs a unit"),
+        ("backend dran", 2, "did you mean 'backend drain'?"),
+        ("signal 7 8", 2, "a number needs --signal"),
+        ("signal USR9 7", 2, "is not a signal"),
+        ("signal USR1", 2, "say which jobs"),
+        ("modify 7 --preemptible --no-preemptible", 2, "not both"),
+        ("modify --queue long", 2, "say which jobs"),
+        ("submit --retry-memory nan true", 2, "is not a number"),
+        ("submit --after '' true", 2, "is not a job id"),
+        ("node drain", 2, "never means all"),
+        ("node dead ''", 2, "never means all"),
+        ("backend flush ''", 2, "name is empty"),
+        ("backend native here stop", 2, "--all-hosts"),
+        ("hook import a a.py", 2, "--event must be"),
+        ("list --columns id,nmae", 2, "did you mean 'name'?"),
+        ("list --watch", 2, "needs a terminal"),
+        ("events --management 7", 2, "no ids or filters"),
+        ("usage --by label:", 2, "label:KEY"),
+        ("backup /dev/null --force", 2, "regular file"),
+        ("completion csh", 2, "bash, zsh, fish"),
         ("list", 3, "check JOBD_SOCKET"),
         ("submit true", 3, "check JOBD_SOCKET"),
         ("run true", 125, "check JOBD_SOCKET"),
