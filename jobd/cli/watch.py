@@ -1,6 +1,7 @@
 """`jobd list --watch`. It fetches the jobs that fit on the screen, and only counts the others."""
 
 import math
+import os
 import signal
 import sys
 import time
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NoReturn
 
-from jobd.cli.columns import Column, Order, in_order, progress, tabulate
+from jobd.cli.columns import DEFAULT, Column, Order, in_order, progress, tabulate
 from jobd.cli.connect import connect
 from jobd.cli.output import as_cells
 from jobd.cli.selection import census
@@ -30,9 +31,12 @@ _REDRAW_SECONDS = 0.5
 _REST = 10  # Times as long as a question took, so that a watcher cannot keep the daemon busy.
 _MOST_SORTED = 1000
 _BAR_WIDTH = 10
+_WIDE = 100
 
 
 def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
+    if columns is DEFAULT and os.get_terminal_size().columns < _WIDE:  # Leave room for reasons.
+        columns = [each for each in columns if each.heading not in ("BACKEND", "ATTRS")]
     columns = [c._replace(text=_bar) if c.value is progress else c for c in columns]
     screen, sample = Screen(), _Sample(select)
     sample.refresh(screen.room())  # A mistake, or no daemon at all, is an error like any other.
