@@ -1,9 +1,12 @@
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.clusters.servers import require
 from tests.host.scratch_cgroup import cgroup  # noqa: F401
@@ -17,6 +20,15 @@ usermod -aG research ada
 """
 
 
+def installed_for(requirements):
+    """The entries of LIBRARIES that those packages need."""
+    for requirement in map(Requirement, requirements):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+            package = distribution(requirement.name)
+            yield from (file.parts[0] for file in package.files)
+            yield from installed_for(package.requires or ())
+
+
 @pytest.fixture(scope="session")
 def opt(tmp_path_factory):
     """The machines' /opt: the wheel, and what it depends on, so that pip needs no network."""
@@ -28,9 +40,9 @@ def opt(tmp_path_factory):
     (folder / "libraries").mkdir()
     packages = folder / f"jobd/lib/python3.{sys.version_info.minor}/site-packages"
     packages.mkdir(parents=True)
-    for each in LIBRARIES.iterdir():
-        if not any(word in each.name for word in ("jobd", "pip", "setuptools", "pkg_res", "distu")):
-            (packages / each.name).symlink_to(f"/opt/libraries/{each.name}")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for name in set(installed_for(project["dependencies"])) - {"..", "__pycache__"}:
+        (packages / name).symlink_to(f"/opt/libraries/{name}")
     return folder
 
 
