@@ -110,7 +110,7 @@ def test_the_manuals_workflow_finishes_on_slurm_while_the_daemon_is_killed(slurm
     daemon = make_daemon(backends={"cluster": slurm.backend}).start()
     [snakefile] = examples("workflows.md", "snakemake")
     with workflow(daemon, snakefile) as log:
-        until(daemon.jobs, what=log.read_text)
+        until(lambda: "external jobid" in log.read_text(), what=log.read_text)
         until(lambda: daemon.show(1)["native_id"])
         daemon.kill()
         # The first job ends, and Snakemake asks about it, with no daemon there.
