@@ -114,3 +114,27 @@ def test_events_that_have_expired_are_explained(daemon):
     complaint = daemon.start().jobd("events", "-f", "--after", 1, status=1).stderr
     assert "would leave a gap" in complaint
     assert "without --after" in complaint
+
+
+def test_nodes_and_queues_on_slurm(make_daemon, slurm):
+    daemon = make_daemon(backends={"here": LOCAL, "cluster": slurm.backend}).start()
+
+    def listed(noun):
+        found = json.loads(daemon.jobd(noun, "list", "--backend", "cluster", "--json").stdout)
+        return found[0]
+
+    # Only the cluster can drain, so it need not be named.
+    daemon.jobd("queue", "drain", "batch")
+    daemon.jobd("node", "drain", "localhost", "--reason", "bad disk")
+    try:
+        assert "bad disk" in daemon.jobd("node", "list").stdout
+        assert daemon.jobd("queue", "list").stdout.splitlines()[1].split()[:5] == (
+            ["batch", "cluster", "yes", "yes", "no"]
+        )
+        job = daemon.reach(daemon.submit("true", backend="cluster"), state="queued")
+        daemon.jobd("hold", "--native-id", job["native_id"])
+        assert daemon.show(job["id"])["state"] == "held"
+    finally:
+        daemon.jobd("node", "resume", "localhost")
+        daemon.jobd("queue", "resume", "batch")
+    assert (listed("node")["state"], listed("queue")["starting"]) == ("up", True)
