@@ -116,3 +116,18 @@ def test_only_a_screenful_of_many_jobs_is_fetched(daemon, serve, browser):
     assert browser.texts("td.id") == [str(job) for job in range(51, 101)]
     lists = [each["url"] for each in browser.requests() if "/jobs?" in each["url"]]
     assert max(int(url.rpartition("limit=")[2]) for url in lists) == 51
+
+
+def test_backends_in_trouble_stand_out(make_daemon, serve, browser, tmp_path):
+    for name in ("sbatch", "squeue", "scancel"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'no <b>controller' >&2; exit 1\n")
+        (tmp_path / name).chmod(0o755)
+    cluster = {"driver": "slurm", "bin_dir": tmp_path}
+    daemon = make_daemon(backends={"here": LOCAL, "cluster": cluster}).start()
+    daemon.api("POST", "/v1/backends/here/drain", {})
+    browser.open(serve(daemon).url)
+    browser.sees("#backends h3", "clusterslurmdown")
+    browser.sees("#alerts", "no <b>controller")
+    browser.sees("#backends .warning", "starts nothing")
+    known = browser.evaluate("import('./views.js').then((views) => views.STATES)")
+    assert sorted(known) == sorted(State)

@@ -111,7 +111,10 @@ function explain(error) {
 }
 
 let wake = () => {};
-addEventListener("hashchange", () => wake());
+addEventListener("hashchange", () => {
+  scrollTo(0, 0); // A job's timeline opens at the top.
+  wake();
+});
 
 let updated = null;
 for (;;) {
