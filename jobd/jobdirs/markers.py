@@ -30,6 +30,7 @@ from jobd.wire.views import Usage
 
 _UNREADABLE = Claim(Maker.FRAME)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_NO_LOCK_FILE = (errno.ENOENT, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 _SYNCS_AT_ONCE = 32
 _MAX_NUMBER = 1 << 62
 _YEAR_3000 = 32_503_680_000
@@ -66,7 +67,7 @@ def inspect(layout: Layout, inspections: list[Inspection]) -> list[Markers | Tro
 def _inspect(job_dir: str, inspection: Inspection) -> Markers:
     try:
         folder = os.open(job_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return Markers(_UNREADABLE, False if inspection.probe_lock else None, lockless=True)
     try:
         if inspection.cancel:
@@ -74,7 +75,7 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
         if inspection.vacate:
             _leave_word(job_dir, VACATE)
         if inspection.take_claim and not os.path.lexists(f"{job_dir}/{STARTED}"):
-            take_claim(job_dir, {"maker": Maker.DAEMON})
+            take_claim(job_dir, {"maker": Maker.DAEMON, "seal": inspection.seal})
         held = _probe(job_dir) if inspection.probe_lock else False
         _refresh(folder)
     finally:
@@ -84,7 +85,9 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
     failed, killed = read_note(job_dir, FAILED), read_note(job_dir, KILLED)
     started = read_fields(job_dir, STARTED)
     claim = None if started is None else _claim(started)
-    if ended and (claim is None or claim.maker is Maker.DAEMON):
+    void = claim is not None and claim.maker is Maker.DAEMON
+    imitated = void and (started or {}).get("seal", "") != inspection.seal
+    if imitated or (ended and (claim is None or void)):
         claim = _UNREADABLE  # It ran, and then lost its claim. Calling it void would run it twice.
     return Markers(
         claim=claim,
@@ -130,12 +133,14 @@ def _leave_word(job_dir: str, marker: str) -> None:
 
 
 def _probe(job_dir: str) -> bool | None:
-    """Whether anything holds the lock, or None where the mount has no locks."""
+    """Whether anything holds the lock, or None where there is no lock to test."""
     try:
         # For writing, since NFS grants an exclusive lock to no other kind of descriptor.
         lock = os.open(f"{job_dir}/{LOCK}", os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except FileNotFoundError:
-        return False
+    except OSError as error:
+        if error.errno in _NO_LOCK_FILE:
+            return None  # If a job removed it, that job may still hold it.
+        raise
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -88,6 +88,7 @@ class Inspection(Struct, frozen=True):
     take_claim: bool = False
     probe_lock: bool = False
     set_attrs: dict[str, str] = {}  # Laid over the attribute file. An empty value removes a key.
+    seal: str = ""  # Goes into the daemon's claim. One without it is a job's imitation.
 
 
 class Markers(Struct, frozen=True, tag=True):

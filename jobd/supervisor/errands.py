@@ -69,6 +69,7 @@ def _plan(trail: Trail) -> Inspection:
         take_claim=trail.take_claim and trail.claim is None,
         probe_lock=trail.proof.begin_probe(),
         set_attrs=dict(trail.attrs_to_write),
+        seal=repr(trail.attempt.submission.created_at),  # It is stored, and no job is given it.
     )
 
 

@@ -129,7 +129,7 @@ class Tracker:
             if isinstance(report, contract.Started):
                 self._read(trail, Markers(report.claim))
             else:
-                self._read_claim(trail, report.claim)
+                self._read_claim(trail, report.claim, exited=report.exit.error is None)
                 trail.note_attrs(report.attrs)
                 trail.note_markers(
                     Markers(report.claim, False, report.exit, report.failed, report.killed)
@@ -251,7 +251,7 @@ class Tracker:
             return
         new_exit = found.exit is not None and trail.markers.exit is None
         new_claim = trail.claim is None
-        self._read_claim(trail, found.claim)
+        self._read_claim(trail, found.claim, exited=found.exit is not None)
         if trail.started:
             trail.note_markers(found)
             self.steering.set_alarm(trail)
@@ -262,9 +262,9 @@ class Tracker:
             trail.news_at = self._books.now.steady
             self.polling.want(trail.news_at)
 
-    def _read_claim(self, trail: Trail, claim: Claim) -> None:
+    def _read_claim(self, trail: Trail, claim: Claim, exited: bool) -> None:
         had_started = trail.started
-        trail.note_claim(claim)
+        trail.note_claim(claim, exited)
         if trail.started and not had_started:
             self._on_start(trail.job)
 

@@ -144,8 +144,10 @@ class Trail:
             self.attempt.outcome = to_json(seen.outcome)
             self._books.save_attempt(self.attempt)
 
-    def note_claim(self, claim: Claim) -> None:
+    def note_claim(self, claim: Claim, exited: bool) -> None:
         attempt, books = self.attempt, self._books
+        if exited and self.void:
+            attempt.claimed_by = None  # The daemon won the claim only since the job removed it.
         if claim.maker is Maker.DAEMON and (self.started or self.claim_unreliable):
             claim = Claim(Maker.FRAME, node=attempt.host)  # Its own claim has been lost.
         self.claim = claim

@@ -117,7 +117,8 @@ async def test_answers_and_trouble_cross_from_an_agent(layout, tmp_path):
         prepared = await agents.call(layout.uid, 30, prepare, layout, "t", wanted, {})
         os.rmdir(layout.job_dir(2, "t"))
         os.symlink(tmp_path, layout.job_dir(2, "t"))
-        asked = [Inspection(job, "t", cancel=True) for job in (1, 2)]
+        os.symlink(layout.shard(3000), layout.shard(3000))
+        asked = [Inspection(job, "t", cancel=True) for job in (2, 3000)]
         found = await agents.call(layout.uid, 30, inspect, layout, asked)
     finally:
         await agents.aclose()
