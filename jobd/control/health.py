@@ -9,6 +9,7 @@ from jobd.control.calls import Call
 from jobd.control.http import Response, json_response
 from jobd.control.service import Service
 from jobd.state import queries
+from jobd.state.store import StoreError
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
 from jobd.wire.views import BackendStatus, Status
@@ -63,7 +64,11 @@ async def get_status(service: Service, call: Call) -> Status:
 
 async def post_stop(service: Service, call: Call) -> Response:
     """Stopping any sooner could lose the answer, and the entry in the audit trail."""
-    return json_response(await get_status(service, call))._replace(then=service.stop)
+    try:
+        return json_response(await get_status(service, call))._replace(then=service.stop)
+    except StoreError:
+        service.stop()  # Mending the database begins with a stop.
+        raise
 
 
 def health_response(service: Service) -> Response:

@@ -49,11 +49,11 @@ def hold_lock(state_dir: str) -> Iterator[None]:
                 f" there; use that host, or if you are sure that it has gone, delete {path}",
                 elsewhere=True,
             )
-        _note(file, json.dumps({"host": here, "pid": os.getpid()}))
+        _note(file, path, json.dumps({"host": here, "pid": os.getpid()}))
         try:
             yield
         finally:
-            _note(file, "")
+            _note(file, path, "")
 
 
 def _holder(file: TextIO) -> tuple[str | None, int | None]:
@@ -64,8 +64,10 @@ def _holder(file: TextIO) -> tuple[str | None, int | None]:
         return None, None
 
 
-def _note(file: TextIO, text: str) -> None:
-    file.seek(0)
-    file.write(text)
-    file.truncate()
-    os.fsync(file.fileno())
+def _note(file: TextIO, path: str, text: str) -> None:
+    try:
+        os.pwrite(file.fileno(), data := text.encode(), 0)
+        os.ftruncate(file.fileno(), len(data))
+        os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from None

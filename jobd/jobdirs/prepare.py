@@ -31,6 +31,7 @@ def prepare(
     for logs in {os.path.dirname(layout.log(each.job, 1, "")) for each in preparations}:
         make_folder(logs, layout.home)
     make_folder(layout.attrs_folder, layout.home)
+    _insist_on_room(layout, token)
     answers: list[Ready | Trouble] = []
     for preparation in preparations:
         make_folder(layout.job_dir(preparation.job, token), layout.home)
@@ -39,6 +40,13 @@ def prepare(
         answers.append(_lay_attrs(layout, preparation) or _make_workdir(layout, preparation))
         progress()
     return answers
+
+
+def _insist_on_room(layout: Layout, token: str) -> None:
+    """A full disk may still take folders, and every job that was sent would then fail."""
+    path = f"{layout.home}/.room.{token}"
+    replace_file(path, b"\n")
+    os.unlink(path)
 
 
 def _lay_attrs(layout: Layout, preparation: Preparation) -> Trouble | None:

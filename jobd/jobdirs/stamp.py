@@ -39,8 +39,10 @@ def verify(root: str, stamp: str) -> None:
         raise Unusable(f"cannot read the stamp {root}/{STAMP}: {error.strerror}") from None
     if found.strip() != stamp.strip().encode():
         raise Unusable(
-            f"jobs_dir {root} was stamped by a jobd with another state directory. Set jobs_dir "
-            "to a new directory, or move this one away once none of its jobs is running"
+            f"jobs_dir {root} was stamped by a jobd with another state directory, or its "
+            "database has been lost. To go on with its jobs, put that database, or a copy from "
+            "`jobd backup`, in state_dir as jobd.db. To start afresh, set jobs_dir to a new "
+            "directory, or move this one away once none of its jobs is running"
         )
 
 
