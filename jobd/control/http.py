@@ -3,11 +3,13 @@
 import io
 import logging
 import os
+import select
 import socket
 import stat
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO, NamedTuple
 from urllib.parse import parse_qs
@@ -68,6 +70,7 @@ class Visitor(NamedTuple):
 
     welcome: Callable[[Request], Awaitable[Handler]]
     max_body: int = limits.MAX_BODY
+    only_waits: Callable[[Request], bool] = lambda request: False  # So it can be dropped.
 
 
 Reception = Callable[[socket.socket], AbstractContextManager[Visitor]]
@@ -189,12 +192,32 @@ async def _exchange(
                 raise JobdError(Code.TOO_LARGE, f"a request's body may be at most {most}")
         if patience.cancelled_caught:
             raise JobdError(Code.INVALID, "the request's body came too slowly")
-        response = await _answer(handle, request._replace(body=body))
+        answer = partial(_answer, handle, request._replace(body=body))
+        response = await (_while_there(stream, answer) if visitor.only_waits(request) else answer())
         try:
             await _send(stream, connection, response, request.method != "HEAD")
         finally:
             response.then()
     return connection.our_state is h11.DONE
+
+
+async def _while_there(stream: SocketStream, answer: Callable[[], Awaitable[Response]]) -> Response:
+    """A client that has left would otherwise count against its user's limit for minutes."""
+    hang_up, response = select.poll(), None
+    hang_up.register(stream.extra(SocketAttribute.raw_socket), select.POLLHUP)
+
+    async def watch() -> None:
+        while not hang_up.poll(0):  # noqa: ASYNC110 (one that only stops writing is readable too)
+            await anyio.sleep(1)
+        tasks.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch)
+        response = await answer()
+        tasks.cancel_scope.cancel()
+    if response is None:
+        raise anyio.BrokenResourceError
+    return response
 
 
 async def _let_it_finish(stream: SocketStream) -> None:

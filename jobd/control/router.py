@@ -28,6 +28,10 @@ async def handle(service: Service, caller: Caller, request: Request) -> Response
     return _response(await _audited(service, route, call, refusal))
 
 
+def only_waits(request: Request) -> bool:
+    return request.path == "/v1/jobs/wait" or (request.method == "GET" and "wait" in request.query)
+
+
 async def note_refusal(service: Service, stranger: Stranger, head: Request) -> None:
     """Enters it in the audit trail, if it was a management operation."""
     with suppress(JobdError):

@@ -250,7 +250,7 @@ class Daemon:
                 raise
 
         with self._door.connection(uid):
-            yield http.Visitor(welcome)
+            yield http.Visitor(welcome, only_waits=router.only_waits)
 
     @contextmanager
     def _receive_scraper(self, connected: socket.socket) -> Iterator[http.Visitor]:

@@ -81,13 +81,8 @@ def test_connections_are_limited_for_a_user_and_in_all(site, people):
 
         def hold_open(user):
             # Until it gets in, since it can collide with the probe below.
-            argv = [
-                *curl(site.daemon, "GET", "/v1/events?wait=300"),
-                "--retry",
-                "60",
-                "--retry-delay",
-                "1",
-            ]
+            argv = curl(site.daemon, "GET", "/v1/events?wait=300")
+            argv += ["--retry", "60", "--retry-delay", "1"]
             stack.callback(stack.enter_context(subprocess.Popen(argv, **becoming(user))).kill)
 
         hold_open(people.ann)

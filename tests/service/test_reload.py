@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jobd.config import Limits
 from jobd.wire.management import Cmd, ObjType, ReplyCode
 from tests.harness import LOCAL, ApiError, until
 from tests.service.support import GATE, audit, changes, hook, reload
@@ -44,7 +45,7 @@ def test_a_reload_says_what_changed_and_from_what(daemon):
         daemon, backends=backends, limits={"max_waiting": 9}, cleanup={"failed": "1h"}
     )
     assert changes(server) == {
-        "limits.max_waiting": ("1000000", "9"),
+        "limits.max_waiting": (str(Limits().max_waiting), "9"),
         "cleanup.failed": ("never", "3600s"),
     }
     assert (here["cmd"], here["objtype"], changes(here)) == (
@@ -77,6 +78,8 @@ def test_a_bad_file_leaves_the_old_settings_in_force_and_says_why(daemon, tmp_pa
             reload(daemon, **bad)
         daemon.settings = dict(good)
         assert audit(daemon)[-1]["reply_code"] == ReplyCode.INVALID
+    assert daemon.log.read_text().count("Traceback") == 1  # The broken hook's.
+    daemon.log.write_text("")
     assert daemon.ended(daemon.submit("true", backend="here"))["state"] == "succeeded"
     daemon.act(job, "cancel")
     daemon.reach(job, workdir_state="removed")
@@ -115,12 +118,13 @@ def test_a_hook_can_refuse_one_change_of_a_reload(daemon):
 
 def test_a_drain_stops_starts_takes_submissions_and_lasts_until_resumed(make_daemon):
     daemon = make_daemon(backends={"here": LOCAL | {"cpus": 1}}).start()
-    running, queued = daemon.submit(GATE, array="1-2")
+    running = daemon.submit(GATE)
     daemon.reach(running, state="running")
+    queued = daemon.submit("true")
     daemon.reach(queued, state="queued")
     daemon.api("POST", "/v1/backends/here/drain")
     daemon.reach(queued, state="waiting", reason="drained")
-    later = daemon.submit("true", priority=1)
+    daemon.submit("true")
     reload(daemon)
     daemon.kill()
     daemon.start()
@@ -128,6 +132,6 @@ def test_a_drain_stops_starts_takes_submissions_and_lasts_until_resumed(make_dae
     assert daemon.ended(running)["state"] == "succeeded"
     assert [job["reason"] for job in daemon.jobs("state=waiting")] == ["drained"] * 2
     daemon.api("POST", "/v1/backends/here/resume")
-    assert daemon.ended(later)["state"] == "succeeded"
+    assert [job["state"] for job in daemon.all_ended()] == ["succeeded"] * 3
     assert changes(audit(daemon)[0]) == {"starts": ("[]", '["*"]')}
     assert changes(audit(daemon)[-1]) == {"starts": ('["*"]', "")}

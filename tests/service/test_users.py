@@ -5,6 +5,7 @@ import pwd
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
@@ -173,7 +174,8 @@ def test_only_an_administrator_names_another_user_and_it_grants_nothing(site):
 def install_for_everyone(folder):
     """jobd and what it needs, since the checkout may be closed to other users."""
     shutil.copytree(jobd.__path__[0], folder / "jobd")
-    wanted, copied = list(metadata.requires("jobd")), set()
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    wanted, copied = project["project"]["dependencies"], set()
     while wanted:
         need = Requirement(wanted.pop())
         if need.name not in copied and (not need.marker or need.marker.evaluate({"extra": ""})):
