@@ -11,7 +11,7 @@ from jobd.supervisor.requests import Caller
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_DEPTH, MAX_VALUES
-from jobd.wire.spec import Selector
+from jobd.wire.spec import END, Selector
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class PageQuery(Struct, forbid_unknown_fields=True):
 class UsageQuery(Selector):
     """Here `since` and `until` bound the time at which an attempt ended."""
 
-    by: Annotated[str, Meta(pattern="^(user|account|backend|label:.+)$")] = "user"
+    by: Annotated[str, Meta(pattern=f"^(user|account|backend|label:.+){END}")] = "user"
 
 
 class LogsQuery(Struct, forbid_unknown_fields=True):

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from jobd import __version__
+from jobd.wire.spec import OPERATIONS
 from jobd.wire.views import ErrorView
 
 Json = dict[str, Any]
+
+# One type serves an operation's two routes, and only the one for many jobs needs this.
+_SELECTS = {
+    "required": ["select"],
+    "properties": {"select": {"type": "object", "minProperties": 1}},
+}
 
 
 class Shape(NamedTuple):
@@ -32,7 +39,8 @@ def document(shapes: Mapping[str, Shape]) -> Json:
     paths: dict[str, Json] = {}
     for name, shape in shapes.items():
         method, path = name.split()
-        answer = _json({"anyOf": [schemas[kind] for kind in shape.gives]}) if shape.gives else {}
+        gives = [schemas[kind] for kind in shape.gives]
+        answer = _json({"anyOf": gives}) if gives else {"content": {"*/*": {}}}
         operation = paths.setdefault(path, {})[method.lower()] = {
             "summary": shape.summary,
             "parameters": _parameters(
@@ -44,7 +52,10 @@ def document(shapes: Mapping[str, Shape]) -> Json:
             },
         }
         if shape.takes is not None:
-            operation["requestBody"] = _json(schemas[shape.takes])
+            takes = schemas[shape.takes]
+            if shape.takes in OPERATIONS.values() and "{id}" not in path:
+                takes = {"allOf": [takes, _SELECTS]}
+            operation["requestBody"] = _json(takes)
     return {
         "openapi": "3.1.0",
         "info": {"title": "jobd", "version": __version__},

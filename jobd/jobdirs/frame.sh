@@ -239,7 +239,9 @@ watchdog() {
 
 refuse() {
     status=$1 error=$2
-    printf 'jobd: %s\n' "$error" 2>/dev/null >&4
+    # `jobd run` passes this file to a terminal, so what could act on one is taken out.
+    controls=$(printf '[\001-\011\013-\037\177]|\302[\200-\237]')
+    printf 'jobd: %s\n' "$error" | LC_ALL=C sed -E "s/$controls/?/g" 2>/dev/null >&4
     return 1
 }
 

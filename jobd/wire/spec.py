@@ -18,7 +18,8 @@ Gpus = Annotated[int, Meta(ge=0, le=1024)]
 Ids = int | str | Annotated[tuple[int | str, ...], Meta(max_length=MAX_RANGES)]
 Bounded = Meta(max_length=MAX_ITEMS)
 Variables = Annotated[dict[str, str], Bounded]
-NodeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$", max_length=255)]
+END = r"$(?!\n)"  # Python's `$` allows a last line break, and JSON Schema has no `\Z`.
+NodeName = Annotated[str, Meta(pattern=f"^[A-Za-z0-9_][A-Za-z0-9_.@-]*{END}", max_length=255)]
 
 
 class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.harness import Daemon
+from tests.jobdirs.conftest import frames, layout  # noqa: F401
 
 
 @pytest.fixture(scope="module")

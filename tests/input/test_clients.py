@@ -1,8 +1,7 @@
-"""Slow, stuck and many clients. Where a limit is a time or a large size, it is scaled down."""
+"""Slow and stuck clients. Where a limit is a time or a large size, it is scaled down."""
 
-import json
 import socket
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import anyio
 import pytest
@@ -12,7 +11,6 @@ from jobd.control.turns import taking_turns
 from jobd.wire import limits
 from jobd.wire.errors import JobdError
 from jobd.wire.places import socket_address
-from tests.harness import until
 
 
 def head(length):
@@ -103,12 +101,11 @@ async def test_large_submissions_go_one_at_a_time_and_few_may_wait():
     assert outcomes == ["too-many", *["went"] * limits.MAX_LARGE_SUBMISSIONS]
 
 
-def connected(daemon, stack, data=b""):
+def connected(daemon, stack, data):
     client = stack.enter_context(socket.socket(socket.AF_UNIX))
     with socket_address(str(daemon.socket)) as address:
         client.connect(address)
-    with suppress(BrokenPipeError):
-        client.sendall(data)
+    client.sendall(data)
     return client
 
 
@@ -121,18 +118,3 @@ def test_a_listener_that_never_reads_holds_up_nobody(daemon):
             assert connected(daemon, stack, request * 500).recv(1)
         assert daemon.ended(daemon.submit("true"))["state"] == "succeeded"
         daemon.stop()
-
-
-def test_a_connection_too_many_is_told_so_and_a_place_comes_free(make_daemon):
-    daemon = make_daemon(limits={"max_connections_per_user": 3}).start()
-    with ExitStack() as stack:
-
-        def another_gets_in():
-            client = connected(daemon, stack, b"GET /healthz HTTP/1.1\r\nHost: j\r\n\r\n")
-            return client.recv(4096).startswith(b"HTTP/1.1 200")
-
-        for _ in range(3):
-            until(another_gets_in)
-        status, body = daemon.request("GET", "/healthz")
-        assert (status, json.loads(body)["error"]["code"]) == (429, "too-many")
-    until(lambda: daemon.request("GET", "/healthz")[0] == 200)

@@ -1,5 +1,6 @@
 """Finding attempts among the jobs that condor_q or condor_history shows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -13,6 +14,7 @@ from jobd.drivers.htcondor.states import Status
 
 # An owner may well change the name that condor_q shows, so there is a second.
 _NAMES = ("JobdName", "JobBatchName")
+_GARBLED = r"[\x00-\x1f\x7f\ufffd]"
 ATTRIBUTES = ",".join(("ClusterId", "ProcId", "Owner", *_NAMES, *states.ATTRIBUTES))
 
 OwnerOf = Callable[[int], str]  # HTCondor's name for a uid.
@@ -41,7 +43,8 @@ class Queue:
         self._rows: defaultdict[tuple[str, int], list[Row]] = defaultdict(list)
         for ad in ads:
             cluster, slot, owner = ad.whole("ClusterId"), ad.whole("ProcId"), ad.text("Owner")
-            if cluster is None or slot is None or owner is None:
+            # A garbled owner would pass for another user, and jobd's own job for gone.
+            if cluster is None or slot is None or not owner or re.search(_GARBLED, owner):
                 raise DriverError("HTCondor lists a job with no id or no owner")
             tokens = (token_in(ad.text(name) or "", instance) for name in _NAMES)
             if token := next(filter(None, tokens), None):

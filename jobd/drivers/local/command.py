@@ -45,7 +45,9 @@ class Command:
                 os.chdir("/")
         except CannotStart as refusal:
             with suppress(OSError):
-                os.write(stderr, f"jobd: {refusal}\n".encode(errors="replace"))
+                # `jobd run` passes this file to a terminal.
+                words = "".join(c if c.isprintable() or c == "\n" else "?" for c in str(refusal))
+                os.write(stderr, f"jobd: {words}\n".encode())
             raise
         finally:
             os.close(stderr)

@@ -71,6 +71,8 @@ class Queue:
         try:
             if not (found := re.fullmatch(r"([0-9]+)(?:_([0-9]+)|\+[0-9]+)?", identity)):
                 raise ValueError
+            if not uid.isdecimal():  # `int` would overlook a line break, and noise before it.
+                raise ValueError
             task = None if found[2] is None else int(found[2])
             renamed = token_in(name, instance) != token
             row = Row(found[1], task, int(uid), state, reason, int(status), renamed)
