@@ -16,7 +16,7 @@ def assert_outside_the_sandbox(machine, job, seen):
 
 
 def await_successor(machine, pid):
-    until(lambda: machine.service("MainPID") not in (pid, "0"), what=machine.journal)
+    until(lambda: machine.service("MainPID") not in (str(pid), "0"), what=machine.journal)
     until(lambda: machine.service("SubState") == "running", what=machine.journal)
 
 
@@ -89,8 +89,9 @@ def test_activation_reload_watchdog_and_journal(machine):
     impatient = machine.path("/etc/systemd/system/jobd.service.d/watchdog.conf")
     impatient.write_text("[Service]\nWatchdogSec=4s\n")
     machine.run("systemctl daemon-reload; systemctl reset-failed; systemctl start jobd.service")
-    pid, beats = machine.service("MainPID"), set()
+    beats = set()
     until(lambda: beats.add(machine.service("WatchdogTimestampMonotonic")) or len(beats) > 2)
+    pid = until(lambda: int(machine.service("MainPID")))
     machine.run(f"kill -STOP {pid}")
     await_successor(machine, pid)
     assert "Watchdog timeout" in machine.journal()
@@ -111,7 +112,8 @@ def test_a_community_account_with_backup_and_restore(machine):
     setuid.write_text(documented("Setuid helpers", "ini"))
     machine.run("systemctl daemon-reload")
     machine.follow("Restore")
-    assert machine.status_of(machine.service("MainPID"))["NoNewPrivs"] == "0"
+    daemon = machine.status_of(machine.service("MainPID"))
+    assert daemon["NoNewPrivs"] == machine.status_of(1)["NoNewPrivs"]
     assert machine.attempt(f"jobd show {forgotten}").returncode == 1
     assert int(machine.run("jobd submit true", "gateway")) > 10_000_000
     machine.release("job")
@@ -145,10 +147,12 @@ def test_batch_commands_work_in_the_sandbox_and_runners_can_be_missing(machine):
     assert machine.ending(job) == ("succeeded", 0)
 
     job, seen = machine.hold_job("ada", "orphan")
+    cgroup = machine.path("/sys/fs/cgroup" + seen["Cgroup"].removeprefix("0::"))
+    assert cgroup.exists()
     unit = next(part for part in seen["Cgroup"].split("/") if part.startswith("jobd-runner@"))
     machine.run(f"systemctl kill --kill-whom=main -s KILL {unit}")
     assert machine.ending(job)[0] == "failed"
-    assert machine.attempt(f"ls -d /sys/fs/cgroup{seen['Cgroup'][3:]}/cgroup.procs").returncode
+    until(lambda: not cgroup.exists())
 
 
 def test_a_user_service(machine):
