@@ -35,9 +35,9 @@ def require(system: str, *programs: str) -> None:
 
 def need(program: str, path: str | None = None) -> str:
     """Where a program is. Without it the test is skipped, but in CI a skip would hide a fault."""
-    if found := shutil.which(program, path=path):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {program}")
+    if not (found := shutil.which(program, path=path)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {program}")
+    return found
 
 
 def wait_until(condition: Callable[[], T], what: str, timeout: float = 60) -> T:
