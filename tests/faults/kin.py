@@ -9,11 +9,11 @@ from jobd.host import processes
 AGENT, NOTIFIER = "jobd.host.agent", "jobd.jobdirs.notifier"
 
 
-def children(daemon, module):
-    """The daemon's living children that run this module."""
+def children(parent, module):
+    """Its living children that run this module."""
     found = []
     for process in processes.everything():
-        if process.parent == daemon.process.pid and process.alive:
+        if process.parent == parent and process.alive:
             with suppress(OSError):
                 if module.encode() in Path(f"/proc/{process.pid}/cmdline").read_bytes():
                     found.append(process)

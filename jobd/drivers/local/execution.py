@@ -25,7 +25,9 @@ Fields = dict[str, object]
 _SAMPLE_INTERVAL = 0.5
 _FIRST_KILL_PAUSE = 0.01
 _LONGEST_KILL_PAUSE = 1.0
-_PASSING_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ENOTCONN)
+_MOUNT_FAULTS = (errno.ESTALE, errno.ENOTCONN)
+_PASSING_FAULTS = (*_MOUNT_FAULTS, errno.ENOSPC, errno.EDQUOT)
+_MOUNT_PAUSE = 1.0
 
 
 class Confinement:
@@ -133,11 +135,11 @@ class Execution:
         self._exit["at"] = time.time()
         fields: Fields = {"claim": self.claim, "exit": self._exit | {"usage": usage}}
         if self._claimed:
+            fields["failed"] = self._note(markerfiles.FAILED)
+            fields["killed"] = self._note(markerfiles.KILLED)
             # With a full disk or no directory, the message still carries the result.
             with suppress(OSError):
                 markerfiles.write_exit(self.order["dir"], self._exit | usage)
-            fields["failed"] = self._note(markerfiles.FAILED)
-            fields["killed"] = self._note(markerfiles.KILLED)
             with suppress(OSError):
                 fields["attrs"] = attrs.read(self.order["attrs"]).values
         self._unlock()
@@ -306,10 +308,14 @@ class Execution:
         self._kill_pause = min(2 * self._kill_pause, _LONGEST_KILL_PAUSE)
 
     def _note(self, name: str) -> str | None:
-        try:
-            return markerfiles.read_note(self.order["dir"], name)
-        except OSError as error:
-            return f"cannot read {name}: {error.strerror}"  # It may be there, and failure wins.
+        """Sits out a broken mount as it would a hung one, or a good result would be spoiled."""
+        while True:
+            try:
+                return markerfiles.read_note(self.order["dir"], name)
+            except OSError as error:
+                if error.errno not in _MOUNT_FAULTS:
+                    return f"cannot read {name}: {error.strerror}"  # It may be there: failure wins.
+            time.sleep(_MOUNT_PAUSE)
 
     def _unlock(self) -> None:
         if self._lock is not None:

@@ -87,9 +87,9 @@ class Soak:
 
     def _kill_helpers(self):
         kinds = {
-            "runners": partial(kin.runners, self.daemon),
-            "agents": partial(kin.children, self.daemon, kin.AGENT),
-            "notifiers": partial(kin.children, self.daemon, kin.NOTIFIER),
+            "runners": lambda: kin.runners(self.daemon),
+            "agents": lambda: kin.children(self.daemon.process.pid, kin.AGENT),
+            "notifiers": lambda: kin.children(self.daemon.process.pid, kin.NOTIFIER),
         }
         while not self._users.done.wait(self._chance.uniform(0, self._calm)):
             kind = self._chance.choice(list(kinds))
