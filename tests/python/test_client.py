@@ -74,6 +74,14 @@ def test_refusals_name_their_cause(client):
     assert refusal.value.code is Code.NOT_FOUND
 
 
+def test_a_scripts_own_array_is_not_taken_for_one_job(slurm, make_daemon):
+    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    client, spec = Client(daemon.socket), Spec(script="#SBATCH --array=1-3\ntrue", hold=True)
+    with pytest.raises(JobdError, match="submit_many"):
+        client.submit(spec)
+    assert [job.id for job in client.submit_many([spec])] == [1, 2, 3]
+
+
 def test_cancelling_an_abandoned_job_is_no_success(make_daemon):
     daemon = make_daemon(backends={"here": {"driver": "local", "kill_grace": "1h"}}).start()
     gate = daemon.root / "gate"

@@ -11,7 +11,7 @@ import jobd
 from jobd.client import link
 from jobd.control.routes import ROUTES
 from jobd.wire import management as m
-from jobd.wire.spec import OPERATIONS
+from jobd.wire.spec import OPERATIONS, Modify
 from tests.python.support import ROOT, examples, sh, user_env
 
 
@@ -49,15 +49,18 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
     job.wait()
     names = m.Names(("localhost",))
     hook = m.ImportHook("submit", "def hook(event): pass")
+    operations = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
+    operations.append(Modify(priority=1))
     calls = [
-        *((job.apply, kind(dry_run=True)) for kind in OPERATIONS.values()),
-        *((client.apply, job, kind(dry_run=True)) for kind in OPERATIONS.values()),
+        *((job.apply, operation) for operation in operations),
+        *((client.apply, job, operation) for operation in operations),
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
         (client.jobs,), (client.events,), (client.usage,), (client.status,), (client.health,),
         (client.metrics,), (client.openapi,), (client.backends,), (client.nodes, "here"),
         (client.queues, "here"), (client.drain_backend, "here"), (client.flush_backend, "here"),
         (client.suspend_backend, "here"), (client.resume_backend, "here"),
-        (client.run_native, "here", m.Native("reconfigure")), (client.drain_nodes, "here", names),
+        (client.run_native, "here", m.Native("reconfigure", all_hosts=True)),
+        (client.drain_nodes, "here", names),
         (client.resume_nodes, "here", names), (client.declare_dead, "here", names),
         (client.drain_queues, "here", names), (client.resume_queues, "here", names),
         (client.favor_user, "root"), (client.import_hook, "h", hook), (client.hooks,),
