@@ -1,0 +1,21 @@
+"""A request that the batch system takes, and never starts."""
+
+from jobd.conformance.cluster import open_cluster
+from jobd.conformance.queue import Stage
+from tests.drivers.slurm.standin import Slurm
+
+BRISK = {"poll_interval": "0.3s", "min_poll_interval": "0.1s", "settle": "0.3s"}
+
+
+def test_a_job_blocked_for_too_long_leaves_the_queue_and_then_fails(make_daemon, tmp_path):
+    with open_cluster(Slurm, tmp_path / "cluster") as cluster, cluster.paused():
+        backend = BRISK | {"driver": "slurm", "bin_dir": cluster.bin_dir, "blocked_limit": "1s"}
+        daemon = make_daemon(backends={"cluster": backend}).start()
+        job = daemon.reach(daemon.submit("true"), state="queued")["id"]
+        with cluster.queue() as queue:
+            queue.entries[0].stage = Stage.HELD
+
+        view = daemon.ended(job)
+        assert [(entry.cancelled, entry.ended) for entry in cluster.entries()] == [(True, True)]
+        assert view["state"] == "failed"
+        assert "blocked" in daemon.states(job)
