@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 
+import anyio
 import pytest
 
 from jobd.state import reads, schema, writes
@@ -36,6 +37,26 @@ async def test_commits_are_synced_through_a_private_write_ahead_log(tmp_path):
         assert await store.read_ahead(pragma("journal_mode")) == "wal"
         assert await store.read_ahead(pragma("synchronous")) == 2
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+async def test_commits_at_once_do_not_share_a_transaction(tmp_path):
+    def stored():
+        return sorted(number for (number,) in (yield "SELECT number FROM scratch", ()))
+
+    async def commit(number):
+        batch = [Write("INSERT INTO scratch VALUES (?)", [(number,)])]
+        if number % 2:
+            with pytest.raises(StoreError, match="nowhere"):
+                await store.commit([*batch, Write("INSERT INTO nowhere VALUES (?)", [(1,)])])
+        else:
+            await store.commit(batch)
+
+    async with open_store(str(tmp_path / "db")) as store:
+        await store.commit([Write("CREATE TABLE scratch AS SELECT ? AS number", [(-2,)])])
+        async with anyio.create_task_group() as tasks:
+            for number in range(20):
+                tasks.start_soon(commit, number)
+        assert await store.read(stored()) == list(range(-2, 20, 2))
 
 
 async def test_a_failed_batch_stores_nothing_and_the_next_one_works(tmp_path):
