@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from jobd.wire.views import Usage
 
+# The identity of a working directory that may have been made, and that no attempt has had.
+UNSEEN = ""
+
 
 class ArrayFacts(Struct, frozen=True):
     """The whole array that a job belongs to, however it is packed."""

@@ -12,7 +12,7 @@ from jobd.host.agent import progress
 from jobd.jobdirs import stamp
 from jobd.jobdirs.files import identify, same_identity
 from jobd.jobdirs.layout import STREAMS, Layout
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.records import UNSEEN, Trouble
 
 _MAX_DEPTH = 32
 _REASONS = {
@@ -95,10 +95,10 @@ def _remove_job(layout: Layout, removal: Removal) -> None:
         _delete(layout, layout.attrs(job))
 
 
-def _delete(layout: Layout, path: str, identity: str | None = None) -> None:
+def _delete(layout: Layout, path: str, identity: str = UNSEEN) -> None:
     *folders, name = path.removeprefix(f"{layout.home}/").split("/")
     with _naming(path), _opened_below(layout.home, folders) as parent:
-        if identity is not None:
+        if identity != UNSEEN:
             found = identify(name, parent)
             if found is None or not same_identity(found, identity):
                 raise _Kept(path, "it is not the directory that jobd made")

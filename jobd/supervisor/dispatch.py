@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.records import UNSEEN, Trouble
 from jobd.state.job import Attempt, Job, Submission
 from jobd.state.machine import Event
 from jobd.supervisor import verdict
@@ -190,6 +190,9 @@ class Dispatcher:
                 continue  # It was abandoned meanwhile.
             result: Verdict | None = None
             if isinstance(news.answer, Trouble):
+                # It may have got as far as making the directory, which must not be forgotten.
+                job.workdir_identity = job.workdir_identity or UNSEEN
+                job.workdir_state = WorkdirState.KEPT
                 result = verdict.postponed(f"jobs_dir cannot be used: {news.answer.message}")
             elif isinstance(answer := news.answer[position], Trouble):
                 job.workdir_state = job.workdir_state or WorkdirState.KEPT

@@ -81,7 +81,7 @@ def test_a_full_jobs_dir_pauses_starts_and_fails_no_job(host, hosted):
         later = daemon.submit("true", array="1-20", priority=1)
         for job in (queued, later[0]):
             hear(daemon, job, "No space left")
-        assert daemon.show(later[0])["workdir_state"] is None
+        assert not host.view(daemon.show(later[0])["workdir"]).exists()
         daemon.jobd("cancel", cancelled.id)
         daemon.reach(cancelled.id, workdir_state="removed")
 

@@ -1,11 +1,14 @@
 """What jobs leave in their working directories, and in their place."""
 
 import os
+import signal
 import sys
 
 import pytest
 
+from jobd.host import processes
 from tests.clusters.servers import require
+from tests.faults import kin
 from tests.faults.jobs import Witness, hear
 from tests.harness import until
 
@@ -64,6 +67,25 @@ def test_a_link_in_its_place_is_left_alone(daemon, precious):
 
     job.workdir.unlink()
     daemon.reach(job.id, workdir_state="removed")
+
+
+def test_a_directory_whose_making_was_cut_short_is_not_forgotten(host, hosted):
+    (hosted.root / "input").write_text("data")
+    mount = host.network_mount(hosted.root / "slow")
+    (hosted.root / "slow/input").touch()
+    daemon = hosted.start()
+    with mount.hung():
+        specs = [
+            {"command": ["true"], "inputs": [str(hosted.root / name)]}
+            for name in ("input", "slow/input")
+        ]
+        job = daemon.api("POST", "/v1/jobs", specs)[0]
+        until(lambda: os.path.exists(job["workdir"]))
+        daemon.act(job["id"], "cancel")
+        for agent in kin.children(daemon.process.pid, kin.AGENT):
+            processes.send(agent, signal.SIGKILL)
+        daemon.reach(job["id"], workdir_state="removed")
+    assert not os.path.exists(job["workdir"])
 
 
 @pytest.mark.timeout(180 + FILES // 1000)
