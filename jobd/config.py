@@ -95,7 +95,7 @@ class Access(Table, frozen=True, kw_only=True):
 
 
 class Limits(Table, frozen=True, kw_only=True):
-    max_waiting: Positive = 2_000_000  # Room for the largest array beside other work.
+    max_waiting: Positive = 1_000_000
     max_waiting_per_user: Positive | None = None
     max_active_per_user: Positive | None = None
     max_connections: Positive = 1000
