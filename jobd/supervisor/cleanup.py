@@ -112,7 +112,7 @@ class Cleaner:
     def expired(self, news: Expired) -> None:
         books, settings = self._books, self._settings
         stale = []
-        for job in filter(None, map(books.jobs.get, news.jobs)):
+        for job in filter(None, map(books.jobs.get, dict.fromkeys(news.jobs))):
             old = job.ended_at is not None and books.now.wall - job.ended_at >= settings.records
             if not (old and job.workdir_state is WorkdirState.REMOVED):
                 self.review(job)

@@ -144,6 +144,7 @@ class Operations:
             raise _wrong(job, "only a job that is confirmed gone can be retried")
         if job.workdir_state is WorkdirState.REMOVING:
             raise _wrong(job, "its directory is being removed, so try again when that is done")
+        self._backend(job)  # Refuses one that has been dropped since.
         resources = resizing.resized(job.resources, asked)
 
         def apply() -> None:
@@ -154,6 +155,7 @@ class Operations:
             job.retention, job.purge, job.retries_used, job.setbacks = None, False, 0, 0
             self._books.save_terms(job)
             self._books.move(job, Event.RETRY, None, f"retried by {caller.name}")
+            self._waiting.reopened(job)
             self._waiting.place(job)
 
         return Plan(apply, resources=resources)

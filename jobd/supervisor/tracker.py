@@ -130,10 +130,11 @@ class Tracker:
                 self._read(trail, Markers(report.claim))
             else:
                 self._read_claim(trail, report.claim, exited=report.exit.error is None)
-                trail.note_attrs(report.attrs)
-                trail.note_markers(
-                    Markers(report.claim, False, report.exit, report.failed, report.killed)
-                )
+                if trail.started:  # A runner can also fail on an attempt that was voided.
+                    trail.note_attrs(report.attrs)
+                    trail.note_markers(
+                        Markers(report.claim, False, report.exit, report.failed, report.killed)
+                    )
                 self._conclude(trail)
 
     def touched(self, job: int) -> None:
@@ -161,7 +162,9 @@ class Tracker:
             if trail.doubt_since is not None or now < trail.expecting_until:
                 self.polling.keep_asking(trail.news_at, now)
         if listing.strays:
-            live = {trail.attempt.submission.token for trail in self.trails.values()}
+            # Of every backend: two that share a cluster each list the other's jobs.
+            jobs = self._books.jobs.values()
+            live = {j.attempt.submission.token for j in jobs if j.attempt and j.ended_at is None}
             if strays := [stray for stray in listing.strays if stray.token not in live]:
                 self._books.effects.append(CancelStrays(self._info.name, strays))
 
@@ -313,7 +316,8 @@ class Tracker:
             # Notifications do not cross hosts, so scanning is the truth. It comes with a listing.
             self._scan_at = now + self._settings.poll_interval
             for trail in self.trails.values():
-                if trail.started and trail.markers.exit is None:
+                still_to_void = trail.take_claim and trail.claim is None
+                if still_to_void or (trail.started and trail.markers.exit is None):
                     self.inspections.want(trail)
         for errand in (self._folders, self.inspections, self.cancels, self._visits):
             errand.issue()

@@ -20,13 +20,17 @@ class _Gate:
 
     def __init__(self, after: After) -> None:
         self.after = after
-        self.pending: dict[int, bool] = {}  # Whether each one has to succeed.
+        self.must_succeed = dict(dependencies_of(after))
+        self.pending: dict[int, None] = {}
         self.failure: str | None = None
         self.jobs: dict[Job, None] = {}
 
-    def hear(self, ended: Job, must_succeed: bool) -> None:
+    def hear(self, ended: Job) -> None:
+        self.pending.pop(ended.id, None)
         # An abandoned job may still run, so nothing may start after it.
-        if ended.state not in ({State.SUCCEEDED} if must_succeed else CONFIRMED_GONE):
+        if ended.state not in (
+            {State.SUCCEEDED} if self.must_succeed[ended.id] else CONFIRMED_GONE
+        ):
             self.failure = (
                 self.failure or f"it was to run after job {ended.id}, which is {ended.state}"
             )
@@ -98,13 +102,18 @@ class WaitingRoom:
         return None
 
     def ended(self, job: Job) -> None:
-        for gate in self._awaited.pop(job.id, ()):
-            gate.hear(job, gate.pending.pop(job.id))
+        for gate in self._awaited.get(job.id, ()):
+            gate.hear(job)
             if gate.failure or not gate.pending:
                 jobs, gate.jobs = gate.jobs, {}
                 self._maybe_unused[gate] = None
                 for waiting in jobs:
                     self.place(waiting)
+
+    def reopened(self, job: Job) -> None:
+        """It is being retried, so those that still wait for others wait for it again."""
+        for gate in self._awaited.get(job.id, ()):
+            gate.pending[job.id] = None
 
     def doomed(self) -> Iterator[tuple[Job, str]]:
         """Jobs that can no longer run, and why. Failing one may add more, so none recurse."""
@@ -115,8 +124,10 @@ class WaitingRoom:
         for gate in self._maybe_unused:
             if not gate.jobs:
                 del self._gates[gate.after]
-                for number in gate.pending:
+                for number in gate.must_succeed:
                     del self._awaited[number][gate]
+                    if not self._awaited[number]:
+                        del self._awaited[number]
         self._maybe_unused = {}
 
     def _gate(self, after: After) -> _Gate:
@@ -124,13 +135,13 @@ class WaitingRoom:
         if after not in self._gates:
             gate = self._gates[after] = _Gate(after)
             self._maybe_unused[gate] = None
-            for number, must_succeed in dependencies_of(after):
+            for number in gate.must_succeed:
+                self._awaited.setdefault(number, {})[gate] = None
                 other = self._books.jobs.get(number)
                 if other is not None and other.state in FINAL:
-                    gate.hear(other, must_succeed)
+                    gate.hear(other)
                 elif other is not None:
-                    gate.pending[number] = must_succeed
-                    self._awaited.setdefault(number, {})[gate] = None
+                    gate.pending[number] = None
         return self._gates[after]
 
     def _pause_over(self, job: Job) -> None:

@@ -1,0 +1,114 @@
+"""The production step and SQL, driven by hand: a test says what each effect comes back with."""
+
+import sqlite3
+from itertools import count
+
+from jobd.config import BackendSettings, Cleanup, Config, DurationOrNever
+from jobd.drivers.contract import Accepted, Capabilities, Finished, Listing, Phase, Present
+from jobd.jobdirs.prepare import Ready
+from jobd.jobdirs.records import Claim, Exit, Maker
+from jobd.state import reads
+from jobd.state.schema import upgrade_scripts
+from jobd.supervisor import messages
+from jobd.supervisor.core import Core, Found
+from jobd.supervisor.requests import Add, Admitted, Caller, Change
+from jobd.supervisor.site import BackendInfo, Site
+from jobd.wire.spec import Policy, Resources
+
+CALLER = Caller(1000, 1000, "ann", admin=True, runs_as=1000)
+CLAIM = Claim(Maker.FRAME, host="login")
+RECORDS_STAY = DurationOrNever(1e6)
+
+
+class Rig:
+    def __init__(self, *backends):
+        self.database = sqlite3.connect(":memory:", isolation_level=None)
+        self.database.row_factory = sqlite3.Row
+        for script in upgrade_scripts(0):
+            self.database.executescript(script)
+        self.time = 0.0
+        self._tokens = count()
+        self.restart(*backends)
+
+    def restart(self, *backends):
+        settings = BackendSettings(driver="any")
+        site = Site(
+            host="login",
+            boot_id="boot",
+            config=Config(cleanup=Cleanup(records=RECORDS_STAY)),
+            backends={name: BackendInfo(name, settings, Capabilities()) for name in backends},
+            new_token=lambda: f"t{next(self._tokens)}",
+        )
+        self.core = Core(site, self.read(reads.snapshot()), self._now())
+        self._effects = []
+        self.step()
+        self.list_all_as_queued()
+
+    def _now(self):
+        return messages.Now(1.8e9 + self.time, self.time)
+
+    def read(self, reading):
+        try:
+            query = next(reading)
+            while True:
+                query = reading.send(self.database.execute(*query).fetchall())
+        except StopIteration as done:
+            return done.value
+
+    def step(self, *inputs, after=0.0):
+        self.time += after
+        needs = self.core.needs(inputs)
+        writes, effects = self.core.step(
+            inputs, self.read(needs) if needs else Found(), self._now()
+        )
+        for statement, rows in writes:
+            self.database.executemany(statement, rows)
+        self._effects += effects
+
+    def take(self, kind):
+        """The effects of that kind which have not been taken yet."""
+        taken = [effect for effect in self._effects if isinstance(effect, kind)]
+        self._effects = [effect for effect in self._effects if not isinstance(effect, kind)]
+        return taken
+
+    def state(self, job):
+        return self.database.execute("SELECT state FROM jobs WHERE id = ?", (job,)).fetchone()[0]
+
+    def add(self, backend, related=(), **terms):
+        spec = Admitted(
+            user="ann",
+            backend=backend,
+            description="d",
+            resources=Resources(),
+            policy=Policy(),
+            **terms,
+        )
+        self.step(request := Add(CALLER, [spec], {"d": "{}"}, {}, related))
+        return request.answer[0][0]
+
+    def change(self, operation, job, needs=None):
+        self.step(request := Change(CALLER, operation, [job], needs=needs))
+        return request.answer[0]
+
+    def send(self):
+        """Prepares and submits whatever has been dispatched."""
+        while preparing := self.take(messages.Prepare):
+            for effect in preparing:
+                self.step(messages.Prepared(effect, [Ready("inode")] * len(effect.parcel.jobs)))
+            for effect in self.take(messages.Submit):
+                answers = [Accepted({"version": 1})] * len(effect.parcels)
+                self.step(messages.Submitted(effect, answers))
+
+    def list_all_as_queued(self, **listing):
+        for effect in self.take(messages.Observe):
+            seen = {asked.job: Present(Phase.QUEUED) for asked in effect.attempts}
+            self.step(messages.Observed(effect, Listing(seen, **listing)))
+
+    def answer_inspections(self, found):
+        for effect in self.take(messages.Inspect):
+            self.step(messages.Inspected(effect, [found] * len(effect.inspections)))
+
+    def finish(self, number, **how):
+        job = self.core.books.jobs[number]
+        report = Finished(number, job.attempt.submission.token, CLAIM, Exit(**how))
+        self.step(messages.Reported(job.backend, report))
