@@ -29,10 +29,12 @@ _JOBDS_ALONE = (spec.Cancel, spec.Keep, spec.Remove, spec.Abandon, spec.Vacate)
 async def change(kind: type[Operation], service: Service, call: Call) -> Results | JobView:
     operation = call.body(kind)
     if call.job is not None:
-        [result, *_] = await apply(service, call.caller, operation, Selector(ids=str(call.job)))
-        if result.error is not None:
-            raise JobdError(result.error.code, result.error.message)
-        return (await service.viewer.jobs([call.job]))[0]
+        results = await apply(service, call.caller, operation, Selector(ids=str(call.job)))
+        if results and (error := results[0].error):
+            raise JobdError(error.code, error.message)
+        for view in await service.viewer.jobs([call.job]):
+            return view
+        raise JobdError(Code.NOT_FOUND, f"the record of job {call.job} has just expired")
     if operation.select is None or operation.select == Selector():
         raise JobdError(Code.INVALID, "select: say which jobs, by ids or by a filter")
     return Results(await apply(service, call.caller, operation, operation.select))
