@@ -106,12 +106,16 @@ def nothing_is_voided(monkeypatch):
 )
 def test_each_rule_is_needed(monkeypatch, remove_a_rule, first_seed):
     remove_a_rule(monkeypatch)
-    for seed in range(first_seed, first_seed + 150):
-        try:
-            World(seed).run()
-        except Violation as violation:
-            assert "never settled" not in str(violation)
-            monkeypatch.undo()
-            World(seed).run()
-            return
-    pytest.fail("no seed noticed")
+    seeds = range(first_seed, first_seed + 150)
+    seed, violation = next((seed, found) for seed in seeds if (found := violation_at(seed)))
+    assert "never settled" not in violation
+    monkeypatch.undo()
+    assert violation_at(seed) is None
+
+
+def violation_at(seed):
+    try:
+        World(seed).run()
+    except Violation as violation:
+        return str(violation)
+    return None

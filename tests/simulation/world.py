@@ -139,7 +139,8 @@ class World:
             """SELECT seq, events.job, attempt, state, events.reason, exit_code FROM events
                LEFT JOIN attempts
                    ON attempts.job = events.job AND number = attempt AND claimed_by = 'job'
-               WHERE seq > ? AND kind = 'state' AND state IN ('succeeded', 'failed', 'cancelled')""",
+               WHERE seq > ? AND kind = 'state'
+                   AND state IN ('succeeded', 'failed', 'cancelled')""",
             self._judged,
         )
         for seq, job, number, state, reason, code in endings:

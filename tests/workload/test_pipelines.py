@@ -33,7 +33,9 @@ def test_retries_run_out_and_go_only_to_the_reasons_named(daemon):
 
 
 def test_a_retry_can_have_more_time_or_memory(daemon):
-    hog = "import os, time; x = b'x' * (80 << 20); os.environ['JOBD_ATTEMPT'] > '1' or time.sleep(600)"
+    hog = """import os, time
+held = b"x" * (80 << 20)
+time.sleep(600 * (os.environ["JOBD_ATTEMPT"] == "1"))"""
     terms = {"retries": 1, "retry_delay": "0s", "retry_time": 100, "retry_memory": 10}
     slow = daemon.submit("sleep 1.5", time_limit="0.5s", retry_elsewhere=True, **terms)
     large = daemon.submit(command=[sys.executable, "-c", hog], memory="40M", **terms)
