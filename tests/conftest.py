@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -8,6 +9,9 @@ from tests.clusters.systems import modules  # noqa: E402
 from tests.harness import Daemon  # noqa: E402
 
 pytest_plugins = modules()
+
+# A run in the background ignores this, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
