@@ -241,7 +241,7 @@ refuse() {
     status=$1 error=$2
     # `jobd run` passes this file to a terminal, so what could act on one is taken out.
     controls=$(printf '[\001-\011\013-\037\177]|\302[\200-\237]')
-    printf 'jobd: %s\n' "$error" | LC_ALL=C sed -E "s/$controls/?/g" 2>/dev/null >&4
+    { printf 'jobd: %s' "$error" | tr '\n' '?' && echo; } | LC_ALL=C sed -E "s/$controls/?/g" 2>/dev/null >&4
     return 1
 }
 

@@ -10,7 +10,7 @@ from jobd.cli import main
 from jobd.wire.management import HookEvent
 from jobd.wire.views import UsageRow
 from tests.cli.support import answered, gated, label, ready
-from tests.harness import LOCAL
+from tests.harness import LOCAL, until
 
 
 def test_drains_show_and_are_undone(daemon, tmp_path):
@@ -131,7 +131,9 @@ def test_nodes_and_queues_on_slurm(make_daemon, slurm):
         assert daemon.jobd("queue", "list").stdout.splitlines()[1].split()[:5] == (
             ["batch", "cluster", "yes", "yes", "no"]
         )
-        job = daemon.reach(daemon.submit("true", backend="cluster"), state="queued")
+        number = daemon.submit("true", backend="cluster")
+        until(lambda: daemon.show(number)["native_id"])
+        job = daemon.show(number)
         daemon.jobd("hold", "--native-id", job["native_id"])
         assert daemon.show(job["id"])["state"] == "held"
     finally:

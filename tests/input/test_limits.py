@@ -105,12 +105,14 @@ def test_ranges_that_overlap_cost_one_pass_and_a_lone_id_must_still_exist():
     assert (where.parameters, where.must_exist) == ((1, 22, 30, 30), (5, 30))
 
 
-def test_an_array_of_a_million_is_taken_beside_other_jobs(make_daemon):
+def test_an_array_of_a_million_is_taken_and_fills_the_default_limit(make_daemon):
     daemon = make_daemon().start()
     try:
-        daemon.submit(**HELD)
+        daemon.ended(daemon.submit("true"))
         receipt = daemon.api("POST", "/v1/batches", {"jobs": [HELD | {"array": "1-1000000"}]})
         assert receipt["ids"] == ["2-1000001"]
+        with pytest.raises(ApiError, match="at most 1,000,000 jobs may wait"):
+            daemon.submit(**HELD)
         daemon.act(1_000_001, "release")
         last = daemon.ended(1_000_001)
         assert (last["index"], last["state"]) == (1_000_000, "succeeded")

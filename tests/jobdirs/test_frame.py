@@ -246,7 +246,7 @@ def test_a_command_that_cannot_start_says_why(frames, program, changes, code, wo
     ended = attempt.look().exit
     assert ended.code == code
     assert ended.error.startswith(words)
-    assert words in attempt.stderr.read_text()
+    assert words.replace("\n", "?") in attempt.stderr.read_text()
 
 
 def test_an_unopenable_stderr_is_named_in_the_marker(frames):

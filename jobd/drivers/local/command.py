@@ -46,7 +46,7 @@ class Command:
         except CannotStart as refusal:
             with suppress(OSError):
                 # `jobd run` passes this file to a terminal.
-                words = "".join(c if c.isprintable() or c == "\n" else "?" for c in str(refusal))
+                words = "".join(c if c.isprintable() else "?" for c in str(refusal))
                 os.write(stderr, f"jobd: {words}\n".encode())
             raise
         finally:
