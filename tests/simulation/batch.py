@@ -133,6 +133,7 @@ class Batch:
         return ids
 
     def _span(self, usual):
+        usual *= 0.05 if "brief job" in self.clock.often else 1
         return self.random.random() * usual * self.random.choice((0.02, 1, 1, 5))
 
     def _leave(self, entry, ending):
@@ -247,7 +248,12 @@ class Batch:
         listed = run.entry.run is run and run.entry.phase is not None
         # Such as a task on another node: it has no lock, and only the batch system knows of it.
         if listed and run.entry.tracked_to_the_end and self.clock.fault("straggler", 0.25):
-            self.clock.after(self._span(10), self._last_process_ends, run, ending)
+            self.clock.after(
+                self._span(200 if "brief job" in self.clock.often else 10),
+                self._last_process_ends,
+                run,
+                ending,
+            )
         else:
             self._last_process_ends(run, ending)
 

@@ -13,17 +13,18 @@ class Violation(AssertionError):
 
 
 class Clock:
-    def __init__(self, seed):
+    def __init__(self, seed, often=()):
         self.random = random.Random(seed)
         self.now = 0.0
         self.offset = 1.8e9  # From the steady clock to the wall clock, which can jump.
         self.faulty = True
+        self.often = often
         self.faults = Counter()
         self._agenda = []
         self._serials = count()
         # Each seed leaves some faults out and makes others common, which finds more than an
         # even mixture does.
-        self._weights = {}
+        self._weights = dict.fromkeys(often, 15)
 
     def read(self):
         return Now(self.now + self.offset, self.now)
@@ -37,7 +38,7 @@ class Clock:
 
     def delay(self, usual):
         """Mostly about that long, and now and then far longer."""
-        slow = self.faulty and self.random.random() < 0.1
+        slow = self.faulty and self.random.random() < (0.7 if "delay" in self.often else 0.1)
         return self.random.random() * usual * (100 if slow else 2)
 
     def fault(self, name, probability):

@@ -92,30 +92,30 @@ def nothing_is_voided(monkeypatch):
     _wrap(monkeypatch, Disk, "_inspect", inspect)
 
 
-# With each, a seed at which it shows soon. Any change to the world moves these.
-@pytest.mark.parametrize(
-    ("remove_a_rule", "first_seed"),
-    [
-        (any_listing_counts, 52),
-        (no_listing_is_needed, 1),
-        (the_lock_is_not_probed, 18),
-        (late_markers_are_not_awaited, 1),
-        (a_node_that_is_down_is_trusted, 1),
-        (nothing_is_voided, 1),
-    ],
-)
-def test_each_rule_is_needed(monkeypatch, remove_a_rule, first_seed):
+# With each, what has to be common for its absence to show within a few seeds.
+RULES = {
+    any_listing_counts: ("late submission", "straggler", "brief job", "delay"),
+    no_listing_is_needed: (),
+    the_lock_is_not_probed: (),
+    late_markers_are_not_awaited: (),
+    a_node_that_is_down_is_trusted: (),
+    nothing_is_voided: (),
+}
+
+
+@pytest.mark.parametrize("remove_a_rule", RULES)
+def test_each_rule_is_needed(monkeypatch, remove_a_rule):
     remove_a_rule(monkeypatch)
-    seeds = range(first_seed, first_seed + 150)
-    seed, violation = next((seed, found) for seed in seeds if (found := violation_at(seed)))
+    often = RULES[remove_a_rule]
+    seed, violation = next((s, found) for s in range(1, 100) if (found := violation_at(s, often)))
     assert "never settled" not in violation
     monkeypatch.undo()
-    assert violation_at(seed) is None
+    assert violation_at(seed, often) is None
 
 
-def violation_at(seed):
+def violation_at(seed, often):
     try:
-        World(seed).run()
+        World(seed, often).run()
     except Violation as violation:
         return str(violation)
     return None

@@ -22,8 +22,9 @@ OPERATIONS = (
 
 
 class World:
-    def __init__(self, seed):
-        self.clock = Clock(seed)
+    def __init__(self, seed, often=()):
+        """`often` names faults that are to be very common."""
+        self.clock = Clock(seed, often)
         self.random = self.clock.random
         self.disk = Disk(self.clock, locks_cross=self.random.random() < 0.6)
         self.batch = Batch(self.clock, self.disk)
