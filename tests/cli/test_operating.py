@@ -139,4 +139,5 @@ def test_nodes_and_queues_on_slurm(make_daemon, slurm):
     finally:
         daemon.jobd("node", "resume", "localhost")
         daemon.jobd("queue", "resume", "batch")
-    assert (listed("node")["state"], listed("queue")["starting"]) == ("up", True)
+    assert listed("queue")["starting"]
+    until(lambda: listed("node")["state"] == "up")  # Slurm first has to hear from it again.
