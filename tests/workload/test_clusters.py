@@ -242,14 +242,12 @@ def test_drain_and_resume_in_slurm(slurm, on, kind, name, key, drained):
 
 
 class TwoNodes(Slurm):
+    def __init__(self, port, settings):
+        super().__init__(settings=settings)
+        self._ports["other"] = port  # Slurm gives up on a job that it sends to a closed port.
+
     def _commands(self):
         return super()._commands() | {"other": _on_loopback("slurmd", "-D", "-N", "other")}
-
-    def _start(self, daemon):
-        if daemon == "other":
-            self._servers[daemon].start(lambda: True)  # `reset` waits for it to be idle.
-        else:
-            super()._start(daemon)
 
 
 @pytest.fixture
@@ -262,8 +260,9 @@ def two_nodes(tmp_path):
             # If localhost came first, Slurm would take every name for it.
             "NodeName": f"other {node} Port={port}\nNodeName=localhost {node}",
             "PartitionName": "batch Nodes=ALL Default=YES",
+            "MessageTimeout": 30,
         }
-        with TwoNodes(settings=settings) as slurm:
+        with TwoNodes(port, settings) as slurm:
             yield slurm
 
 
@@ -272,7 +271,7 @@ def test_a_retry_avoids_slurms_nodes_while_there_is_another(two_nodes, on):
     job = daemon.submit(
         '[ "$JOBD_ATTEMPT" = 3 ]', retries=2, retry_elsewhere=True, retry_delay="0s"
     )
-    assert daemon.ended(job)["state"] == "succeeded"
+    assert daemon.ended(job)["state"] == "succeeded", daemon.history(job)
     hosts = [each["host"] for each in daemon.api("GET", f"/v1/jobs/{job}/attempts")]
     assert sorted(hosts[:2]) == ["localhost", "other"]
 
