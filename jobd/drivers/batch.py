@@ -138,7 +138,9 @@ class BatchDriver(Driver):
 
     def describe(self, submission: Submission) -> str:
         try:
-            directives = self.directives(submission.resources, submission.priority)
+            # The job's own lines go as written. jobd's version of one can differ, as by a margin.
+            asked = self.read_booking(submission.resources).taken_from(submission.resources)
+            directives = self.directives(asked, submission.priority)
         except ValueError as error:
             raise DriverError(str(error)) from None
         return self._template.fill(

@@ -259,7 +259,29 @@ class Management(Struct, frozen=True):
 # Scripts
 
 
-class ScriptWishes(Struct, frozen=True, kw_only=True):
+class Booking(Struct, frozen=True, kw_only=True):
+    """What the batch system's own options ask for, where `Resources` can say exactly the same."""
+
+    queue: str | None = None
+    account: str | None = None
+    time_limit: float | None = None  # Seconds.
+
+    def added_to(self, resources: Resources) -> Resources:
+        """What the spec gave stays."""
+        return replace(
+            resources,
+            queue=resources.queue or self.queue,
+            account=resources.account or self.account,
+            time_limit=resources.time_limit or self.time_limit,
+        )
+
+    def taken_from(self, resources: Resources) -> Resources:
+        """Without the values that only repeat these."""
+        same = (n for n in Booking.__struct_fields__ if getattr(resources, n) == getattr(self, n))
+        return replace(resources, **dict.fromkeys(same))
+
+
+class ScriptWishes(Booking, frozen=True, kw_only=True):
     """What a script's own directives ask for. The spec's options win over them."""
 
     directives: tuple[str, ...] = ()  # For the batch system. The rest are jobd's to carry out.
@@ -279,6 +301,7 @@ class Vetting(Struct, frozen=True):
     objection: str | None = None
     wishes: ScriptWishes | None = None
     provisional: bool = False  # It could not be asked. The job waits here if nobody else takes it.
+    booking: Booking = Booking()  # The script's, with `native` laid over it.
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -338,11 +361,15 @@ class Driver(ABC):
         """None if it has no directives for this system. Raises ValueError to refuse one."""
         return None
 
+    def read_booking(self, resources: Resources) -> Booking:
+        """From `directives`, with `native` laid over them. Raises ValueError for a bad option."""
+        return Booking()
+
     def describe(self, submission: Submission) -> str | None:
         """The job description that `submit` would send. Does no I/O."""
         return None
 
-    # The daemon reaches the three above through these two, so that a driver can be elsewhere.
+    # The daemon reaches the four above through these two, so that a driver can be elsewhere.
 
     async def vet(self, resources: Resources, script: str | None) -> Vetting:
         """Raises ValueError to refuse the script."""
@@ -351,7 +378,12 @@ class Driver(ABC):
             long = len(script) > _LONG_SCRIPT
             wishes = await run_sync(self.read_script, script) if long else self.read_script(script)
         asked = replace(resources, directives=wishes.directives) if wishes else resources
-        return Vetting(self.admit(asked), wishes)
+        try:
+            # `native` may override the script, and only the driver can tell whether it does.
+            booking = self.read_booking(asked) if asked.native else wishes or Booking()
+        except ValueError as error:
+            return Vetting(str(error), wishes)
+        return Vetting(self.admit(booking.added_to(asked)), wishes, booking=booking)
 
     async def sketch(self, submission: Submission) -> str | None:
         return self.describe(submission)

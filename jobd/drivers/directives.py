@@ -2,10 +2,17 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jobd.drivers.contract import Booking
 from jobd.wire.limits import MAX_DIRECTIVE, MAX_DIRECTIVES
 from jobd.wire.spec import Resources
+
+_IDENTIFIER = re.compile(r"\w[\w.,@+:/-]*")
+# The most that a spec may give.
+_LONGEST_NAME = 1024
+_LONGEST_LIMIT = 100 * 365 * 86400
 
 
 class Directive(NamedTuple):
@@ -39,9 +46,36 @@ def late_notices(directives: list[Directive], prefix: str) -> list[str]:
 
 def identifier(what: str, value: str) -> str:
     """A queue's or an account's name, or a list of them, that needs no quotes in any system."""
-    if not re.fullmatch(r"\w[\w.,@+:/-]*", value):
+    if not _IDENTIFIER.fullmatch(value):
         raise ValueError(f"the {what} {value!r} may hold only letters, digits and _.,@+:/-")
     return value
+
+
+def booked(queue: str | None, account: str | None, seconds: int | None) -> Booking:
+    """Less what a spec could not say, or what is not one queue. Those stay plain directives."""
+
+    def name(text: str | None) -> str | None:
+        return text if text and len(text) <= _LONGEST_NAME and _IDENTIFIER.fullmatch(text) else None
+
+    return Booking(
+        queue=None if re.search("[,@]", queue or "") else name(queue),
+        account=name(account),
+        time_limit=float(seconds) if seconds and seconds <= _LONGEST_LIMIT else None,
+    )
+
+
+def sole(values: Iterable[str | None]) -> str | None:
+    """For an option whose repeats add up, or may: its value, unless they differ."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def clock_seconds(text: str | None, units: Sequence[int] = (3600, 60, 1)) -> int | None:
+    """From `[[H:]M:]S`, or the like in other `units`. None for any other text."""
+    parts = (text or "").split(":")
+    if len(parts) > len(units) or not all(re.fullmatch("[0-9]{1,10}", part) for part in parts):
+        return None
+    return sum(int(part) * unit for part, unit in zip(parts, units[-len(parts) :], strict=True))
 
 
 def avoided(resources: Resources) -> list[str]:

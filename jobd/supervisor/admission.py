@@ -25,6 +25,7 @@ from jobd.wire.spec import Policy, Resources, Spec
 from jobd.wire.units import parse_array
 
 _NO_WISHES = ScriptWishes()
+_DRAINED = "it is drained, and takes no new jobs"
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -179,8 +180,9 @@ class Admission:
             names += [name for name in self._drivers if name != chosen]
         reasons, fallbacks = [], []
         for name in names:
-            if not {"*", resources.queue}.isdisjoint(self._closed.get(name, ())):
-                reasons.append(f"{name}: it is drained, and takes no new jobs")
+            closed = self._closed.get(name, ())
+            if "*" in closed or resources.queue in closed:
+                reasons.append(f"{name}: {_DRAINED}")
                 continue
             try:
                 vetting = await self._drivers[name].vet(resources, script.text if script else None)
@@ -196,9 +198,13 @@ class Admission:
                                    " (--backend) to run the script without them")  # fmt: skip
                     continue
                 self.notices[f"backend {name} ignores the script's {dialect} lines"] = None
+            booked = vetting.booking.added_to(resources)
+            if booked.queue in closed:  # Only its driver could tell which queue the script names.
+                reasons.append(f"{name}: {_DRAINED}")
+                continue
             if vetting.objection is None:
                 wishes = wishes or _NO_WISHES
-                choice = name, replace(resources, directives=wishes.directives), wishes
+                choice = name, replace(booked, directives=wishes.directives), wishes
                 if not vetting.provisional:
                     return choice
                 fallbacks.append(choice)

@@ -16,6 +16,7 @@ from jobd.drivers.batch import BatchDriver, chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
+    Booking,
     Capabilities,
     Context,
     DriverError,
@@ -42,7 +43,7 @@ from jobd.drivers.gridengine import (
     site,
     variables,
 )
-from jobd.drivers.gridengine.options import Option, last
+from jobd.drivers.gridengine.options import Option, booking, last
 from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
@@ -107,6 +108,9 @@ class GridEngineDriver(BatchDriver):
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
+
+    def read_booking(self, resources: Resources) -> Booking:
+        return booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, request(resources, priority, self.settings)))

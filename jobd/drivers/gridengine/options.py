@@ -1,10 +1,11 @@
 """qsub's options: reading them as qsub does, and laying one source's over another's."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jobd.drivers.directives import split_options
+from jobd.drivers.contract import Booking
+from jobd.drivers.directives import booked, clock_seconds, sole, split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = {
@@ -101,6 +102,23 @@ def overridden(earlier: list[Option], later: list[Option]) -> list[Option]:
 
     beaten = {key(option) for option in later if option.name not in _CUMULATIVE}
     return [option for option in earlier if key(option) not in beaten] + later
+
+
+def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
+    demands = [option for option in overridden(parse(script), parse(native)) if not option.soft]
+    while Option("clear") in demands:  # It undoes all that came before it.
+        del demands[0]
+    return booked(
+        sole(option.value for option in demands if option.name == "q"),
+        sole(option.value for option in demands if option.name == "A"),
+        _seconds(sole(option.value for option in demands if option.resource == "h_rt") or ""),
+    )
+
+
+def _seconds(request: str) -> int | None:
+    """From `h_rt=S` or `h_rt=H:M:S`, where an empty part is 0. A lone `010` would be octal."""
+    found = re.fullmatch("h_rt=([1-9][0-9]*|[0-9]*:[0-9]*:[0-9]*)", request)
+    return clock_seconds(":".join(part or "0" for part in found[1].split(":"))) if found else None
 
 
 def last(options: Iterable[Option], name: str) -> Option | None:

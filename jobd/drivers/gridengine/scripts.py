@@ -3,6 +3,8 @@
 import os
 import re
 
+from msgspec.structs import asdict
+
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.directives import find_directives
 from jobd.drivers.gridengine import options
@@ -52,8 +54,10 @@ def read_script(script: str) -> ScriptWishes | None:
         env["JOB_NAME"] = wishes["N"]
     merge = options.last(kept, "j") or Option("j", "n")
     stdout = _path("o", wishes.get("o"))
+    lines = tuple(map(str, options.permitted(kept)))
     return ScriptWishes(
-        directives=tuple(map(str, options.permitted(kept))),
+        **asdict(options.booking(lines)),
+        directives=lines,
         name=wishes.get("N"),
         array=_array(wishes.get("t"), wishes.get("tc")),
         cwd=_directory(wishes.get("wd")),

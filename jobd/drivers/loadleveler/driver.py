@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobd.drivers.batch import chunks, job_name
 from jobd.drivers.contract import (
     Action,
+    Booking,
     Capabilities,
     DriverError,
     Listing,
@@ -69,6 +70,9 @@ class LoadLevelerDriver(RosterDriver):
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
+
+    def read_booking(self, resources: Resources) -> Booking:
+        return keywords.booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return keywords.lines(request.for_llsubmit(resources, priority, self.settings))

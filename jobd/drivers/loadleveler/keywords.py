@@ -1,9 +1,10 @@
 """Reading a job command file's keywords, and telling which would break supervision."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from jobd.drivers.directives import find_directives, single_line
+from jobd.drivers.contract import Booking
+from jobd.drivers.directives import booked, clock_seconds, find_directives, single_line
 
 Keywords = dict[str, str]
 
@@ -54,6 +55,12 @@ def permitted(keywords: Keywords) -> Keywords:
         if "\\" in value:
             raise ValueError(f"the value of {name} holds a backslash, which continues a line")
     return keywords
+
+
+def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
+    given = parse(script) | parse(native)
+    limit = clock_seconds(given.get("wall_clock_limit"))
+    return booked(given.get("class"), given.get("account_no"), limit)
 
 
 def lines(keywords: Keywords) -> list[str]:

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 
+from msgspec.structs import asdict
+
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.loadleveler import keywords
 from jobd.drivers.loadleveler.keywords import Keywords
@@ -39,8 +41,10 @@ def read_script(script: str) -> ScriptWishes | None:
     in_paths = known | number | {"user": "{env:USER}", "job_name": name}
     env, dropped = _environment(now("environment"))
     notices += [f"# @ environment cannot leave out {each}; unset it yourself" for each in dropped]
+    lines = tuple(keywords.lines(keywords.permitted(step)))
     return ScriptWishes(
-        directives=tuple(keywords.lines(keywords.permitted(step))),
+        **asdict(keywords.booking(lines)),
+        directives=lines,
         name=name or None,
         cwd=now("initialdir") or None,
         stdout=_expanded("output", wishes.get("output", ""), in_paths) or None,

@@ -6,6 +6,7 @@ from jobd.config import BackendSettings
 from jobd.drivers.batch import job_name, succeeded
 from jobd.drivers.contract import (
     Action,
+    Booking,
     Capabilities,
     Context,
     DriverError,
@@ -16,7 +17,7 @@ from jobd.drivers.contract import (
     Tracked,
     Verb,
 )
-from jobd.drivers.lsf import controls, jobs, replies, request, scripts
+from jobd.drivers.lsf import controls, jobs, options, replies, request, scripts
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.drivers.roster import Entry, Request, Roster, RosterDriver, id_of, on_silent_hosts
 from jobd.host.commands import Completed
@@ -59,6 +60,9 @@ class LsfDriver(RosterDriver):
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
+
+    def read_booking(self, resources: Resources) -> Booking:
+        return options.booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, request.for_bsub(resources, priority, self.settings)))

@@ -1,10 +1,11 @@
 """Reading bsub's options, and telling which would break supervision."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jobd.drivers.directives import split_options
+from jobd.drivers.contract import Booking
+from jobd.drivers.directives import booked, clock_seconds, sole, split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = {
@@ -74,6 +75,16 @@ def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
         else:
             raise ValueError(f"{word!r} is not a bsub option that jobd knows")
     return options
+
+
+def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
+    earlier, later = parse(script), parse(native)
+
+    def value(name: str) -> str | None:
+        source = later if any(option.name == name for option in later) else earlier
+        return sole(option.value for option in source if option.name == name)
+
+    return booked(value("q"), value("P"), clock_seconds(value("W"), (3600, 60)))
 
 
 def permitted(options: list[Option]) -> list[Option]:

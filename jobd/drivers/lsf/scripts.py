@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import asdict
+
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.directives import find_directives, late_notices
 from jobd.drivers.lsf import options
@@ -36,8 +38,10 @@ def read_script(script: str) -> ScriptWishes | None:
     if "%" in wishes.get("cwd", ""):
         raise ValueError("#BSUB -cwd cannot hold a pattern; use --scratch for a fresh directory")
     stdout, stderr = wishes.get("oo", wishes.get("o")), wishes.get("eo", wishes.get("e"))
+    lines = tuple(map(str, options.permitted(kept)))
     return ScriptWishes(
-        directives=tuple(map(str, options.permitted(kept))),
+        **asdict(options.booking(lines)),
+        directives=lines,
         name=job_name or None,
         array=array,
         cwd=wishes.get("cwd"),

@@ -15,6 +15,7 @@ from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name, succee
 from jobd.drivers.contract import (
     Accepted,
     Action,
+    Booking,
     Capabilities,
     Context,
     DriverError,
@@ -131,6 +132,9 @@ class FamilyDriver(BatchDriver):
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script, self.dialect)
+
+    def read_booking(self, resources: Resources) -> Booking:
+        return options.booking(self.dialect, resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         site = self.settings.directives

@@ -6,7 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.contract import Booking
+from jobd.drivers.directives import booked, clock_seconds, identifier, single_line
 from jobd.drivers.pbsfamily.dialect import Dialect, Options
 from jobd.wire.spec import Resources
 
@@ -99,6 +100,11 @@ def request(resources: Resources, priority: int, site: Sequence[str], dialect: D
             options = {key: value for key, value in options.items() if key not in _RIVALS}
         options |= later
     return permitted(with_spec(options, resources, dialect), dialect)
+
+
+def booking(dialect: Dialect, script: Sequence[str], native: Sequence[str] = ()) -> Booking:
+    given = parse(script, dialect) | parse(native, dialect)
+    return booked(given.get("-q"), given.get("-A"), clock_seconds(given.get("-l walltime")))
 
 
 def of_priority(priority: int) -> Options:

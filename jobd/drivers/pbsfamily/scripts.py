@@ -3,6 +3,8 @@
 import re
 import shlex
 
+from msgspec.structs import asdict
+
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.directives import find_directives, late_notices
 from jobd.drivers.pbsfamily import options
@@ -41,8 +43,10 @@ def read_script(script: str, dialect: Dialect) -> ScriptWishes | None:
     if workdir := given.pop("-w", None):
         env["PBS_O_WORKDIR"] = workdir
     arguments = shlex.split(given.pop("-F", ""))
+    lines = tuple(options.as_directives(options.permitted(given, dialect)))
     return ScriptWishes(
-        directives=tuple(options.as_directives(options.permitted(given, dialect))),
+        **asdict(options.booking(dialect, lines)),
+        directives=lines,
         name=name,
         array=array,
         cwd=cwd,

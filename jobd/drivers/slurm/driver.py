@@ -12,6 +12,7 @@ from jobd.drivers.batch import BatchDriver, BatchSettings, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
+    Booking,
     Capabilities,
     Context,
     DriverError,
@@ -84,6 +85,9 @@ class SlurmDriver(BatchDriver):
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
+
+    def read_booking(self, resources: Resources) -> Booking:
+        return options.booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, options.request(resources, priority, self.settings.directives)))

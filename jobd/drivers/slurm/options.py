@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jobd.drivers.directives import identifier, split_options
+from jobd.drivers.contract import Booking
+from jobd.drivers.directives import booked, clock_seconds, identifier, split_options
 from jobd.wire.spec import Resources
 
 _SHORT_WITH_VALUE = {
@@ -126,6 +127,21 @@ def request(resources: Resources, priority: int, site: Sequence[str]) -> list[Op
     for lines in (site, resources.directives, resources.native):
         options = _overridden(options, permitted(parse(lines)))
     return _overridden(options, from_spec(resources))
+
+
+def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
+    last = dict([*parse(script), *parse(native)])
+    return booked(last.get("partition"), last.get("account"), _seconds(last.get("time") or ""))
+
+
+def _seconds(time: str) -> int | None:
+    """From `M`, `M:S`, `H:M:S` or `D-H[:M[:S]]`, rounded up to a minute as Slurm does."""
+    if "-" in time:
+        units = (86400, 3600, 60, 1)[: time.count(":") + 2]
+        seconds = clock_seconds(re.sub("^([0-9]+)-", r"\1:", time), units)
+    else:
+        seconds = clock_seconds(time if ":" in time else f"{time}:0")
+    return seconds and math.ceil(seconds / 60) * 60
 
 
 def from_spec(resources: Resources) -> list[Option]:

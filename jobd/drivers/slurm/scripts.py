@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import asdict
+
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.directives import find_directives, late_notices
 from jobd.drivers.slurm import options, variables
@@ -36,8 +38,10 @@ def read_script(script: str) -> ScriptWishes | None:
         parse_array(wishes["array"])
     job_name = wishes.get("job-name")
     stdout, stderr = wishes.get("output"), wishes.get("error", wishes.get("output"))
+    lines = tuple(map(str, options.permitted(kept)))
     return ScriptWishes(
-        directives=tuple(map(str, options.permitted(kept))),
+        **asdict(options.booking(lines)),
+        directives=lines,
         name=job_name,
         array=wishes.get("array"),
         cwd=wishes.get("chdir"),

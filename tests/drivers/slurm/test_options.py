@@ -86,6 +86,7 @@ echo
     output = "logs/my job-{env:SLURM_JOB_ID}_{index}.out"
     assert read_script(script) == ScriptWishes(
         directives=("--time=10", '--mail-user="a b"'),
+        time_limit=600,
         name="my job",
         array="1-9:2%3",
         cwd="/data",
