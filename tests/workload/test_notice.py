@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,23 @@ def test_a_preemptible_job_gets_notice_before_its_time_limit(daemon):
     assert daemon.ended(job)["state"] == "succeeded"
     first = attempts(daemon, job)[0]
     assert (first["reason"], first["exit_code"]) == ("time-limit", 75)
+
+
+@pytest.mark.parametrize("system", ["slurm", "htcondor"])
+def test_notice_comes_before_the_time_limit_on_a_cluster_too(request, system):
+    # The cluster comes first, so that it is still there when the daemon is closed.
+    cluster = request.getfixturevalue(system)
+    daemon = request.getfixturevalue("make_daemon")(backends={"c": cluster.backend}).start()
+    on_notice = '[ -e "$JOBD_DIR/.VACATE" ] && exit 75'
+    job = publishing(daemon, on_notice=on_notice, preemptible=True, time_limit="10m", grace="9m57s")
+
+    view = daemon.ended(job)
+    assert (view["state"], view["attempt"], view["retries_used"]) == ("succeeded", 2, 0)
+    first = attempts(daemon, job)[0]
+    assert (first["reason"], first["exit_code"]) == ("time-limit", 75)
+    notice = next(event for event in daemon.history(job) if event["state"] == "vacating")
+    ran = datetime.fromisoformat(notice["at"]) - datetime.fromisoformat(first["started_at"])
+    assert ran.total_seconds() > 2  # It first had the time that its grace leaves.
 
 
 def test_a_stall_limit_ends_a_quiet_job_and_spares_a_busy_one(daemon):
