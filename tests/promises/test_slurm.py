@@ -49,6 +49,32 @@ def test_alike_jobs_are_packed_within_the_sites_limit(make_daemon):
         until(lambda: not list(daemon.root.glob("jobs/*/submissions/*")))
 
 
+# No index is its job's place in a Slurm array, at first or when one is sent again alone.
+SWEEP = """#!/bin/bash
+#SBATCH --array=3-7:2
+#SBATCH -o %A_%a
+echo "attempt $JOBD_ATTEMPT of task $SLURM_ARRAY_TASK_ID"
+(( SLURM_ARRAY_TASK_ID != 5 || JOBD_ATTEMPT == 2 ))
+"""
+
+
+def test_an_array_script_sees_its_own_index_on_every_attempt(on_slurm):
+    (on_slurm.root / "sweep.sh").write_text(SWEEP)
+    on_slurm.jobd("submit", "--retries", 1, "--retry-delay", "0s", "--script", "sweep.sh")
+
+    jobs = on_slurm.all_ended()
+    assert [(job["index"], job["state"], job["attempt"]) for job in jobs] == (
+        [(3, "succeeded", 1), (5, "succeeded", 2), (7, "succeeded", 1)]
+    )
+    first, again = (job["native_id"].split("_")[0] for job in jobs[:2])
+    assert {path.name: path.read_text() for path in on_slurm.root.glob("[0-9]*_*")} == {
+        f"{first}_3": "attempt 1 of task 3\n",
+        f"{first}_5": "attempt 1 of task 5\n",
+        f"{first}_7": "attempt 1 of task 7\n",
+        f"{again}_5": "attempt 2 of task 5\n",
+    }
+
+
 def test_usage_comes_from_accounting_where_there_is_some(slurm_with_accounting, make_daemon):
     daemon = make_daemon(backends={"cluster": slurm_with_accounting.backend}).start()
     work = "import time; held = bytes(1) * (64 << 20); held += bytes(1); time.sleep(2.5)"
