@@ -104,9 +104,12 @@ class Preemptor:
             user, _, standing, resources, _ = lane.kind
             need = self._on_this_host(resources)
             # Those in a local queue already count as active, and need only the machine's room.
+            # One that is still on its way there could be overtaken by its own victim.
             for job in lane.unstarted if local else ():
-                yield Claimant(job, user, standing, need)
-            for _ in range(min(len(lane.waiting), self._dispatcher.permits(lane))):
+                if self._books.jobs[job].state is not State.SUBMITTING:
+                    yield Claimant(job, user, standing, need)
+            sendable = 0 if local and lane.sending else self._dispatcher.permits(lane)
+            for _ in range(min(len(lane.waiting), sendable)):
                 yield Claimant(lane.first(), user, standing, need._replace(active=1))
 
     def _free(self) -> Room:
