@@ -105,8 +105,7 @@ class Backend:
             attempt.confirmed_at = books.now.wall
             attempt.reason, attempt.message = result.reason, result.message
             books.save_attempt(attempt)
-            postponed = result.event is Event.GONE_UNSTARTED and result.reason is Reason.BACK_OFF
-            self._release(job, attempt.submission, result.message if postponed else None)
+            self._release(job, attempt.submission, result)
         failed = result.event is Event.GONE_FAILED and attempt is not None
         if failed and not cancelled and retries.is_due(job, result.reason):
             result = self._spend_a_retry(job, result)
@@ -139,8 +138,8 @@ class Backend:
         labels = (self.info.name, job.state, job.reason or "none")
         self._books.effects.append(Measure("endings", 1, labels))
 
-    def _release(self, job: Job, submission: Submission, pause_for: str | None = None) -> None:
-        self.dispatcher.release(job, pause_for)
+    def _release(self, job: Job, submission: Submission, result: Verdict | None = None) -> None:
+        self.dispatcher.release(job, result)
         live = self.dispatcher.live
         live[submission] -= 1
         if not live[submission]:

@@ -30,6 +30,9 @@ _MOST_UNDER_WAY = 8
 _QUEUE_SECONDS = 0.4
 _LONGEST_QUEUE = 512
 _PACE_MEMORY = 0.1
+# A bad node is always free, so it could use up a whole sweep in minutes.
+_LOSSES = (Reason.LOST, Reason.NODE_FAILURE)
+_LOSSES_BEFORE_A_PAUSE = 5
 
 
 class Dispatcher:
@@ -77,16 +80,29 @@ class Dispatcher:
     def started(self, job: Job) -> None:
         lane = self.lanes.of_active[job.id]
         del lane.unstarted[job.id]
-        lane.setbacks = 0
+        if not lane.losses:  # Or a node that starts jobs only to lose them would keep pauses short.
+            lane.setbacks = 0
         self.lanes.offer(lane)
 
-    def release(self, job: Job, pause_for: str | None) -> None:
-        """The job no longer takes up room."""
-        if pause_for is not None:
-            self._pause(self.lanes.of_active[job.id], pause_for)
-        elif job.attempt and job.attempt.started_at is not None:
+    def release(self, job: Job, result: Verdict | None) -> None:
+        """The job no longer takes up room. An abandoned one has no result."""
+        lane = self.lanes.of_active[job.id]
+        if result is not None:
+            self._learn_from(result, lane)
+        if job.attempt and job.attempt.started_at is not None:
             self._pace = self._pace_now() + 1 / _PACE_MEMORY
         self.lanes.deactivate(job)
+
+    def _learn_from(self, result: Verdict, lane: Lane) -> None:
+        if result.event is Event.GONE_UNSTARTED:
+            if result.reason is Reason.BACK_OFF:
+                self._pause(lane, str(result.message))
+        elif result.reason in _LOSSES:
+            lane.losses += 1
+            if lane.losses >= _LOSSES_BEFORE_A_PAUSE:
+                self._pause(lane, f"{lane.losses} jobs like it were lost in a row")
+        else:
+            lane.losses = 0
 
     def send_now(self, job: Job) -> None:
         """Past every limit."""

@@ -30,6 +30,7 @@ class Lane:
         self.unstarted: dict[int, None] = {}  # Those of them that have not begun to run.
         self.sending = 0
         self.setbacks = 0
+        self.losses = 0  # Attempts in a row that were lost, or whose nodes failed.
         self.paused_for: str | None = None
         self.max_pack: int | None = None  # Set while the batch system refuses larger arrays.
         self.offered = False
