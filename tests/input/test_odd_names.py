@@ -40,4 +40,4 @@ def test_a_last_line_break_slips_past_no_pattern(shared, method, route, body):
 def test_the_frame_writes_no_control_character_into_a_jobs_errors(frames):
     attempt = frames.attempt("é\x1b[2J\n\x9b")
     assert attempt.run() == 127
-    assert attempt.stderr.read_text() == "jobd: the program é?[2J\n? was not found\n"
+    assert attempt.stderr.read_text() == "jobd: the program é?[2J?? was not found\n"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.clusters.htcondor import HTCondor
-from tests.clusters.servers import free_port
+from tests.clusters.servers import free_port, public_directory
 from tests.clusters.slurm import CPUS, Slurm, _on_loopback
 from tests.harness import ApiError, until
 from tests.promises.rig import Gated
@@ -197,7 +197,7 @@ def test_suspend_resume_signal_and_modify_on_slurm(slurm, on):
 
     daemon.act(job, "modify", time_limit="30m")
     assert field(slurm, view, "TimeLimit") == "30:00"
-    assert daemon.show(job)["resources"]["time_limit"] == 1800
+    assert daemon.show(job)["resources"]["time_limit_seconds"] == 1800
     with pytest.raises(ApiError, match="cannot send"):
         daemon.act(job, "signal", signal="WINCH")
 
@@ -251,12 +251,13 @@ class TwoNodes(Slurm):
 
 
 @pytest.fixture
-def two_nodes(tmp_path):
+def two_nodes():
     node = "NodeAddr=127.0.0.1"
-    with free_port() as port:
+    # A job's socket is in the spool, and pytest's own folders can be too deep for one.
+    with free_port() as port, public_directory("spools-") as folder:
         settings = {
-            "SlurmdSpoolDir": tmp_path / "spool-%n",
-            "SlurmdPidFile": tmp_path / "%n.pid",
+            "SlurmdSpoolDir": folder / "spool-%n",
+            "SlurmdPidFile": folder / "%n.pid",
             # If localhost came first, Slurm would take every name for it.
             "NodeName": f"other {node} Port={port}\nNodeName=localhost {node}",
             "PartitionName": "batch Nodes=ALL Default=YES",
