@@ -23,7 +23,7 @@ def next_alarm(trail: Trail, info: BackendInfo) -> tuple[float, Alarm] | None:
         return None
     if job.state is State.VACATING and notice is not None:
         return trail.noticed_at + notice.grace, Alarm.GRACE_OVER
-    if job.state is State.BLOCKED and info.settings.blocked_limit < math.inf:
+    if job.state is State.BLOCKED and not job.holds and info.settings.blocked_limit < math.inf:
         return trail.unblocked_at + info.settings.blocked_limit, Alarm.BLOCKED
     if job.state is not State.RUNNING or trail.running_since is None:
         return None

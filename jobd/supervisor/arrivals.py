@@ -15,6 +15,22 @@ from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import UNSENT, State, WorkdirState
 
 
+def excess(books: Books, by_user: Counter[str], by_backend: Counter[str]) -> str | None:
+    """The limit on waiting jobs that so many more would pass."""
+    limits = books.site.config.limits
+    checks = [("in all", books.unsent.total(), by_user.total(), limits.max_waiting)]
+    for user, new in by_user.items():
+        if limits.max_waiting_per_user is not None:
+            checks.append((f"for {user}", books.unsent[user], new, limits.max_waiting_per_user))
+    for name, new in by_backend.items():
+        if (most := books.site.backends[name].settings.max_waiting) is not None:
+            checks.append((f"on {name}", sum(books.counts[name, s] for s in UNSENT), new, most))
+    for where, waiting, new, most in checks:
+        if new and waiting + new > most:
+            return f"at most {most:,} jobs may wait {where}: {waiting:,} do, and this adds {new:,}"
+    return None
+
+
 class Arrivals:
     def __init__(self, books: Books, waiting: WaitingRoom, next_job: int) -> None:
         self._books = books
@@ -82,26 +98,13 @@ class Arrivals:
         return None
 
     def _excess(self, request: Add, keys: Mapping[tuple[int, str], Key]) -> JobdError | None:
-        books, limits = self._books, self._books.site.config.limits
         by_user, by_backend = Counter[str](), Counter[str]()
         for spec in request.specs:
             if (request.caller.uid, spec.key) not in keys:
                 by_user[spec.user] += len(spec.indices)
                 by_backend[spec.backend] += len(spec.indices)
-        checks = [("in all", books.unsent.total(), by_user.total(), limits.max_waiting)]
-        for user, new in by_user.items():
-            if limits.max_waiting_per_user is not None:
-                checks.append((f"for {user}", books.unsent[user], new, limits.max_waiting_per_user))
-        for name, new in by_backend.items():
-            if (most := books.site.backends[name].settings.max_waiting) is not None:
-                checks.append((f"on {name}", sum(books.counts[name, s] for s in UNSENT), new, most))
-        for where, waiting, new, most in checks:
-            if new and waiting + new > most:
-                message = (
-                    f"at most {most:,} jobs may wait {where}: {waiting:,} do, and this adds {new:,}"
-                )
-                return JobdError(Code.TOO_MANY, message)
-        return None
+        full = excess(self._books, by_user, by_backend)
+        return JobdError(Code.TOO_MANY, full) if full else None
 
     def _make(self, spec: Admitted, caller: Caller) -> list[Job]:
         first = self._next_job

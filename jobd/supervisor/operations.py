@@ -1,5 +1,6 @@
 """What each operation does to one job, and when it is refused."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jobd.state import machine
 from jobd.state.job import Holds, Job
 from jobd.state.machine import Event
 from jobd.supervisor import resizing
+from jobd.supervisor.arrivals import excess
 from jobd.supervisor.backend import Backend
 from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
@@ -145,6 +147,8 @@ class Operations:
         if job.workdir_state is WorkdirState.REMOVING:
             raise _wrong(job, "its directory is being removed, so try again when that is done")
         self._backend(job)  # Refuses one that has been dropped since.
+        if full := excess(self._books, Counter([job.user]), Counter([job.backend])):
+            raise JobdError(Code.TOO_MANY, f"cannot be retried now, since {full}")
         resources = resizing.resized(job.resources, asked)
 
         def apply() -> None:
@@ -165,17 +169,18 @@ class Operations:
     def hold(self, job: Job, asked: spec.Hold, caller: Caller) -> Plan:
         if job.state not in _UNSTARTED:
             raise _wrong(job, "only a job that has not started can be held")
-        if asked.in_queue and job.state in _IN_QUEUE:
-            return Plan(
-                None, [Action(Verb.SYSTEM_HOLD if asked.system else Verb.HOLD)], note="held"
-            )
+        # Some batch systems keep one hold for a job, so a second takes it back after all.
+        hold, verb = (Holds.SYSTEM, Verb.SYSTEM_HOLD) if asked.system else (Holds.USER, Verb.HOLD)
+        natively = asked.in_queue and job.state in _IN_QUEUE and job.holds in hold
 
         def apply() -> None:
             with self._waiting.changing(job):
-                job.holds |= Holds.SYSTEM if asked.system else Holds.USER
-            self._steering(job).withdraw(job)
+                job.holds |= hold
+            if not natively:
+                self._steering(job).withdraw(job)
 
-        return Plan(apply, note="held for the system" if asked.system else "held")
+        note = "held for the system" if asked.system else "held"
+        return Plan(apply, [Action(verb)] * natively, note=note)
 
     def release(self, job: Job, asked: spec.Release, caller: Caller) -> Plan:
         hold = Holds.SYSTEM if asked.system else Holds.USER
@@ -186,8 +191,9 @@ class Operations:
                 job.holds &= ~hold
 
         if hold in job.holds and job.state not in FINAL:
-            return Plan(apply, note="released")
-        if job.state is State.HELD:
+            natively = job.state in _IN_QUEUE and not (job.attempt and job.attempt.withdrawn)
+            return Plan(apply, [Action(verb)] * natively, note="released")
+        if job.holds and job.state not in FINAL:
             how = "with" if Holds.SYSTEM in job.holds else "without"
             whose = "an administrator's" if Holds.SYSTEM in job.holds else "its owner's"
             raise _wrong(job, f"that is {whose} hold, which is released {how} --system")
@@ -212,7 +218,7 @@ class Operations:
     def start(self, job: Job, asked: spec.Start, caller: Caller) -> Plan:
         """A waiting job is only sent. The caller asks again once it is in the queue."""
         self._require(job, Verb.START)
-        if job.state in _IN_QUEUE:
+        if job.state in _IN_QUEUE and not job.holds:
             return Plan(None, [Action(Verb.START, nodes=asked.nodes)], note="started")
         if job.state is State.SUBMITTING:
             return Plan()

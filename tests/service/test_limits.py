@@ -27,6 +27,9 @@ def test_waiting_jobs_are_limited_in_all_for_a_user_and_on_a_backend(make_daemon
     assert len(daemon.jobs()) == 3
     daemon.act(first, "cancel")
     assert daemon.ended(daemon.submit("true", for_user="ann"))["state"] == "succeeded"
+    daemon.submit("true", hold=True, for_user="ann")
+    with pytest.raises(ApiError, match=r"429.*for ann"):
+        daemon.act(first, "retry")
 
 
 def test_active_jobs_are_limited_for_a_user_and_on_a_backend(make_daemon):
