@@ -65,7 +65,7 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
         ("jobs.backend = ?", selector.backend),
         ("json_extract(jobs.resources, '$.queue') = ?", selector.queue),
         ("json_extract(jobs.resources, '$.account') = ?", selector.account),
-        (_ATTEMPTED.format("host = ?"), selector.host),
+        (_ATTEMPTED.format("token = jobs.token AND host = ?"), selector.host),
         (_ATTEMPTED.format("native_id = ?"), selector.native_id),
     ):
         if wanted is not None:

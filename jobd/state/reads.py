@@ -146,14 +146,17 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
                LIMIT ?"""
     for retention, cutoff in cutoffs.workdirs.items():
         found += [row[0] for row in (yield query, (retention, cutoff, limit))]
-    query = "SELECT id FROM jobs WHERE workdir_state = 'removed' AND ended_at <= ? LIMIT ?"
-    found += [row[0] for row in (yield query, (cutoffs.records, limit))]
+    # What a hook has yet to be told of stays. A cursor moves only past its own kind of event.
+    cursors = yield from settings(Setting.CURSOR, int)
+    told = min((at for name, at in cursors.items() if name != MANAGEMENT_CURSOR), default=None)
+    query = """SELECT id FROM jobs WHERE workdir_state = 'removed' AND ended_at <= ? AND NOT EXISTS
+               (SELECT * FROM events WHERE job = id AND kind = 'state' AND seq > ?) LIMIT ?"""
+    found += [row[0] for row in (yield query, (cutoffs.records, told, limit))]
     query = """SELECT coalesce(max(seq), 0) FROM (SELECT seq, at FROM events ORDER BY seq LIMIT ?)
                WHERE at <= ?"""
     [(through,)] = yield query, (50 * limit, cutoffs.events)
-    # An event that a hook has yet to be told of stays. A cursor moves only past its own kind.
     query = "SELECT coalesce(min(seq) - 1, ?1) FROM events WHERE seq <= ?1 AND seq > ? AND kind = ?"
-    for name, cursor in (yield from settings(Setting.CURSOR, int)).items():
+    for name, cursor in cursors.items():
         kind = "management" if name == MANAGEMENT_CURSOR else "state"
         [(through,)] = yield query, (through, cursor, kind)
     return found, through

@@ -152,7 +152,7 @@ def expire_events(through: int) -> list[Write]:
 
 
 def expire_records(ids: Sequence[int]) -> list[Write]:
-    """Their events stay until their own time, so that no listener misses one."""
+    """Their events stay until their own time, so that no cursor expires with them."""
     chosen = [(to_json(ids),)]
     return [
         Write(f"DELETE FROM {table} WHERE {column} IN {EACH}", chosen)

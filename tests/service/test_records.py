@@ -73,18 +73,15 @@ async def test_a_migration_takes_a_backup_first_and_the_old_version_refuses_its_
 def test_events_and_records_expire_but_not_before_hooks_have_heard(make_daemon, notebook, tmp_path):
     daemon = make_daemon(cleanup={"events": "1s", "records": "1s", "succeeded": "0s"}).start()
     hook(daemon, "idle", "management", "pass")
-    hook(
-        daemon,
-        "late",
-        "transition",
-        f"os.path.exists('{tmp_path}/go') or os._exit(1); {notebook.note('event.seq')}",
-    )
+    note = notebook.note("event.job.user and event.seq")
+    hook(daemon, "late", "transition", f"os.path.exists('{tmp_path}/go') or os._exit(1); {note}")
     gone, kept = daemon.submit("echo hello"), daemon.submit("false")
     log = Path(daemon.show(kept)["stdout"].replace(f"/{kept}.", f"/{gone}."))
     daemon.ended(kept)
-    until(lambda: daemon.request("GET", f"/v1/jobs/{gone}")[0] == 404)
+    daemon.reach(gone, workdir_state="removed")
     owed = [e["seq"] for e in daemon.api("GET", "/v1/events")["events"] if e["kind"] == "state"]
     (tmp_path / "go").touch()
+    until(lambda: daemon.request("GET", f"/v1/jobs/{gone}")[0] == 404)
     until(lambda: not daemon.sql("SELECT * FROM events"))
     assert notebook.read() == owed
     assert daemon.request("GET", f"/v1/events?after={owed[0]}")[0] == 410

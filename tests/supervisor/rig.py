@@ -4,7 +4,7 @@ import sqlite3
 from itertools import count
 
 from jobd.config import BackendSettings, Cleanup, Config, DurationOrNever
-from jobd.drivers.contract import Accepted, Capabilities, Finished, Listing, Phase, Present
+from jobd.drivers.contract import Accepted, Capabilities, Finished, Listing, Phase, Present, Verb
 from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Claim, Exit, Maker
 from jobd.state import reads
@@ -17,11 +17,18 @@ from jobd.wire.spec import Policy, Resources
 
 CALLER = Caller(1000, 1000, "ann", admin=True, runs_as=1000)
 CLAIM = Claim(Maker.FRAME, host="login")
+ACCEPTED = Accepted({"version": 1})
+A_LISTING_LATER = 3600.0
+QUEUED = Present(Phase.QUEUED)
+USUAL = Policy()
+CAN = Capabilities(verbs=frozenset(Verb))
+SETTINGS = BackendSettings(driver="any")
 RECORDS_STAY = DurationOrNever(1e6)
 
 
 class Rig:
-    def __init__(self, *backends):
+    def __init__(self, *backends, can=CAN):
+        self._can = can
         self.database = sqlite3.connect(":memory:", isolation_level=None)
         self.database.row_factory = sqlite3.Row
         for script in upgrade_scripts(0):
@@ -30,19 +37,19 @@ class Rig:
         self._tokens = count()
         self.restart(*backends)
 
-    def restart(self, *backends):
-        settings = BackendSettings(driver="any")
+    def restart(self, *backends, seen=QUEUED):
+        local = self._can.slots is not None
         site = Site(
             host="login",
             boot_id="boot",
             config=Config(cleanup=Cleanup(records=RECORDS_STAY)),
-            backends={name: BackendInfo(name, settings, Capabilities()) for name in backends},
+            backends={name: BackendInfo(name, SETTINGS, self._can, local) for name in backends},
             new_token=lambda: f"t{next(self._tokens)}",
         )
         self.core = Core(site, self.read(reads.snapshot()), self._now())
         self._effects = []
         self.step()
-        self.list_all_as_queued()
+        self.list_all(seen)
 
     def _now(self):
         return messages.Now(1.8e9 + self.time, self.time)
@@ -71,16 +78,21 @@ class Rig:
         self._effects = [effect for effect in self._effects if not isinstance(effect, kind)]
         return taken
 
-    def state(self, job):
-        return self.database.execute("SELECT state FROM jobs WHERE id = ?", (job,)).fetchone()[0]
+    def row(self, job):
+        query = """SELECT * FROM jobs LEFT JOIN attempts ON job = id AND attempts.token = jobs.token
+                   WHERE id = ?"""
+        return self.database.execute(query, (job,)).fetchone()
 
-    def add(self, backend, related=(), **terms):
+    def state(self, job):
+        return self.row(job)["state"]
+
+    def add(self, backend, related=(), policy=USUAL, **terms):
         spec = Admitted(
             user="ann",
             backend=backend,
             description="d",
             resources=Resources(),
-            policy=Policy(),
+            policy=policy,
             **terms,
         )
         self.step(request := Add(CALLER, [spec], {"d": "{}"}, {}, related))
@@ -90,23 +102,42 @@ class Rig:
         self.step(request := Change(CALLER, operation, [job], needs=needs))
         return request.answer[0]
 
-    def send(self):
-        """Prepares and submits whatever has been dispatched."""
+    def queued(self, backend="one", **terms):
+        job = self.add(backend, **terms)
+        self.send()
+        assert self.state(job) == "queued"
+        return job
+
+    def send(self, answer=ACCEPTED):
+        """Prepares and submits whatever has been dispatched. Says whether anything had."""
+        sent = False
         while preparing := self.take(messages.Prepare):
             for effect in preparing:
                 self.step(messages.Prepared(effect, [Ready("inode")] * len(effect.parcel.jobs)))
             for effect in self.take(messages.Submit):
-                answers = [Accepted({"version": 1})] * len(effect.parcels)
+                answers = [answer] * len(effect.parcels)
                 self.step(messages.Submitted(effect, answers))
+                sent = True
+        return sent
 
-    def list_all_as_queued(self, **listing):
+    def list_all(self, observation, **listing):
         for effect in self.take(messages.Observe):
-            seen = {asked.job: Present(Phase.QUEUED) for asked in effect.attempts}
+            seen = {asked.job: observation for asked in effect.attempts}
             self.step(messages.Observed(effect, Listing(seen, **listing)))
 
+    def look(self, observation, markers, after=A_LISTING_LATER):
+        """Time passes, and every attempt is listed and read. Returns the inspections."""
+        self.step(after=after)
+        while self.answer_inspections(markers):
+            pass
+        self.list_all(observation)
+        return self.answer_inspections(markers)
+
     def answer_inspections(self, found):
-        for effect in self.take(messages.Inspect):
+        effects = self.take(messages.Inspect)
+        for effect in effects:
             self.step(messages.Inspected(effect, [found] * len(effect.inspections)))
+        return [inspection for effect in effects for inspection in effect.inspections]
 
     def finish(self, number, **how):
         job = self.core.books.jobs[number]

@@ -1,40 +1,29 @@
 """Orders of events that are too rare to wait for with a real daemon."""
 
+import math
+from contextlib import closing
+
 import pytest
 
-from jobd.drivers.contract import Stray
+from jobd.drivers.contract import Capabilities, Gone, Started, Stray, Verb
 from jobd.jobdirs.records import Claim, Maker, Markers, Trouble
-from jobd.state.job import After
+from jobd.state import queries, reads, writes
+from jobd.state.job import After, Setting
 from jobd.supervisor import messages
+from jobd.supervisor.requests import Manage
 from jobd.wire import spec
 from jobd.wire.errors import Code
-from tests.supervisor.rig import RECORDS_STAY, Rig
-
-A_LISTING_LATER = 3600.0
-
-
-@pytest.fixture
-def rig():
-    rig = Rig("one", "two")
-    yield rig
-    rig.database.close()
-
-
-def queued(rig, backend="one", **terms):
-    job = rig.add(backend, **terms)
-    rig.send()
-    assert rig.state(job) == "queued"
-    return job
+from tests.supervisor.rig import A_LISTING_LATER, CLAIM, QUEUED, RECORDS_STAY, Rig
 
 
 def strays_cancelled(rig, stray):
     rig.step(after=A_LISTING_LATER)
-    rig.list_all_as_queued(strays=[stray])
+    rig.list_all(QUEUED, strays=[stray])
     return [effect.backend for effect in rig.take(messages.CancelStrays)]
 
 
 def test_two_backends_on_one_cluster_leave_each_others_jobs_alone(rig):
-    job = queued(rig, "two")
+    job = rig.queued("two")
     stray = Stray(rig.core.books.jobs[job].attempt.submission.token, 0, "17")
     assert strays_cancelled(rig, stray) == []
     rig.finish(job, code=0)
@@ -43,7 +32,7 @@ def test_two_backends_on_one_cluster_leave_each_others_jobs_alone(rig):
 
 @pytest.mark.parametrize("needs", [[], None])
 def test_a_job_of_a_dropped_backend_cannot_be_retried(rig, needs):
-    job = queued(rig, "two")
+    job = rig.queued("two")
     rig.finish(job, code=1)
     rig.restart("one")
     error = rig.change(spec.Retry(), job, needs).error
@@ -53,7 +42,7 @@ def test_a_job_of_a_dropped_backend_cannot_be_retried(rig, needs):
 
 
 def test_a_hold_outlasts_one_read_error(rig):
-    job = queued(rig)
+    job = rig.queued()
     rig.change(spec.Hold(), job)
     rig.answer_inspections(Trouble("input/output error"))
     rig.step(after=A_LISTING_LATER)
@@ -62,7 +51,7 @@ def test_a_hold_outlasts_one_read_error(rig):
 
 
 def test_a_runner_that_fails_on_a_voided_attempt_does_not_end_the_job(rig):
-    job = queued(rig)
+    job = rig.queued()
     rig.change(spec.Hold(), job)
     rig.answer_inspections(Markers(Claim(Maker.DAEMON)))
     rig.finish(job, error="its job directory cannot be used")
@@ -71,7 +60,7 @@ def test_a_runner_that_fails_on_a_voided_attempt_does_not_end_the_job(rig):
 
 @pytest.mark.parametrize(("code", "in_the_end"), [(0, "submitting"), (1, "failed")])
 def test_a_dependency_that_is_retried_is_awaited_again(rig, code, in_the_end):
-    first, second = queued(rig), queued(rig)
+    first, second = rig.queued(), rig.queued()
     after = After(success=f"{first},{second}")
     earlier = rig.add("one", after=after)
     rig.finish(first, code=0)
@@ -85,9 +74,85 @@ def test_a_dependency_that_is_retried_is_awaited_again(rig, code, in_the_end):
 
 
 def test_a_record_that_a_sweep_finds_twice_expires_once(rig):
-    job = queued(rig)
+    job = rig.queued()
     rig.finish(job, code=0)
     rig.change(spec.Remove(), job)
     rig.step(messages.Removed({job: None}))
     rig.step(messages.Expired([job, job]), after=RECORDS_STAY)
     assert rig.database.execute("SELECT id FROM jobs").fetchall() == []
+
+
+def test_a_record_stays_until_every_hook_has_heard_of_its_end(rig):
+    def due():
+        return rig.read(reads.expired(reads.Cutoffs({}, math.inf, 0), 10))[0]
+
+    job = rig.add("one", hold=True)
+    rig.step(Manage(writes=[writes.setting(Setting.CURSOR, "slow", 1)]))
+    rig.change(spec.Cancel(), job)
+    assert due() == []
+    last = rig.read(queries.last_event())
+    rig.step(Manage(writes=[writes.setting(Setting.CURSOR, "slow", last)]))
+    assert due() == [job]
+
+
+def test_a_directory_that_is_being_removed_is_not_used_again(rig):
+    job = rig.queued()
+    rig.finish(job, code=1)
+    rig.change(spec.Remove(), job)
+    assert "being removed" in rig.change(spec.Retry(), job).error.message
+    rig.step(messages.Removed({job: None}))
+    assert rig.change(spec.Retry(), job).error is None
+
+
+def asked_of_the_backend(rig, operation, job):
+    needs = []
+    rig.change(operation, job, needs)
+    assert rig.change(operation, job).error is None
+    return [action.verb for need in needs for action in need.actions]
+
+
+@pytest.mark.parametrize("way_out", [spec.Hold(), spec.Hold(in_queue=True), spec.Modify(cpus=2)])
+def test_an_administrators_hold_in_the_queue_outlasts_being_taken_back(rig, way_out):
+    job = rig.queued()
+    assert asked_of_the_backend(rig, spec.SystemHold(in_queue=True), job) == [Verb.SYSTEM_HOLD]
+    assert "administrator's hold" in rig.change(spec.Release(), job).error.message
+    assert asked_of_the_backend(rig, way_out, job) == []
+    for _ in range(2):
+        rig.look(Gone(), Markers(Claim(Maker.DAEMON), lock_held=False))
+    rig.change(spec.Release(), job)
+    assert rig.state(job) == "held"
+    assert asked_of_the_backend(rig, spec.SystemRelease(), job) == []
+    assert rig.state(job) == "submitting"
+
+
+def test_a_hold_in_the_queue_is_released_there(rig):
+    job = rig.queued()
+    assert asked_of_the_backend(rig, spec.Hold(in_queue=True), job) == [Verb.HOLD]
+    rig.restart("one")
+    assert asked_of_the_backend(rig, spec.Release(), job) == [Verb.RELEASE]
+    assert (rig.state(job), rig.row(job)["holds"], rig.row(job)["withdrawn"]) == ("queued", 0, 0)
+
+
+def test_a_job_is_on_a_host_only_while_its_attempt_is(rig):
+    def on_login():
+        return list(rig.read(queries.states(queries.filter_for(spec.Selector(host="login"), 0))))
+
+    job = rig.queued()
+    rig.finish(job, code=1)
+    assert on_login() == [job]
+    rig.change(spec.Retry(), job)
+    assert on_login() == []
+
+
+def test_a_job_makes_way_only_for_one_that_is_ready_to_take_its_slot():
+    rig = Rig("one", can=Capabilities(slots=1))
+    with closing(rig.database):
+        victim = rig.queued(policy=spec.Policy(preemptible=True))
+        rig.step(messages.Reported("one", Started(victim, rig.row(victim)["token"], CLAIM)))
+        for _ in range(2):
+            rig.add("one", priority=1)
+            rig.step(after=1.0)
+        assert rig.state(victim) == "running"
+        rig.send()
+        rig.step(after=1.0)
+        assert rig.state(victim) == "vacating"
