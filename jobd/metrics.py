@@ -114,7 +114,7 @@ class _Gauges(Collector):
             "jobd_backend_drained", "Whether it is held back.", labels=["backend"]
         )
         for status in statuses:
-            drained.add_metric([status.name], status.drained != Restraints())
+            drained.add_metric([status.name], status.restraints != Restraints())
         yield drained
         jobs = GaugeMetricFamily("jobd_jobs", "Stored jobs.", labels=["backend", "state"])
         for status in statuses:

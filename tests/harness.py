@@ -35,6 +35,11 @@ def alive(pid):
         return False
 
 
+def asked(view):
+    """The resources of a job that it did not leave open."""
+    return {name: value for name, value in view["resources"].items() if value}
+
+
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jobd.cli.changes import report_refusals
+from jobd.cli.changes import COMMON, report_refusals
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import connect, get_list
 from jobd.cli.control import GRACE
@@ -40,7 +40,7 @@ def print_backends(backends: list[Json]) -> None:
         return [
             backend["name"],
             backend["driver"],
-            "down" if not backend["up"] else _state(backend["drained"]),
+            "down" if not backend["up"] else _state(backend["restraints"]),
             f"{format_duration(round(backend['listing_age_seconds']))} ago",
             "; ".join(filter(None, notes)),
         ]
@@ -48,32 +48,42 @@ def print_backends(backends: list[Json]) -> None:
     print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], map(row, backends))
 
 
-def _state(drained: Json) -> str:
-    return "suspended" if drained["suspended"] else "drained" if any(drained.values()) else "up"
+def _state(held: Json) -> str:
+    return "suspended" if held["suspended"] else "drained" if any(held.values()) else "up"
 
 
 def _restraints(backend: Json) -> str:
-    drained = backend["drained"]
-    notes = ["its jobs are suspended"] * drained["suspended"]
+    held = backend["restraints"]
+    notes = ["its jobs are suspended"] * held["suspended"]
     for key, what in (("starts", "starts no jobs"), ("intake", "takes no jobs")):
-        if queues := drained[key]:
+        if queues := held[key]:
             notes.append(what if "*" in queues else f"{what} for {', '.join(queues)}")
     return "; ".join(notes)
 
 
-def _restrain(args: Args, verb: str, body: Json, done: str = "") -> Exit:
-    """Reports on the jobs that it touched, and then on how the backend stands."""
-    name = choose(args.backend, "")
-    results = manage(name, verb, body)
+def report(args: Args, results: list[Json], done: str) -> Exit:
+    """On the jobs that an operation touched, or would have."""
     if args.json:
         print_json_array(results)
-        return report_refusals(results)
-    if accepted := [result["id"] for result in results if not result["error"]]:
-        print_line(f"{name_jobs(accepted)}: {done}")
+    elif accepted := [result["id"] for result in results if not result["error"]]:
+        print_line(f"{name_jobs(accepted)}: {'would be ' * args.dry_run}{done}")
+    elif args.dry_run:
+        print_line(f"no job would be {done}")
+    return report_refusals(results)
+
+
+def _sweep(args: Args, verb: str, body: Json, done: str) -> Exit:
+    name = choose(args.backend, "")
+    status = report(args, manage(name, verb, body | {"dry_run": args.dry_run}), done)
+    if not (args.json or args.dry_run):
+        _print_standing(name)
+    return status
+
+
+def _print_standing(name: str) -> None:
     for backend in get_list(connect(), "/v1/backends"):
         if backend["name"] == name:
             print_line(f"backend {name}: {_restraints(backend) or 'takes and starts jobs'}")
-    return report_refusals(results)
 
 
 @Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd backend list",))
@@ -102,13 +112,16 @@ def drain(args: Args) -> int:
 
     Running jobs carry on. It lasts, across restarts, until `jobd backend resume`.
     """
+    name = choose(args.backend, "")
     body = {"starts": args.starts or not args.intake, "intake": args.intake}
-    return _restrain(args, "drain", body | {"queues": args.queue or []})
+    results = manage(name, "drain", body | {"queues": args.queue or []})
+    print_json_array(results) if args.json else _print_standing(name)
+    return Exit.DONE
 
 
 @Command(
     usage="[OPTIONS] [BACKEND]",
-    options={"options": (_NAME, GRACE, JSON)},
+    options={"options": (_NAME, GRACE, *COMMON)},
     examples=("jobd backend flush cluster --grace 5m",),
 )
 def flush(args: Args) -> int:
@@ -116,27 +129,27 @@ def flush(args: Args) -> int:
 
     They wait, and run again after `jobd backend resume`.
     """
-    return _restrain(args, "flush", {"grace": args.grace}, "given notice")
-
-
-@Command(
-    usage="[--json] [BACKEND]",
-    options={"options": (_NAME, JSON)},
-    examples=("jobd backend suspend cluster",),
-)
-def suspend(args: Args) -> int:
-    """Freeze a backend's running jobs, and start no others."""
-    return _restrain(args, "suspend", {}, "suspension requested")
+    return _sweep(args, "flush", {"grace": args.grace}, "given notice")
 
 
 @Command(
     usage="[OPTIONS] [BACKEND]",
-    options={"options": (_NAME, _QUEUES, JSON)},
+    options={"options": (_NAME, *COMMON)},
+    examples=("jobd backend suspend cluster",),
+)
+def suspend(args: Args) -> int:
+    """Freeze a backend's running jobs, and start no others."""
+    return _sweep(args, "suspend", {}, "told to suspend")
+
+
+@Command(
+    usage="[OPTIONS] [BACKEND]",
+    options={"options": (_NAME, _QUEUES, *COMMON)},
     examples=("jobd backend resume cluster",),
 )
 def resume(args: Args) -> int:
     """Undo a drain, flush or suspension."""
-    return _restrain(args, "resume", {"queues": args.queue or []}, "resumption requested")
+    return _sweep(args, "resume", {"queues": args.queue or []}, "told to resume")
 
 
 @Command(

@@ -86,6 +86,6 @@ class Change:
         action = f"{self._verb} {self._summary()}"
         if not sys.stdin.isatty():
             raise Failure(f"this would {action}; add --yes to go ahead")
-        print(f"{action.capitalize()}? [y/N] ", end="", file=sys.stderr, flush=True)
+        print(f"{action[0].upper()}{action[1:]}? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise Failure("nothing was changed", Exit.FAILED)

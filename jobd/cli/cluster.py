@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from jobd.cli.backends import choose, manage
+from jobd.cli.backends import choose, manage, report
+from jobd.cli.changes import COMMON
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import connect, get_list
 from jobd.cli.output import print_json_array, print_line, print_table, say
@@ -98,7 +99,7 @@ def resume_nodes(args: Args) -> int:
 
 @Command(
     usage="[OPTIONS] NODE...",
-    options={"options": (_NODES, _BACKEND, _REASON)},
+    options={"options": (_NODES, _BACKEND, _REASON, *COMMON)},
     examples=("jobd node dead node17 --reason 'powered off'",),
 )
 def dead(args: Args) -> int:
@@ -107,7 +108,14 @@ def dead(args: Args) -> int:
     jobd stops waiting to hear from them, and may then retry their jobs and remove
     their directories. Make sure first: power the node off.
     """
-    return _pass_on(args, "node", "dead", "declared dead", args.reason)
+    names = _names(args, "node")
+    backend = choose(args.backend, " with --backend", lambda each: each["driver"] != "local")
+    body = {"names": names, "reason": args.reason, "dry_run": args.dry_run}
+    results = manage(backend, "nodes/dead", body)
+    if not (args.json or args.dry_run):
+        idle = "" if results else ", though no job of jobd's is there"
+        _print_done("node", names, backend, f"declared dead{idle}")
+    return report(args, results, "taken to have stopped")
 
 
 @Command(
@@ -131,15 +139,19 @@ def resume_queues(args: Args) -> int:
 
 
 def _pass_on(args: Args, noun: str, verb: str, done: str, reason: str | None = None) -> Exit:
-    def fits(backend: Json) -> bool:
-        if verb == "dead":  # This takes nothing of the driver, but the daemon's own host is alive.
-            return bool(backend["driver"] != "local")
-        return f"{verb}-{noun}" in backend["can"]
+    names = _names(args, noun)
+    backend = choose(args.backend, " with --backend", lambda each: f"{verb}-{noun}" in each["can"])
+    manage(backend, f"{noun}s/{verb}", {"names": names, "reason": reason})
+    _print_done(noun, names, backend, done)
+    return Exit.DONE
 
+
+def _names(args: Args, noun: str) -> list[str]:
     names = [name for word in args.names for name in word.split(",")]
     if not names or not all(names):
         raise Failure(f"name each {noun}; an empty name or list never means all of them")
-    backend = choose(args.backend, " with --backend", fits)
-    manage(backend, f"{noun}s/{verb}", {"names": names, "reason": reason})
+    return names
+
+
+def _print_done(noun: str, names: list[str], backend: str, done: str) -> None:
     print_line(f"{noun}{'s' * (len(names) > 1)} {', '.join(names)} of {backend}: {done}")
-    return Exit.DONE

@@ -77,8 +77,8 @@ _KINDS: dict[str, tuple[Callable[[Json], Any], Callable[[Any], object]]] = {
         key: (_field("resources", key), str)
         for key in ("queue", "account", "cpus", "gpus", "nodes")
     },
-    "memory": (_field("resources", "memory"), format_size),
-    "time_limit": (_field("resources", "time_limit"), format_duration),
+    "memory": (_field("resources", "memory_bytes"), format_size),
+    "time_limit": (_field("resources", "time_limit_seconds"), format_duration),
     "cpu_time": (_field("usage", "cpu_seconds"), format_duration),
     "max_rss": (_field("usage", "max_rss_bytes"), format_size),
     **{key: (_moment(f"{key}_at"), _as_time) for key in ("submitted", "started", "ended")},

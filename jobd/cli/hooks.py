@@ -8,7 +8,10 @@ from jobd.client.connection import Json, quote
 from jobd.wire.units import format_duration
 
 _NAME = Option("name", "NAME", "the hook's name")
-_EVENTS = ("submit", "pre_cleanup", "pre_management", "transition", "management", "preempt_rank")
+_EVENTS = (
+    "submit", "pre_modify", "pre_cleanup", "pre_management", "transition", "management",
+    "preempt_rank",
+)  # fmt: skip
 
 
 @Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd hook list",))

@@ -110,30 +110,34 @@ def _job_fields(job: Json) -> Fields:
 
 
 def _policy_fields(job: Json) -> Fields:
-    """Only what is not at its default."""
-    for key, value in job["policy"].items():
-        if (key, value) == ("notice_signal", "TERM"):
-            continue
-        if key == "retries":
-            value = f"{job['retries_used']} of {value} used"
-        elif key in ("retry_delay", "grace", "stall_limit"):
-            value = format_duration(value)
-        elif key in ("retry_memory", "retry_time"):
-            value = f"times {value:g}"
-        elif isinstance(value, list):
-            value = ", ".join(value)
-        yield key.replace("_", " "), "yes" if value is True else value or "none"
+    """Only what bears on this job."""
+    policy = job["policy"]
+    if policy["retries"]:
+        yield "retries", f"{job['retries_used']} of {policy['retries']} used"
+        yield "retry on", ", ".join(policy["retry_on"]) or None
+        yield "retry delay", format_duration(policy["retry_delay_seconds"])
+        for what in ("memory", "time"):
+            factor = policy[f"retry_{what}"]
+            yield f"retry {what}", None if factor == 1 else f"times {factor:g}"
+        yield "retry elsewhere", "yes" if policy["retry_elsewhere"] else None
+    if policy["preemptible"] or job["state"] == State.VACATING:
+        yield "preemptible", "yes" if policy["preemptible"] else "no"
+        yield "notice signal", policy["notice_signal"] or "none"
+        yield "grace", format_duration(policy["grace_seconds"])
+    stall_limit = policy["stall_limit_seconds"]
+    yield "stall limit", stall_limit and format_duration(stall_limit)
 
 
 def _resource_fields(resources: Json) -> Fields:
     for key, value in resources.items():
-        if key == "memory":
-            value = format_size(value)
-        elif key == "time_limit":
-            value = format_duration(value)
-        elif isinstance(value, list):
-            value = " ".join(value)
-        yield key.replace("_", " "), value
+        if not value:
+            continue
+        if key == "memory_bytes":
+            yield "memory", format_size(value)
+        elif key == "time_limit_seconds":
+            yield "time limit", format_duration(value)
+        else:
+            yield key.replace("_", " "), " ".join(value) if isinstance(value, list) else value
 
 
 def _usage(usage: Json) -> str | None:

@@ -1,6 +1,6 @@
 """Changing the terms on which jobs run: their resources, and their place in the order."""
 
-from jobd.cli.changes import COMMON, Change
+from jobd.cli.changes import COMMON, YES, Change
 from jobd.cli.command import Args, Command, Exit, Failure, Option, integer, pair
 from jobd.cli.connect import connect
 from jobd.cli.output import name_jobs, print_json_array, print_line
@@ -28,12 +28,16 @@ _SELECTORS = (
 def _resizing(operation: str, args: Args) -> tuple[Change, Json]:
     resources = {option.name: getattr(args, option.name) for option in _RESOURCES}
     filters = {"queue": args.from_queue, "account": args.from_account}
-    return Change(operation, Args(**vars(args) | filters)), resources
+    # Whoever meant one of these as a filter is about to change far more jobs than intended.
+    moves = [f"{name} {resources[name]}" for name in filters if resources[name]]
+    verb = f"move to {' and '.join(moves)}, and {operation}" if moves else None
+    change = Change(operation, Args(**vars(args) | filters), verb)
+    return change, resources | {"ask_first": bool(moves) and not args.yes}
 
 
 @Command(
     usage="[OPTIONS] [ID...]",
-    options={"options": COMMON, "new resources": _RESOURCES, "which jobs": _SELECTORS},
+    options={"options": (YES, *COMMON), "new resources": _RESOURCES, "which jobs": _SELECTORS},
     examples=("jobd retry 7 --memory 16G", "jobd retry --state failed --label sweep=3"),
 )
 def retry(args: Args) -> int:
@@ -60,7 +64,7 @@ def retry(args: Args) -> int:
 @Command(
     usage="[OPTIONS] [ID...]",
     options={
-        "options": COMMON,
+        "options": (YES, *COMMON),
         "what to change": (
             *_RESOURCES,
             Option("--priority", "N", "a new priority; higher goes first", integer),

@@ -19,7 +19,7 @@ from jobd.client.steps import Awaiting, Blocking, Steps, Stream, call, stream
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Operation, Spec
 from jobd.wire.units import parse_ids
-from jobd.wire.views import EventView, JobView, Plan, Progress, Receipt, Result, Results, UsageRow
+from jobd.wire.views import EventView, JobView, Plan, Receipt, Result, Results, UsageRow, WaitResult
 
 J = TypeVar("J", bound=BaseJob)
 
@@ -41,7 +41,7 @@ class BaseClient(Operating, Generic[J]):
         """
         self._link = Link(socket, start, patience)
 
-    def job(self, number: int) -> J:
+    def job(self, number: int, /) -> J:
         """A handle on an existing job. This asks the daemon nothing."""
         return self._job_type(self._link, number)
 
@@ -98,10 +98,10 @@ class BaseClient(Operating, Generic[J]):
             yield from following.jobs(self._link, select)
 
     @call
-    def wait(self, which: Which, timeout: float | None = None) -> Steps[Progress]:
+    def wait(self, which: Which, timeout: float | None = None) -> Steps[WaitResult]:
         """Returns when all are final, however they ended. Goes on through daemon restarts."""
         if (select := selector(which)) is None:
-            return Progress(True, "", {}, [])
+            return WaitResult(True, "", {}, [])
         return (yield from following.wait(self._link, select, deadline_in(timeout)))
 
     @call
@@ -112,10 +112,10 @@ class BaseClient(Operating, Generic[J]):
         keep: bool = False,
         message: str | None = None,
         timeout: float | None = None,
-    ) -> Steps[Progress]:
+    ) -> Steps[WaitResult]:
         """Returns when all are confirmed gone."""
         if (select := selector(which)) is None:
-            return Progress(True, "", {}, [])
+            return WaitResult(True, "", {}, [])
         request = Cancel(keep=keep, message=message)
         return (yield from following.cancel(self._link, select, request, deadline_in(timeout)))
 
@@ -158,10 +158,10 @@ class Client(BaseClient[Job], Blocking):
     _job_type = Job
 
     def listen(
-        self, listener: Callable[[EventView], object], which: Which | None = None, *, after: int = 0
+        self, function: Callable[[EventView], object], which: Which | None = None, *, after: int = 0
     ) -> Listener:
-        """Gives each of `changes` to the listener, in order, on a thread of its own."""
-        return Listener(BaseClient.changes(self, which, after=after), listener)
+        """Gives each of `changes` to the function, in order, on a thread of its own."""
+        return Listener(BaseClient.changes(self, which, after=after), function)
 
 
 class AsyncClient(BaseClient[AsyncJob], Awaiting):
@@ -171,12 +171,12 @@ class AsyncClient(BaseClient[AsyncJob], Awaiting):
 
     async def listen(
         self,
-        listener: Callable[[EventView], Awaitable[object] | None],
+        function: Callable[[EventView], Awaitable[object] | None],
         which: Which | None = None,
         *,
         after: int = 0,
     ) -> None:
-        """Gives each of `changes` to the listener, in order, until this task is cancelled."""
+        """Gives each of `changes` to the function, in order, until this task is cancelled."""
         async for event in self.changes(which, after=after):
-            if inspect.isawaitable(result := listener(event)):
+            if inspect.isawaitable(result := function(event)):
                 await result

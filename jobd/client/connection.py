@@ -167,8 +167,6 @@ def no_reply(path: str, cause: object) -> ReplyLost:
 def refusal(status: int, reply: bytes) -> JobdError:
     try:
         error = json.loads(reply)["error"]
-        # A newer daemon may have more codes; its sentence is still worth showing.
-        code = next((code for code in Code if code == error["code"]), Code.INTERNAL)
-        return JobdError(code, error["message"], error.get("item"))
+        return JobdError(Code(error["code"]), error["message"], error.get("item"))
     except (ValueError, LookupError, TypeError):
         return JobdError(Code.INTERNAL, f"the daemon answered with HTTP status {status}")

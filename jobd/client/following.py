@@ -13,7 +13,7 @@ from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Selector, Wait
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
-from jobd.wire.views import EventPage, EventView, JobPage, JobView, Progress, Results
+from jobd.wire.views import EventPage, EventView, JobPage, JobView, Results, WaitResult
 
 _PAGE = 1000
 _LONG_POLL_SECONDS = 20
@@ -81,7 +81,7 @@ def events(
         after = page.next
 
 
-def wait(link: Link, select: Selector, deadline: float) -> Steps[Progress]:
+def wait(link: Link, select: Selector, deadline: float) -> Steps[WaitResult]:
     # Learn the ids at once: after a restart, a filter by state would mean other jobs.
     progress = yield from _progress(link, select, 0, deadline)
     while not progress.done:
@@ -92,7 +92,7 @@ def wait(link: Link, select: Selector, deadline: float) -> Steps[Progress]:
     return progress
 
 
-def cancel(link: Link, select: Selector, request: Cancel, deadline: float) -> Steps[Progress]:
+def cancel(link: Link, select: Selector, request: Cancel, deadline: float) -> Steps[WaitResult]:
     if select == Selector():
         raise JobdError(Code.INVALID, "say which jobs to cancel, by ids or by a filter")
     # By id, so that a repeated request means the same jobs.
@@ -112,6 +112,6 @@ def cancel(link: Link, select: Selector, request: Cancel, deadline: float) -> St
     return progress
 
 
-def _progress(link: Link, select: Selector, seconds: float, deadline: float) -> Steps[Progress]:
+def _progress(link: Link, select: Selector, seconds: float, deadline: float) -> Steps[WaitResult]:
     request = Wait(select, seconds)
-    return link.post("/v1/jobs/wait", Progress, request, repeatable=True, deadline=deadline)
+    return link.post("/v1/jobs/wait", WaitResult, request, repeatable=True, deadline=deadline)

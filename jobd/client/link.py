@@ -10,14 +10,13 @@ import msgspec
 from jobd.client import discovery
 from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost, Unreachable, target
 from jobd.client.needs import Exchange, Launch, Pause
-from jobd.client.patience import FIRST_CONTACT_SECONDS, LAST_REPLY_SECONDS
+from jobd.client.patience import FIRST_CONTACT_SECONDS, LAST_REPLY_SECONDS, PASSING
 from jobd.client.steps import Steps
 from jobd.wire.errors import Code, JobdError
 
 T = TypeVar("T")
 
 STORE_SECONDS = 600  # Time enough for the daemon to store the largest submission.
-PASSING = (Code.UNREACHABLE, Code.UNAVAILABLE, Code.TOO_MANY)
 
 
 def deadline_in(timeout: float | None) -> float:

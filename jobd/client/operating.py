@@ -1,5 +1,6 @@
 """The part of a client that is about the daemon and its backends."""
 
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
@@ -8,6 +9,8 @@ from jobd.client.link import Link
 from jobd.client.steps import Steps, Stream, call, stream
 from jobd.wire import management as m
 from jobd.wire import views as v
+
+Names = str | Iterable[str]
 
 
 class Operating:
@@ -47,60 +50,85 @@ class Operating:
     # The rest is for administrators.
 
     @call
-    def drain_backend(self, backend: str, how: m.Drain | None = None) -> Steps[list[v.Result]]:
-        return self._manage(backend, "drain", how)
+    def drain_backend(
+        self,
+        backend: str,
+        *,
+        starts: bool | None = None,
+        intake: bool = False,
+        queues: Names = (),
+    ) -> Steps[None]:
+        """It stops starts, unless only `intake` is asked for."""
+        yield from self._manage(backend, "drain", m.Drain(starts, intake, _each(queues)))
 
     @call
-    def flush_backend(self, backend: str, how: m.Flush | None = None) -> Steps[list[v.Result]]:
-        return self._manage(backend, "flush", how)
+    def flush_backend(
+        self, backend: str, *, grace: str | None = None, dry_run: bool = False
+    ) -> Steps[list[v.Result]]:
+        return self._manage(backend, "flush", m.Flush(grace, dry_run=dry_run))
 
     @call
-    def suspend_backend(self, backend: str) -> Steps[list[v.Result]]:
-        return self._manage(backend, "suspend", None)
+    def suspend_backend(self, backend: str, *, dry_run: bool = False) -> Steps[list[v.Result]]:
+        return self._manage(backend, "suspend", m.Sweeping(dry_run=dry_run))
 
     @call
     def resume_backend(
-        self, backend: str, how: m.ResumeBackend | None = None
+        self, backend: str, *, queues: Names = (), dry_run: bool = False
     ) -> Steps[list[v.Result]]:
-        return self._manage(backend, "resume", how)
+        return self._manage(backend, "resume", m.ResumeBackend(_each(queues), dry_run=dry_run))
 
     @call
-    def run_native(self, backend: str, request: m.Native) -> Steps[list[v.Result]]:
+    def run_native(
+        self,
+        backend: str,
+        operation: str,
+        *,
+        hosts: Names = (),
+        all_hosts: bool = False,
+        queues: Names = (),
+    ) -> Steps[None]:
         """One of the batch system's own administrative operations."""
-        return self._manage(backend, "native", request)
+        request = m.Native(operation, _each(hosts), all_hosts, _each(queues))
+        yield from self._manage(backend, "native", request)
 
     @call
-    def drain_nodes(self, backend: str, nodes: m.Names) -> Steps[list[v.Result]]:
-        return self._manage(backend, "nodes/drain", nodes)
+    def drain_nodes(self, backend: str, nodes: Names, *, reason: str | None = None) -> Steps[None]:
+        yield from self._manage(backend, "nodes/drain", m.Names(_each(nodes), reason))
 
     @call
-    def resume_nodes(self, backend: str, nodes: m.Names) -> Steps[list[v.Result]]:
-        return self._manage(backend, "nodes/resume", nodes)
+    def resume_nodes(self, backend: str, nodes: Names) -> Steps[None]:
+        yield from self._manage(backend, "nodes/resume", m.Names(_each(nodes)))
 
     @call
-    def declare_dead(self, backend: str, nodes: m.Names) -> Steps[list[v.Result]]:
+    def declare_dead(
+        self, backend: str, nodes: Names, *, reason: str | None = None, dry_run: bool = False
+    ) -> Steps[list[v.Result]]:
         """Vouches that nothing runs on these nodes, so that their jobs can be confirmed gone."""
-        return self._manage(backend, "nodes/dead", nodes)
+        return self._manage(backend, "nodes/dead", m.DeadNodes(_each(nodes), reason, dry_run))
 
     @call
-    def drain_queues(self, backend: str, queues: m.Names) -> Steps[list[v.Result]]:
-        return self._manage(backend, "queues/drain", queues)
+    def drain_queues(
+        self, backend: str, queues: Names, *, reason: str | None = None
+    ) -> Steps[None]:
+        yield from self._manage(backend, "queues/drain", m.Names(_each(queues), reason))
 
     @call
-    def resume_queues(self, backend: str, queues: m.Names) -> Steps[list[v.Result]]:
-        return self._manage(backend, "queues/resume", queues)
+    def resume_queues(self, backend: str, queues: Names) -> Steps[None]:
+        yield from self._manage(backend, "queues/resume", m.Names(_each(queues)))
 
     @call
-    def favor_user(self, user: str, *, off: bool = False) -> Steps[list[v.Result]]:
-        route = _route("users", user, "favor")
-        return (yield from self._link.post(route, v.Results, m.FavorUser(off))).results
+    def favor_user(self, user: str, *, off: bool = False) -> Steps[None]:
+        yield from self._link.post(_route("users", user, "favor"), v.Results, m.FavorUser(off))
 
     @call
     def hooks(self) -> Steps[list[v.HookView]]:
         return self._link.get("/v1/hooks", list[v.HookView])
 
     @call
-    def import_hook(self, name: str, hook: m.ImportHook) -> Steps[list[v.HookView]]:
+    def import_hook(
+        self, name: str, source: str, *, event: m.HookEvent, order: int = 1, timeout: str = "30s"
+    ) -> Steps[list[v.HookView]]:
+        hook = m.ImportHook(event, source, order, timeout)
         return self._link.post(_route("hooks", name, "import"), list[v.HookView], hook)
 
     @call
@@ -135,9 +163,13 @@ class Operating:
         """Tells the daemon to stop. Its jobs run on."""
         return self._link.post("/v1/stop", v.Status)
 
-    def _manage(self, backend: str, action: str, body: m.Request | None) -> Steps[list[v.Result]]:
+    def _manage(self, backend: str, action: str, body: m.Request) -> Steps[list[v.Result]]:
         route = _route("backends", backend, action)
         return (yield from self._link.post(route, v.Results, body)).results
+
+
+def _each(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _route(kind: str, name: str, action: str) -> str:

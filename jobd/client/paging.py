@@ -22,7 +22,6 @@ def jobs(connection: Connection, select: Json, page_size: int = _PAGE) -> Iterat
                 yield job
             if page["next"] is None:
                 break
-            after = page["next"]
 
 
 def events(

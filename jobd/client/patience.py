@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from jobd.client.connection import Connection, Unreachable
 from jobd.client.discovery import Address
-from jobd.wire.errors import JobdError
+from jobd.wire.errors import Code, JobdError
 
 # How long to look for a daemon of which there is no sign, in case one is just starting.
 FIRST_CONTACT_SECONDS = 2.0
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
 LAST_REPLY_SECONDS = 2.0
+PASSING = (Code.UNREACHABLE, Code.UNAVAILABLE, Code.TOO_MANY)
 
 
 class PatientConnection(Connection):
@@ -48,8 +49,11 @@ class PatientConnection(Connection):
             try:
                 limit = min(timeout, self.time_left() + LAST_REPLY_SECONDS)
                 reply = super().exchange(method, route, body, limit)
-            except Unreachable as error:
-                self._known_to_exist = self._known_to_exist or self._address.may_return()
+            except JobdError as error:
+                if error.code not in PASSING:
+                    raise
+                answered = not isinstance(error, Unreachable)
+                self._known_to_exist |= answered or self._address.may_return()
                 if not self._known_to_exist:
                     if time.monotonic() - began > FIRST_CONTACT_SECONDS or not self.time_left():
                         raise

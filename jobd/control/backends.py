@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,7 +17,7 @@ from jobd.wire import management, spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
 from jobd.wire.states import State
-from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Results
+from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
 
 _ON_A_NODE = (State.RUNNING, State.SUSPENDED, State.VACATING, State.FINISHING, State.CANCELLING)
 
@@ -61,39 +60,44 @@ async def drain(service: Service, call: Call) -> Results:
 
 
 async def flush(service: Service, call: Call) -> Results:
-    vacate = spec.Vacate(grace=call.body(management.Flush).grace)
+    asked = call.body(management.Flush)
+    vacate = spec.Vacate(grace=asked.grace, dry_run=asked.dry_run)
     resizing.check(vacate)
     async with service.settings_lock:
         old = restraints_of(service, call.name)
-        await _restrain(service, call.name, replace(old, starts=_with(old.starts, ())))
+        if not asked.dry_run:
+            await _restrain(service, call.name, replace(old, starts=_with(old.starts, ())))
     return await _each(service, call, vacate, State.RUNNING)
 
 
 async def suspend(service: Service, call: Call) -> Results:
-    call.body(management.Request)
+    dry_run = call.body(management.Sweeping).dry_run
     if "suspend" not in backend_status(service, call.name).can:
         raise JobdError(Code.UNSUPPORTED, f"backend {call.name} cannot suspend jobs")
     async with service.settings_lock:
         old = restraints_of(service, call.name)
-        await _restrain(service, call.name, replace(old, suspended=True))
-    return await _each(service, call, spec.Suspend(), State.RUNNING)
+        if not dry_run:
+            await _restrain(service, call.name, replace(old, suspended=True))
+    return await _each(service, call, spec.Suspend(dry_run=dry_run), State.RUNNING)
 
 
 async def resume(service: Service, call: Call) -> Results:
-    queues = call.body(management.ResumeBackend).queues
+    asked = call.body(management.ResumeBackend)
     async with service.settings_lock:
         old, new, results = restraints_of(service, call.name), Restraints(), Results([])
-        if queues:
+        if queues := asked.queues:
             if "*" in (*old.starts, *old.intake) or old.suspended:
                 raise JobdError(
                     Code.WRONG_STATE, f"all of {call.name} is held back; resume it whole"
                 )
             new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
         elif old.suspended:
-            results = await _each(service, call, spec.Resume(), State.SUSPENDED)
+            thaw = spec.Resume(dry_run=asked.dry_run)
+            results = await _each(service, call, thaw, State.SUSPENDED)
             # Until every job has thawed it stays so, and asking again finishes the work.
             new = Restraints(suspended=any(result.error for result in results.results))
-        await _restrain(service, call.name, new)
+        if not asked.dry_run:
+            await _restrain(service, call.name, new)
     return results
 
 
@@ -115,7 +119,7 @@ async def get_queues(service: Service, call: Call) -> Sequence[Queue]:
 
 async def pass_on(task: Task, service: Service, call: Call) -> Results:
     asked = call.body(management.Names)
-    return await _manage(service, call.name, Management(task, asked.names, asked.reason))
+    return await _manage(service, call.name, Management(task, asked.names, reason=asked.reason))
 
 
 async def native(service: Service, call: Call) -> Results:
@@ -123,7 +127,11 @@ async def native(service: Service, call: Call) -> Results:
     if bool(asked.hosts) == asked.all_hosts:
         raise JobdError(Code.INVALID, "name the hosts, or ask for all of them; not both or neither")
     request = Management(
-        Task.NATIVE, asked.hosts, None, asked.operation, asked.queues, asked.all_hosts
+        Task.NATIVE,
+        asked.hosts,
+        operation=asked.operation,
+        queues=asked.queues,
+        all_hosts=asked.all_hosts,
     )
     return await _manage(service, call.name, request)
 
@@ -137,9 +145,18 @@ async def _manage(service: Service, name: str, request: Management) -> Results:
 
 
 async def declare_dead(service: Service, call: Call) -> Results:
-    names = call.body(management.Names).names
-    await service.supervisor.ask(Manage(requests.NodesDead(call.name, names)))
-    return Results([])
+    """The word is stored first, so that it counts even if the batch system does not answer."""
+    asked, backend = call.body(management.DeadNodes), service.backend(call.name)
+    if backend.info.local:
+        raise JobdError(Code.UNSUPPORTED, f"the node of {call.name} is this daemon's own host")
+    on_them = backend.tracker.steering.on_nodes(asked.names)
+    results = Results([Result(trail.job.id, trail.job.state) for trail in on_them])
+    if not asked.dry_run:
+        await service.supervisor.ask(Manage(requests.NodesDead(call.name, asked.names)))
+        if Task.DEAD_NODE in backend.info.capabilities.tasks:
+            request = Management(Task.DEAD_NODE, asked.names, reason=asked.reason)
+            await _manage(service, call.name, request)
+    return results
 
 
 async def favor_user(service: Service, call: Call) -> Results:
@@ -151,16 +168,3 @@ async def favor_user(service: Service, call: Call) -> Results:
         if task in driver.capabilities.tasks:
             await _manage(service, name, Management(task, [call.name]))
     return Results([])
-
-
-def intended(operation: str, asked: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    """For the audit trail: the restraints that a request is about, with its other options."""
-    queues = asked.get("queues") or ["*"]
-    if operation == "backend drain":
-        starts = asked.get("starts", not asked.get("intake")) is not False
-        return {k: queues for k, on in (("starts", starts), ("intake", asked.get("intake"))) if on}
-    if operation == "backend resume":
-        return asked | {name: None for name, value in old.items() if value}
-    if operation == "backend flush":
-        return asked | {"starts": queues}
-    return {"suspended": True} if operation == "backend suspend" else asked

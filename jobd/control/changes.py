@@ -92,10 +92,13 @@ async def _ask(service: Service, request: Change) -> dict[int, Result]:
 async def _consult(
     service: Service, caller: Caller, needs: Sequence[Needs], dry_run: bool
 ) -> dict[int, ErrorView]:
-    errors: dict[int, ErrorView] = {}
+    vetoed = await service.hooks.objections_to_resizing(caller, needs)
+    errors = {job: ErrorView(Code.REFUSED, why) for job, why in vetoed.items()}
     objections: dict[tuple[str, Resources], str | None] = {}
     alike = defaultdict[tuple[str, str | None], list[tuple[Action, Tracked]]](list)
     for need in needs:
+        if need.job in vetoed:
+            continue
         if need.resources is not None:
             key = need.backend, need.resources
             if key not in objections:

@@ -30,7 +30,7 @@ def backend_status(service: Service, name: str) -> BackendStatus:
         oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
         jobs={state: count for state in State if (count := counts[name, state])},
         max_active=backend.info.settings.max_active,
-        drained=backend.dispatcher.restraints,
+        restraints=backend.dispatcher.restraints,
         can=sorted([*has.verbs, *has.tasks]),
     )
 

@@ -9,7 +9,7 @@ import anyio
 from msgspec import to_builtins
 
 from jobd.config import Config, ConfigError
-from jobd.control.viewer import Viewer, event_view
+from jobd.control.viewer import Viewer, event_view, resources_view
 from jobd.hooks.runner import HookError, HookResult, Hooks, HookSpec
 from jobd.metrics import Metrics
 from jobd.state import queries, reads, writes
@@ -17,7 +17,7 @@ from jobd.state.job import Setting
 from jobd.state.sql import Row, Write
 from jobd.state.store import Store, StoreError
 from jobd.supervisor.loop import Supervisor
-from jobd.supervisor.requests import Manage
+from jobd.supervisor.requests import Caller, Manage, Needs
 from jobd.supervisor.timers import back_off
 from jobd.wire.errors import JobdError
 from jobd.wire.text import decode_text
@@ -94,6 +94,23 @@ class HookHost:
         views = await self._viewer.jobs(jobs)
         results = await self.runner.fire("pre_cleanup", [{"job": to_builtins(v)} for v in views])
         return {v.id: r.rejected for v, r in zip(views, results, strict=True) if r.rejected}
+
+    async def objections_to_resizing(
+        self, caller: Caller, needs: Sequence[Needs]
+    ) -> dict[int, str]:
+        if not self.runner.has("pre_modify"):
+            return {}
+        asked = {need.job: need for need in needs}
+        items = []
+        for view in await self._viewer.jobs(list(asked)):
+            need = asked[view.id]
+            resources = resources_view(need.resources) if need.resources else view.resources
+            native = {key: value for each in need.actions for key, value in each.native.items()}
+            if native or resources != view.resources:
+                change = {"job": view, "resources": resources, "native": native}
+                items.append(to_builtins(change | {"user": caller.name, "uid": caller.uid}))
+        results = await self.runner.fire("pre_modify", items)
+        return {each.data["job"]["id"]: each.rejected for each in results if each.rejected}
 
     async def rank(self, urgent: int, candidates: Sequence[int]) -> list[int] | None:
         job, *others = to_builtins(await self._viewer.jobs([urgent, *candidates]))

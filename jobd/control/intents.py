@@ -33,18 +33,18 @@ async def events(service: Service, what: Audit, call: Call) -> list[ManagementEv
     with suppress(JobdError):
         if isinstance(body := call.json(), dict):
             asked = dict(islice(body.items(), _MOST_FIELDS))
+    if asked.pop("dry_run", None) is True:  # Every route either honours this or refuses it.
+        return []
     verb, name, old = what.operation.split()[-1], call.name, Fields()
     match what.objtype:
         case ObjType.JOB:
-            if asked.pop("dry_run", None) is True:
-                return []
             name = _selected(asked.pop("select", None)) if call.job is None else str(call.job)
             asked, old = _of_job(service, name, verb, asked)
         case ObjType.NODE | ObjType.QUEUE:
             return await _for_each_name(service, what, call, asked | {"state": verb})
         case ObjType.BACKEND if name in service.supervisor.core.backends:
             old = to_builtins(backends.restraints_of(service, name))
-            asked = backends.intended(what.operation, asked, old)
+            asked = _of_backend(verb, asked, old)
         case ObjType.HOOK:
             asked, old = _of_hook(service, name, verb, asked)
         case ObjType.USER:
@@ -71,6 +71,19 @@ def _of_job(service: Service, name: str, verb: str, asked: Fields) -> tuple[Fiel
         "system-release": {"held": False},
     }
     return asked | sets.get(verb, {}), old
+
+
+def _of_backend(verb: str, asked: Fields, old: Fields) -> Fields:
+    """The restraints that the request is about, with its other options."""
+    queues = asked.get("queues") or ["*"]
+    if verb == "drain":
+        starts = asked.get("starts", not asked.get("intake")) is not False
+        return {k: queues for k, on in (("starts", starts), ("intake", asked.get("intake"))) if on}
+    if verb == "resume":
+        return asked | {name: None for name, value in old.items() if value}
+    if verb == "flush":
+        return asked | {"starts": queues}
+    return {"suspended": True} if verb == "suspend" else asked
 
 
 def _of_hook(service: Service, name: str, verb: str, asked: Fields) -> tuple[Fields, Fields]:

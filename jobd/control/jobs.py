@@ -27,9 +27,9 @@ from jobd.wire.views import (
     JobPage,
     JobView,
     NativeView,
-    Progress,
     Usage,
     UsageRow,
+    WaitResult,
 )
 
 _LOG_CHUNK = 1024 * 1024
@@ -123,7 +123,7 @@ async def get_logs(service: Service, call: Call) -> Response:
     return Response(data, content_type="application/octet-stream")
 
 
-async def wait(service: Service, call: Call) -> Progress:
+async def wait(service: Service, call: Call) -> WaitResult:
     request = call.body(Wait)
     deadline = anyio.current_time() + request.timeout_seconds
     states = await service.store.read(queries.states(service.filter(request.select, call.caller)))
@@ -143,7 +143,7 @@ async def wait(service: Service, call: Call) -> Progress:
     pending = _unfinished(states)
     unhappy = (job for job, state in states.items() if state is not State.SUCCEEDED)
     views = await service.viewer.jobs(pending[:_SHOWN] or list(islice(unhappy, _SHOWN)))
-    return Progress(not pending, ids, Counter(states.values()), views)
+    return WaitResult(not pending, ids, Counter(states.values()), views)
 
 
 def _unfinished(states: dict[int, State]) -> list[int]:

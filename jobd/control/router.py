@@ -14,6 +14,7 @@ from jobd.control.service import Service
 from jobd.drivers.contract import DriverError
 from jobd.state.store import StoreError
 from jobd.supervisor.requests import Caller
+from jobd.wire import management
 from jobd.wire.errors import Code, JobdError
 
 _PATHS = {name.split()[1] for name in ROUTES}
@@ -68,6 +69,8 @@ def _find(caller: Caller, request: Request) -> tuple[Route, Call]:
 
 
 async def _run(service: Service, route: Route, call: Call) -> object:
+    if route.shape.takes is management.Request:
+        call.body(management.Request)  # Or `dry_run` would be passed over, and the thing done.
     try:
         return await route.handler(service, call)
     except DriverError as error:

@@ -85,7 +85,7 @@ ROUTES = {
     "GET /v1/jobs/{id}/events": _users(
         jobs.get_events, "Its history", v.EventPage, query=EventsQuery),
     "GET /v1/jobs/{id}/logs": _users(jobs.get_logs, "Its output", query=LogsQuery),
-    "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.Progress, takes=spec.Wait),
+    "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.WaitResult, takes=spec.Wait),
     **_job_routes(),
     "GET /v1/events": _users(jobs.get_events, "The event log", v.EventPage, query=EventsQuery),
     "GET /v1/usage": _users(jobs.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
@@ -95,7 +95,8 @@ ROUTES = {
     f"GET {_BACKEND}/queues": _users(backends.get_queues, "List queues", list[v.Queue]),
     f"POST {_BACKEND}/drain": _managed(backends.drain, "backend drain", ObjType.BACKEND, m.Drain),
     f"POST {_BACKEND}/flush": _managed(backends.flush, "backend flush", ObjType.BACKEND, m.Flush),
-    f"POST {_BACKEND}/suspend": _managed(backends.suspend, "backend suspend", ObjType.BACKEND),
+    f"POST {_BACKEND}/suspend": _managed(
+        backends.suspend, "backend suspend", ObjType.BACKEND, m.Sweeping),
     f"POST {_BACKEND}/resume": _managed(
         backends.resume, "backend resume", ObjType.BACKEND, m.ResumeBackend),
     f"POST {_BACKEND}/native": _managed(
@@ -107,7 +108,7 @@ ROUTES = {
         for verb in ("drain", "resume")
     },
     f"POST {_BACKEND}/nodes/dead": _managed(
-        backends.declare_dead, "node dead", ObjType.NODE, m.Names),
+        backends.declare_dead, "node dead", ObjType.NODE, m.DeadNodes),
     "POST /v1/users/{name}/favor": _managed(
         backends.favor_user, "user favor", ObjType.USER, m.FavorUser),
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from jobd.control.calls import Call, typed
 from jobd.control.service import Service
 from jobd.control.turns import Turn, taking_turns
-from jobd.control.viewer import description_from
+from jobd.control.viewer import description_from, resources_view
 from jobd.state import queries
 from jobd.state.job import After
 from jobd.state.reads import Content, Recipe
@@ -200,6 +200,6 @@ async def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
         len(spec.indices),
         description.command,
         description.cwd,
-        spec.resources,
+        resources_view(spec.resources),
         await service.drivers[spec.backend].sketch(submission),
     )

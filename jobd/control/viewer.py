@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
 
 from msgspec.json import decode
+from msgspec.structs import asdict
 
 from jobd.jobdirs.layout import Layout
 from jobd.state import queries
@@ -18,9 +20,17 @@ from jobd.supervisor.loop import Supervisor
 from jobd.wire.management import ManagementEvent
 from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
-from jobd.wire.views import AttemptView, EventView, JobView
+from jobd.wire.views import AttemptView, EventView, JobView, PolicyView, ResourcesView
 
 _PAGE = 1000
+# In a spec these names stand for text with a unit, so a view's numbers say theirs.
+_WITH_UNITS = {
+    "memory": "memory_bytes",
+    "time_limit": "time_limit_seconds",
+    "retry_delay": "retry_delay_seconds",
+    "grace": "grace_seconds",
+    "stall_limit": "stall_limit_seconds",
+}
 
 
 class Viewer:
@@ -77,8 +87,8 @@ class Viewer:
             attrs=decode(row["attrs"] or "{}"),
             usage=usage_in(row),
             command=description.command,
-            resources=shared(row["resources"], Resources),
-            policy=shared(row["policy"], Policy),
+            resources=resources_view(shared(row["resources"], Resources)),
+            policy=_policy_view(shared(row["policy"], Policy)),
             retries_used=row["retries_used"],
             holds=[str(hold.name).lower() for hold in holds],
             favored=bool(row["favored"]),
@@ -110,12 +120,26 @@ def _attempt_view(row: Row, layout: Layout) -> AttemptView:
         exit_code=row["exit_code"],
         signal=row["signal"],
         usage=usage_in(row),
-        resources=shared(row["resources"], Resources),
+        resources=resources_view(shared(row["resources"], Resources)),
         stdout=row["stdout"] or where.stdout,
         stderr=row["stderr"] or where.stderr,
         started_at=row["started_at"] and moment(row["started_at"]),
         ended_at=ended_at and moment(ended_at),
     )
+
+
+@lru_cache(maxsize=64)
+def resources_view(resources: Resources) -> ResourcesView:
+    return ResourcesView(**_with_units(resources))
+
+
+@lru_cache(maxsize=64)
+def _policy_view(policy: Policy) -> PolicyView:
+    return PolicyView(**_with_units(policy))
+
+
+def _with_units(terms: Resources | Policy) -> dict[str, Any]:
+    return {_WITH_UNITS.get(name, name): value for name, value in asdict(terms).items()}
 
 
 def event_view(row: Row) -> EventView:

@@ -240,6 +240,7 @@ class Task(StrEnum):
 
     DRAIN_NODE = "drain-node"
     RESUME_NODE = "resume-node"
+    DEAD_NODE = "dead-node"  # Nothing runs there any more, so its jobs are to leave the queue.
     DRAIN_QUEUE = "drain-queue"  # It still takes jobs, and starts none.
     RESUME_QUEUE = "resume-queue"
     FAVOR_USER = "favor-user"

@@ -7,7 +7,7 @@ import msgspec
 from jobd.hooks.records import Entry, ReadOnly, Record, wrap
 from jobd.wire.decoding import convert
 from jobd.wire.management import Cmd, Flag, ObjType, Op, ReplyCode
-from jobd.wire.spec import Resources, Spec
+from jobd.wire.spec import Spec
 
 Item = dict[str, Any]
 
@@ -57,13 +57,8 @@ class Event:
         return f"<{self.type} event {self._data}>"
 
 
-def _defaults(kind: type[msgspec.Struct]) -> Item:
-    fields: Item = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(kind())))
-    return fields
-
-
-# JSON leaves out what was not asked for, and a hook should find `None` there and not an error.
-_SPEC, _RESOURCES = _defaults(Spec), _defaults(Resources)
+# A spec's JSON leaves out what was not asked for, and a hook should find the default there.
+_SPEC: Item = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(Spec())))
 
 
 def _shown(event: str, item: Item) -> ReadOnly:
@@ -78,10 +73,8 @@ def _shown_field(key: str, value: Any) -> Any:
     match key:
         case "spec":
             return wrap(_SPEC | value, Record)
-        case "job" if value is not None:
-            return _job(value)
         case "candidates":
-            return list(map(_job, value))
+            return [wrap(job, ReadOnly) for job in value]
         case "attribs":
             family: list[Entry] = []
             for each in value:
@@ -89,10 +82,6 @@ def _shown_field(key: str, value: Any) -> Any:
                 family.append(Entry(each | codes, family))
             return tuple(family)
     return wrap(value, ReadOnly)
-
-
-def _job(view: Item) -> Any:
-    return wrap(view | {"resources": _RESOURCES | view.get("resources", {})}, ReadOnly)
 
 
 def changes(event: Event, item: Item) -> Item:

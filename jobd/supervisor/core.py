@@ -137,7 +137,7 @@ class Core:
                 books.writes.append(writes.setting(Setting.RESTRAINTS, backend, restraints))
                 self.backends[backend].restrain(restraints)
             case NodesDead(backend, names):
-                self.backends[backend].tracker.steering.declare_dead(frozenset(names))
+                self.backends[backend].tracker.steering.declare_dead(names)
             case FavorUser(user, favored):
                 books.writes.append(writes.setting(Setting.FAVORED, user, favored or None))
                 theirs = [j for j in books.jobs.values() if j.user == user and j.state not in FINAL]

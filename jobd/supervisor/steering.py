@@ -1,6 +1,6 @@
 """Acting on attempts that were sent: what people wish of them, and what their deadlines bring."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from jobd.jobdirs.applications import Purpose
@@ -116,13 +116,16 @@ class Steering:
             trail.expecting_until = trail.news_at + _CONTROL_PATIENCE
             self._polling.want(trail.news_at)
 
-    def declare_dead(self, nodes: frozenset[str]) -> None:
-        for trail in self._trails.values():
-            if trail.attempt.host in nodes:
-                trail.attempt.node_dead = True
-                self._books.save_attempt(trail.attempt)
-                self._books.record(trail.job, "note", "an administrator declared its node dead")
-                self.expect_news(trail.job)
+    def on_nodes(self, nodes: Iterable[str]) -> list[Trail]:
+        named = set(nodes)
+        return [trail for trail in self._trails.values() if trail.attempt.host in named]
+
+    def declare_dead(self, nodes: Iterable[str]) -> None:
+        for trail in self.on_nodes(nodes):
+            trail.attempt.node_dead = True
+            self._books.save_attempt(trail.attempt)
+            self._books.record(trail.job, "note", "an administrator declared its node dead")
+            self.expect_news(trail.job)
 
     # Deadlines
 

@@ -19,6 +19,11 @@ class Code(StrEnum):
     INTERNAL = "internal"
     UNREACHABLE = "unreachable"  # Never sent: a client's own word for "no daemon answered".
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Code":
+        """A newer daemon may have more codes, and its sentence is still worth showing."""
+        return cls.INTERNAL
+
 
 class JobdError(Exception):
     """A request that was not carried out. `item` is its position in a list of specs, from 0."""
@@ -28,3 +33,7 @@ class JobdError(Exception):
         self.code = code
         self.message = message
         self.item = item
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default would call `__init__` with the message alone, in pickle and multiprocessing.
+        return type(self).__new__, (type(self), self.message), vars(self)

@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 from jobd.wire.spec import NodeName, WithUnit, Word
 
 HookEvent = Literal[
-    "submit", "pre_cleanup", "pre_management", "transition", "management", "preempt_rank"
-]
+    "submit", "pre_modify", "pre_cleanup", "pre_management", "transition", "management",
+    "preempt_rank",
+]  # fmt: skip
 
 
 class Cmd(IntEnum):
@@ -99,11 +100,17 @@ class Drain(Request):
     queues: tuple[Word, ...] = ()  # None named: all of the backend's jobs.
 
 
-class Flush(Request):
+class Sweeping(Request, kw_only=True):
+    """One that acts on jobs without naming them, so the caller may want to see which first."""
+
+    dry_run: bool = False
+
+
+class Flush(Sweeping):
     grace: WithUnit | None = None
 
 
-class ResumeBackend(Request):
+class ResumeBackend(Sweeping):
     queues: tuple[Word, ...] = ()
 
 
@@ -112,6 +119,10 @@ class Names(Request):
 
     names: Annotated[tuple[NodeName, ...], Meta(min_length=1)]
     reason: Word | None = None
+
+
+class DeadNodes(Names):
+    dry_run: bool = False
 
 
 class Native(Request):

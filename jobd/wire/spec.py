@@ -107,7 +107,7 @@ class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     stall_limit: float | None = None
 
 
-class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """The jobs that match every field given. A lone id must exist; a range skips missing ones."""
 
     ids: str | None = None
@@ -133,19 +133,19 @@ class Wait(Struct, forbid_unknown_fields=True):
 # Operations on jobs
 
 
-class Operation(Struct, forbid_unknown_fields=True):
+class Operation(Struct, forbid_unknown_fields=True, kw_only=True):
     """The part that every change to jobs has."""
 
     select: Selector | None = None  # Unset where the path names the job.
     dry_run: bool = False
 
 
-class Cancel(Operation):
+class Cancel(Operation, kw_only=True):
     keep: bool = False
     message: Word | None = None
 
 
-class Keep(Operation):
+class Keep(Operation, kw_only=True):
     off: bool = False
 
 
@@ -153,11 +153,11 @@ class Remove(Operation):
     pass
 
 
-class Abandon(Operation):
+class Abandon(Operation, kw_only=True):
     message: Word | None = None
 
 
-class Hold(Operation):
+class Hold(Operation, kw_only=True):
     system: ClassVar[bool] = False
     in_queue: bool = False  # Ask the batch system to hold it, so that it keeps its place there.
 
@@ -182,7 +182,7 @@ class Resume(Operation):
     pass
 
 
-class Vacate(Operation):
+class Vacate(Operation, kw_only=True):
     grace: WithUnit | None = None
 
 
@@ -190,15 +190,15 @@ class Signal(Operation):
     signal: str | int = "TERM"
 
 
-class Favor(Operation):
+class Favor(Operation, kw_only=True):
     off: bool = False
 
 
-class Start(Operation):
+class Start(Operation, kw_only=True):
     nodes: tuple[NodeName, ...] = ()
 
 
-class Resize(Operation):
+class Resize(Operation, kw_only=True):
     """The changes to resources that `modify` and `retry` share."""
 
     cpus: Count | None = None
@@ -214,7 +214,7 @@ class Retry(Resize):
     pass
 
 
-class Modify(Resize):
+class Modify(Resize, kw_only=True):
     priority: Priority | None = None
     adjust_priority: Priority | None = None
     preemptible: bool | None = None
@@ -222,10 +222,10 @@ class Modify(Resize):
     native: Annotated[dict[Word, Word], Meta(max_length=256)] = {}  # By the system's own names.
 
 
+# By the last word of their routes.
 OPERATIONS: dict[str, type[Operation]] = {
-    kind.__name__.lower().replace("system", "system-"): kind
-    for kind in (
-        Cancel, Keep, Remove, Abandon, Hold, Release, Suspend, Resume, Vacate, Signal, Favor,
-        Start, Retry, Modify, SystemHold, SystemRelease,
-    )
+    "cancel": Cancel, "keep": Keep, "remove": Remove, "abandon": Abandon, "retry": Retry,
+    "hold": Hold, "release": Release, "system-hold": SystemHold, "system-release": SystemRelease,
+    "suspend": Suspend, "resume": Resume, "vacate": Vacate, "signal": Signal,
+    "favor": Favor, "start": Start, "modify": Modify,
 }  # fmt: skip

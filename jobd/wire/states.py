@@ -65,8 +65,20 @@ class Reason(StrEnum):
     BACKEND_DOWN = "backend-down"
     JOBS_DIR_UNAVAILABLE = "jobs-dir-unavailable"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason | None":
+        """A newer daemon may have more reasons, and one must not fail a whole page of jobs."""
+        if not isinstance(value, str):
+            return None
+        word = str.__new__(cls, value)
+        word._name_, word._value_ = value, value
+        return word
 
-FAILURES = tuple(Reason)[: tuple(Reason).index(Reason.LOST) + 1]
+
+FAILURES = (
+    Reason.EXIT, Reason.SIGNAL, Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY, Reason.NODE_FAILURE,
+    Reason.STALLED, Reason.REJECTED, Reason.DEPENDENCY, Reason.LOST,
+)  # fmt: skip
 
 
 class WorkdirState(StrEnum):

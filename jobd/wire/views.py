@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from jobd.wire.errors import Code
 from jobd.wire.management import ManagementEvent
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
 
 
@@ -17,6 +16,36 @@ class Usage(Struct, frozen=True):
     max_rss_bytes: int | None = None
     standard_cpu_seconds: float | None = None  # Times the backend's `cpu_factor`.
     reports: dict[str, float] = {}  # From its application, by metric.
+
+
+class ResourcesView(Struct, frozen=True, kw_only=True):
+    """What it asks of its backend."""
+
+    cpus: int | None  # For each node, as are memory and GPUs.
+    memory_bytes: int | None
+    gpus: int
+    nodes: int | None
+    time_limit_seconds: float | None
+    queue: str | None
+    account: str | None
+    native: tuple[str, ...]
+    directives: tuple[str, ...]  # Its script's own.
+    avoid_nodes: tuple[str, ...]  # Where earlier attempts failed.
+
+
+class PolicyView(Struct, frozen=True, kw_only=True):
+    """What happens if it fails, stalls or is in the way."""
+
+    retries: int
+    retry_on: tuple[Reason, ...]  # None named: every reason that a new attempt could mend.
+    retry_delay_seconds: float
+    retry_memory: float
+    retry_time: float
+    retry_elsewhere: bool
+    preemptible: bool
+    notice_signal: str | None
+    grace_seconds: float
+    stall_limit_seconds: float | None
 
 
 class JobView(Struct, kw_only=True):
@@ -39,8 +68,8 @@ class JobView(Struct, kw_only=True):
     attrs: dict[str, str]
     usage: Usage
     command: tuple[str, ...]
-    resources: Resources
-    policy: Policy
+    resources: ResourcesView
+    policy: PolicyView
     retries_used: int
     holds: list[str]  # "user" and "system".
     favored: bool
@@ -67,7 +96,7 @@ class AttemptView(Struct, kw_only=True):
     exit_code: int | None
     signal: int | None
     usage: Usage
-    resources: Resources
+    resources: ResourcesView
     stdout: str
     stderr: str
     started_at: datetime | None
@@ -128,7 +157,7 @@ class Plan(Struct):
     count: int
     command: tuple[str, ...]
     cwd: str | None
-    resources: Resources
+    resources: ResourcesView
     description: str | None  # The text that the batch system would get.
 
 
@@ -156,9 +185,7 @@ class Results(Struct):
     results: list[Result]
 
 
-class Progress(Struct):
-    """The answer to a wait."""
-
+class WaitResult(Struct):
     done: bool
     ids: str  # What the selector matched. Send these next time, since filters drift.
     counts: dict[State, int]
@@ -206,7 +233,7 @@ class BackendStatus(Struct, kw_only=True):
     oldest_unconfirmed_seconds: float
     jobs: dict[State, int]
     max_active: int
-    drained: Restraints
+    restraints: Restraints
     can: list[str]  # The controls and tasks that its driver has.
 
 

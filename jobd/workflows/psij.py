@@ -11,7 +11,7 @@ from psij import InvalidJobException, JobState, JobStatus, SubmitException
 
 from jobd.client.api import Client
 from jobd.client.connection import ReplyLost
-from jobd.client.link import PASSING
+from jobd.client.patience import PASSING
 from jobd.client.surroundings import in_callers_place
 from jobd.client.watcher import Watcher
 from jobd.wire.decoding import convert

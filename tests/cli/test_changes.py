@@ -90,6 +90,7 @@ def test_an_unconfirmed_cancel_is_never_a_success(unstarted, tmp_path):
         for command in ("cancel", "wait", "remove"):
             assert "abandoned" in daemon.jobd(command, job, status=1).stderr
         assert "abandoned" in daemon.jobd("list").stdout
+        assert "cancelling -> abandoned): ok" in daemon.jobd("events", "--management").stdout
     finally:
         (tmp_path / "go").touch()
 

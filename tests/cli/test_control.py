@@ -10,7 +10,7 @@ import pytest
 from jobd.cli import main
 from jobd.wire.spec import Spec
 from tests.cli.support import answered, gated, label, ready
-from tests.harness import until
+from tests.harness import asked, until
 
 
 def results(done):
@@ -34,9 +34,9 @@ def test_policies_reach_the_daemon_and_show(shared):
     assert (job["state"], job["user"]) == ("held", "ada")
     assert (job["after"], job["after_any"]) == (f"{first},{second}", f"{first}-{second}")
     assert job["policy"] == {
-        "retries": 3, "retry_on": ["exit", "lost", "signal"], "retry_delay": 120,
+        "retries": 3, "retry_on": ["exit", "lost", "signal"], "retry_delay_seconds": 120,
         "retry_memory": 1.5, "retry_time": 2, "retry_elsewhere": True, "preemptible": True,
-        "notice_signal": None, "grace": 5, "stall_limit": 3600,
+        "notice_signal": None, "grace_seconds": 5, "stall_limit_seconds": 3600,
     }  # fmt: skip
     shown = " ".join(shared.jobd("show", job["id"]).stdout.split())
     for line in ("waits for user-hold", "retries 0 of 3 used", "notice signal none", "grace 5s"):
@@ -122,8 +122,8 @@ def test_retry_names_the_dependents_that_it_reopened(shared):
     retried, reopened = shared.jobd("retry", first, "--cpus", 2).stdout.splitlines()
     assert retried == f"job {first}: will run again"
     assert reopened.startswith(f"job {second}: reopened")
-    assert shared.reach(second, state="succeeded")["resources"] == {}
-    assert shared.show(first)["resources"] == {"cpus": 2}
+    assert asked(shared.reach(second, state="succeeded")) == {}
+    assert asked(shared.show(first)) == {"cpus": 2}
 
 
 def test_modify_changes_only_the_chosen_jobs(shared, tag):
@@ -132,15 +132,17 @@ def test_modify_changes_only_the_chosen_jobs(shared, tag):
         for account in ("old", "other")
     )
     changes = "--account new --add-time 30m --adjust-priority -4 --preemptible --attr a=b=c"
-    shared.jobd("modify", label(tag), "--from-account", "old", *changes.split())
+    words = ["modify", label(tag), "--from-account", "old", *changes.split()]
+    assert "would move to account new, and modify job" in shared.jobd(*words, status=2).stderr
+    shared.jobd(*words, "--yes")
     view = shared.show(job)
-    assert view["resources"] == {"time_limit": 5400, "account": "new"}
+    assert asked(view) == {"time_limit_seconds": 5400, "account": "new"}
     assert (view["priority"], view["policy"]["preemptible"]) == (-4, True)
     assert view["attrs"] == {"a": "b=c"}
-    assert shared.show(other)["resources"] == {"time_limit": 3600, "account": "other"}
+    assert asked(shared.show(other)) == {"time_limit_seconds": 3600, "account": "other"}
     shared.jobd("modify", job, "--no-preemptible", "--priority", 0, "--attr", "a=")
     view = shared.show(job)
-    assert (view["priority"], view["policy"].get("preemptible"), view["attrs"]) == (0, None, {})
+    assert (view["priority"], view["policy"]["preemptible"], view["attrs"]) == (0, False, {})
     assert "say what is to be changed" in shared.jobd("modify", job, status=2).stderr
 
 

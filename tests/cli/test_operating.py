@@ -34,6 +34,20 @@ def test_drains_show_and_are_undone(daemon, tmp_path):
     daemon.reach(job, state="running")
 
 
+def test_a_dry_run_names_the_jobs_and_holds_nothing_back(daemon, tmp_path):
+    job = ready(daemon, gated(tmp_path / "go"))
+    for verb, said in (
+        ("flush", f"job {job}: would be given notice"),
+        ("suspend", f"job {job}: would be told to suspend"),
+        ("resume", "no job would be told to resume"),
+    ):
+        assert daemon.jobd("backend", verb, "--dry-run").stdout == f"{said}\n"
+    assert daemon.request("POST", "/v1/stop", {"dry_run": True})[0] == 400
+    assert daemon.states(job)[-1] == "running"
+    assert not any(daemon.api("GET", "/v1/backends")[0]["restraints"].values())
+    assert daemon.jobd("events", "--management").stdout == ""
+
+
 def test_reload_and_the_audit_trail(daemon):
     daemon.settings["backends"] = {"here": LOCAL, "there": LOCAL}
     daemon.write_config()

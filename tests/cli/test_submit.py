@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.cli.support import label
+from tests.harness import asked
 
 AWKWARD = ["two words", "'\"", "$HOME", "100%", "a\nb", "zażółć 日本", "", "--", "--name"]
 
@@ -36,7 +37,7 @@ def test_options_become_the_spec(shared):
     job = json.loads(shared.jobd("submit", "--json", *options.split(), "true").stdout)
     assert (job["name"], job["priority"], job["keep"]) == ("n", -5, True)
     assert job["labels"] == {"a": "b=c"}
-    assert job["resources"] == {"cpus": 2, "memory": 64 << 20, "time_limit": 3600}
+    assert asked(job) == {"cpus": 2, "memory_bytes": 64 << 20, "time_limit_seconds": 3600}
 
 
 def test_a_native_option_reaches_the_daemon_as_typed(shared):
@@ -93,6 +94,7 @@ def test_a_script_from_windows_runs(shared, tmp_path, encoding):
     script.write_bytes('#!/bin/sh\r\necho "é $1"\r\n'.encode(encoding))
     done = shared.jobd("submit", "--script", script, "--", "there")
     assert done.stderr.startswith("jobd: ")
+    assert "DOS" in done.stderr
     assert shared.ended(int(done.stdout))["name"] == "greet.sh"
     assert shared.logs(int(done.stdout)) == "é there\n"
 

@@ -111,6 +111,7 @@ async def test_the_manuals_examples_run(hooks):
     examples = re.findall(r"^### `(\w+)`.*?```python\n(.*?)```", manual, re.M | re.S)
     items = {
         "submit": submission(),
+        "pre_modify": {"job": job(1), "resources": {"gpus": 1, "account": "a"}},
         "pre_cleanup": {"job": job(1)},
         "transition": {"seq": 1, "kind": "state", "state": "failed", "reason": "exit"}
         | {"job": job(1)},

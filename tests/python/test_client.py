@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from jobd import AsyncClient, Client, Code, JobdError, ReplyLost, Selector, Spec, State, Unreachable
+from jobd.operations import Abandon, Hold, Modify, Release
 from jobd.wire import places
-from jobd.wire.spec import Abandon, Hold, Modify, Release
 from tests.harness import alive, until
 from tests.python.support import gated, reply_dropper, sh
 

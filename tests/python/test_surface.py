@@ -1,16 +1,19 @@
 """The public names: that they cover the API, are typed, load lazily, and are in the manual."""
 
 import inspect
+import pickle
 import re
 import subprocess
 import sys
+from functools import partial
 
+import msgspec
 import pytest
 
 import jobd
+from jobd import hooks, operations, views
 from jobd.client import link
 from jobd.control.routes import ROUTES
-from jobd.wire import management as m
 from jobd.wire.spec import OPERATIONS, Modify
 from tests.python.support import ROOT, examples, sh, user_env
 
@@ -47,23 +50,23 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
     client = jobd.Client(daemon.socket)
     job = client.submit(sh("true"))
     job.wait()
-    names = m.Names(("localhost",))
-    hook = m.ImportHook("submit", "def hook(event): pass")
-    operations = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
-    operations.append(Modify(priority=1))
+    names, source = ["localhost"], "def hook(event): pass"
+    changes = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
+    changes.append(Modify(priority=1))
     calls = [
-        *((job.apply, operation) for operation in operations),
-        *((client.apply, job, operation) for operation in operations),
+        *((job.apply, operation) for operation in changes),
+        *((client.apply, job, operation) for operation in changes),
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
         (client.jobs,), (client.events,), (client.usage,), (client.status,), (client.health,),
         (client.metrics,), (client.openapi,), (client.backends,), (client.nodes, "here"),
         (client.queues, "here"), (client.drain_backend, "here"), (client.flush_backend, "here"),
         (client.suspend_backend, "here"), (client.resume_backend, "here"),
-        (client.run_native, "here", m.Native("reconfigure", all_hosts=True)),
+        (partial(client.run_native, all_hosts=True), "here", "reconfigure"),
         (client.drain_nodes, "here", names),
         (client.resume_nodes, "here", names), (client.declare_dead, "here", names),
         (client.drain_queues, "here", names), (client.resume_queues, "here", names),
-        (client.favor_user, "root"), (client.import_hook, "h", hook), (client.hooks,),
+        (client.favor_user, "root"), (client.hooks,),
+        (partial(client.import_hook, event="submit"), "h", source),
         (client.disable_hook, "h"), (client.enable_hook, "h"), (client.delete_hook, "h"),
         (client.audit,), (client.reload,), (client.backup,), (client.stop,),
     ]  # fmt: skip
@@ -88,6 +91,34 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
 def test_both_clients_have_the_same_methods():
     assert methods(jobd.Client) == methods(jobd.AsyncClient)
     assert methods(jobd.Job) == methods(jobd.AsyncJob)
+
+
+def test_every_operation_is_public_and_loses_no_argument():
+    assert {kind.__name__ for kind in OPERATIONS.values()} == {*operations.__all__} - {"Operation"}
+    assert operations.Signal("USR1").signal == "USR1"
+    for kind in {*OPERATIONS.values()} - {operations.Signal}:
+        with pytest.raises(TypeError, match="positional"):
+            kind("5m")
+
+
+def test_whatever_a_view_holds_has_a_public_name():
+    public = {*jobd.__all__, *views.__all__, *hooks.__all__}
+    held = msgspec.json.schema_components([getattr(views, name) for name in views.__all__])[1]
+    assert held.keys() - public == set()
+
+
+def test_words_from_a_newer_daemon_are_read():
+    assert msgspec.json.decode(b'"eclipse"', type=jobd.Reason) == "eclipse"
+    error = msgspec.json.decode(b'{"code": "new", "message": "no"}', type=views.ErrorView)
+    assert (error.code, error.message) == (jobd.Code.INTERNAL, "no")
+
+
+@pytest.mark.parametrize(
+    "error", [jobd.JobdError(jobd.Code.INVALID, "no", 3), jobd.ReplyLost("gone")], ids=repr
+)
+def test_an_error_can_cross_between_processes(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
 def test_importing_jobd_loads_nothing_else():

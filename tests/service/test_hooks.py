@@ -31,6 +31,20 @@ def test_submit_hooks_change_a_job_in_order(daemon):
         daemon.submit("true")
 
 
+def test_a_sites_rule_cannot_be_got_round_by_modify_or_retry(daemon):
+    rule = "if (event.resources.cpus or 1) > 2 and not event.job.policy.preemptible"
+    hook(daemon, "rule", "pre_modify", f"{rule}: event.reject(f'too wide, {{event.user}}')")
+    held, ended = daemon.submit("true", hold=True), daemon.submit("true", cpus=4)
+    user = daemon.ended(ended)["user"]
+    for job, operation in ((held, "modify"), (ended, "retry")):
+        with pytest.raises(ApiError, match=f"422.*too wide, {user}"):
+            daemon.act(job, operation, cpus=3)
+    assert [job["resources"]["cpus"] for job in daemon.jobs()] == [None, 4]
+    assert daemon.act(held, "modify", cpus=2)["resources"]["cpus"] == 2
+    daemon.act(ended, "retry")  # On the terms that were allowed before.
+    assert daemon.ended(ended)["attempt"] == 2
+
+
 @REFUSALS
 def test_what_refuses_a_job_a_deletion_or_an_operation(daemon, body, timeout, why):
     job = daemon.submit("true")
@@ -56,7 +70,7 @@ def test_what_refuses_a_job_a_deletion_or_an_operation(daemon, body, timeout, wh
     with pytest.raises(ApiError, match=f"422.*{why}"):
         daemon.api("POST", "/v1/backends/here/drain")
     assert audit(daemon)[-1]["reply_code"] == ReplyCode.REFUSED
-    assert daemon.api("GET", "/v1/backends")[0]["drained"]["starts"] == []
+    assert daemon.api("GET", "/v1/backends")[0]["restraints"]["starts"] == []
     daemon.reach(job, workdir_state="removed")
 
 

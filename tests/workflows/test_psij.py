@@ -17,7 +17,7 @@ from psij import (
     SubmitException,
 )
 
-from tests.harness import until
+from tests.harness import asked, until
 from tests.python.support import examples, gated, user_env
 
 PATIENCE = timedelta(seconds=60)
@@ -58,7 +58,7 @@ def test_a_spec_is_carried_over(daemon, monkeypatch):
     assert ends == [(JobState.FAILED, 3), (JobState.FAILED, 3), (JobState.COMPLETED, 0)]
     assert [daemon.logs(job.native_id) for job in jobs[:2]] == [f"{here} 1 yes\n", f"{here}  no\n"]
     assert (here / "out").read_text() == "fed\n"
-    assert daemon.show(1)["resources"] == {"cpus": 2, "memory": 1 << 28, "time_limit": 600}
+    assert asked(daemon.show(1)) == {"cpus": 2, "memory_bytes": 1 << 28, "time_limit_seconds": 600}
 
 
 def test_retries_and_restarts_are_hidden(daemon):

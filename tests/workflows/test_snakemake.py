@@ -8,7 +8,7 @@ import pytest
 
 from jobd.workflows.jobscript import spec_of
 from tests.clusters.servers import need
-from tests.harness import until
+from tests.harness import asked, until
 from tests.python.support import examples, gated, user_env
 
 [COMMAND] = examples("workflows.md", "sh")
@@ -121,5 +121,5 @@ def test_the_manuals_workflow_finishes_on_slurm_while_the_daemon_is_killed(slurm
     assert (daemon.root / "count.txt").read_text() == "3\n"
     words, count = daemon.jobs()
     assert [(job["state"], job["attempt"]) for job in (words, count)] == [("succeeded", 1)] * 2
-    assert words["resources"] == {"cpus": 2, "memory": 500 << 20, "time_limit": 300}
+    assert asked(words) == {"cpus": 2, "memory_bytes": 500 << 20, "time_limit_seconds": 300}
     assert words["policy"]["retries"] == 1

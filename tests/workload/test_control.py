@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import ApiError, until
+from tests.harness import ApiError, asked, until
 from tests.promises.rig import Gated, Stubborn
 from tests.workload.jobs import FOREVER, attempts, on_slots, publishing, running
 
@@ -109,12 +109,12 @@ def test_modify_changes_what_a_job_gets(make_daemon):
     with pytest.raises(ApiError, match="9 CPUs"):
         daemon.act(wide, "modify", cpus=9)
     daemon.act(wide, "modify", cpus=1, account="physics")
-    assert daemon.ended(wide)["resources"] == {"cpus": 1, "account": "physics"}
+    assert asked(daemon.ended(wide)) == {"cpus": 1, "account": "physics"}
 
-    assert daemon.act(job, "modify", add_time="30m")["resources"] == {"time_limit": 5400}
+    assert asked(daemon.act(job, "modify", add_time="30m")) == {"time_limit_seconds": 5400}
     with pytest.raises(ApiError):
         daemon.act(job, "modify", cpus=2)
-    assert daemon.act(job, "modify", time_limit="1s")["resources"] == {"time_limit": 1}
+    assert asked(daemon.act(job, "modify", time_limit="1s")) == {"time_limit_seconds": 1}
     assert daemon.ended(job)["reason"] == "time-limit"
 
 
@@ -152,7 +152,7 @@ def test_a_drain_of_one_queue_spares_the_rest(daemon):
     with pytest.raises(ApiError, match="drained"):
         daemon.submit("true", queue="long")
     backend(daemon, "resume", queues=["long"])
-    assert daemon.api("GET", "/v1/backends")[0]["drained"]["intake"] == []
+    assert daemon.api("GET", "/v1/backends")[0]["restraints"]["intake"] == []
 
 
 def test_flush_and_suspend_act_on_running_jobs_until_resume(daemon):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.harness import LOCAL, ApiError, until
+from tests.harness import LOCAL, ApiError, asked, until
 from tests.promises.rig import Gated
 from tests.workload.jobs import attempts, running
 
@@ -44,8 +44,8 @@ time.sleep(600 * (os.environ["JOBD_ATTEMPT"] == "1"))"""
         assert daemon.ended(job)["state"] == "succeeded"
         assert attempts(daemon, job)[0]["reason"] == reason
     view = daemon.show(slow)
-    assert view["resources"] == {"time_limit": 50, "avoid_nodes": [view["host"]]}
-    assert daemon.show(large)["resources"] == {"memory": 400 << 20}
+    assert asked(view) == {"time_limit_seconds": 50, "avoid_nodes": [view["host"]]}
+    assert asked(daemon.show(large)) == {"memory_bytes": 400 << 20}
 
 
 def test_a_cancel_wins_over_a_retry(daemon):
@@ -92,7 +92,7 @@ def test_a_failure_is_passed_on_and_a_retry_reopens_the_dependents(daemon):
     assert [each["id"] for each in reopened["results"]] == [broken, *middle, last, both, late]
     failed = [job["id"] for job in daemon.all_ended() if job["state"] != "succeeded"]
     assert failed == [hopeless, both]
-    assert (daemon.show(broken)["resources"], daemon.show(last)["resources"]) == ({"cpus": 2}, {})
+    assert (asked(daemon.show(broken)), asked(daemon.show(last))) == ({"cpus": 2}, {})
 
 
 def test_a_long_chain_fails_whole(daemon):

@@ -46,7 +46,7 @@ class LoadLevelerDriver(RosterDriver):
     settings: LoadLevelerSettings
     capabilities = Capabilities(
         verbs=controls.VERBS,
-        tasks=frozenset(Task),
+        tasks=frozenset(Task) - {Task.DEAD_NODE},
         native_operations=frozenset(controls.OPERATIONS),
         usage=True,
     )

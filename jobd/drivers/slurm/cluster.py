@@ -78,10 +78,11 @@ def node_updates(order: Management, listed: Sequence[Node]) -> list[list[str]]:
     """The arguments of each `scontrol update`. Raises ValueError or DriverError."""
     states = {node.name: node.native_state for node in listed}
     require("node", order.names, states)
-    if order.task is Task.DRAIN_NODE:
-        reason = single_line("the reason", order.reason or "drained through jobd")
+    if order.task is not Task.RESUME_NODE:
+        state, done = ("DOWN", "given up") if order.task is Task.DEAD_NODE else ("DRAIN", "drained")
+        reason = single_line("the reason", order.reason or f"{done} through jobd")
         # scontrol takes off one pair of quotes, which would otherwise be the text's own.
-        return [[f"NodeName={','.join(order.names)}", "State=DRAIN", f'Reason="{reason}"']]
+        return [[f"NodeName={','.join(order.names)}", f"State={state}", f'Reason="{reason}"']]
     # Resuming a node that is in service is an error to Slurm.
     names = [name for name in order.names if states[name].startswith(("down", *_DRAINED))]
     return [[f"NodeName={','.join(names)}", "State=RESUME"]] if names else []

@@ -49,7 +49,7 @@ from jobd.wire.views import Node, Queue, Usage
 
 _SACCT_TRIES = 3  # sacct's records come late, or never.
 _JOBS_PER_COMMAND = 5000  # So that their ids fit in one argument.
-_NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE})
+_NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DEAD_NODE})
 _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 
 

@@ -159,7 +159,7 @@ function backend(each) {
     each.message,
     !each.up && `not read for ${duration(each.listing_age_seconds)}`,
     unconfirmed && `${number(unconfirmed)} unconfirmed, the oldest for ${duration(oldest)}`,
-    ...restraints(each.drained),
+    ...restraints(each.restraints),
   ];
   return e(
     "article",

@@ -1,0 +1,36 @@
+"""An administrator's word that a node is dead, on real Slurm."""
+
+import os
+import signal
+from pathlib import Path
+
+from tests.harness import until
+from tests.promises.rig import Gated
+
+
+def test_a_cancel_on_a_silent_node_is_confirmed_once_it_is_declared_dead(slurm, make_daemon):
+    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    job = Gated(daemon)
+    workdir = Path(daemon.reach(job.id, state="running")["workdir"])
+    [command] = until(lambda: job.runs)
+    slurm.freeze("slurmd")
+    for pid in reversed(up_to_slurm(command)):  # As in a power cut, nothing gets a last word.
+        os.kill(pid, signal.SIGKILL)
+    daemon.act(job.id, "cancel")
+    daemon.reach(job.id, state="cancelling", native_state="COMPLETING")
+
+    assert "no node 'localhots'" in daemon.jobd("node", "dead", "localhots", status=1).stderr
+    assert f"job {job.id}: would be" in daemon.jobd("node", "dead", "--dry-run", "localhost").stdout
+    assert (daemon.show(job.id)["state"], workdir.exists()) == ("cancelling", True)
+
+    assert f"job {job.id}: " in daemon.jobd("node", "dead", "localhost", "--reason", "off").stdout
+    assert slurm.run("sinfo", "-h", "-o", "%T %E").split()[-1] == "off"
+    daemon.reach(job.id, state="cancelled", workdir_state="removed")
+
+
+def up_to_slurm(pid):
+    """The process and its ancestors, as far as the slurmstepd of this test's own cluster."""
+    name, _, rest = Path(f"/proc/{pid}/stat").read_text().rpartition(")")
+    parent = int(rest.split()[1])
+    assert parent > 1 or name.endswith("(slurmstepd")
+    return [pid] if name.endswith("(slurmstepd") else [pid, *up_to_slurm(parent)]
