@@ -40,21 +40,22 @@ from jobd.drivers.contract import (
     Unsupported,
     Verb,
 )
-from jobd.drivers.directives import find_directives, identifier, single_line
+from jobd.drivers.directives import Directive, avoided, find_directives, identifier, single_line
 from jobd.drivers.plugins import API_VERSION
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.jobdirs.records import ArrayFacts, Claim, Launch
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 __all__ = [
-    "API_VERSION", "Accepted", "Action", "BackendSettings", "BatchDriver", "BatchSettings",
-    "Capabilities", "Changed", "Completed", "Context", "Driver", "DriverError", "Duration",
-    "Ending", "FrameSettings", "Gone", "Lasting", "Launch", "Listing", "Management", "Node",
-    "NotStarted", "Note", "Observation", "Outcome", "PartlyRefused", "Phase", "Present", "Queue",
-    "Refused", "Resources", "ScriptWishes", "Size", "Stray", "Submission", "SubmitAnswer", "Task",
-    "Tracked", "Unknown", "Unsupported", "Usage", "Verb", "chunks", "find_directives",
-    "identifier", "job_name", "single_line", "succeeded", "token_in", "user_name",
+    "API_VERSION", "Accepted", "Action", "ArrayFacts", "BackendSettings", "BatchDriver",
+    "BatchSettings", "Capabilities", "Changed", "Claim", "Completed", "Context", "Directive",
+    "Driver", "DriverError", "Duration", "Ending", "FrameSettings", "Gone", "Lasting", "Launch",
+    "Listing", "Management", "Node", "NotStarted", "Note", "Observation", "Outcome",
+    "PartlyRefused", "Phase", "Present", "Queue", "Refused", "Resources", "ScriptWishes", "Size",
+    "Stray", "Submission", "SubmitAnswer", "Task", "Tracked", "Unknown", "Unsupported", "Usage",
+    "Verb", "avoided", "chunks", "find_directives", "identifier", "job_name", "single_line",
+    "succeeded", "token_in", "user_name",
 ]  # fmt: skip

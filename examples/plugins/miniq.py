@@ -35,7 +35,7 @@ class Miniq(plugin.BatchDriver):
         lines = [*self.settings.directives, *resources.native]
         if resources.queue:
             lines.append(f"queue={plugin.identifier('queue', resources.queue)}")
-        return [plugin.single_line("the directive", line) for line in lines]
+        return [plugin.single_line("directive", line) for line in lines]
 
     def frame_settings(self, submission: plugin.Submission) -> plugin.FrameSettings:
         return plugin.FrameSettings(
@@ -46,7 +46,7 @@ class Miniq(plugin.BatchDriver):
 
     async def send(self, submission: plugin.Submission, description: str) -> plugin.SubmitAnswer:
         name = plugin.job_name(submission.token)
-        output = await self.miniq("mqsub", name, uid=submission.layout.uid, stdin=description)
+        output = await self.miniq("mqsub", name, uid=submission.uid, stdin=description)
         if not (job := output.strip()):
             return plugin.Unknown("mqsub printed no id")
         return plugin.Accepted({"version": 1, "id": job}, [job])

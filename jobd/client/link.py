@@ -9,7 +9,7 @@ import msgspec
 
 from jobd.client import discovery
 from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost, Unreachable, target
-from jobd.client.needs import Exchange, Launch, Pause
+from jobd.client.needs import Exchange, Pause, StartDaemon
 from jobd.client.patience import FIRST_CONTACT_SECONDS, LAST_REPLY_SECONDS, PASSING
 from jobd.client.steps import Steps
 from jobd.wire.errors import Code, JobdError
@@ -88,7 +88,7 @@ class Link:
                         raise
                 elif starts and self._start and self.address.state_dir:
                     starts = False
-                    yield Launch(self.address, self.address.state_dir)
+                    yield StartDaemon(self.address, self.address.state_dir)
                     continue
                 failed_at = min(failed_at, time.monotonic())
                 self._give_up_if_due(lost or error, time.monotonic() - failed_at, deadline)

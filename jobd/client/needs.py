@@ -91,7 +91,7 @@ class Pause:
 
 
 @dataclass
-class Launch:
+class StartDaemon:
     address: Address
     state_dir: str
 

@@ -40,7 +40,7 @@ from jobd.host.agents import Agents
 from jobd.jobdirs import markers, prepare, stamp
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Inspection, Launch, Markers
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 T = TypeVar("T")
 Seen = TypeVar("Seen", bound=Observation)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from jobd.client import private
+from jobd.client import temporary
 from jobd.client.connection import Connection, Json
 from jobd.conformance.cluster import until
 from jobd.conformance.payload import Payload
@@ -36,5 +36,5 @@ class Daemon:
 def serving(folder: Path, settings: Mapping[str, object]) -> Iterator[Daemon]:
     """`settings` are the configuration's top-level keys, apart from the places."""
     # Its log goes where the test's own output does, so pytest shows it after a failure.
-    with private.serving(folder, settings) as connection:
+    with temporary.serving(folder, settings) as connection:
         yield Daemon(connection)

@@ -17,8 +17,9 @@ from jobd.supervisor.requests import Caller, Change, Needs
 from jobd.supervisor.waiting import dependencies_of
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Operation, Resources, Selector
+from jobd.wire.spec import Operation, Selector
 from jobd.wire.states import UNSENT, State
+from jobd.wire.terms import Resources
 from jobd.wire.views import ErrorView, JobView, Result, Results
 
 _JOBS_IN_A_STEP = 2000

@@ -18,8 +18,8 @@ from jobd.state.store import Store
 from jobd.supervisor.launches import paths
 from jobd.supervisor.loop import Supervisor
 from jobd.wire.management import ManagementEvent
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import AttemptView, EventView, JobView, PolicyView, ResourcesView
 
 _PAGE = 1000

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from jobd.client.connection import Connection, Json
 from jobd.client.launch import LaunchError, last_words
-from jobd.client.private import serving
+from jobd.client.temporary import serving
 from jobd.config import Config
 from jobd.daemon.findings import Finding
 from jobd.host.processes import boot_id

@@ -33,7 +33,7 @@ from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.host.users import login_environment
 from jobd.jobdirs import frame
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # What a batch driver calls in agents, which may be unable to import it once they are another user.
 AGENT_MODULES = (commands.__name__, frame.__name__)

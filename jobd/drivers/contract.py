@@ -17,7 +17,7 @@ from jobd.config import BackendSettings
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch, Maker
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _LONG_SCRIPT = 16 * 1024  # A longer one is read in a thread, to keep the loop free.
@@ -54,6 +54,11 @@ class Submission(Struct, frozen=True, kw_only=True):
     # For a driver with a queue of its own. `priority` orders one user's jobs, and `rank` all.
     user: str = ""
     rank: int = 0
+
+    @property
+    def uid(self) -> int:
+        """Whose it is in the batch system."""
+        return self.layout.uid
 
 
 class Accepted(Struct, frozen=True, tag=True):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
 from jobd.wire.limits import MAX_DIRECTIVE, MAX_DIRECTIVES
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _IDENTIFIER = re.compile(r"\w[\w.,@+:/-]*")
 # The most that a spec may give.
@@ -85,7 +85,7 @@ def avoided(resources: Resources) -> list[str]:
 
 def split_options(line: str, comments: bool) -> list[str]:
     """A line's words, as a shell would read them."""
-    single_line("the option", line)
+    single_line("option", line)
     try:
         return shlex.split(line, comments)
     except ValueError as error:
@@ -95,5 +95,5 @@ def split_options(line: str, comments: bool) -> list[str]:
 def single_line(what: str, value: str) -> str:
     """A line break would end the directive, and start another or a command."""
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
-        raise ValueError(f"{what} {value!r} holds a line break or another control character")
+        raise ValueError(f"the {what} {value!r} holds a line break or another control character")
     return value

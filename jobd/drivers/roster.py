@@ -99,7 +99,7 @@ class RosterDriver(BatchDriver):
     # Submitting
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        self._owners.add(submission.layout.uid)
+        self._owners.add(submission.uid)
         return await self.enter(submission, description)
 
     # Observing

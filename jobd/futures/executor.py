@@ -12,9 +12,9 @@ from typing import Any, ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from jobd.client.api import Client
+from jobd.client.follower import Follower
 from jobd.client.link import deadline_in, time_left
 from jobd.client.surroundings import in_callers_place
-from jobd.client.watcher import Watcher
 from jobd.futures import call
 from jobd.futures.future import Future, update, withdraw
 from jobd.wire.spec import Cancel, Spec
@@ -43,7 +43,7 @@ class Executor(concurrent.futures.Executor):
                 )
         self._client = client or Client()
         self._python = python or sys.executable
-        self._watcher = Watcher(self._client)
+        self._follower = Follower(self._client)
         self._unfinished: set[Future[Any]] = set()
         self._submitting = threading.Lock()
         self._shut_down = False
@@ -84,7 +84,7 @@ class Executor(concurrent.futures.Executor):
         if cancel_futures:
             self._cancel(self._unfinished.copy())
         if wait:
-            self._watcher.join()
+            self._follower.join()
 
     def _submit(self, named: object, calls: list[Callable[[], T]]) -> list[Future[T]]:
         name = self._spec.name or getattr(named, "__name__", type(named).__name__)
@@ -108,7 +108,7 @@ class Executor(concurrent.futures.Executor):
         for future in futures:
             self._unfinished.add(future)
             future.add_done_callback(self._unfinished.discard)
-        self._watcher.watch({future.job.id: partial(update, future) for future in futures})
+        self._follower.watch({future.job.id: partial(update, future) for future in futures})
         return futures
 
     def _cancel(self, futures: Iterable[Future[Any]]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import FINAL, Reason, State, WorkdirState
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import Usage
 
 

@@ -26,8 +26,8 @@ from jobd.state.job import (
 )
 from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
 from jobd.state.writes import Key
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason, State, WorkdirState
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import Restraints, Usage
 
 T = TypeVar("T")

@@ -21,7 +21,8 @@ from jobd.supervisor.scripts import Script, line_at_fault, read_script
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_STORED
-from jobd.wire.spec import Policy, Resources, Spec
+from jobd.wire.spec import Spec
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_array
 
 _NO_WISHES = ScriptWishes()

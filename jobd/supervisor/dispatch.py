@@ -21,8 +21,8 @@ from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.timers import back_off
 from jobd.supervisor.tracker import Tracker
 from jobd.supervisor.verdict import Verdict
-from jobd.wire.spec import Resources
 from jobd.wire.states import Reason, WorkdirState
+from jobd.wire.terms import Resources
 from jobd.wire.views import Restraints
 
 _MOST_UNDER_WAY = 8

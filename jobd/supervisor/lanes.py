@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jobd.state.job import Job, Throttle
 from jobd.supervisor.books import Books, Standing
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 class Kind(NamedTuple):

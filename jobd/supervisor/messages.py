@@ -19,7 +19,7 @@ from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.state.reads import Cutoffs
 from jobd.state.writes import EventRow
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 
 

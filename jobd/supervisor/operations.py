@@ -18,8 +18,8 @@ from jobd.supervisor.steering import Steering
 from jobd.supervisor.waiting import WaitingRoom
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Resources
 from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, Reason, State, WorkdirState
+from jobd.wire.terms import Resources
 from jobd.wire.units import parse_duration, parse_signal
 from jobd.wire.views import ErrorView, Result
 

@@ -12,8 +12,8 @@ from jobd.supervisor.preemption import Claimant, Room
 from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.tracker import Tracker
 from jobd.supervisor.trail import Trail
-from jobd.wire.spec import Resources
 from jobd.wire.states import Reason, State
+from jobd.wire.terms import Resources
 
 _PAUSE = 0.25
 _MOST_URGENT = 256

@@ -9,7 +9,8 @@ from jobd.drivers.contract import Action, Tracked
 from jobd.state.job import After
 from jobd.state.sql import Write
 from jobd.wire.errors import JobdError
-from jobd.wire.spec import Operation, Policy, Resources
+from jobd.wire.spec import Operation
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import Restraints, Result
 
 

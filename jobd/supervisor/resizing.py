@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Policy, Resources
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_duration, parse_signal, parse_size
 
 _MOST_PRIORITY = 1_000_000

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from jobd.state.job import Job
 from jobd.supervisor.timers import back_off
-from jobd.wire.spec import Resources
 from jobd.wire.states import Reason
+from jobd.wire.terms import Resources
 
 LONGEST_DELAY = 3600.0
 MENDABLE = (

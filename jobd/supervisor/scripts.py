@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from jobd.drivers.contract import Driver, DriverError
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 MAX_SCRIPT = 16 * 1024 * 1024
 _LINES_SEARCHED = 10_000

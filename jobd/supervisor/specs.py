@@ -9,7 +9,8 @@ from jobd.state.job import After
 from jobd.supervisor.launches import OWN_VARIABLES
 from jobd.supervisor.retries import MENDABLE
 from jobd.wire.limits import MAX_ARRAY_SIZE
-from jobd.wire.spec import Ids, Policy, Resources, Spec
+from jobd.wire.spec import Ids, Spec
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import (
     parse_duration,
     parse_ids,

@@ -77,36 +77,6 @@ class Batch(Struct, forbid_unknown_fields=True):
     defaults: dict[str, Any] = {}
 
 
-class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """What a spec asks of a backend. One owner's jobs with equal resources can share an array."""
-
-    cpus: int | None = None  # For each node, as are memory and gpus.
-    memory: int | None = None  # Bytes.
-    gpus: int = 0
-    nodes: int | None = None
-    time_limit: float | None = None  # Seconds.
-    queue: str | None = None
-    account: str | None = None
-    native: tuple[str, ...] = ()
-    directives: tuple[str, ...] = ()  # A script's own, as its driver's `read_script` kept them.
-    avoid_nodes: tuple[str, ...] = ()  # Where earlier attempts failed. A wish, not a demand.
-
-
-class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """How jobd treats a job that fails, stalls or is in the way. Times are in seconds."""
-
-    retries: int = 0
-    retry_on: tuple[Reason, ...] = ()  # None named: every reason that a new attempt could mend.
-    retry_delay: float = 1.0  # It doubles with each retry.
-    retry_memory: float = 1.0
-    retry_time: float = 1.0
-    retry_elsewhere: bool = False
-    preemptible: bool = False
-    notice_signal: str | None = "TERM"
-    grace: float = 60.0
-    stall_limit: float | None = None
-
-
 class Selector(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """The jobs that match every field given. A lone id must exist; a range skips missing ones."""
 

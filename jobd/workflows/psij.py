@@ -11,9 +11,9 @@ from psij import InvalidJobException, JobState, JobStatus, SubmitException
 
 from jobd.client.api import Client
 from jobd.client.connection import ReplyLost
+from jobd.client.follower import Follower
 from jobd.client.patience import PASSING
 from jobd.client.surroundings import in_callers_place
-from jobd.client.watcher import Watcher
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Selector, Spec
@@ -31,7 +31,7 @@ class JobdExecutor(psij.JobExecutor):
     def __init__(self, url: str | None = None, config: psij.JobExecutorConfig | None = None):
         super().__init__(url, config or psij.JobExecutorConfig())
         self._client = Client(url.removeprefix("unix://") if url else None)
-        self._watcher = Watcher(self._client)
+        self._follower = Follower(self._client)
 
     def submit(self, job: psij.Job) -> None:
         wanted = self._check_job(job)
@@ -44,7 +44,7 @@ class JobdExecutor(psij.JobExecutor):
             raise InvalidJobException(str(error), error) from error
         job._native_id = number
         self._set_job_status(job, JobStatus(JobState.QUEUED))
-        self._watcher.watch({number: partial(self._update, job)})
+        self._follower.watch({number: partial(self._update, job)})
 
     def cancel(self, job: psij.Job) -> None:
         """Returns once the request is stored. The job is CANCELED when it is confirmed gone."""
@@ -62,7 +62,7 @@ class JobdExecutor(psij.JobExecutor):
         if not (native_id.isascii() and native_id.isdecimal() and len(native_id) <= 18):
             raise InvalidJobException(f"{native_id!r} is not the id of a jobd job")
         job.executor, job._native_id = self, native_id
-        self._watcher.watch({int(native_id): partial(self._update, job)})
+        self._follower.watch({int(native_id): partial(self._update, job)})
 
     def _spec(self, job: psij.Job, wanted: psij.JobSpec) -> Spec:
         if not wanted.executable:

@@ -17,7 +17,7 @@ from jobd.host.agents import Agents
 from jobd.jobdirs import prepare, stamp
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Launch, Maker
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.clusters.servers import SYSTEM_PATH, public_directory
 
 NOBODY = 65534
@@ -137,7 +137,7 @@ class Bench:
 
     def unsure(self, submission):
         """Its attempts, as they are tracked while the outcome of the submission is unknown."""
-        uid, launches = submission.layout.uid, enumerate(submission.launches)
+        uid, launches = submission.uid, enumerate(submission.launches)
         return [Tracked(launch.job, submission.token, slot, uid) for slot, launch in launches]
 
     async def see(self, *attempts):

@@ -8,7 +8,7 @@ import pytest
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.contract import Verb
 from jobd.drivers.registry import BUILT_IN
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.plugins.support import driver_for
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -9,7 +9,7 @@ from jobd.config import ConfigError
 from jobd.drivers.batch import chunks
 from jobd.drivers.contract import DriverError, Lasting, Refused
 from jobd.drivers.descriptions import Template
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.drivers.bench import open_bench
 
 pytestmark = pytest.mark.anyio

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import astuple, replace
 
 from jobd.drivers.contract import Booking, Driver
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.drivers.lsf import test_conformance
 from tests.drivers.roster import daemon_for
 from tests.harness import ApiError

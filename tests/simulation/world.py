@@ -4,6 +4,7 @@ from jobd.drivers.contract import Ending
 from jobd.state.job import After
 from jobd.supervisor.requests import Add, Admitted, Caller, Change
 from jobd.wire import spec
+from jobd.wire.terms import Policy, Resources
 from tests.simulation.batch import Batch
 from tests.simulation.clock import Clock, Violation
 from tests.simulation.daemon import BACKEND, Daemon
@@ -92,10 +93,8 @@ class World:
             user=choose(("ann", "bob")),
             backend=BACKEND,
             description="d",
-            resources=spec.Resources(time_limit=choose((None, None, 40.0))),
-            policy=spec.Policy(
-                retries=choose((0, 0, 1)), preemptible=choose((False, True)), grace=10
-            ),
+            resources=Resources(time_limit=choose((None, None, 40.0))),
+            policy=Policy(retries=choose((0, 0, 1)), preemptible=choose((False, True)), grace=10),
             priority=choose((0, 0, 1)),
             after=after,
             indices=list(range(choose((1, 3, 10, 30)))),

@@ -8,8 +8,8 @@ from jobd.state import reads, schema, writes
 from jobd.state.job import Job
 from jobd.state.sql import Write
 from jobd.state.store import StoreError, open_store
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import WorkdirState
+from jobd.wire.terms import Policy, Resources
 
 pytestmark = pytest.mark.anyio
 

@@ -13,7 +13,7 @@ from jobd.supervisor import messages
 from jobd.supervisor.core import Core, Found
 from jobd.supervisor.requests import Add, Admitted, Caller, Change
 from jobd.supervisor.site import BackendInfo, Site
-from jobd.wire.spec import Policy, Resources
+from jobd.wire.terms import Policy, Resources
 
 CALLER = Caller(1000, 1000, "ann", admin=True, runs_as=1000)
 CLAIM = Claim(Maker.FRAME, host="login")

@@ -13,6 +13,7 @@ from jobd.supervisor import messages
 from jobd.supervisor.requests import Manage
 from jobd.wire import spec
 from jobd.wire.errors import Code
+from jobd.wire.terms import Policy
 from tests.supervisor.rig import A_LISTING_LATER, CLAIM, QUEUED, RECORDS_STAY, Rig
 
 
@@ -147,7 +148,7 @@ def test_a_job_is_on_a_host_only_while_its_attempt_is(rig):
 def test_a_job_makes_way_only_for_one_that_is_ready_to_take_its_slot():
     rig = Rig("one", can=Capabilities(slots=1))
     with closing(rig.database):
-        victim = rig.queued(policy=spec.Policy(preemptible=True))
+        victim = rig.queued(policy=Policy(preemptible=True))
         rig.step(messages.Reported("one", Started(victim, rig.row(victim)["token"], CLAIM)))
         for _ in range(2):
             rig.add("one", priority=1)

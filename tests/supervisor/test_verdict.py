@@ -7,8 +7,8 @@ from jobd.jobdirs.records import Exit, Markers, Stopped
 from jobd.state.job import Attempt, Job, Notice, Retention, Stop
 from jobd.state.machine import Event
 from jobd.supervisor import verdict
-from jobd.wire.spec import Policy, Resources
 from jobd.wire.states import Reason
+from jobd.wire.terms import Policy, Resources
 
 CANCEL = {"stop": Stop(Reason.REQUESTED, 0)}
 LATE_CANCEL = {"stop": Stop(Reason.REQUESTED, 0, late=True)}

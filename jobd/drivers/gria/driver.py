@@ -40,7 +40,7 @@ from jobd.drivers.gria.files import templates_of
 from jobd.drivers.plugins.faults import PluginFault
 from jobd.host.agents import AgentError
 from jobd.jobdirs import frame
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class GriaDriver(BatchDriver):
             if name is not None:
                 identifier(what, name)
         lines = (*self.settings.directives, *resources.native)
-        return [single_line("the directive", line) for line in lines]
+        return [single_line("directive", line) for line in lines]
 
     async def vet(self, resources: Resources, script: str | None) -> Vetting:
         if objection := self.admit(resources):
@@ -103,7 +103,7 @@ class GriaDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         [launch] = submission.launches
-        attempt = Tracked(launch.job, submission.token, 0, submission.layout.uid)
+        attempt = Tracked(launch.job, submission.token, 0, submission.uid)
         job = self._job(submission)
         # Never JOBD_TOKEN: the frame ends whatever carries that.
         variables = {name: launch.env[name] for name in _PASSED_ON if name in launch.env}

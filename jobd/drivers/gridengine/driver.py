@@ -48,7 +48,7 @@ from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SITE_LIFETIME = 600.0
@@ -151,7 +151,7 @@ class GridEngineDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         name, count = job_name(submission.token), len(submission.launches)
-        uid = submission.layout.uid
+        uid = submission.uid
         self._owners.add(uid)
         # The command line beats directives and sge_request, so neither can undo any of this.
         arguments = [

@@ -10,7 +10,7 @@ from jobd.drivers.batch import BatchSettings
 from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.gridengine.jobs import JobInfo
 from jobd.drivers.gridengine.options import Option, last, overridden, parse, permitted
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # qsub can tell in advance whether these can be met. It would refuse any measured resource.
 _VERIFIABLE = (None, "h_rt", "h_vmem")

@@ -38,7 +38,7 @@ from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.host.users import user_name
 from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.frame import FrameSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _TIME_TO_RECORD = 10.0  # Between the frame's SIGKILL and HTCondor's, for the exit marker.
@@ -104,7 +104,7 @@ class HTCondorDriver(BatchDriver):
         )
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        uid, count = submission.layout.uid, len(submission.launches)
+        uid, count = submission.uid, len(submission.launches)
         self._uids.add(uid)
         path = f"{submission.layout.submission(submission.token)}/description"
         try:
@@ -295,7 +295,7 @@ class HTCondorDriver(BatchDriver):
             raise DriverError(f"the pool has no machine {unknown[0]}")
         options = ["-cancel"]
         if request.task is Task.DRAIN_NODE:
-            options = ["-graceful", "-reason", single_line("the reason", request.reason or "jobd")]
+            options = ["-graceful", "-reason", single_line("reason", request.reason or "jobd")]
         startds = [startd for name in request.names for startd in pool.startds(name)]
         return [["condor_drain", *options, startd] for startd in startds]
 

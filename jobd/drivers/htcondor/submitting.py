@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jobd.drivers.directives import find_directives, identifier, single_line
 from jobd.drivers.htcondor.ads import among, quoted
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 SLOT = "JOBD_CONDOR_SLOT"
 NODE = "JOBD_CONDOR_NODE"
@@ -88,7 +88,7 @@ def permitted(line: str) -> str:
 
 def plain(value: str) -> str:
     """A value that HTCondor will take as it stands."""
-    if re.search(r"\$\w*\(|\\$", single_line("the value", value)):
+    if re.search(r"\$\w*\(|\\$", single_line("value", value)):
         raise ValueError(f"the value {value!r} holds a macro, or ends in a backslash")
     return value
 

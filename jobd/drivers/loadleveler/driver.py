@@ -37,7 +37,7 @@ from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 
@@ -107,7 +107,7 @@ class LoadLevelerDriver(RosterDriver):
         )
 
     async def enter(self, submission: Submission, description: str) -> SubmitAnswer:
-        uid = submission.layout.uid
+        uid = submission.uid
         return replies.submitted(await self.command("llsubmit", "-", uid=uid, stdin=description))
 
     # Observing
@@ -192,6 +192,8 @@ class LoadLevelerDriver(RosterDriver):
         return {}
 
     async def manage(self, request: Management) -> None:
+        if request.task not in self.capabilities.tasks:
+            raise self.cannot(request.task)
         try:
             commands = controls.management(request)
         except ValueError as error:

@@ -41,7 +41,7 @@ def parse(lines: Iterable[str]) -> Keywords:
     """Raises ValueError. Keywords that are not known here are left for llsubmit to judge."""
     keywords = {}
     for line in lines:
-        found = re.fullmatch(r"\s*(\w+)\s*(?:=(.*))?", single_line("the keyword", line), re.ASCII)
+        found = re.fullmatch(r"\s*(\w+)\s*(?:=(.*))?", single_line("keyword", line), re.ASCII)
         if not found or (found[2] is None and found[1].lower() != "queue"):
             raise ValueError(f"{line!r} is not of the form keyword = value")
         keywords[found[1].lower()] = (found[2] or "").strip()

@@ -6,7 +6,7 @@ import re
 from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.loadleveler.keywords import Keywords, parse, permitted
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def for_llsubmit(resources: Resources, priority: int, site: LoadLevelerSettings) -> Keywords:

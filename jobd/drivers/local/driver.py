@@ -35,7 +35,7 @@ from jobd.drivers.local.protocol import Key
 from jobd.drivers.local.settings import LocalSettings
 from jobd.host.cgroups import Cgroup
 from jobd.host.processes import boot_id
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.units import format_size
 from jobd.wire.views import Node, Queue, Usage
 

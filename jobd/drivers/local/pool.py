@@ -48,7 +48,7 @@ class _Attempt:
     @property
     def kind(self) -> _Kind:
         """Attempts of one kind can follow each other on a runner, with the same share."""
-        return self.submission.layout.uid, self.ticket.user, self.ticket.need
+        return self.submission.uid, self.ticket.user, self.ticket.need
 
 
 @dataclass(slots=True, eq=False)
@@ -190,7 +190,7 @@ class Pool:
         handed = set()
         while ticket := self._slots.next_to_start():
             attempt = self._queued[ticket.job, ticket.token]
-            if (runner := self._idle_runner(attempt.submission.layout.uid, self._tasks)) is None:
+            if (runner := self._idle_runner(attempt.submission.uid, self._tasks)) is None:
                 break
             self._hand_over(attempt, runner)
             handed.add(runner)

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from jobd.config import BackendSettings, Duration, Size
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.units import format_size
 
 DeviceId = Annotated[int, Meta(ge=0)] | Annotated[str, Meta(pattern=r"^[A-Za-z0-9/_.:-]+\Z")]

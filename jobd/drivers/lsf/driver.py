@@ -24,7 +24,7 @@ from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _HOST = "JOBD_LSF_HOST"
@@ -93,7 +93,7 @@ class LsfDriver(RosterDriver):
         # The command line beats directives, so no template can undo what supervision rests on.
         done = await self.command(
             "bsub", "-J", name, "-Jd", name, "-rn", "-cwd", "/", "-o", "/dev/null",
-            "-e", "/dev/null", uid=submission.layout.uid, stdin=description,
+            "-e", "/dev/null", uid=submission.uid, stdin=description,
         )  # fmt: skip
         return replies.submitted(done)
 

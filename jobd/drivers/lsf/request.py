@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.lsf.options import Option, parse, permitted
 from jobd.drivers.lsf.settings import LsfSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _UNITS = {"KB": 2**10, "MB": 2**20, "GB": 2**30}
 
@@ -65,7 +65,7 @@ def _from_spec(resources: Resources, shape: Resources, site: LsfSettings) -> lis
         span = "hosts=1" if nodes == 1 else f"ptile={cpus}"
         options += [Option("n", str(cpus * nodes)), Option("R", f"span[{span}]")]
     if resources.memory:
-        shares = (shape.cpus or 1) if site.memory_per == "slot" else 1
+        shares = (shape.cpus or 1) if site.memory_per_slot else 1
         options.append(Option("M", _memory(resources.memory, site)))
         options.append(Option("R", f"rusage[mem={_memory(resources.memory / shares, site)}]"))
     if resources.gpus:

@@ -11,7 +11,7 @@ from jobd.drivers.lsf import options
 
 class LsfSettings(BatchSettings, frozen=True, kw_only=True):
     memory_unit: Literal["KB", "MB", "GB"] | None = None  # Unset, amounts carry their own unit.
-    memory_per: Literal["host", "slot"] = "host"
+    memory_per_slot: bool = False
     max_priority: Annotated[int, Meta(ge=0)] = 100
     terminate_interval: Duration = Duration(10)
 

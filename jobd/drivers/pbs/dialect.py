@@ -5,7 +5,7 @@ import re
 from jobd.drivers.contract import Ending, Outcome
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _DELETED = "91"  # A substate.
 _OWN_CODES = {

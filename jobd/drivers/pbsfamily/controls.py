@@ -63,7 +63,9 @@ def _changes(action: Action, row: Row, dialect: Dialect) -> Options:
     changes = {key: value for key, value in after.items() if value != before.get(key)}
     for name, value in action.native.items():
         resource = identifier("setting", name).removeprefix("Resource_List.")
-        changes[f"-W {name}" if resource == name else f"-l {resource}"] = single_line(name, value)
+        changes[f"-W {name}" if resource == name else f"-l {resource}"] = single_line(
+            f"{name} value", value
+        )
     return changes
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from jobd.drivers.contract import Outcome
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # qsub's options by key, such as `-q`. Each resource and attribute is one: `-l mem`, `-W depend`.
 Options = dict[str, str]

@@ -41,7 +41,7 @@ from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SITE_LIFETIME = 600.0
@@ -164,7 +164,7 @@ class FamilyDriver(BatchDriver):
         )
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        uid, count = submission.layout.uid, len(submission.launches)
+        uid, count = submission.uid, len(submission.launches)
         self._search.owners.add(uid)
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
@@ -180,7 +180,7 @@ class FamilyDriver(BatchDriver):
         if (path := node.shell_path(submission.layout, submission.token)) is None:
             return node.LOGIN_SHELL
         try:
-            uid = submission.layout.uid
+            uid = submission.uid
             await self.context.agents.call(
                 uid, FILE_DEADLINE, replace_file, path, node.SHELL, 0o700
             )
@@ -307,7 +307,7 @@ class FamilyDriver(BatchDriver):
             raise self.cannot(request.task)
         try:
             names = [identifier("name", name) for name in request.names]
-            reason = single_line("the reason", request.reason or "")
+            reason = single_line("reason", request.reason or "")
         except ValueError as error:
             raise DriverError(str(error)) from None
         if not names:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from jobd.drivers.contract import Booking
 from jobd.drivers.directives import booked, clock_seconds, identifier, single_line
 from jobd.drivers.pbsfamily.dialect import Dialect, Options
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # A comma ends an item only outside quotes and before a name, since values hold commas too.
 _NEXT_ITEM = re.compile(r""",\s*(?=[\w.-]+=(?:[^"']|"[^"]*"|'[^']*')*$)""")
@@ -44,7 +44,7 @@ def reserved(*groups: tuple[str, str]) -> dict[str, str]:
 def parse(lines: Iterable[str], dialect: Dialect) -> Options:
     """A later option replaces an earlier one. Raises ValueError."""
     try:
-        words = [word for line in lines for word in shlex.split(single_line("the option", line))]
+        words = [word for line in lines for word in shlex.split(single_line("option", line))]
         given, rest = getopt.getopt(words, dialect.letters)
     except (ValueError, getopt.GetoptError) as error:
         raise ValueError(f"cannot read this for {dialect.name}'s qsub: {error}") from None

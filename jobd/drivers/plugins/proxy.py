@@ -33,7 +33,7 @@ from jobd.drivers.plugins.faults import PluginFault
 from jobd.drivers.plugins.finding import Source
 from jobd.drivers.plugins.link import Link
 from jobd.drivers.plugins.protocol import Kind, Raised, Setup
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _CLIENTS_PATIENCE = 5.0

@@ -33,7 +33,7 @@ from jobd.drivers.plugins.loading import Plugin
 from jobd.drivers.plugins.protocol import Kind, Message, Raised, Request, Returned, Setup, Traits
 from jobd.host import agent
 from jobd.host.agents import AgentError, Agents
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _LOOK_FOR_CHANGES = 1.0
 

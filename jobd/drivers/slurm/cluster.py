@@ -80,7 +80,7 @@ def node_updates(order: Management, listed: Sequence[Node]) -> list[list[str]]:
     require("node", order.names, states)
     if order.task is not Task.RESUME_NODE:
         state, done = ("DOWN", "given up") if order.task is Task.DEAD_NODE else ("DRAIN", "drained")
-        reason = single_line("the reason", order.reason or f"{done} through jobd")
+        reason = single_line("reason", order.reason or f"{done} through jobd")
         # scontrol takes off one pair of quotes, which would otherwise be the text's own.
         return [[f"NodeName={','.join(order.names)}", f"State={state}", f'Reason="{reason}"']]
     # Resuming a node that is in service is an error to Slurm.

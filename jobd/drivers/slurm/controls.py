@@ -12,7 +12,7 @@ from jobd.drivers.slurm.queue import Row
 from jobd.drivers.slurm.replies import Site
 from jobd.host.commands import Completed
 from jobd.wire.decoding import suggestion
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # Slurm can signal only the frame's process group, so these are the ones that the frame passes on.
 SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU")
@@ -105,7 +105,9 @@ def _native(given: Mapping[str, str]) -> dict[str, str]:
         if name.lower() not in _NATIVE:
             hint = suggestion(name, _NATIVE)
             raise ValueError(f"{name!r} is not a setting of Slurm's that jobd can change{hint}")
-    return {_NATIVE[name.lower()]: single_line(name, value) for name, value in given.items()}
+    return {
+        _NATIVE[name.lower()]: single_line(f"{name} value", value) for name, value in given.items()
+    }
 
 
 def guarded(request: Request, attempts: Mapping[Row, Tracked]) -> Request:

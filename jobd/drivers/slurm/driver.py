@@ -44,7 +44,7 @@ from jobd.drivers.slurm import (
 from jobd.drivers.slurm.client import Client
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SACCT_TRIES = 3  # sacct's records come late, or never.
@@ -113,7 +113,7 @@ class SlurmDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         name, count = job_name(submission.token), len(submission.launches)
-        uid = submission.layout.uid
+        uid = submission.uid
         self._slurm.owners.add(uid)
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
@@ -147,7 +147,7 @@ class SlurmDriver(BatchDriver):
         with suppress(DriverError):
             trial = await self.command(
                 "sbatch", "--test-only", *arguments, exclude, "/dev/stdin",
-                uid=submission.layout.uid, stdin=description,
+                uid=submission.uid, stdin=description,
             )  # fmt: skip
             return [exclude] if trial.status == 0 else []
         return []

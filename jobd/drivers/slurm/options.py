@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
 from jobd.drivers.directives import booked, clock_seconds, identifier, split_options
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _SHORT_WITH_VALUE = {
     "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from jobd.drivers.contract import DriverError, Ending, Outcome
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 _DELETED = 256 + 15  # Its shell died of qdel's SIGTERM.
 _OWN_CODES = {

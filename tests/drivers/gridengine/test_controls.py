@@ -15,7 +15,7 @@ from jobd.drivers.contract import (
     Task,
     Verb,
 )
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.clusters.gridengine import SLOTS
 from tests.drivers.bench import NOBODY, eventually
 

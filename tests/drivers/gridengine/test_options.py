@@ -4,7 +4,7 @@ import pytest
 
 from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.drivers.gridengine.scripts import read_script
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 GIB = 1 << 30
 

@@ -16,7 +16,7 @@ from jobd.drivers.contract import (
     Unsupported,
     Verb,
 )
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.clusters.htcondor import CPUS, MACHINE, OWNER
 from tests.drivers.bench import eventually
 from tests.harness import until

@@ -5,7 +5,7 @@ import pytest
 from jobd.config import ConfigError, read_table
 from jobd.drivers.htcondor import submitting
 from jobd.drivers.htcondor.driver import HTCondorSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def test_the_spec_comes_after_native_and_the_site():

@@ -5,7 +5,7 @@ import pytest
 from jobd.drivers.contract import Action, Management, Task, Verb
 from jobd.drivers.loadleveler import controls
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def lines(task, *names, **options):

@@ -16,7 +16,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 from tests.drivers.loadleveler import test_conformance
 from tests.drivers.roster import bench_for, control, daemon_for, lose_sight_of, set_site

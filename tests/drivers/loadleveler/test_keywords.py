@@ -8,7 +8,7 @@ from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.loadleveler.request import for_llsubmit
 from jobd.drivers.loadleveler.scripts import read_script
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def keywords(priority=0, site=None, **resources):

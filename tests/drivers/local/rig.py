@@ -24,7 +24,7 @@ from jobd.host.agents import Agents
 from jobd.jobdirs import markerfiles
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Launch
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 # Shell fragments. `pid NAME` leaves the shell's pid where `Job.pid` finds it.
 PRELUDE = 'pid() { echo $$ >"$1.new"; mv "$1.new" "$1.pid"; }; '

@@ -18,7 +18,7 @@ from jobd.drivers.contract import (
 )
 from jobd.jobdirs.markerfiles import EXITED, VACATE
 from jobd.jobdirs.records import Stopped
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.drivers.local.rig import GATE, STUBBORN_CHILD, until
 
 pytestmark = pytest.mark.anyio

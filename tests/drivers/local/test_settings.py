@@ -4,7 +4,7 @@ import pytest
 
 from jobd.config import ConfigError
 from jobd.drivers.contract import DriverError, Refused
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def test_the_defaults_describe_this_machine(rig):

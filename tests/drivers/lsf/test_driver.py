@@ -19,7 +19,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 from tests.drivers.lsf import test_conformance
 from tests.drivers.roster import (

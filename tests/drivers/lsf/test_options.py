@@ -6,7 +6,7 @@ from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.lsf.request import for_bmod, for_bsub
 from jobd.drivers.lsf.scripts import read_script
 from jobd.drivers.lsf.settings import LsfSettings
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def lines(priority=0, site=None, **resources):
@@ -22,7 +22,7 @@ def test_the_spec():
 
 
 def test_what_varies_by_site():
-    site = {"memory_unit": "KB", "memory_per": "slot"}
+    site = {"memory_unit": "KB", "memory_per_slot": True}
     assert lines(site=site, memory=4096, native=("-n4",)) == '-n 4 -M 4 -R "rusage[mem=1]"'
     assert [lines(priority) for priority in (-99, 5, 99)] == ["-sp 1", "-sp 55", "-sp 100"]
     assert lines(5, site={"max_priority": 0}) == ""

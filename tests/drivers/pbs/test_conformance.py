@@ -1,7 +1,7 @@
 import pytest
 
 from jobd.drivers.contract import Action, Ending, Gone, PartlyRefused, Present, Verb
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.drivers.pbs.family import FamilyCases, commands_run, control, stage
 from tests.drivers.pbs.standin import Pbs
 

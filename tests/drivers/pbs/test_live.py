@@ -18,7 +18,7 @@ from jobd.drivers.contract import (
     Task,
     Verb,
 )
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.drivers.bench import eventually, open_bench, started
 from tests.harness import until
 

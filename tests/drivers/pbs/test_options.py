@@ -12,7 +12,7 @@ from jobd.drivers.pbsfamily import node, options
 from jobd.drivers.pbsfamily.scripts import read_script
 from jobd.drivers.torque.dialect import TORQUE
 from jobd.jobdirs.layout import Layout
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 GIB = 1 << 30
 EVERYTHING = {"nodes": 2, "cpus": 4, "memory": GIB, "gpus": 1, "time_limit": 90.5, "queue": "q"}

@@ -13,7 +13,7 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.slurm.controls import SIGNALS
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from tests.clusters.slurm import CPUS
 from tests.drivers.bench import NOBODY, eventually
 

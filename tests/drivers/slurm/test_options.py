@@ -5,7 +5,7 @@ import pytest
 from jobd.drivers.contract import ScriptWishes
 from jobd.drivers.slurm.options import request
 from jobd.drivers.slurm.scripts import read_script
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 
 
 def lines(priority=0, site=(), **resources):

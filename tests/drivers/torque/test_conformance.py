@@ -1,5 +1,5 @@
 from jobd.drivers.contract import Action, Gone, Management, Task, Verb
-from jobd.wire.spec import Resources
+from jobd.wire.terms import Resources
 from jobd.wire.views import Node
 from tests.drivers.pbs.family import FamilyCases, commands_run, control, stage
 from tests.drivers.torque.standin import Torque

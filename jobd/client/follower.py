@@ -19,7 +19,7 @@ Report = Callable[[JobView | None], None]
 _RETRY_SECONDS = 1.0
 
 
-class Watcher:
+class Follower:
     """An event only says which job to look at, so one that came before `watch` is no loss."""
 
     def __init__(self, client: Client) -> None:
@@ -36,7 +36,7 @@ class Watcher:
             self._stale.update(reports)
             self._changed.notify_all()
             if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="jobd watcher", daemon=True)
+                self._thread = threading.Thread(target=self._run, name="jobd follower", daemon=True)
                 self._thread.start()
 
     def join(self) -> None:
