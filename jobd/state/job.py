@@ -71,6 +71,7 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     withdrawn: bool = False  # It is to be voided, unless it has started.
     node_dead: bool = False  # An administrator has said so.
     notice: Notice | None = None
+    attrs_due: dict[str, str] = {}  # Set from outside, and not yet in its file.
     native_id: str | None = None
     native_state: str | None = None
     host: str | None = None

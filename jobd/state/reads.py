@@ -271,6 +271,7 @@ def _attempt(row: Row, submission: Submission) -> Attempt:
         "submission": submission,
         "claimed_by": row["claimed_by"] and ClaimedBy(row["claimed_by"]),
         "notice": row["notice"] and decode(row["notice"], type=Notice),
+        "attrs_due": decode(row["attrs_due"] or "{}"),
         "reason": row["reason"] and Reason(row["reason"]),
         "usage": usage_in(row),
     }

@@ -68,7 +68,7 @@ def _plan(trail: Trail) -> Inspection:
         vacate=trail.attempt.notice is not None and not trail.notice_marked,
         take_claim=trail.take_claim and trail.claim is None,
         probe_lock=trail.proof.begin_probe(),
-        set_attrs=dict(trail.attrs_to_write),
+        set_attrs=dict(trail.attempt.attrs_due),
         seal=repr(trail.attempt.submission.created_at),  # It is stored, and no job is given it.
     )
 

@@ -106,7 +106,8 @@ class Steering:
         if trail := self._trails.get(job.id):
             self.enlist(trail)
             if attrs:
-                trail.attrs_to_write |= attrs
+                trail.attempt.attrs_due |= attrs
+                self._books.save_attempt(trail.attempt)
                 self._inspections.want(trail)
             self.set_alarm(trail)
 

@@ -77,7 +77,7 @@ class Tracker:
             return
         rebooted = attempt.submission.boot_id != self._site.boot_id
         trail.claim_unreliable = self._info.local and rebooted and not trail.void
-        if attempt.claimed_by is not None:
+        if attempt.claimed_by is not None or attempt.attrs_due:
             self.inspections.want(trail)
         if trail.started:
             self._keep_an_eye_on(trail)
@@ -226,9 +226,7 @@ class Tracker:
                 self._to_wake.append(trail.tracked())
         trail.note_attrs(found.attrs)
         trail.note_trouble(found.attrs_trouble)
-        for key, value in inspection.set_attrs.items():
-            if trail.attrs_to_write.get(key) == value:
-                del trail.attrs_to_write[key]
+        trail.note_written(inspection.set_attrs)
         self._read(trail, found)
         if not (inspection.probe_lock and trail.proof.awaits_probe()):
             return

@@ -46,7 +46,6 @@ class Trail:
         self.attrs_at = self.unblocked_at = now
         self.inspected_at = self.read_as_of = -math.inf
         self.expecting_until = -math.inf  # A control was sent, and should show in a listing.
-        self.attrs_to_write: dict[str, str] = {}
         self.courtesy = False  # Its application has been asked to stop it, so force waits.
         self.last_visit = False
         self.checked: dict[str, str] = {}  # From checkJob. The file may have an earlier attempt's.
@@ -178,9 +177,15 @@ class Trail:
     def note_attrs(self, found: Mapping[str, str] | None) -> None:
         if found is not None:
             # The file does not have those yet that were set from outside.
-            own = {key: value for key, value in found.items() if key not in self.attrs_to_write}
+            own = {key: value for key, value in found.items() if key not in self.attempt.attrs_due}
             if self._books.set_attrs(self.job, own | self.checked):
                 self.attrs_at = self._books.now.steady
+
+    def note_written(self, attrs: Mapping[str, str]) -> None:
+        for key, value in attrs.items():
+            if self.attempt.attrs_due.get(key) == value:
+                del self.attempt.attrs_due[key]
+                self._books.save_attempt(self.attempt)
 
     def note_trouble(self, message: str | None) -> None:
         """For what the owner should hear of once, and that changes nothing."""

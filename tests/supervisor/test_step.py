@@ -134,6 +134,15 @@ def test_a_hold_in_the_queue_is_released_there(rig):
     assert (rig.state(job), rig.row(job)["holds"], rig.row(job)["withdrawn"]) == ("queued", 0, 0)
 
 
+def test_an_attribute_set_just_before_a_crash_still_reaches_the_file(rig):
+    job = rig.queued()
+    rig.change(spec.Modify(attrs={"frame": "9"}), job)
+    rig.restart("one")
+    [inspection] = rig.answer_inspections(Markers(CLAIM, attrs={"frame": "1"}))
+    assert inspection.set_attrs == {"frame": "9"}
+    assert (rig.row(job)["attrs"], rig.row(job)["attrs_due"]) == ('{"frame":"9"}', None)
+
+
 def test_a_job_is_on_a_host_only_while_its_attempt_is(rig):
     def on_login():
         return list(rig.read(queries.states(queries.filter_for(spec.Selector(host="login"), 0))))

@@ -97,6 +97,7 @@ CREATE TABLE attempts (
     withdrawn INTEGER NOT NULL,
     node_dead INTEGER NOT NULL,
     notice TEXT,
+    attrs_due TEXT,
     native_id TEXT,
     native_state TEXT,
     host TEXT,
