@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import os
 import shutil
@@ -43,6 +44,28 @@ def test_what_a_runner_writes_is_read_back(layout, job_dir):
         killed="",
     )
     assert sorted(os.listdir(job_dir)) == [".EXITED", ".FAILED", ".KILLED", ".STARTED"]
+
+
+def test_the_folder_is_listed_before_its_markers_are_read(layout, job_dir, monkeypatch):
+    def as_on_nfs(
+        folder, scandir=os.scandir
+    ):  # Only a listing brings another host's file to light.
+        (job_dir / ".EXITED").write_bytes(GOOD_EXIT)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", as_on_nfs)
+    assert look(layout).exit == Exit(0)
+
+
+@pytest.mark.parametrize("marker", [".STARTED", ".EXITED", ".FAILED"])
+def test_a_marker_that_cannot_be_read_is_not_taken_for_absent(layout, job_dir, monkeypatch, marker):
+    def failing(path, *args, real=os.open, **options):
+        if str(path).endswith(marker):
+            raise OSError(errno.EIO, os.strerror(errno.EIO), path)
+        return real(path, *args, **options)
+
+    monkeypatch.setattr(os, "open", failing)
+    assert "Input/output error" in look(layout).message
 
 
 def test_the_daemon_voids_an_attempt_only_if_it_is_first(layout, job_dir):

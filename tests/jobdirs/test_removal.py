@@ -133,7 +133,7 @@ def test_a_bind_mount_is_not_crossed(layout, removal, workdir, precious):
 
 
 @pytest.mark.anyio
-async def test_an_ordinary_user_can_remove_folders_that_the_job_locked():
+async def test_an_ordinary_user_can_remove_what_the_job_locked_and_reports_what_is_anothers():
     # Root ignores permissions, so it hands the work to someone who does not.
     user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else os.geteuid()
     agents = Agents(["jobd.jobdirs.prepare", "jobd.jobdirs.removal"])
@@ -148,7 +148,14 @@ async def test_an_ordinary_user_can_remove_folders_that_the_job_locked():
             for folder, mode in [("a/b", 0o500), ("a", 0), (".", 0)]:
                 os.chown(workdir / folder, user, -1)
                 os.chmod(workdir / folder, mode)
-            answers = await agents.call(user, 30, remove, layout, [Removal(1, ready.identity)])
+            removals = [Removal(1, ready.identity)]
+            if user != os.geteuid():
+                (workdir / "roots").mkdir()
+                (workdir / "roots/file").touch()
+                [trouble] = await agents.call(user, 30, remove, layout, removals)
+                assert "roots" in trouble.message
+                (workdir / "roots/file").unlink()
+            answers = await agents.call(user, 30, remove, layout, removals)
         finally:
             await agents.aclose()
         assert answers == [None]

@@ -8,6 +8,8 @@ from pathlib import Path
 import anyio
 import pytest
 
+from jobd.jobdirs import stamp
+from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import take_claim, write_exit
 from jobd.jobdirs.prepare import Preparation, prepare
 from jobd.jobdirs.watch import Watcher
@@ -56,6 +58,19 @@ async def test_old_claims_and_new_markers_are_reported(layout):
         for job in range(100, 200):  # Claimed faster than their folders can be watched.
             start(layout, job)
         await until(lambda: seen == {1, *range(100, 200)})
+
+
+@pytest.mark.anyio
+async def test_a_folder_that_watchfiles_would_ignore_is_watched(tmp_path):
+    root = str(tmp_path / "node_modules")
+    stamp.create(root, "s")
+    layout = Layout(root, "s", os.geteuid())
+    start(layout, 1)
+    async with watching(layout.shard(1)) as (_, seen):
+        await until(lambda: seen == {1})
+        seen.clear()
+        write_exit(layout.job_dir(1, "t"), {"code": 0})
+        await until(lambda: seen == {1})
 
 
 @pytest.mark.anyio

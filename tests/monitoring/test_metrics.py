@@ -8,8 +8,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
+from jobd.metrics import Metrics
 from tests.clusters.servers import free_port
 from tests.harness import LOCAL, ApiError, until
 from tests.plugins.support import EXAMPLES, ROOT, WAITS, miniq, variant
@@ -141,3 +143,8 @@ def test_the_listener_is_off_by_default_and_read_only(daemon):
         assert status("GET", "/v1/jobs") == status("POST", "/v1/stop") == 404
         assert status("POST", "/v1/jobs", '{"command": ["true"]}') == 404
         assert daemon.jobs() == []
+
+
+def test_the_global_registry_is_left_alone():
+    Metrics()
+    assert [each.name for each in REGISTRY.collect() if each.name.startswith("jobd")] == []

@@ -39,6 +39,17 @@ async def test_commits_are_synced_through_a_private_write_ahead_log(tmp_path):
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
 
 
+async def test_a_store_that_is_cancelled_still_closes_every_connection(tmp_path):
+    log = tmp_path / "db-wal"  # SQLite removes it when the last one closes.
+    with anyio.CancelScope() as scope:
+        async with open_store(str(tmp_path / "db")) as store:
+            await store.read(pragma("user_version"))
+            assert log.exists()
+            scope.cancel()
+            await anyio.sleep_forever()
+    assert not log.exists()
+
+
 async def test_commits_at_once_do_not_share_a_transaction(tmp_path):
     def stored():
         return sorted(number for (number,) in (yield "SELECT number FROM scratch", ()))

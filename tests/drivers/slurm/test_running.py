@@ -19,6 +19,26 @@ async def test_check_names_the_version(bench, slurm):
     assert await bench.driver.check() == f"Slurm {version}, without accounting"
 
 
+async def test_the_variable_that_locates_slurm_is_passed_on(bench, slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+    bench.configure(env={})
+    assert (await bench.driver.check()).startswith("Slurm")
+
+
+async def test_a_job_in_a_hidden_partition_is_seen(bench, slurm):
+    [job] = await bench.submit("true", native=HELD, uid=NOBODY)
+    slurm.run("scontrol", "update", "PartitionName=batch", "Hidden=YES")
+    try:
+        bench.wrap("squeue")  # Slurm hides nothing from root, so it is asked as the owner.
+        wrapper = bench.root / "bin/squeue"
+        as_owner = f"exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "
+        wrapper.write_text(wrapper.read_text().replace("exec ", as_owner))
+        bench.use_wrappers()
+        assert isinstance((await bench.see(job))[0], Present)
+    finally:
+        slurm.run("scontrol", "update", "PartitionName=batch", "Hidden=NO")
+
+
 async def test_a_lone_job_runs_as_its_owner(bench):
     [job] = await bench.submit("id -u; exit 3", uid=NOBODY)
     end = await bench.until(job, Gone)
