@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from benchmarks import local, scale, slurm
+from benchmarks import clusters, local, scale
 from benchmarks.rig import report
 
 PARTS = {
@@ -12,9 +12,10 @@ PARTS = {
     "one-at-a-time": local.one_at_a_time,
     "local-latency": local.latency,
     "commands": local.commands,
-    "slurm-submission": slurm.submission,
-    "slurm-latency": slurm.latency,
-    "slurm-tracking": slurm.tracking,
+    "slurm-submission": clusters.slurm_submission,
+    "other-submission": clusters.other_submission,
+    "slurm-latency": clusters.latency,
+    "slurm-tracking": clusters.tracking,
     "many-jobs": scale.many_jobs,
 }
 

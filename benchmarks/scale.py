@@ -74,7 +74,7 @@ def _longest_stall(running: Daemon, requests: dict[str, Callable[[], object]]) -
 
 
 def many_jobs(scale: int) -> None:
-    live, finished = 100_000 * scale, 1_000_000
+    live, finished = 100_000 * scale, 1_000_000 * scale
     with daemon() as full, daemon() as empty:
         for each in (full, empty):
             each.jobd("wait", each.jobd("submit", "true"))

@@ -1,4 +1,4 @@
-"""On a private one-node Slurm, with jobd's default settings."""
+"""On private one-node clusters, with jobd's default settings."""
 
 import threading
 import time
@@ -8,6 +8,8 @@ from typing import Any
 
 from benchmarks.local import delay_of_an_end, peer_seconds
 from benchmarks.rig import Daemon, daemon, medians, report, seconds, until
+from tests.clusters.gridengine import PROGRAMS, GridEngine
+from tests.clusters.htcondor import HTCondor
 from tests.clusters.slurm import Slurm
 
 _COMMANDS = "jobd_batch_command_seconds_count"
@@ -30,6 +32,8 @@ def _queue(running: Daemon, count: int) -> float:
     def submit() -> None:
         running.jobd("submit", "--from", specs)
         until(lambda: running.count("queued") + running.count("blocked") == count)
+        # Those counts are the daemon's memory, which is one commit ahead of the store.
+        until(lambda: not running.api("/v1/jobs?state=submitting&limit=1")["jobs"])
 
     return seconds(submit)
 
@@ -41,27 +45,56 @@ def _cancel(running: Daemon) -> float:
     return running.metric(_COMMANDS) - before
 
 
-def submission(scale: int) -> None:
-    count, commands = 1000 * scale, []
+def slurm_submission(scale: int) -> None:
+    count = 1000 * scale
     with _cluster(False, max_active=count) as (cluster, running):
+        one = 'sbatch -o /dev/null --wrap "true $n"'
+        _submission("Slurm", cluster, running, count, one, "scancel --partition=batch", 10)
 
-        def ours() -> float:
-            taken = _queue(running, count)
-            commands.append(_cancel(running))
-            until(lambda: not running.metric("jobd_workdirs_removing"), 0.2)
-            return taken
 
-        def sbatch() -> float:
-            loop = f'for n in $(seq {count}); do sbatch -o /dev/null --wrap "true $n"; done'
-            taken = seconds(lambda: cluster.run("sh", "-c", loop))
-            cluster.run("scancel", "--partition=batch")
-            return taken
+def other_submission(scale: int) -> None:
+    count = 1000 * scale
+    with GridEngine() as cluster, daemon(_usual(cluster.backend, count)) as running:
+        cluster.run("qmod", "-d", "all.q")
+        one, clear = f"{PROGRAMS}/qsub -b y -o /dev/null -j y true $n", "qdel -u '*'"
+        _submission("Grid Engine", cluster, running, count, one, clear)
+    with HTCondor({"START": False}) as pool, daemon(_usual(pool.backend, count)) as running:
+        one = r"printf 'executable=/bin/true\narguments=%s\nqueue\n' $n | condor_submit"
+        _submission("HTCondor", pool, running, count, one, "condor_rm -all")
 
-        times = medians(3 if scale == 1 else 1, ours=ours, sbatch=sbatch)
-    ratio = times["sbatch"] / times["ours"]
-    measured = f"{times['ours']:.2f} s; {ratio:.1f} times a loop of `sbatch`"
-    report(f"{count:,} different commands into Slurm's queue", measured, "10 times", ratio >= 10)
-    report("Cancelling them", f"{max(commands):.0f} batch commands", "10", max(commands) <= 10)
+
+def _usual(backend: dict[str, Any], most: int) -> dict[str, Any]:
+    """A test cluster's table, without its short intervals."""
+    kept = backend.keys() & {"driver", "bin_dir", "env", "owners"}
+    return {key: backend[key] for key in kept} | {"max_active": most}
+
+
+def _submission(
+    system: str, cluster: Any, running: Daemon, count: int, one: str, clear: str, goal: int = 0
+) -> None:
+    """Beside a shell loop that runs `one` for each `$n`. `clear` empties the queue."""
+    commands = []
+
+    def ours() -> float:
+        taken = _queue(running, count)
+        commands.append(_cancel(running))
+        until(lambda: not running.metric("jobd_workdirs_removing"), 0.2)
+        return taken
+
+    def theirs() -> float:
+        loop = f"for n in $(seq 1000); do {one} || exit; done"
+        taken = seconds(lambda: [cluster.run("sh", "-c", loop) for _ in range(count // 1000)])
+        cluster.run("sh", "-c", clear)
+        return taken
+
+    times = medians(3 if count == 1000 else 1, ours=ours, theirs=theirs)
+    ratio, most = times["theirs"] / times["ours"], max(commands)
+    measured = f"{times['ours']:.2f} s; {ratio:.1f} times a loop of submit commands"
+    target = (f"{goal} times", ratio >= goal) if goal else ()
+    report(f"{count:,} different commands into {system}'s queue", measured, *target)
+    allowed = count // 100
+    target = (f"{allowed}", most <= allowed) if goal else ()
+    report("Cancelling them", f"{most:.0f} batch commands", *target)
 
 
 def latency(scale: int) -> None:
