@@ -90,8 +90,12 @@ class Access(Table, frozen=True, kw_only=True):
             raise ValueError('with users, run_as must be set to "caller" or "daemon"')
         if self.run_as == "caller" and os.geteuid() != 0:
             raise ValueError('run_as = "caller" needs a daemon that runs as root')
-        if self.run_as == "daemon" and os.geteuid() == 0 and "*" in self.users:
+        if self.lends_root and "*" in self.users:
             raise ValueError('run_as = "daemon" would let everyone run jobs as root')
+
+    @property
+    def lends_root(self) -> bool:
+        return self.run_as == "daemon" and os.geteuid() == 0 and bool(self.users)
 
 
 class Limits(Table, frozen=True, kw_only=True):
@@ -153,11 +157,18 @@ class Config(Table, frozen=True, kw_only=True):
     backends: dict[str, Any] = {}
     applications: dict[str, Application] = {}
 
+    @property
+    def database(self) -> str:
+        return os.path.join(self.state_dir, "jobd.db")
+
+
+def find(path: str | None) -> str | None:
+    """The file that was named, or else the user's own, if there is one."""
+    return places.user_config() if path is None and os.path.exists(places.user_config()) else path
+
 
 def load(path: str | None) -> Config:
-    """The settings in `path`, or else in the user's own file, if there is one."""
-    if path is None and os.path.exists(places.user_config()):
-        path = places.user_config()
+    path = find(path)
     if path is None:
         return _complete({}, os.getcwd())
     try:
@@ -217,6 +228,8 @@ def _complete(tables: dict[str, Any], folder: str) -> Config:
     def place(key: str, path: str) -> str:
         if re.search(r"[\x00-\x1f]", path):
             raise ConfigError(f"{key}: the path {path!r} holds a control character")
+        if path.startswith("$"):
+            raise ConfigError(f"{key}: variables are not filled in; for your home, write ~")
         return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
     state_dir = place("state_dir", given.state_dir or places.user_state_dir())
@@ -258,4 +271,7 @@ def _backend(name: str, table: object) -> object:
         raise ConfigError(f"[backends.{name}] {error}") from None
     if not isinstance(table, dict) or not isinstance(table.get("driver"), str):
         raise ConfigError(f'[backends.{name}] needs a driver, such as driver = "slurm"')
+    for key in ("state_dir", "jobs_dir", "plugin_dirs", "default_backend"):
+        if key in table:
+            raise ConfigError(f"[backends.{name}] {key}: move it above the file's first table")
     return table

@@ -9,7 +9,7 @@ from jobd.cli.wait import timed_out, until_final
 from jobd.client import paging
 from jobd.client.patience import PatientConnection
 from jobd.wire.errors import Code
-from jobd.wire.states import State
+from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
 
 
@@ -35,7 +35,7 @@ def cancel(args: Args) -> int:
     removed after that; their logs and records stay. A job that had already ended
     keeps its result. The request is stored, so it stands if you stop waiting.
     """
-    change = Change("cancel", args)
+    change = Change("cancel", args, spares=FINAL)
     connection = connect_patiently(args.timeout)
     connection.insist_on_daemon()
     change.request(connection, not args.yes, keep=args.keep, message=args.message)

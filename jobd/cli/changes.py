@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from jobd.cli.command import JSON, Args, Exit, Failure, Option
 from jobd.cli.output import name_jobs, print_json_array, print_line, say, tally
@@ -28,7 +29,11 @@ def report_refusals(results: list[Json]) -> Exit:
 class Change:
     """One operation on the jobs that the user selected. `results` has each job's part in it."""
 
-    def __init__(self, operation: str, args: Args, verb: str | None = None) -> None:
+    def __init__(
+        self, operation: str, args: Args, verb: str | None = None, spares: Collection[str] = ()
+    ) -> None:
+        """It does nothing to jobs in the states that it `spares`, so those are not asked about."""
+        self._spares = spares
         self._operation = operation
         self._verb = verb or operation.removeprefix("system-")
         self._args = args
@@ -46,7 +51,8 @@ class Change:
             self.results = post(select, dry_run=True)
             if not self.accepted():
                 return
-            self._confirm()
+            if self._affected():
+                self._confirm()
             # Only what was shown: more jobs may have come to match while the user was thinking.
             select = {"ids": format_ids(result["id"] for result in self.results)}
         self.results = post(select, self._args.dry_run)
@@ -77,10 +83,14 @@ class Change:
                 self.tell(done.format(name_jobs(accepted)))
         return report_refusals(self.results)
 
+    def _affected(self) -> dict[int, str]:
+        states = {job: result["state"] for job, result in self.accepted().items()}
+        return {job: state for job, state in states.items() if state not in self._spares}
+
     def _summary(self) -> str:
-        accepted = self.accepted()
-        states = Counter(result["state"] for result in accepted.values())
-        return f"{name_jobs(list(accepted))} ({tally(states)})"
+        if not (affected := self._affected()):
+            return "nothing"
+        return f"{name_jobs(list(affected))} ({tally(Counter(affected.values()))})"
 
     def _confirm(self) -> None:
         action = f"{self._verb} {self._summary()}"

@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 
 Args = argparse.Namespace
 
+# What other batch systems call jobd's options.
+_ELSEWHERE = {
+    "--time": "--time-limit", "-t": "--time-limit", "--partition": "--queue", "-p": "--queue",
+    "-q": "--queue", "--dependency": "--after", "--mem": "--memory", "--cpus-per-task": "--cpus",
+    "-c": "--cpus", "--gres": "--gpus", "-A": "--account", "--job-name": "--name", "-J": "--name",
+    "--output": "--stdout", "-o": "--stdout", "--error": "--stderr", "--chdir": "--cwd",
+    "--all": "--user",
+}  # fmt: skip
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -149,6 +158,8 @@ class Command:
             if word == "--":
                 return (own, rest[::-1]) if self.takes_program else (own + rest[::-1], [])
             flag = word.partition("=")[0]
+            if flag not in known and _ELSEWHERE.get(flag) in known:
+                raise Failure(f"there is no option {flag}; did you mean '{_ELSEWHERE[flag]}'?")
             if flag.startswith("--") and flag not in known and flag != "--help":
                 raise Failure(f"there is no option {flag}{did_you_mean(flag, known)}")
             option = known.get(word) if word.startswith("-") else None

@@ -5,12 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from jobd.cli.command import Failure
 from jobd.client.connection import Json
 from jobd.wire.text import decode_text, marked_encoding, plain_key
 
 _DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
+_HEAD = 16 * 1024
 # What may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
 _BETWEEN = r"(?:[\s,\ufeff\x1a]+|(?:#|//).*)*"
 
@@ -33,6 +35,20 @@ def read_script(path: str) -> Json:
     if path != "-" and not re.search(_DIRECTIVE, fields["script"]):
         fields["name"] = os.path.basename(path)
     return fields
+
+
+def advice_on(program: str) -> str | None:
+    """For a job script that is named as a program, as one would give it to `sbatch`."""
+    if not os.path.isfile(program):
+        return None
+    if "/" not in program:
+        if any(os.path.isfile(f"{folder or '.'}/{program}") for folder in os.get_exec_path()):
+            return None
+        return f"{program} is not on PATH; you may mean ./{program} or --script {program}"
+    with suppress(OSError), open(program, "rb") as file:
+        if file.read(2) == b"#!" and re.search(_DIRECTIVE, file.read(_HEAD).decode("latin-1")):
+            return f"the batch directives in {program} are ignored; they count with --script"
+    return None
 
 
 def read_text(path: str) -> str:

@@ -66,6 +66,9 @@ def single_job(args: Args, given: Json) -> Json:
     """The batch for the program or script on the command line."""
     if not args.command and args.script is None and args.application is None:
         raise Failure("say what to run: a program after the options, or --script FILE")
+    is_program = args.script is None and args.application is None
+    if is_program and (advice := spec_files.advice_on(args.command[0])):
+        say(advice)
     return {"defaults": _defaults(args, given), "jobs": [{"command": args.command}]}
 
 

@@ -66,7 +66,9 @@ def usage(args: Args) -> int:
     elif args.csv:
         writer = csv.writer(sys.stdout)
         writer.writerow([by, *_FIGURES])
-        writer.writerows([_inert(row["key"]), *(row[key] for key in _FIGURES)] for row in rows)
+        for row in rows:
+            figures = (row[key] and round(row[key], 3) for key in _FIGURES)
+            writer.writerow([_inert(row["key"]), *figures])
     elif rows:
         headings = ["JOBS", "ATTEMPTS", "WALL TIME", "CPU TIME", "CPU USE", "GPU TIME", "MEMORY"]
         print_table([by.removeprefix("label:").upper(), *headings], map(_row, rows))

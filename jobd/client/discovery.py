@@ -54,14 +54,15 @@ def find() -> Address:
     """JOBD_SOCKET, else the user's own daemon, else the system's, else where their own would be.
 
     A socket counts even if nothing answers on it. Every daemon has its own job 7, so turning to
-    the system's while the user's restarts could cancel the wrong one.
+    the system's while the user's restarts could cancel the wrong one. The system's counts even
+    while it is stopped, or an upgrade would move users to daemons of their own, for good.
     """
     if named := os.environ.get("JOBD_SOCKET"):
         return Address(named)
     configured = _configured_places()
     state_dir = configured.get("state_dir", places.user_state_dir())
     own = Address(configured.get("socket", os.path.join(state_dir, places.SOCKET_NAME)), state_dir)
-    if not os.path.exists(own.socket) and os.path.exists(places.SYSTEM_SOCKET):
+    if not os.path.exists(own.socket) and os.path.isdir(os.path.dirname(places.SYSTEM_SOCKET)):
         return Address(places.SYSTEM_SOCKET)
     return own
 

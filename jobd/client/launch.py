@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 from jobd.client.connection import Connection, Unreachable
 from jobd.client.discovery import Address
+from jobd.wire.errors import JobdError
 
 START_SECONDS = 60
 
@@ -75,10 +77,12 @@ def own_environment() -> dict[str, str]:
 
 
 def answers(socket: str) -> bool:
+    """A connection would prove nothing: a daemon listens before it knows that it can start."""
     try:
-        Connection(socket).open().close()
-    except Unreachable:
-        return False
+        with closing(Connection(socket)) as connection:
+            connection.get("/healthz", timeout=START_SECONDS)
+    except JobdError as error:
+        return not isinstance(error, Unreachable)
     return True
 
 

@@ -192,7 +192,7 @@ class Daemon:
         _make_room_for(config.limits.max_connections)
         if self._manager.socket is None:
             os.chmod(config.socket, 0o600 if config.access == Access() else 0o666)
-        if os.geteuid() == 0 and config.access.run_as == "daemon" and config.access.users:
+        if config.access.lends_root:
             log.warning('with run_as = "daemon", every user of this daemon runs jobs as root')
         elif os.geteuid() == 0 and config.access != Access():
             try:

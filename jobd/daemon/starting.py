@@ -34,7 +34,7 @@ def serve(config_path: str | None) -> None:
     gc.set_threshold(20_000, 20, 50)
     manager = ServiceManager()
     config_path = config_path and os.path.abspath(config_path)
-    config = settings.load(config_path)
+    config, failure = settings.load(config_path), None
     try:
         with ExitStack() as stack:
             os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
@@ -44,7 +44,9 @@ def serve(config_path: str | None) -> None:
             public = stack.enter_context(_listen(address)) if address else None
             anyio.run(_run, config_path, config, Sockets(control, public), manager, backend="trio")
     except* (ConfigError, Locked, Misconfigured, StartError, StoreError, OSError) as errors:
-        _fail(errors)
+        failure = errors  # Python 3.11.2 would wrap whatever is raised in here in a group.
+    if failure is not None:
+        _fail(failure)
 
 
 def _listen(address: tuple[str, int]) -> socket.socket:
@@ -58,7 +60,7 @@ def _listen(address: tuple[str, int]) -> socket.socket:
 async def _run(path: str | None, config: Config, sockets: Sockets, manager: ServiceManager) -> None:
     if kind := network_file_system(config.state_dir):
         log.warning("state_dir is on %s; SQLite is safest on a local disk", kind)
-    async with open_store(os.path.join(config.state_dir, "jobd.db")) as store:
+    async with open_store(config.database) as store:
         await Daemon(path, config, store, manager).run(sockets)
 
 

@@ -5,14 +5,16 @@ import logging
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from typing import TypeVar, cast
+from urllib.parse import quote
 
 import aiosqlite
 import anyio
 import msgspec
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from jobd.state.reads import Identity, identity
 from jobd.state.schema import SchemaTooNew, upgrade_scripts
 from jobd.state.sql import Reading, Write
 
@@ -134,6 +136,15 @@ class Store:
             return await _drive(connection, reading)
         finally:
             self._readers.put_nowait(connection)
+
+
+def peek_identity(path: str) -> Identity | None:
+    """For `jobd check`, which may lock nothing and leave nothing. None if it cannot be read."""
+    uri = f"file:{quote(path)}?mode=ro&immutable=1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
+        for row in database.execute(*next(identity())):
+            return Identity(*row)
+    return None
 
 
 def _size(path: str) -> int:

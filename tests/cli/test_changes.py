@@ -95,6 +95,13 @@ def test_an_unconfirmed_cancel_is_never_a_success(unstarted, tmp_path):
         (tmp_path / "go").touch()
 
 
+def test_cancel_asks_only_about_the_jobs_that_it_would_end(daemon):
+    daemon.ended(daemon.submit("true"))
+    assert "had already ended" in daemon.jobd("cancel", "1-2").stdout
+    daemon.submit("true", hold=True)
+    assert "would cancel job 2 (1 held)" in daemon.jobd("cancel", "1-2", status=2).stderr
+
+
 def test_keep_can_be_undone(shared):
     job = shared.submit("true")
     shared.jobd("keep", job)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from jobd.wire.places import SYSTEM_SOCKET
+from jobd.client import discovery
+from jobd.wire import places
 from tests.cli.support import gated, ready
 from tests.harness import Daemon, alive, until
 
@@ -18,7 +19,7 @@ from tests.harness import Daemon, alive, until
 @pytest.fixture
 def user(tmp_path):
     """Someone with an empty home and no JOBD_SOCKET."""
-    if os.path.exists(SYSTEM_SOCKET):
+    if os.path.exists(os.path.dirname(places.SYSTEM_SOCKET)):
         pytest.skip("commands would go to this machine's own jobd")
     user = Daemon(tmp_path / "home")
     del user.env["JOBD_SOCKET"]
@@ -66,6 +67,31 @@ def test_a_bad_configuration_is_passed_on(user):
     configure(user, 'jobs_dri = "x"\n')
     for command in (["submit", "true"], ["serve"], ["check"]):
         assert "did you mean 'jobs_dir'?" in user.jobd(*command, status=2).stderr
+
+
+def test_a_new_jobs_dir_is_explained_until_the_old_one_is_moved_there(user):
+    user.jobd("run", "true")
+    user.jobd("stop")
+    configure(user, 'jobs_dir = "~/jobd-jobs"\n')
+    old = user.root / "state/jobd/jobs"
+    found = user.jobd("check", status=1).stdout
+    assert f"it was {old}, which has to be moved" in found
+    assert f"{user.root}/config/jobd/config.toml" in found
+    assert f"it was {old}, which has to be moved" in user.jobd("submit", "true", status=2).stderr
+
+    old.rename(user.root / "jobd-jobs")
+    user.jobd("check")
+    user.jobd("run", "true")
+
+
+def test_a_stopped_service_does_not_make_users_start_their_own(tmp_path, monkeypatch):
+    monkeypatch.delenv("JOBD_SOCKET", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setattr(places, "SYSTEM_SOCKET", str(tmp_path / "run/jobd.sock"))
+    assert discovery.find().state_dir
+    (tmp_path / "run").mkdir()
+    assert (discovery.find().socket, discovery.find().state_dir) == (places.SYSTEM_SOCKET, None)
 
 
 def test_a_daemon_on_another_host_is_named(user):

@@ -99,6 +99,18 @@ def test_a_script_from_windows_runs(shared, tmp_path, encoding):
     assert shared.logs(int(done.stdout)) == "é there\n"
 
 
+@pytest.mark.parametrize(
+    ("program", "advice"),
+    [("./job.sh", "directives in ./job.sh are ignored"), ("job.sh", "--script job.sh"), ("sh", "")],
+)
+def test_a_job_script_named_as_a_program_gets_advice(shared, tmp_path, program, advice):
+    for name in ("job.sh", "sh"):
+        (tmp_path / name).write_text("#!/bin/sh\n#SBATCH --array=1-200\n")
+    said = shared.jobd("submit", "--hold", program, cwd=tmp_path).stderr
+    assert advice in said
+    assert bool(said) == bool(advice)
+
+
 def test_a_script_in_a_legacy_encoding_keeps_its_bytes(shared):
     done = shared.jobd("run", "--script", "-", input=b"#!/bin/sh\necho caf\xe9\n", text=False)
     assert done.stdout == b"caf\xe9\n"

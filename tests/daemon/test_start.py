@@ -18,7 +18,8 @@ from tests.harness import JOBD, LOCAL, ApiError, until
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 
 
-def test_the_example_configuration_loads_with_every_line_in_force(tmp_path):
+def test_the_example_configuration_loads_with_every_line_in_force(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)  # It is the system service's.
     uncommented = re.sub(r"(?m)^#(?=[\w\[])", "", EXAMPLE.read_text())
     (tmp_path / "all.toml").write_text(uncommented.replace("/opt/apps/blender", str(tmp_path)))
     (tmp_path / "startJob").touch(0o755)
@@ -44,6 +45,11 @@ def test_the_example_configuration_loads_with_every_line_in_force(tmp_path):
         ("[backends.a]\ndriver = 'slrum'", "did you mean 'slurm'"),
         ("[backends.a]\ndriver = 'local'\ncpu = 2", "[backends.a] unknown key 'cpu'"),
         ("[backends.a]\ndriver = 'slurm'\npoll_interval = '0s'", "poll_interval"),
+        (
+            "[backends.a]\ndriver = 'local'\njobs_dir = 'x'",
+            "line 4: [backends.a] jobs_dir: move",
+        ),
+        ("jobs_dir = '$HOME/jobs'", "for your home, write ~"),
         ("default_backend = 'locl'", "did you mean 'local'"),
         ("\n\nsocket = ", "at end of document"),
     ],

@@ -183,7 +183,7 @@ def new_user(monkeypatch, tmp_path):
     monkeypatch.delenv("JOBD_SOCKET", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.setattr(places, "SYSTEM_SOCKET", str(tmp_path / "no-system.sock"))
+    monkeypatch.setattr(places, "SYSTEM_SOCKET", str(tmp_path / "no-system/jobd.sock"))
 
 
 def test_the_systems_daemon_is_found(new_user, monkeypatch, shared):

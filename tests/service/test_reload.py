@@ -135,3 +135,10 @@ def test_a_drain_stops_starts_takes_submissions_and_lasts_until_resumed(make_dae
     assert [job["state"] for job in daemon.all_ended()] == ["succeeded"] * 3
     assert changes(audit(daemon)[0]) == {"starts": ("[]", '["*"]')}
     assert changes(audit(daemon)[-1]) == {"starts": ('["*"]', "")}
+
+
+def test_a_reload_enters_no_outage_in_a_local_jobs_history(daemon):
+    job = daemon.reach(daemon.submit("sleep 600"), state="running")["id"]
+    daemon.api("POST", "/v1/reload")
+    daemon.jobd("cancel", job)
+    assert "backend-down" not in [event["reason"] for event in daemon.history(job)]

@@ -40,6 +40,7 @@ from jobd.wire.units import format_size
 from jobd.wire.views import Node, Queue, Usage
 
 _MAX_ARRAY = 10_000
+_ADOPTION_SECONDS = 2.0
 _RUNNER_KILLED = Outcome(Ending.FAILED, message="its runner was killed")
 _VERBS = frozenset({Verb.CANCEL, Verb.SUSPEND, Verb.RESUME, Verb.SIGNAL, Verb.MODIFY, Verb.START})
 _STARTED = (Phase.RUNNING, Phase.SUSPENDED)
@@ -99,6 +100,9 @@ class LocalDriver(Driver):
     # Looking
 
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        # Or every start and reload would enter a moment's outage in its jobs' histories.
+        with anyio.move_on_after(_ADOPTION_SECONDS):
+            await self._pool.has_looked.wait()
         if self._pool.ledger_trouble is not None:
             raise DriverError(self._pool.ledger_trouble)
         return Listing({each.job: self._observe(each) for each in attempts}, max_array=_MAX_ARRAY)

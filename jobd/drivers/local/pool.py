@@ -79,14 +79,17 @@ class Pool:
         self._spawn_trouble: str | None = None
         self._winding_down = False
         self._arrival = anyio.Event()
+        self.has_looked = anyio.Event()  # For earlier runners, whatever came of it.
 
     async def run(self, check: Callable[[], Awaitable[object]]) -> None:
         """Starts nothing while `check` raises."""
         try:
             async with anyio.create_task_group() as tasks:
-                while not await self._adopt_runners(check, tasks):  # noqa: ASYNC110
+                while not await self._adopt_runners(check, tasks):
+                    self.has_looked.set()
                     await anyio.sleep(_RETRY_SECONDS)
                 self._tasks = tasks
+                self.has_looked.set()
                 self.dispatch()
                 self.context.report(Changed())
                 await self._report_waits()
