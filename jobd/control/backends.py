@@ -34,8 +34,8 @@ async def _restrain(service: Service, name: str, restraints: Restraints) -> None
     await service.supervisor.ask(Manage(requests.Restrain(name, restraints)))
 
 
-async def _each(service: Service, call: Call, operation: spec.Operation, state: State) -> Results:
-    selector = Selector(backend=call.name, state=(state,))
+async def _each(service: Service, call: Call, operation: spec.Operation, *states: State) -> Results:
+    selector = Selector(backend=call.name, state=states)
     return Results(await changes.apply(service, call.caller, operation, selector))
 
 
@@ -93,7 +93,8 @@ async def resume(service: Service, call: Call) -> Results:
             new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
         elif old.suspended:
             thaw = spec.Resume(dry_run=asked.dry_run)
-            results = await _each(service, call, thaw, State.SUSPENDED)
+            # One that seems to be running may have been frozen since the last listing.
+            results = await _each(service, call, thaw, State.SUSPENDED, State.RUNNING)
             # Until every job has thawed it stays so, and asking again finishes the work.
             new = Restraints(suspended=any(result.error for result in results.results))
         if not asked.dry_run:

@@ -23,6 +23,7 @@ from jobd.wire.terms import Resources
 from jobd.wire.views import ErrorView, JobView, Result, Results
 
 _JOBS_IN_A_STEP = 2000
+_MOST_TRIES = 10  # For a job that changes between being asked about and being changed.
 _SEND_PATIENCE = 120.0
 _JOBDS_ALONE = (spec.Cancel, spec.Keep, spec.Remove, spec.Abandon, spec.Vacate)
 
@@ -68,21 +69,35 @@ async def _in_steps(
     results: dict[int, Result] = {}
     for start in range(0, len(ids), _JOBS_IN_A_STEP):
         chosen = ids[start : start + _JOBS_IN_A_STEP]
-        if not isinstance(operation, _JOBDS_ALONE):
-            needs: list[Needs] = []
-            results |= await _ask(service, Change(caller, operation, chosen, needs=needs))
-            for job, error in (await _consult(service, caller, needs, operation.dry_run)).items():
-                results[job].error = replace(error, message=f"job {job}: {error.message}")
-            chosen = [job for job in chosen if job in results and results[job].error is None]
-            done = {need.job for need in needs if need.actions}
-        else:
-            done = set()
-        for job, result in (
-            await _ask(service, Change(caller, operation, chosen, related))
-        ).items():
-            # The backend's own act may already have moved it on, as a signal can.
-            results[job] = Result(job, result.state) if job in done else result
+        if isinstance(operation, _JOBDS_ALONE):
+            results |= await _ask(service, Change(caller, operation, chosen, related))
+            continue
+        for _ in range(_MOST_TRIES):
+            tried = await _by_agreement(service, Change(caller, operation, chosen, related))
+            results |= tried
+            if not (chosen := [job for job, result in tried.items() if _is_conflict(result)]):
+                break
     return results
+
+
+async def _by_agreement(service: Service, request: Change) -> dict[int, Result]:
+    """Finds what each job needs, has hooks and backends agree to that, and then stores it."""
+    needs: list[Needs] = []
+    results = await _ask(service, replace(request, needs=needs))
+    refusals = await _consult(service, request.caller, needs, request.operation.dry_run)
+    for job, error in refusals.items():
+        results[job].error = replace(error, message=f"job {job}: {error.message}")
+    agreed = {need.job: need for need in needs}
+    jobs = [job for job, result in results.items() if result.error is None]
+    for job, result in (await _ask(service, replace(request, jobs=jobs, agreed=agreed))).items():
+        # The backend's own act may already have moved it on, as a signal can.
+        acted = job in agreed and agreed[job].actions and not _is_conflict(result)
+        results[job] = Result(job, result.state) if acted else result
+    return results
+
+
+def _is_conflict(result: Result) -> bool:
+    return result.error is not None and result.error.code is Code.CONFLICT
 
 
 async def _ask(service: Service, request: Change) -> dict[int, Result]:

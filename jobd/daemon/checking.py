@@ -9,9 +9,8 @@ from jobd.control.hooking import read_hooks
 from jobd.daemon import settings
 from jobd.daemon.findings import Finding
 from jobd.daemon.probe import probe
-from jobd.drivers.batch import FILE_DEADLINE
 from jobd.drivers.contract import DriverError
-from jobd.host.agents import AgentError, Agents
+from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.jobdirs import stamp
 from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
 from jobd.metrics import Metrics

@@ -50,7 +50,6 @@ _ENDS = {
     Event.GONE_SUCCEEDED: State.SUCCEEDED,
     Event.GONE_FAILED: State.FAILED,
     Event.GONE_CANCELLED: State.CANCELLED,
-    Event.ABANDON: State.ABANDONED,
 }
 
 # An event that leads back to the same state is knowingly ignored.
@@ -88,6 +87,7 @@ MOVES: dict[State, dict[Event, State]] = {
         Event.SEEN_ENDED: State.FINISHING,
         Event.STOP: State.CANCELLING,
         **_ENDS,
+        Event.ABANDON: State.ABANDONED,
     },
     State.CANCELLING: {
         Event.SEEN_QUEUED: State.CANCELLING,
@@ -97,6 +97,7 @@ MOVES: dict[State, dict[Event, State]] = {
         Event.SEEN_ENDED: State.CANCELLING,
         Event.STOP: State.CANCELLING,
         **_ENDS,
+        Event.ABANDON: State.ABANDONED,
     },
     State.SUCCEEDED: {Event.STOP: State.SUCCEEDED, Event.RETRY: State.WAITING},
     State.FAILED: {Event.STOP: State.FAILED, Event.RETRY: State.WAITING},

@@ -58,9 +58,9 @@ class Backend:
         lanes = self.dispatcher.lanes
         for lane in list(lanes):
             lanes.offer(lane)
-            if self.dispatcher.is_drained(lane.kind.resources):
-                for number in lane.unstarted:
-                    self.tracker.steering.withdraw(self._books.jobs[number])
+            for job in map(self._books.jobs.__getitem__, lane.unstarted):
+                if self.dispatcher.is_drained(job.resources):
+                    self.tracker.steering.withdraw(job)
 
     def why(self, job: Job) -> tuple[Reason, str] | None:
         """A reason that many jobs share. It is not stored, since it changes for all at once."""

@@ -15,7 +15,7 @@ from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
 from jobd.supervisor.requests import Caller, Change, Needs
 from jobd.supervisor.steering import Steering
-from jobd.supervisor.waiting import WaitingRoom
+from jobd.supervisor.waiting import WaitingRoom, dependencies_of
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, Reason, State, WorkdirState
@@ -34,6 +34,10 @@ class Plan(NamedTuple):
     actions: Sequence[Action] = ()  # The backend is to have carried these out first.
     resources: Resources | None = None  # And to have admitted these.
     note: str | None = None  # For the history, where no change of state will tell.
+
+    def is_covered_by(self, agreed: Needs | None) -> bool:
+        actions, resources = (agreed.actions, agreed.resources) if agreed else ((), None)
+        return all(each in actions for each in self.actions) and self.resources in (None, resources)
 
 
 class Operations:
@@ -57,6 +61,8 @@ class Operations:
                 plan = planner(job, operation, caller)
                 for action in plan.actions:
                     self._require(job, action.verb)
+                if not (request.agreed is None or plan.is_covered_by(request.agreed.get(job.id))):
+                    raise JobdError(Code.CONFLICT, "kept changing meanwhile; try again")
             except JobdError as refusal:
                 error = ErrorView(refusal.code, f"job {job.id} {refusal.message}")
                 results.append(Result(job.id, job.state, error))
@@ -94,6 +100,15 @@ class Operations:
     def _require(self, job: Job, verb: Verb) -> None:
         if not self._can(job, verb):
             raise JobdError(Code.UNSUPPORTED, f"is on {job.backend}, which cannot {verb} jobs")
+
+    def _require_intake(self, job: Job, resources: Resources) -> None:
+        closed = self._backend(job).dispatcher.restraints.intake
+        if "*" in closed or resources.queue in closed:
+            raise JobdError(Code.REFUSED, f"cannot go there while {job.backend} is drained")
+
+    def _require_thaw(self, job: Job, caller: Caller) -> None:
+        if self._backend(job).dispatcher.restraints.suspended and not caller.admin:
+            raise JobdError(Code.FORBIDDEN, f"is on {job.backend}, which has been suspended")
 
     # Ending, and what is left
 
@@ -146,16 +161,24 @@ class Operations:
             raise _wrong(job, "only a job that is confirmed gone can be retried")
         if job.workdir_state is WorkdirState.REMOVING:
             raise _wrong(job, "its directory is being removed, so try again when that is done")
-        self._backend(job)  # Refuses one that has been dropped since.
+        resources, never_ran = (
+            resizing.resized(job.resources, asked),
+            job.reason is Reason.DEPENDENCY,
+        )
+        self._require_intake(job, resources)
+        for other, must_succeed in dependencies_of(job.after) if never_ran and job.after else ():
+            if must_succeed and other not in self._books.jobs:
+                raise _wrong(job, f"it runs after job {other}, whose record has expired")
         if full := excess(self._books, Counter([job.user]), Counter([job.backend])):
             raise JobdError(Code.TOO_MANY, f"cannot be retried now, since {full}")
-        resources = resizing.resized(job.resources, asked)
 
         def apply() -> None:
             job.leave_attempt()
             if job.workdir_state is WorkdirState.REMOVED:
                 job.workdir_state = None
-            job.resources, job.holds, job.not_before = resources, job.holds & Holds.SYSTEM, None
+            if not never_ran:  # It may be reopened for another's sake, unknown to its owner.
+                job.holds &= Holds.SYSTEM
+            job.resources, job.not_before = resources, None
             job.retention, job.purge, job.retries_used, job.setbacks = None, False, 0, 0
             self._books.save_terms(job)
             self._books.move(job, Event.RETRY, None, f"retried by {caller.name}")
@@ -238,6 +261,7 @@ class Operations:
         return self._freezing(job, caller, Verb.SUSPEND, State.SUSPENDED, "suspended")
 
     def resume(self, job: Job, asked: spec.Resume, caller: Caller) -> Plan:
+        self._require_thaw(job, caller)
         return self._freezing(job, caller, Verb.RESUME, State.RUNNING, "resumed")
 
     def _freezing(self, job: Job, caller: Caller, verb: Verb, goal: State, done: str) -> Plan:
@@ -248,12 +272,16 @@ class Operations:
             )
         if job.state not in _STARTED:
             raise _wrong(job, f"only a job that is running can be {done}")
-        return Plan() if job.state is goal else Plan(None, [Action(verb)], note=done)
+        # Just after the opposite request, the state may only not have been seen to change yet.
+        if job.state is goal and not self._steering(job).expects_news(job):
+            return Plan()
+        return Plan(None, [Action(verb)], note=done)
 
     def signal(self, job: Job, asked: spec.Signal, caller: Caller) -> Plan:
         if job.state not in (*_STARTED, State.VACATING):
             raise _wrong(job, "only a job that is running can be signalled")
-        name = parse_signal(asked.signal)
+        if (name := parse_signal(asked.signal)) == "CONT":
+            self._require_thaw(job, caller)
         return Plan(None, [Action(Verb.SIGNAL, signal=name)], note=f"sent SIG{name}")
 
     def vacate(self, job: Job, asked: spec.Vacate, caller: Caller) -> Plan:
@@ -275,6 +303,8 @@ class Operations:
             raise _wrong(job, "only its attributes can be changed; see `jobd retry`")
         if asked.native and job.state not in (*_IN_QUEUE, *_STARTED):
             raise _wrong(job, "native settings are for a job that the batch system has")
+        if moved := resources.queue != job.resources.queue:
+            self._require_intake(job, resources)
         actions = []
         if asked.native or (resized and job.state in _STARTED):
             new = resizing.difference(job.resources, resources)
@@ -284,6 +314,7 @@ class Operations:
             actions.append(Action(Verb.PRIORITY, priority=priority))
         # Otherwise a job that has not started is taken back, and sent again on its new terms.
         resend = (resized and not asked.native) or (reordered and not natively)
+        resend |= moved and self._backend(job).dispatcher.is_drained(resources)
 
         def apply() -> None:
             if changes_terms:

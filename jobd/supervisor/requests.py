@@ -1,6 +1,6 @@
 """What clients ask of the step. It fills in `answer`, which counts only after the commit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -68,6 +68,8 @@ class Change(Struct, eq=False):
     related: Sequence[int] = ()
     # If this is a list, nothing is changed, and it is filled in instead.
     needs: list[Needs] | None = None
+    # What came of those, by job. One that has since come to need more is refused as a conflict.
+    agreed: Mapping[int, Needs] | None = None
     answer: list[Result] | JobdError | None = None
 
 

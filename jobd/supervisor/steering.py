@@ -103,19 +103,25 @@ class Steering:
     def modified(self, job: Job, attrs: Mapping[str, str], resend: bool) -> None:
         if resend:
             self.withdraw(job)
+        if attrs and job.attempt is not None:
+            job.attempt.attrs_due |= attrs
+            self._books.save_attempt(job.attempt)
         if trail := self._trails.get(job.id):
             self.enlist(trail)
             if attrs:
-                trail.attempt.attrs_due |= attrs
-                self._books.save_attempt(trail.attempt)
                 self._inspections.want(trail)
             self.set_alarm(trail)
 
     def expect_news(self, job: Job) -> None:
         if trail := self._trails.get(job.id):
-            trail.news_at = self._books.now.steady
+            # It may have been released, which a listing under way cannot know.
+            trail.news_at = trail.unblocked_at = self._books.now.steady
             trail.expecting_until = trail.news_at + _CONTROL_PATIENCE
             self._polling.want(trail.news_at)
+
+    def expects_news(self, job: Job) -> bool:
+        trail = self._trails.get(job.id)
+        return trail is not None and self._books.now.steady < trail.expecting_until
 
     def on_nodes(self, nodes: Iterable[str]) -> list[Trail]:
         named = set(nodes)

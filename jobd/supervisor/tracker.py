@@ -73,11 +73,13 @@ class Tracker:
         self.steering.enlist(trail)
         if not self._info.local:
             self._folders.add(trail, markers=True)
+        if attempt.attrs_due:
+            self.inspections.want(trail)
         if sending:
             return
         rebooted = attempt.submission.boot_id != self._site.boot_id
         trail.claim_unreliable = self._info.local and rebooted and not trail.void
-        if attempt.claimed_by is not None or attempt.attrs_due:
+        if attempt.claimed_by is not None:
             self.inspections.want(trail)
         if trail.started:
             self._keep_an_eye_on(trail)

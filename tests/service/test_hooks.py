@@ -1,6 +1,7 @@
 """Each event's rules, through a real daemon."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,18 @@ def test_a_sites_rule_cannot_be_got_round_by_modify_or_retry(daemon):
     assert daemon.act(held, "modify", cpus=2)["resources"]["cpus"] == 2
     daemon.act(ended, "retry")  # On the terms that were allowed before.
     assert daemon.ended(ended)["attempt"] == 2
+
+
+def test_changes_made_at_once_do_not_add_up_past_a_rule(daemon):
+    hook(
+        daemon, "rule", "pre_modify", "if event.resources.time_limit_seconds > 7200: event.reject()"
+    )
+    job = daemon.submit("true", hold=True, time_limit="1h")
+    extend = partial(daemon.request, "POST", f"/v1/jobs/{job}/modify")
+    with ThreadPoolExecutor(6) as threads:
+        statuses = [status for status, _ in threads.map(extend, [{"add_time": "1h"}] * 6)]
+    assert sorted(statuses) == [200, *[422] * 5]
+    assert daemon.show(job)["resources"]["time_limit_seconds"] == 7200
 
 
 @REFUSALS

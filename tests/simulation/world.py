@@ -19,6 +19,8 @@ OPERATIONS = (
     spec.Keep(),
     spec.Keep(off=True),
     spec.Modify(adjust_priority=1),
+    spec.Modify(cpus=2),
+    spec.Favor(),
 )
 
 

@@ -22,7 +22,7 @@ A_LISTING_LATER = 3600.0
 QUEUED = Present(Phase.QUEUED)
 USUAL = Policy()
 CAN = Capabilities(verbs=frozenset(Verb))
-SETTINGS = BackendSettings(driver="any")
+SETTINGS = BackendSettings(driver="any", blocked_limit=DurationOrNever(600))
 RECORDS_STAY = DurationOrNever(1e6)
 
 
@@ -98,8 +98,8 @@ class Rig:
         self.step(request := Add(CALLER, [spec], {"d": "{}"}, {}, related))
         return request.answer[0][0]
 
-    def change(self, operation, job, needs=None):
-        self.step(request := Change(CALLER, operation, [job], needs=needs))
+    def change(self, operation, job, needs=None, caller=CALLER, **more):
+        self.step(request := Change(caller, operation, [job], needs=needs, **more))
         return request.answer[0]
 
     def queued(self, backend="one", **terms):

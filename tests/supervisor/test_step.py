@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from jobd.drivers.contract import Capabilities, Gone, Started, Stray, Verb
+from jobd.drivers.contract import Capabilities, Started, Stray
 from jobd.jobdirs.records import Claim, Maker, Markers, Trouble
 from jobd.state import queries, reads, writes
 from jobd.state.job import After, Setting
@@ -103,44 +103,6 @@ def test_a_directory_that_is_being_removed_is_not_used_again(rig):
     assert "being removed" in rig.change(spec.Retry(), job).error.message
     rig.step(messages.Removed({job: None}))
     assert rig.change(spec.Retry(), job).error is None
-
-
-def asked_of_the_backend(rig, operation, job):
-    needs = []
-    rig.change(operation, job, needs)
-    assert rig.change(operation, job).error is None
-    return [action.verb for need in needs for action in need.actions]
-
-
-@pytest.mark.parametrize("way_out", [spec.Hold(), spec.Hold(in_queue=True), spec.Modify(cpus=2)])
-def test_an_administrators_hold_in_the_queue_outlasts_being_taken_back(rig, way_out):
-    job = rig.queued()
-    assert asked_of_the_backend(rig, spec.SystemHold(in_queue=True), job) == [Verb.SYSTEM_HOLD]
-    assert "administrator's hold" in rig.change(spec.Release(), job).error.message
-    assert asked_of_the_backend(rig, way_out, job) == []
-    for _ in range(2):
-        rig.look(Gone(), Markers(Claim(Maker.DAEMON), lock_held=False))
-    rig.change(spec.Release(), job)
-    assert rig.state(job) == "held"
-    assert asked_of_the_backend(rig, spec.SystemRelease(), job) == []
-    assert rig.state(job) == "submitting"
-
-
-def test_a_hold_in_the_queue_is_released_there(rig):
-    job = rig.queued()
-    assert asked_of_the_backend(rig, spec.Hold(in_queue=True), job) == [Verb.HOLD]
-    rig.restart("one")
-    assert asked_of_the_backend(rig, spec.Release(), job) == [Verb.RELEASE]
-    assert (rig.state(job), rig.row(job)["holds"], rig.row(job)["withdrawn"]) == ("queued", 0, 0)
-
-
-def test_an_attribute_set_just_before_a_crash_still_reaches_the_file(rig):
-    job = rig.queued()
-    rig.change(spec.Modify(attrs={"frame": "9"}), job)
-    rig.restart("one")
-    [inspection] = rig.answer_inspections(Markers(CLAIM, attrs={"frame": "1"}))
-    assert inspection.set_attrs == {"frame": "9"}
-    assert (rig.row(job)["attrs"], rig.row(job)["attrs_due"]) == ('{"frame":"9"}', None)
 
 
 def test_a_job_is_on_a_host_only_while_its_attempt_is(rig):

@@ -1,0 +1,157 @@
+"""Requests that meet each other, an administrator's wishes, or a job on the move."""
+
+from contextlib import closing
+
+import pytest
+
+from jobd.drivers.contract import Capabilities, Gone, Phase, Present, Started, Verb
+from jobd.jobdirs.records import Claim, Maker, Markers
+from jobd.state.job import After
+from jobd.supervisor import messages
+from jobd.supervisor.requests import Manage, Restrain
+from jobd.wire import spec
+from jobd.wire.errors import Code
+from jobd.wire.views import Restraints
+from tests.supervisor.rig import CALLER, CLAIM, RECORDS_STAY, Rig
+
+OWNER = CALLER._replace(admin=False)
+
+
+def running(rig):
+    job = rig.queued()
+    rig.step(messages.Reported("one", Started(job, rig.row(job)["token"], CLAIM)))
+    return job
+
+
+def asked_of_the_backend(rig, operation, job):
+    needs = []
+    rig.change(operation, job, needs)
+    assert rig.change(operation, job).error is None
+    return [action.verb for need in needs for action in need.actions]
+
+
+@pytest.mark.parametrize("way_out", [spec.Hold(), spec.Hold(in_queue=True), spec.Modify(cpus=2)])
+def test_an_administrators_hold_in_the_queue_outlasts_being_taken_back(rig, way_out):
+    job = rig.queued()
+    assert asked_of_the_backend(rig, spec.SystemHold(in_queue=True), job) == [Verb.SYSTEM_HOLD]
+    assert "administrator's hold" in rig.change(spec.Release(), job).error.message
+    assert asked_of_the_backend(rig, way_out, job) == []
+    for _ in range(2):
+        rig.look(Gone(), Markers(Claim(Maker.DAEMON), lock_held=False))
+    rig.change(spec.Release(), job)
+    assert rig.state(job) == "held"
+    assert asked_of_the_backend(rig, spec.SystemRelease(), job) == []
+    assert rig.state(job) == "submitting"
+
+
+def test_a_hold_in_the_queue_is_released_there(rig):
+    job = rig.queued()
+    assert asked_of_the_backend(rig, spec.Hold(in_queue=True), job) == [Verb.HOLD]
+    rig.restart("one")
+    assert asked_of_the_backend(rig, spec.Release(), job) == [Verb.RELEASE]
+    assert (rig.state(job), rig.row(job)["holds"], rig.row(job)["withdrawn"]) == ("queued", 0, 0)
+
+
+def test_an_attribute_set_just_before_a_crash_still_reaches_the_file(rig):
+    job = rig.queued()
+    rig.change(spec.Modify(attrs={"frame": "9"}), job)
+    rig.restart("one")
+    [inspection] = rig.answer_inspections(Markers(CLAIM, attrs={"frame": "1"}))
+    assert inspection.set_attrs == {"frame": "9"}
+    assert (rig.row(job)["attrs"], rig.row(job)["attrs_due"]) == ('{"frame":"9"}', None)
+
+
+def test_an_attribute_set_while_its_directory_is_made_reaches_the_file(rig):
+    job = rig.add("one")
+    rig.change(spec.Modify(attrs={"frame": "9"}), job)
+    rig.send()
+    assert [each.set_attrs for each in rig.answer_inspections(Markers())] == [{"frame": "9"}]
+
+
+def test_a_change_that_has_come_to_need_the_backend_is_not_stored(rig):
+    job, hold, needs = rig.add("one"), spec.Hold(in_queue=True), []
+    rig.change(hold, job, needs)
+    assert needs == []
+    rig.send()
+    assert rig.change(hold, job, agreed={}).error.code is Code.CONFLICT
+    assert rig.row(job)["holds"] == 0
+
+
+def test_time_spent_on_hold_does_not_count_as_blocked(rig):
+    job = rig.queued()
+    rig.change(spec.Hold(in_queue=True), job)
+    for _ in range(2):
+        rig.look(Present(Phase.BLOCKED), Markers())
+    rig.change(spec.Release(), job)
+    for _ in range(2):
+        rig.look(Present(Phase.BLOCKED), Markers(), after=1.0)
+    assert rig.state(job) == "blocked"
+    rig.look(Present(Phase.BLOCKED), Markers())
+    assert rig.state(job) == "cancelling"
+
+
+def test_a_resume_that_closely_follows_a_suspend_is_passed_on(rig):
+    job = running(rig)
+    assert asked_of_the_backend(rig, spec.Resume(), job) == []
+    assert asked_of_the_backend(rig, spec.Suspend(), job) == [Verb.SUSPEND]
+    assert asked_of_the_backend(rig, spec.Resume(), job) == [Verb.RESUME]
+
+
+@pytest.mark.parametrize("thaw", [spec.Resume(), spec.Signal("CONT")])
+def test_an_owner_cannot_thaw_a_suspended_backend(thaw):
+    rig = Rig("one", can=Capabilities(verbs=frozenset(Verb), slots=1))
+    with closing(rig.database):
+        job = running(rig)
+        assert rig.change(thaw, job, caller=OWNER).error is None
+        rig.step(Manage(Restrain("one", Restraints(suspended=True))))
+        assert rig.change(thaw, job, caller=OWNER).error.code is Code.FORBIDDEN
+        assert rig.change(thaw, job).error is None
+
+
+def test_a_job_with_notice_has_to_be_cancelled_before_it_is_abandoned(rig):
+    job = running(rig)
+    rig.change(spec.Vacate(), job)
+    assert "cancel it first" in rig.change(spec.Abandon(), job).error.message
+
+
+def test_neither_modify_nor_retry_gets_past_a_drained_intake(rig):
+    waiting, ended = rig.add("one", hold=True), rig.queued()
+    rig.finish(ended, code=1)
+    rig.step(Manage(Restrain("one", Restraints(intake=("long",)))))
+    for operation, job in ((spec.Modify(queue="long"), waiting), (spec.Retry(queue="long"), ended)):
+        assert "drained" in rig.change(operation, job).error.message
+    assert rig.change(spec.Retry(), ended).error is None
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["drained first", "moved first"])
+def test_a_job_moved_within_the_batch_system_is_taken_back_from_a_drained_queue(rig, order):
+    job = rig.queued()
+    for step in [
+        lambda: rig.step(Manage(Restrain("one", Restraints(starts=("long",))))),
+        lambda: rig.change(spec.Modify(queue="long", native={"QOS": "x"}), job),
+    ][::order]:
+        step()
+    assert rig.row(job)["withdrawn"]
+
+
+def failed_for_another(rig, **terms):
+    cause = rig.add("one", hold=True)
+    dependent = rig.add("one", after=After(success=str(cause)), **terms)
+    rig.change(spec.Cancel(), cause)
+    assert rig.state(dependent) == "failed"
+    return cause, dependent
+
+
+def test_a_dependent_that_is_reopened_keeps_its_hold(rig):
+    cause, dependent = failed_for_another(rig, hold=True)
+    for job in (cause, dependent):
+        rig.change(spec.Retry(), job, related=[cause])
+    assert (rig.state(cause), rig.state(dependent)) == ("submitting", "held")
+
+
+def test_a_failure_does_not_become_a_success_when_its_record_expires(rig):
+    cause, dependent = failed_for_another(rig)
+    rig.change(spec.Remove(), cause)
+    rig.step(messages.Removed({cause: None}))
+    rig.step(messages.Expired([cause]), after=RECORDS_STAY)
+    assert "has expired" in rig.change(spec.Retry(), dependent, related=[cause]).error.message
