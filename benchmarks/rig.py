@@ -114,9 +114,9 @@ class Daemon:
         time.sleep(period)
         return (self.cpu_seconds() - before) / period
 
-    def megabytes(self) -> float:
+    def megabytes(self, peak: bool = False) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) / 1024
+        return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
 
 @contextmanager

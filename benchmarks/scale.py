@@ -80,10 +80,12 @@ def many_jobs(scale: int) -> None:
             each.jobd("wait", each.jobd("submit", "true"))
         _take_in(empty, 200)
         rate = live / _take_in(full, live)
-        time.sleep(2)
-        size, idle, restart = full.megabytes(), full.idle_share(), _restart(full)
+        time.sleep(5)  # Until it has let go of the request.
+        size, peak = full.megabytes(), full.megabytes(peak=True)
+        idle, restart = full.idle_share(), _restart(full)
         report(f"{live:,} live jobs: taken in", f"{rate:,.0f} a second", "10,000", rate >= 10_000)
-        report("... memory", f"{size:.0f} MB", f"{250 * scale} MB", size < 250 * scale)
+        memory = f"{size:.0f} MB; {peak:.0f} MB while taking them in"
+        report("... memory", memory, f"{250 * scale} MB", peak < 250 * scale)
         report(
             "... serving after `kill -9`", f"{restart:.1f} s", f"{5 * scale} s", restart < 5 * scale
         )

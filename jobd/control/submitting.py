@@ -79,8 +79,9 @@ def _too_much_to_show(request: Add) -> bool:
 
 
 async def _admit(
-    service: Service, call: Call, turn: Turn, given: Sequence[Any], defaults: dict[str, Any]
+    service: Service, call: Call, turn: Turn, given: list[Any], defaults: dict[str, Any]
 ) -> tuple[Admission, bool]:
+    """Blanks `given` on the way, since specs as they came take more memory than their jobs."""
     if len(given) > MAX_ARRAY_SIZE:
         raise JobdError(Code.TOO_LARGE, f"a request may make at most {MAX_ARRAY_SIZE:,} jobs")
     closed = {
@@ -96,6 +97,7 @@ async def _admit(
         for item, fields in enumerate(given[first : first + _SPECS_FOR_A_HOOK_CALL], first):
             with _at(item):
                 specs.append(_laid_over(base, defaults, fields))
+                given[item] = None
                 dry_runs.add(specs[-1].dry_run)
                 if len(dry_runs) > 1:
                     raise JobdError(Code.INVALID, "dry_run must be set for every spec, or for none")

@@ -138,7 +138,7 @@ class Admission:
             limit=limit,
             key=f"{spec.for_user}/{spec.key}" if spec.key and spec.for_user else spec.key,
             fingerprint=self._digest(_encode(replace(asked, base_env=None))) if spec.key else "",
-            uses=frozenset(workdirs_named(" ".join([body.decode(), *env.values()]))),
+            uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
 
     async def _work_out_terms(self, spec: Spec) -> _Terms:

@@ -55,7 +55,7 @@ class Arrivals:
             ids.append(range(span[0], span[1] + 1))
             gid = request.caller.gid
             arrivals.append(Arrival(jobs[0], spec.indices, uid, gid, spec.description))
-            uses += [(other, *span) for other in sorted(spec.uses)]
+            uses += [(other, *span) for other in spec.uses]
             if spec.key is not None:
                 keys[uid, spec.key] = Key(uid, spec.key, spec.fingerprint, *span)
                 new_keys.append(keys[uid, spec.key])

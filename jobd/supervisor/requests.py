@@ -39,7 +39,7 @@ class Admitted(Struct, frozen=True, kw_only=True, gc=False):
     limit: int | None = None
     key: str | None = None
     fingerprint: str = ""
-    uses: frozenset[int] = frozenset()  # The jobs whose working directories it names.
+    uses: tuple[int, ...] = ()  # The jobs whose working directories it names.
 
 
 class Add(Struct, eq=False):
