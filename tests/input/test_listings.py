@@ -1,8 +1,7 @@
 """No damaged listing makes a live job gone. Each driver's whole `observe` reads the damage.
 
-Damage that leaves a well-formed listing of some other queue cannot be seen in the text: a digit
-changed for another, or a cut between rows by a command that still exits 0. `ASK_AGAIN` has the
-drivers that notice even that. For the rest, the claim, the lock and `settle` stand behind.
+Some damage cannot be seen in the text: a digit changed for another, or a cut between rows by a
+command that still exits 0. So every driver asks again, by id, about what a listing lacks.
 """
 
 import os
@@ -26,7 +25,6 @@ from tests.drivers.slurm.standin import Slurm
 from tests.drivers.torque.standin import Torque
 
 SYSTEMS = [Slurm, GridEngine, HTCondor, Pbs, Torque, Lsf, LoadLeveler]
-ASK_AGAIN = [GridEngine, Pbs, Torque, Lsf, LoadLeveler]  # By id, about what a listing lacks.
 NOISE = st.sampled_from(
     ["", "Welcome to the cluster!", "warning: your quota is nearly used", "[]", "{}", "<a/>", "\0"]
 ) | st.text(max_size=20)
@@ -114,10 +112,7 @@ def test_a_listing_cut_short_without_a_word(scene):
     text = scene.listing
     line_ends = {at + 1 for at, letter in enumerate(text[:-1]) if letter == "\n"}
     cuts = sorted({0, *line_ends, *range(1, len(text), 1 + len(text) // 200)})
-    unseen = {cut for cut in cuts if scene.loses_a_job(text[:cut])}
-    # An empty queue prints nothing, and squeue has no last line to miss.
-    blind = {Slurm: {0, *line_ends}, HTCondor: {0}}
-    assert unseen == (set() if scene.system in ASK_AGAIN else blind[scene.system])
+    assert [cut for cut in cuts if scene.loses_a_job(text[:cut])] == []
 
 
 @seeded
@@ -134,10 +129,7 @@ def test_a_listing_with_bytes_that_are_not_text(scene, data, junk, overwrite):
 def test_a_listing_with_a_flipped_bit(scene, data, bit):
     text, at = scene.listing, data.draw(places(scene.listing))
     flipped = chr(ord(text[at]) ^ 1 << bit)
-    if scene.loses_a_job(text[:at] + flipped + text[at + 1 :]):
-        # Only by spelling another id, owner or token, and only where nobody asks again.
-        assert scene.system not in ASK_AGAIN, around(text, at)
-        assert (text[at].isalnum(), flipped.isprintable()) == (True, True), around(text, at)
+    assert not scene.loses_a_job(text[:at] + flipped + text[at + 1 :]), around(text, at)
 
 
 @seeded

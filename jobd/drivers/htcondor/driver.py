@@ -139,16 +139,19 @@ class HTCondorDriver(BatchDriver):
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:
         self._uids.update(attempt.uid for attempt in attempts)
         listed = await self._list()
+        rows = {attempt.job: listed.row_of(attempt) for attempt in attempts}
+        absent = [attempt for attempt in attempts if rows[attempt.job] is None]
+        await self._recall(absent)
+        # An empty queue prints nothing, as a lost answer does, so one absence is not enough.
+        rows |= await self._look_up([a for a in absent if _key(a) not in self._records])
         seen: dict[int, Observation] = {}
         ends: list[tuple[Tracked, queue.Row | None]] = []
         for attempt in attempts:
-            row = listed.row_of(attempt)
-            if row is None or row.status == states.Status.COMPLETED:
+            if (row := rows[attempt.job]) is None or row.status == states.Status.COMPLETED:
                 ends.append((attempt, row))
             else:
                 phase, why = states.phase(row.ad)
                 seen[attempt.job] = Present(phase, row.native_id, states.word(row.ad), why)
-        await self._recall([attempt for attempt, row in ends if row is None])
         gone = [(each, _gone(each, row or self._records.get(_key(each)))) for each, row in ends]
         seen |= await self._with_machines(gone)
         return Listing(seen, listed.strays(attempts, self._uids), self.settings.max_array)
@@ -159,6 +162,15 @@ class HTCondorDriver(BatchDriver):
             "condor_q", "-allusers", "-constraint", queue.of_instance(self.context.instance),
             "-attributes", queue.ATTRIBUTES,
         )  # fmt: skip
+
+    async def _look_up(self, attempts: Sequence[Tracked]) -> dict[int, queue.Row]:
+        found: dict[int, queue.Row] = {}
+        for constraint, _ in queue.of_attempts(attempts, self._owner):
+            listed = await self._query(
+                "condor_q", "-allusers", "-constraint", constraint, "-attributes", queue.ATTRIBUTES
+            )
+            found |= {each.job: row for each in attempts if (row := listed.row_of(each))}
+        return found
 
     async def _query(self, *argv: str, timeout: float | None = None) -> queue.Queue:
         done = await self.command(*argv, "-json", timeout=timeout)

@@ -2,20 +2,23 @@
 
 import math
 import os
+import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import anyio
 
 from jobd.drivers.batch import BatchDriver, chunks, succeeded
-from jobd.drivers.contract import DriverError, Tracked
+from jobd.drivers.contract import DriverError, Observation, Tracked, Unknown
 from jobd.drivers.slurm import accounting, cluster, queue, replies
 from jobd.wire.views import Node, Queue, Usage
 
 _SITE_LIFETIME = 600.0
 _PAUSE_AFTER_FAILURE = 60.0  # For what a listing can do without: the configuration, and sacct.
 _SACCT_TIMEOUT = 3.0
+_NO_SUCH_JOB = "Invalid job id specified"  # Said only of a lone id.
 _EVERY_JOB = ("--all", "--noheader", "--array", "--states=all")
 
 
@@ -39,13 +42,35 @@ class Client:
 
     async def listing(self, attempts: Sequence[Tracked]) -> queue.Queue:
         self.owners.update(attempt.uid for attempt in attempts)
-        users, separator = ",".join(map(str, sorted(self.owners))), _separator()
-        done = await self._driver.command(
-            "squeue", *_EVERY_JOB, f"--user={users}",
-            # Other users can read a command line, but not an environment.
-            env={"SQUEUE_FORMAT2": queue.listing_format(separator)},
-        )  # fmt: skip
-        instance = self._driver.context.instance
+        return await self._squeue(f"--user={','.join(map(str, sorted(self.owners)))}")
+
+    async def look_up(self, attempts: Sequence[Tracked]) -> dict[int, Observation]:
+        """By id, for those that a listing lacks: nothing in one shows that it is whole."""
+        by_id = defaultdict[str, list[Tracked]](list)
+        for attempt in attempts:
+            if attempt.handle is not None:
+                by_id[attempt.handle["id"]].append(attempt)
+        seen: dict[int, Observation] = {}
+        for ids in chunks(by_id):
+            asked = [each for job in ids for each in by_id[job]]
+            try:
+                listed = await self._squeue(f"--jobs={','.join(ids)}")
+                seen |= {each.job: listed.observe(each) for each in asked}
+            except DriverError as error:
+                seen |= {each.job: Unknown(str(error)) for each in asked}
+        return seen
+
+    async def _squeue(self, which: str) -> queue.Queue:
+        separator, instance = _separator(), self._driver.context.instance
+        # Other users can read a command line, but not an environment.
+        layout = {"SQUEUE_FORMAT2": queue.listing_format(separator)}
+        done = await self._driver.command("squeue", *_EVERY_JOB, which, env=layout)
+        if (
+            re.fullmatch("--jobs=[0-9]+", which)
+            and done.status == 1
+            and _NO_SUCH_JOB in done.stderr
+        ):
+            return queue.Queue("", "", separator, instance)
         return queue.Queue(succeeded(done).stdout, done.stderr, separator, instance)
 
     async def columns(self, ids: Iterable[str], *fields: str) -> dict[str, list[str]]:

@@ -167,6 +167,8 @@ class SlurmDriver(BatchDriver):
         listed = await self._slurm.listing(attempts)
         await self._slurm.refresh_site()
         seen = {attempt.job: listed.observe(attempt) for attempt in attempts}
+        gone = [each for each in attempts if isinstance(seen[each.job], Gone)]
+        seen |= await self._slurm.look_up([each for each in gone if not listed.rows_of(each)])
         ends = [(each, end) for each in attempts if isinstance(end := seen[each.job], Gone)]
         ends = await self._with_accounting(await self._with_preemption(ends))
         seen |= await self._with_nodes(ends)

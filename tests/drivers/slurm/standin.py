@@ -59,8 +59,11 @@ class Slurm(StandIn):
         return Reply(f"{job}\n")
 
     def squeue(self, call):
-        users = call.option("--user")
+        users, jobs = call.option("--user"), call.option("--jobs")
         entries = self.queue.entries if "--states=all" in call.arguments else self.queue.live
+        entries = [each for each in entries if jobs is None or str(each.id) in jobs.split(",")]
+        if jobs and jobs.isdigit() and not entries:
+            return Reply(stderr="slurm_load_jobs error: Invalid job id specified\n", status=1)
         columns = [column.split(":", 1) for column in call.env["SQUEUE_FORMAT2"].split(",")]
         # Names and comments are printed raw, newlines and all.
         rows = [
