@@ -91,6 +91,9 @@ class Backend:
             job.holds = Holds.NONE
             books.save_terms(job)
             books.record(job, "note", "it started before the hold could take effect")
+        attempt = job.attempt
+        if attempt and attempt.withdrawn and attempt.submission.resources != job.resources:
+            books.record(job, "note", "it started before the change of resources could take effect")
 
     def end(self, job: Job, result: Verdict) -> None:
         """For a job whose attempt is confirmed gone, or that has none."""

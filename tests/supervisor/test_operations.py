@@ -77,6 +77,19 @@ def test_a_change_that_has_come_to_need_the_backend_is_not_stored(rig):
     assert rig.row(job)["holds"] == 0
 
 
+@pytest.mark.parametrize(
+    ("operation", "what"),
+    [(spec.Hold(), "the hold"), (spec.Modify(cpus=2), "the change of resources")],
+)
+def test_the_history_says_when_the_start_came_first(rig, operation, what):
+    job = rig.queued()
+    rig.change(operation, job)
+    rig.answer_inspections(Markers(CLAIM))
+    notes = rig.database.execute("SELECT message FROM events WHERE kind = 'note'")
+    assert [note for (note,) in notes] == [f"it started before {what} could take effect"]
+    assert rig.state(job) == "running"
+
+
 def test_time_spent_on_hold_does_not_count_as_blocked(rig):
     job = rig.queued()
     rig.change(spec.Hold(in_queue=True), job)
