@@ -1,6 +1,7 @@
 """The options that describe a job, and the spec that they make. The daemon validates it."""
 
 import os
+import re
 
 from jobd.cli.command import Args, Failure, Option, integer, number, pair, require_utf8
 from jobd.cli.output import say
@@ -87,6 +88,7 @@ GROUPS = {
 # The options whose spec field has another name.
 _FIELDS = {"label": "labels", "input": "inputs"}
 _OUTPUTS = ("stdout", "stderr")
+_PLACEHOLDER = re.compile(r"\{(?:id|index|attempt|env:\w+)\}")
 
 
 def given_fields(args: Args) -> Json:
@@ -135,8 +137,18 @@ def _with_absolute_paths(spec: Json) -> Json:
         spec["inputs"] = [_input(p) if isinstance(p, str) else p for p in spec["inputs"]]
     for key in _OUTPUTS:
         if isinstance(spec.get(key), str) and not spec.get("scratch"):
-            spec[key] = _absolute(spec[key], key)
+            spec[key] = _output(spec[key], key)
     return spec
+
+
+def _output(pattern: str, field: str) -> str:
+    path = _absolute(pattern, field)
+    for placeholder in _PLACEHOLDER.findall(path):
+        if placeholder not in pattern:
+            raise Failure(
+                f"{field}: {placeholder} in {path} would be filled in; write the output elsewhere"
+            )
+    return path
 
 
 def _input(path: str) -> str:

@@ -55,6 +55,14 @@ def test_relative_paths_start_at_the_caller_and_follow_links(shared, tmp_path):
     assert written == dict.fromkeys(["%j-3.out", "%j-4.out"], f"{tmp_path}/real\n")
 
 
+@pytest.mark.parametrize("name", ["{id}", "a{env:HOME}"])
+def test_the_callers_directory_is_not_taken_for_a_pattern(shared, tmp_path, name):
+    (here := tmp_path / name).mkdir()
+    refused = shared.jobd("submit", "--stdout", "out", "true", cwd=here, status=2)
+    assert f"in {here}/out would be filled in" in refused.stderr
+    assert shared.jobd("run", "pwd", cwd=here).stdout == f"{here}\n"
+
+
 def test_scratch_takes_inputs_and_keeps_relative_output_inside(shared, tmp_path):
     (tmp_path / "data").write_text("copied")
     options = ["--scratch", "--input", "data", "--stdout", "out", "--json"]
