@@ -14,6 +14,7 @@ PARTS = {
     "commands": local.commands,
     "slurm-submission": clusters.slurm_submission,
     "other-submission": clusters.other_submission,
+    "pbs-submission": clusters.pbs_submission,
     "slurm-latency": clusters.latency,
     "slurm-tracking": clusters.tracking,
     "many-jobs": scale.many_jobs,

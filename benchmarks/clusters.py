@@ -10,6 +10,7 @@ from benchmarks.local import delay_of_an_end, peer_seconds
 from benchmarks.rig import Daemon, daemon, medians, report, seconds, until
 from tests.clusters.gridengine import PROGRAMS, GridEngine
 from tests.clusters.htcondor import HTCondor
+from tests.clusters.pbs import PROJECT, Pbs
 from tests.clusters.slurm import Slurm
 
 _COMMANDS = "jobd_batch_command_seconds_count"
@@ -63,9 +64,21 @@ def other_submission(scale: int) -> None:
         _submission("HTCondor", pool, running, count, one, "condor_rm -all")
 
 
+def pbs_submission(scale: int) -> None:
+    """On a disposable PBS that is on PATH."""
+    count, cluster = 1000 * scale, Pbs()
+    try:
+        cluster.configure("scheduling", False)
+        with daemon(_usual(cluster.backend, count)) as running:
+            one = f"qsub -P {PROJECT} -o /dev/null -j oe -- /bin/true $n"
+            _submission("PBS", cluster, running, count, one, f"qselect -P {PROJECT} | xargs qdel")
+    finally:
+        cluster.reset()
+
+
 def _usual(backend: dict[str, Any], most: int) -> dict[str, Any]:
     """A test cluster's table, without its short intervals."""
-    kept = backend.keys() & {"driver", "bin_dir", "env", "owners"}
+    kept = backend.keys() & {"driver", "bin_dir", "env", "owners", "directives"}
     return {key: backend[key] for key in kept} | {"max_active": most}
 
 
@@ -83,8 +96,8 @@ def _submission(
 
     def theirs() -> float:
         loop = f"for n in $(seq 1000); do {one} || exit; done"
-        taken = seconds(lambda: [cluster.run("sh", "-c", loop) for _ in range(count // 1000)])
-        cluster.run("sh", "-c", clear)
+        taken = seconds(lambda: [cluster.run("/bin/sh", "-c", loop) for _ in range(count // 1000)])
+        cluster.run("/bin/sh", "-c", clear)
         return taken
 
     times = medians(3 if count == 1000 else 1, ours=ours, theirs=theirs)

@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,8 @@ SYSTEM = System(
 
 
 class Pbs:
-    def __init__(self, bin_dir: Path) -> None:
-        self._bin_dir = bin_dir
+    def __init__(self) -> None:
+        self._bin_dir = _bin_dir()
         self._undo = ExitStack()
         self._stopped = False
         self._frozen: int | None = None
@@ -130,8 +131,8 @@ class Pbs:
         return not jobs
 
 
-@pytest.fixture(scope="session")
-def _pbs_bin_dir() -> Path:
+@cache
+def _bin_dir() -> Path:
     # Grid Engine and Torque have a qstat too.
     for folder in os.get_exec_path():
         if qstat := shutil.which("qstat", path=folder):
@@ -142,10 +143,10 @@ def _pbs_bin_dir() -> Path:
 
 
 @pytest.fixture
-def pbs(_pbs_bin_dir: Path) -> Iterator[Pbs]:
+def pbs() -> Iterator[Pbs]:
+    cluster = Pbs()
     # One test at a time, since they share the server and some fill a node.
     with Path(tempfile.gettempdir(), f"jobd-test-pbs-{os.geteuid()}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        cluster = Pbs(_pbs_bin_dir)
         yield cluster
         cluster.reset()
