@@ -6,7 +6,7 @@ import re
 
 from jobd.client.connection import Json
 from jobd.wire import places
-from jobd.wire.text import decode_text
+from jobd.wire.text import decode_text, plain_key
 
 
 class Address:
@@ -81,11 +81,11 @@ def _configured_places() -> dict[str, str]:
     try:
         with open(path, "rb") as file:
             text = decode_text(file.read())
-        if not re.search(r"(?m)^[ \t\"']*(socket|state_dir)\b", text):
+        if not re.search(r"(?im)^[ \t\"']*(socket|state[-_]dir)\b", text):
             return {}  # The usual case, which need not pay for a TOML parser.
         import tomllib
 
-        settings = tomllib.loads(text)
+        settings = {plain_key(key): value for key, value in tomllib.loads(text).items()}
     except (OSError, ValueError):
         return {}  # A bad file must not cut off a running daemon; `serve` will say what is wrong.
     return {

@@ -63,6 +63,12 @@ def test_racing_submits_share_one_daemon_where_the_configuration_says(user):
     user.jobd("wait", "1-4")
 
 
+@pytest.mark.parametrize("line", ['State-Dir = "elsewhere"', '"SOCKET" = "elsewhere.sock"'])
+def test_commands_read_the_configuration_as_the_daemon_does(user, line):
+    configure(user, f"\ufeff{line}\r\n")
+    assert user.jobd("run", "echo", "found").stdout == "found\n"
+
+
 def test_a_bad_configuration_is_passed_on(user):
     configure(user, 'jobs_dri = "x"\n')
     for command in (["submit", "true"], ["serve"], ["check"]):
