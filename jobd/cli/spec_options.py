@@ -144,7 +144,7 @@ def _with_absolute_paths(spec: Json) -> Json:
 def _output(pattern: str, field: str) -> str:
     path = _absolute(pattern, field)
     for placeholder in _PLACEHOLDER.findall(path):
-        if placeholder not in pattern:
+        if path.count(placeholder) > pattern.count(placeholder):
             raise Failure(
                 f"{field}: {placeholder} in {path} would be filled in; write the output elsewhere"
             )

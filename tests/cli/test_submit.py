@@ -58,8 +58,8 @@ def test_relative_paths_start_at_the_caller_and_follow_links(shared, tmp_path):
 @pytest.mark.parametrize("name", ["{id}", "a{env:HOME}"])
 def test_the_callers_directory_is_not_taken_for_a_pattern(shared, tmp_path, name):
     (here := tmp_path / name).mkdir()
-    refused = shared.jobd("submit", "--stdout", "out", "true", cwd=here, status=2)
-    assert f"in {here}/out would be filled in" in refused.stderr
+    refused = shared.jobd("submit", "--stdout", "{id}.out", "true", cwd=here, status=2)
+    assert f"in {here}/{{id}}.out would be filled in" in refused.stderr
     assert shared.jobd("run", "pwd", cwd=here).stdout == f"{here}\n"
 
 
