@@ -5,6 +5,7 @@ command that still exits 0. So every driver asks again, by id, about what a list
 """
 
 import os
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from jobd.conformance.cluster import open_cluster
 from jobd.conformance.suite import Conformance
-from jobd.drivers.contract import DriverError, Gone, Present
+from jobd.drivers.contract import DriverError, Gone, Present, Unknown
 from jobd.drivers.slurm import client
 from tests.drivers.gridengine.standin import GridEngine
 from tests.drivers.htcondor.standin import HTCondor
@@ -58,7 +59,7 @@ class Scene:
     def _is_listing(self, done):
         return done.program == self.system.list_command
 
-    def observe(self, damage, attempts=None):
+    def observe(self, damage, attempts=None, then_fail=False):
         """Only the first listing is damaged. The driver is new, so that it remembers nothing."""
         used = self.bench.driver
         driver, pending = type(used)(used.settings, used.context), [damage]
@@ -67,6 +68,8 @@ class Scene:
             if argv not in self._answers:
                 self._answers[argv] = await self._command(*argv, **options)
             done = self._answers[argv]
+            if then_fail and not pending and self._is_listing(done):
+                raise DriverError("it timed out")
             return pending.pop()(done) if pending and self._is_listing(done) else done
 
         driver.command = command
@@ -147,6 +150,20 @@ def test_a_listing_with_a_garbled_line(scene, data, noise):
     line, cut = lines[at], data.draw(places(lines[at] or " "))
     lines[at] = data.draw(st.sampled_from([noise, line[::-1], line * 2, line[:cut] + noise]))
     assert not scene.loses_a_job("\n".join(lines) + "\n"), (line, lines[at])
+
+
+def test_a_second_question_that_fails_proves_nothing_and_spoils_no_other_answer(scene):
+    *listed, last = scene.attempts
+    unlisted = replace(last, token=f"{last.token}{os.getpid()}")
+    seen = scene.observe(lambda done: done, [*listed, unlisted], then_fail=True)
+    assert Counter(map(type, seen)) == {Present: 2, Unknown: 1}
+
+
+def test_an_id_that_was_learned_from_a_listing_is_asked_about_too(scene):
+    sent = scene.attempts[-1]
+    [seen] = scene.observe(lambda done: done, [sent])
+    learned = replace(sent, handle=None, native_id=seen.native_id)
+    assert not scene.loses_a_job("", attempts=[learned])
 
 
 def test_these_tests_would_notice_a_job_that_is_gone(scene):

@@ -187,7 +187,10 @@ class GridEngineDriver(BatchDriver):
         done = await self.command("qstat", "-xml", "-s", "prsz", "-u", users)
         listed = queue.Queue(done, self.context.instance)
         # A new name, or a filter in sge_qstat, hides a live job from the listing without a word.
-        await self._look_up((each for each in attempts if not listed.rows_of(each)), listed)
+        try:
+            await self._look_up([each for each in attempts if not listed.rows_of(each)], listed)
+        except DriverError as error:
+            listed.doubt = str(error)
         return listed
 
     async def _look_up(self, attempts: Iterable[Tracked], listed: queue.Queue) -> None:

@@ -47,6 +47,7 @@ class Queue:
         self._ids: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # By token and owner.
         self._rows: dict[str, dict[int | None, list[Row]]] = {}
         self._looked_up: dict[str, JobInfo] = {}
+        self.doubt: str | None = None  # Why it proves no absence.
         for entry in document(done, "job_info").iter("job_list"):
             job, owner = entry.findtext("JB_job_number"), entry.findtext("JB_owner")
             if not (job and owner and entry.findtext("state")):
@@ -105,6 +106,8 @@ class Queue:
             row = min(rows, key=lambda row: states.waiting(row.state))
             phase, why = states.phase(row.state)
             return Present(phase, row.native_id, row.state, why)
+        if self.doubt is not None:
+            return Unknown(self.doubt)
         if job := self.info(attempt):
             task = job.tasks.get(attempt.slot + 1)
             if not (task.finished if task else self.rows_in(job.id) or self.remembers(attempt)):

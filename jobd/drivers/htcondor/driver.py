@@ -142,11 +142,16 @@ class HTCondorDriver(BatchDriver):
         rows = {attempt.job: listed.row_of(attempt) for attempt in attempts}
         absent = [attempt for attempt in attempts if rows[attempt.job] is None]
         await self._recall(absent)
-        # An empty queue prints nothing, as a lost answer does, so one absence is not enough.
-        rows |= await self._look_up([a for a in absent if _key(a) not in self._records])
         seen: dict[int, Observation] = {}
+        # An empty queue prints nothing, as a lost answer does, so one absence is not enough.
+        if unexplained := [each for each in absent if _key(each) not in self._records]:
+            try:
+                again = await self._list()  # Naming them all would cost the schedd far more.
+                rows |= {each.job: again.row_of(each) for each in unexplained}
+            except DriverError as error:
+                seen = {each.job: Unknown(str(error)) for each in unexplained}
         ends: list[tuple[Tracked, queue.Row | None]] = []
-        for attempt in attempts:
+        for attempt in [each for each in attempts if each.job not in seen]:
             if (row := rows[attempt.job]) is None or row.status == states.Status.COMPLETED:
                 ends.append((attempt, row))
             else:
@@ -162,15 +167,6 @@ class HTCondorDriver(BatchDriver):
             "condor_q", "-allusers", "-constraint", queue.of_instance(self.context.instance),
             "-attributes", queue.ATTRIBUTES,
         )  # fmt: skip
-
-    async def _look_up(self, attempts: Sequence[Tracked]) -> dict[int, queue.Row]:
-        found: dict[int, queue.Row] = {}
-        for constraint, _ in queue.of_attempts(attempts, self._owner):
-            listed = await self._query(
-                "condor_q", "-allusers", "-constraint", constraint, "-attributes", queue.ATTRIBUTES
-            )
-            found |= {each.job: row for each in attempts if (row := listed.row_of(each))}
-        return found
 
     async def _query(self, *argv: str, timeout: float | None = None) -> queue.Queue:
         done = await self.command(*argv, "-json", timeout=timeout)

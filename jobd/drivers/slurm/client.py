@@ -48,8 +48,8 @@ class Client:
         """By id, for those that a listing lacks: nothing in one shows that it is whole."""
         by_id = defaultdict[str, list[Tracked]](list)
         for attempt in attempts:
-            if attempt.handle is not None:
-                by_id[attempt.handle["id"]].append(attempt)
+            if known := attempt.handle["id"] if attempt.handle else attempt.native_id:
+                by_id[known.partition("_")[0]].append(attempt)
         seen: dict[int, Observation] = {}
         for ids in chunks(by_id):
             asked = [each for job in ids for each in by_id[job]]
