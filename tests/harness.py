@@ -28,11 +28,22 @@ def until(condition, timeout=60, what=None):
     return value
 
 
-def alive(pid):
+def _process_state(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "Z"
+
+
+def alive(pid):
+    return _process_state(pid) != "Z"
+
+
+def stopped(pid):
+    """A shell that is caught in vfork stays in state D, behind its stopped child."""
+    if (state := _process_state(pid)) == "D":
+        return any(map(stopped, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return state == "T"
 
 
 def asked(view):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import until
+from tests.harness import stopped, until
 from tests.promises.rig import Gated, Stubborn
 
 pytestmark = pytest.mark.parametrize("crash", ["before", "after"])
@@ -48,7 +48,7 @@ def test_a_blocked_job_leaves_the_queue_and_never_runs(daemon, slurm, crash):
 def test_a_suspended_job_dies_before_its_directory_goes(daemon, slurm, crash):
     job = Stubborn(daemon)
     daemon.act(job.id, "suspend")
-    until(lambda: ") T " in Path(f"/proc/{job.pids[0]}/stat").read_text())
+    until(lambda: stopped(job.pids[0]))
 
     view = cancel_with_a_crash(daemon, job.id, "suspended", crash)
 

@@ -1,20 +1,14 @@
 """Holds, priorities, signals and restraints, and the promises in each state that they lead to."""
 
-from pathlib import Path
-
 import pytest
 
-from tests.harness import ApiError, asked, until
+from tests.harness import ApiError, asked, stopped, until
 from tests.promises.rig import Gated, Stubborn
 from tests.workload.jobs import FOREVER, attempts, on_slots, publishing, running
 
 
 def backend(daemon, operation, **options):
     return daemon.api("POST", f"/v1/backends/here/{operation}", options)
-
-
-def stopped(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
 
 def test_user_and_system_holds_are_separate(daemon):

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -20,6 +19,7 @@ from jobd.jobdirs.markerfiles import EXITED, VACATE
 from jobd.jobdirs.records import Stopped
 from jobd.wire.terms import Resources
 from tests.drivers.local.rig import GATE, STUBBORN_CHILD, until
+from tests.harness import stopped
 
 pytestmark = pytest.mark.anyio
 
@@ -39,10 +39,6 @@ async def vacate(job):
 async def details(job):
     """The runner answers in order, so this also waits until it has acted on earlier requests."""
     return await job.rig.driver.details(job.tracked())
-
-
-def stopped(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"
 
 
 def changes(rig):

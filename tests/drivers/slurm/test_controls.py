@@ -15,7 +15,8 @@ from jobd.drivers.contract import (
 from jobd.drivers.slurm.controls import SIGNALS
 from jobd.wire.terms import Resources
 from tests.clusters.slurm import CPUS
-from tests.drivers.bench import NOBODY, eventually
+from tests.drivers.bench import NOBODY
+from tests.harness import stopped, until
 
 pytestmark = pytest.mark.anyio
 
@@ -75,13 +76,10 @@ async def test_suspension_stops_the_command_and_refusals_name_their_jobs(bench):
     waiting = await bench.submit(*["true"] * 60, native=HELD)
     pid = int(bench.output(job).split()[1])
 
-    async def stopped():
-        return f"{pid} (sh) T" in await anyio.Path(f"/proc/{pid}/stat").read_text()
-
     # So many scattered tasks that Slurm cuts its list of them short.
     refused = await ask(bench, Verb.SUSPEND, job, *waiting[::2])
     assert refused == {each.job: "Slurm: Job is pending execution" for each in waiting[::2]}
-    await eventually(stopped)
+    until(lambda: stopped(pid))
     assert (await bench.see(job))[0].phase is Phase.SUSPENDED
     assert "not running" in (await ask(bench, Verb.SIGNAL, job, signal="USR1"))[job.job]
 
