@@ -19,7 +19,9 @@ from jobd.wire.spec import Selector
 from jobd.wire.states import State
 from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
 
-_ON_A_NODE = (State.RUNNING, State.SUSPENDED, State.VACATING, State.FINISHING, State.CANCELLING)
+# Either may have turned into the other since the last listing.
+_STARTED = (State.RUNNING, State.SUSPENDED)
+_ON_A_NODE = (*_STARTED, State.VACATING, State.FINISHING, State.CANCELLING)
 
 
 async def get_backends(service: Service, call: Call) -> list[BackendStatus]:
@@ -78,7 +80,7 @@ async def suspend(service: Service, call: Call) -> Results:
         old = restraints_of(service, call.name)
         if not dry_run:
             await _restrain(service, call.name, replace(old, suspended=True))
-    return await _each(service, call, spec.Suspend(dry_run=dry_run), State.RUNNING)
+    return await _each(service, call, spec.Suspend(dry_run=dry_run), *_STARTED)
 
 
 async def resume(service: Service, call: Call) -> Results:
@@ -92,9 +94,7 @@ async def resume(service: Service, call: Call) -> Results:
                 )
             new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
         elif old.suspended:
-            thaw = spec.Resume(dry_run=asked.dry_run)
-            # One that seems to be running may have been frozen since the last listing.
-            results = await _each(service, call, thaw, State.SUSPENDED, State.RUNNING)
+            results = await _each(service, call, spec.Resume(dry_run=asked.dry_run), *_STARTED)
             # Until every job has thawed it stays so, and asking again finishes the work.
             new = Restraints(suspended=any(result.error for result in results.results))
         if not asked.dry_run:

@@ -53,6 +53,8 @@ def requests(action: Action, entry: Entry, owner_is_daemon: bool) -> list[Reques
         raise ValueError("release its system hold first: an administrator's llhold -r lifts that")
     if verb in _UNDOES and state not in _UNDOES[verb]:
         return []
+    if verb is Verb.SUSPEND and state in _UNDOES[Verb.RESUME]:
+        return []
     if verb is Verb.PRIORITY:
         return [Request(("llprio", "-p", str(request.user_priority(action.priority))))]
     return [_PLAIN[verb]]

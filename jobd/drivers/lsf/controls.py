@@ -45,6 +45,8 @@ def requests(action: Action, entry: Entry, site: LsfSettings) -> list[Request]:
     if verb in _UNDOES and entry.seen.native_state != _UNDOES[verb]:
         return []
     match verb:
+        case Verb.SUSPEND if entry.seen.native_state == _UNDOES[Verb.RESUME]:
+            return []
         case Verb.SIGNAL:
             return [Request(("bkill", "-s", identifier("signal", action.signal or "")))]
         case Verb.PRIORITY:

@@ -29,6 +29,7 @@ VERBS = frozenset({*_FIXED, Verb.SIGNAL, Verb.PRIORITY, Verb.MODIFY})
 PRIVILEGED = {Verb.SYSTEM_HOLD, Verb.SYSTEM_RELEASE, Verb.SUSPEND, Verb.RESUME, Verb.START}
 # These commands take an array, but not one of its subjobs.
 _WHOLE_ARRAYS = {*VERBS} - {Verb.CANCEL, Verb.SUSPEND, Verb.RESUME, Verb.SIGNAL, Verb.START}
+_GOALS = {Verb.SUSPEND: "S", Verb.RESUME: "R"}
 _SHAPE = ("select", "place", "nodes")
 _TOO_LATE = "Unknown Job Id|nonexistent job id|Job has finished|invalid for state of job"
 
@@ -43,6 +44,8 @@ def commands(action: Action, row: Row, dialect: Dialect) -> list[Command]:
             raise ValueError(f"a signal would kill its login shell, and the job with it; {why}")
         case Verb.SIGNAL:
             return [("qsig", "-s", f"SIG{action.signal}")]
+        case Verb.SUSPEND | Verb.RESUME if row.state == _GOALS[action.verb]:
+            return []  # The server would refuse.
         case Verb.PRIORITY:
             return [_qalter(options.of_priority(action.priority))]
         case Verb.MODIFY:

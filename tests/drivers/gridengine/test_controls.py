@@ -1,7 +1,6 @@
 """Controls and listings on a real Grid Engine."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -18,6 +17,7 @@ from jobd.drivers.contract import (
 from jobd.wire.terms import Resources
 from tests.clusters.gridengine import SLOTS
 from tests.drivers.bench import NOBODY, eventually
+from tests.harness import stopped
 
 pytestmark = pytest.mark.anyio
 
@@ -32,12 +32,9 @@ async def states(bench, *attempts):
     return [seen.native_state for seen in await bench.see(*attempts)]
 
 
-async def become(pids, stopped):
-    def state(pid):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-
+async def become(pids, frozen):
     async def probe():
-        return all((state(pid) == "T") is stopped for pid in pids)
+        return all(stopped(pid) is frozen for pid in pids)
 
     await eventually(probe)
 
@@ -62,7 +59,8 @@ async def test_suspend_and_cancel_reach_the_commands_group(bench):
 
     for verb in (Verb.SUSPEND, Verb.RESUME, Verb.SUSPEND):
         await do(bench, verb, *jobs)
-        await become(pids, stopped=verb is Verb.SUSPEND)
+        await become(pids, frozen=verb is Verb.SUSPEND)
+        await do(bench, verb, *jobs)  # A repeat is no error.
     assert {seen.phase for seen in await bench.see(*jobs)} == {Phase.SUSPENDED}
 
     await bench.cancel(*jobs)

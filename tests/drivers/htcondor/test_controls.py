@@ -58,6 +58,7 @@ async def test_suspend_reaches_the_command_and_a_suspended_job_can_be_cancelled(
         await bench.driver.control(Action(verb), [job])
         until(lambda state=state: state in status.read_text())
         await bench.until(job, lambda seen, phase=phase: seen.phase is phase)
+        await bench.driver.control(Action(verb), [job])  # A repeat is no error.
 
     await bench.cancel(job)
     assert (await bench.until(job, Gone)).outcome.ending is Ending.CANCELLED

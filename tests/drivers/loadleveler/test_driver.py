@@ -87,6 +87,7 @@ def test_the_controls_of_a_running_step(bench):
         control(bench, Verb.HOLD, job)
     assert control(bench, Verb.SUSPEND, job) == [f"llpreempt {STEP}"]
     assert bench.becomes(Present, job).phase is Phase.SUSPENDED
+    assert control(bench, Verb.SUSPEND, job) == []
     assert control(bench, Verb.RESUME, job) == [f"llpreempt -r {STEP}"]
 
     change = Resources(cpus=2, memory=1 << 30, time_limit=5400, queue="long", account="p")

@@ -126,6 +126,7 @@ def test_the_controls_of_a_running_job(bench):
     assert control(bench, Verb.SUSPEND, job) == ["bstop 101"]
     assert control(bench, Verb.RELEASE, job) == []
     assert bench.becomes(Present, job).phase is Phase.SUSPENDED
+    assert control(bench, Verb.SUSPEND, job) == []
     assert control(bench, Verb.RESUME, job) == ["bresume 101"]
     assert bench.entry(job).stage is Stage.RUNNING
 

@@ -61,7 +61,9 @@ class FamilyCases(Conformance):
         job.payload.wait_for_start()
         assert control(bench, Action(Verb.SUSPEND), job) == [f"qsig -s suspend {name}"]
         assert bench.becomes(Present, job).phase is Phase.SUSPENDED
+        assert control(bench, Action(Verb.SUSPEND), job) == []
         assert control(bench, Action(Verb.RESUME), job) == [f"qsig -s resume {name}"]
+        assert control(bench, Action(Verb.RESUME), job) == []
 
         number, [attempt] = job.attempt.job, bench.tracked(job)
         assert bench.ask(lambda d: d.usage([attempt])) == {number: Usage(2, None, 7164 << 10)}

@@ -177,6 +177,7 @@ async def test_a_managers_controls(bench, pbs):
         await bench.driver.control(Action(verb), [job])
         await bench.until(job, in_phase(phase))
         until(lambda letter=letter: f") {letter} " in stat.read_text())
+        await bench.driver.control(Action(verb), [job])  # A repeat is no error.
 
 
 async def test_draining_nodes_and_queues(bench, pbs):
