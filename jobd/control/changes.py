@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from jobd.control.calls import Call
 from jobd.control.service import Service
-from jobd.drivers.contract import Action, DriverError, PartlyRefused, Tracked, Unsupported
+from jobd.drivers.contract import Action, DriverError, PartlyRefused, Tracked, Unsupported, Verb
 from jobd.state import queries
 from jobd.state.sql import to_json
 from jobd.supervisor import resizing
@@ -72,19 +72,21 @@ async def _in_steps(
         if isinstance(operation, _JOBDS_ALONE):
             results |= await _ask(service, Change(caller, operation, chosen, related))
             continue
-        for _ in range(_MOST_TRIES):
-            tried = await _by_agreement(service, Change(caller, operation, chosen, related))
+        for turn in range(_MOST_TRIES):
+            request = Change(caller, operation, chosen, related)
+            tried = await _by_agreement(service, request, again=turn > 0)
             results |= tried
             if not (chosen := [job for job, result in tried.items() if _is_conflict(result)]):
                 break
     return results
 
 
-async def _by_agreement(service: Service, request: Change) -> dict[int, Result]:
+async def _by_agreement(service: Service, request: Change, again: bool) -> dict[int, Result]:
     """Finds what each job needs, has hooks and backends agree to that, and then stores it."""
     needs: list[Needs] = []
     results = await _ask(service, replace(request, needs=needs))
-    refusals = await _consult(service, request.caller, needs, request.operation.dry_run)
+    to_do = [_without_native_settings(need) for need in needs] if again else needs
+    refusals = await _consult(service, request.caller, to_do, request.operation.dry_run)
     for job, error in refusals.items():
         results[job].error = replace(error, message=f"job {job}: {error.message}")
     agreed = {need.job: need for need in needs}
@@ -92,8 +94,15 @@ async def _by_agreement(service: Service, request: Change) -> dict[int, Result]:
     for job, result in (await _ask(service, replace(request, jobs=jobs, agreed=agreed))).items():
         # The backend's own act may already have moved it on, as a signal can.
         acted = job in agreed and agreed[job].actions and not _is_conflict(result)
-        results[job] = Result(job, result.state) if acted else result
+        is_done = acted and not isinstance(request.operation, spec.Modify)
+        results[job] = Result(job, result.state) if is_done else result
     return results
+
+
+def _without_native_settings(need: Needs) -> Needs:
+    """The first try passed them on, and one such as `TimeLimit=+10` would count twice."""
+    actions = (replace(action, native={}) for action in need.actions)
+    return replace(need, actions=[each for each in actions if each != Action(Verb.MODIFY)])
 
 
 def _is_conflict(result: Result) -> bool:

@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     actions: Sequence[Action] = ()  # The backend is to have carried these out first.
     resources: Resources | None = None  # And to have admitted these.
     note: str | None = None  # For the history, where no change of state will tell.
+    moves: bool = False  # The resources name another queue, which must be taking jobs.
 
     def is_covered_by(self, agreed: Needs | None) -> bool:
         actions, resources = (agreed.actions, agreed.resources) if agreed else ((), None)
@@ -59,10 +60,7 @@ class Operations:
         for job in filter(None, map(self._books.jobs.get, request.jobs)):
             try:
                 plan = planner(job, operation, caller)
-                for action in plan.actions:
-                    self._require(job, action.verb)
-                if not (request.agreed is None or plan.is_covered_by(request.agreed.get(job.id))):
-                    raise JobdError(Code.CONFLICT, "kept changing meanwhile; try again")
+                self._vet(job, plan, request.agreed)
             except JobdError as refusal:
                 error = ErrorView(refusal.code, f"job {job.id} {refusal.message}")
                 results.append(Result(job.id, job.state, error))
@@ -77,6 +75,16 @@ class Operations:
                 )
             results.append(Result(job.id, job.state))
         return results
+
+    def _vet(self, job: Job, plan: Plan, agreements: Mapping[int, Needs] | None) -> None:
+        agreed = agreements.get(job.id) if agreements else None
+        for action in plan.actions:
+            self._require(job, action.verb)
+        # What the backend has already done is stored, even if a drain came meanwhile.
+        if plan.moves and plan.resources is not None and not (agreed and agreed.actions):
+            self._require_intake(job, plan.resources)
+        if agreements is not None and not plan.is_covered_by(agreed):
+            raise JobdError(Code.CONFLICT, "kept changing meanwhile; try again")
 
     def _carry_out(self, job: Job, plan: Plan, caller: Caller) -> None:
         if plan.note is not None:
@@ -303,8 +311,7 @@ class Operations:
             raise _wrong(job, "only its attributes can be changed; see `jobd retry`")
         if asked.native and job.state not in (*_IN_QUEUE, *_STARTED):
             raise _wrong(job, "native settings are for a job that the batch system has")
-        if moved := resources.queue != job.resources.queue:
-            self._require_intake(job, resources)
+        moved = resources.queue != job.resources.queue
         actions = []
         if asked.native or (resized and job.state in _STARTED):
             new = resizing.difference(job.resources, resources)
@@ -327,7 +334,7 @@ class Operations:
                 self._steering(job).modified(job, asked.attrs, resend)
 
         note = f"modified ({resizing.summary(asked)})"
-        return Plan(apply, actions, resources if resized else None, note)
+        return Plan(apply, actions, resources if resized else None, note, moves=moved)
 
 
 def _wrong(job: Job, why: str) -> JobdError:

@@ -136,6 +136,14 @@ def test_neither_modify_nor_retry_gets_past_a_drained_intake(rig):
     assert rig.change(spec.Retry(), ended).error is None
 
 
+def test_a_move_that_the_backend_has_made_is_stored_despite_a_new_drain(rig):
+    job, move, needs = rig.queued(), spec.Modify(queue="long", native={"QOS": "x"}), []
+    rig.change(move, job, needs)
+    rig.step(Manage(Restrain("one", Restraints(intake=("long",)))))
+    assert rig.change(move, job, agreed={job: needs[0]}).error is None
+    assert '"queue":"long"' in rig.row(job)["resources"]
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["drained first", "moved first"])
 def test_a_job_moved_within_the_batch_system_is_taken_back_from_a_drained_queue(rig, order):
     job = rig.queued()

@@ -1,5 +1,8 @@
 """Eviction, controls and retries elsewhere, through a real daemon on real clusters."""
 
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,7 @@ import pytest
 from tests.clusters.htcondor import HTCondor
 from tests.clusters.servers import free_port, public_directory
 from tests.clusters.slurm import CPUS, Slurm, _on_loopback
-from tests.harness import ApiError, until
+from tests.harness import ApiError, stopped, until
 from tests.promises.rig import Gated
 
 # It saves for as long as the test likes. Its next attempt prints what it was left, and where.
@@ -183,16 +186,45 @@ def field(slurm, view, name):
     return slurm.run("squeue", "-h", "-j", view["native_id"], "-O", name).strip()
 
 
+def test_a_backend_that_is_suspended_just_after_a_resume_freezes_again(slurm, on):
+    daemon = on(slurm)
+    view = start_saving(daemon)
+    [backend] = daemon.api("GET", "/v1/backends")
+    route = f"/v1/backends/{backend['name']}"
+    daemon.api("POST", f"{route}/suspend", {})
+    daemon.reach(view["id"], state="suspended")
+    daemon.api("POST", f"{route}/resume", {})
+    daemon.api("POST", f"{route}/suspend", {})
+    assert field(slurm, view, "State") == "SUSPENDED"
+
+
+def test_native_settings_of_modifications_that_meet_are_passed_on_once(
+    slurm, make_daemon, tmp_path
+):
+    # scontrol reads the limit and then sets it, so those that overlap would add only once.
+    (one_at_a_time := tmp_path / "scontrol").write_text(
+        f'#!/bin/sh\nexec flock "$0" {shutil.which("scontrol")} "$@"\n'
+    )
+    one_at_a_time.chmod(0o755)
+    env = slurm.backend["env"] | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    daemon = make_daemon(backends={"c": slurm.backend | {"env": env}}).start()
+    job = daemon.submit("true", time_limit="1h", native=["--begin=now+1hour"])
+    view = daemon.reach(job, state="queued")
+    change = {"native": {"TimeLimit": "+10"}, "adjust_priority": -1}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: daemon.act(job, "modify", **change), range(3)))
+    assert (field(slurm, view, "TimeLimit"), daemon.show(job)["priority"]) == ("1:30:00", -3)
+
+
 def test_suspend_resume_signal_and_modify_on_slurm(slurm, on):
     daemon = on(slurm)
     view = start_saving(daemon, code=3, time_limit="1h")
     job, pid = view["id"], int(Path(view["workdir"], "pid").read_text())
-    stopped = lambda: ") T " in Path(f"/proc/{pid}/stat").read_text()  # noqa: E731
     daemon.act(job, "suspend")
-    until(stopped)
+    until(lambda: stopped(pid))
     assert daemon.reach(job, state="suspended")["native_state"] == "SUSPENDED"
     daemon.act(job, "resume")
-    until(lambda: not stopped())
+    until(lambda: not stopped(pid))
     assert daemon.reach(job, state="running")["native_state"] == "RUNNING"
 
     daemon.act(job, "modify", time_limit="30m")
