@@ -9,7 +9,7 @@ import time
 from functools import partial
 
 import jobd
-from benchmarks.rig import Daemon, daemon, medians, report, scratch, seconds
+from benchmarks.rig import Daemon, daemon, medians, report, scratch, seconds, until
 
 # The name, the share of the jobs that it gets, and how many times faster jobd is to be.
 _PEERS = {
@@ -87,6 +87,20 @@ def delay_of_an_end(running: Daemon, rounds: int, run_for: float) -> float:
     return statistics.median(delays)
 
 
+def _delay_of_an_attribute(running: Daemon, rounds: int) -> float:
+    """The longest, from a job's write until the API shows it."""
+    write = 'sleep 0.3; echo "at=$(date +%s.%N)" >"$JOBD_ATTRS"; sleep 60'
+
+    def delay() -> float:
+        job = running.jobd("submit", "sh", "-c", write)
+        until(lambda: running.api(f"/v1/jobs/{job}")["attrs"])
+        taken = time.time() - float(running.api(f"/v1/jobs/{job}")["attrs"]["at"])
+        running.jobd("cancel", job)
+        return taken
+
+    return max(delay() for _ in range(rounds))
+
+
 def latency(scale: int) -> None:
     with daemon() as running:
         delay = delay_of_an_end(running, 21, 0.3)
@@ -96,6 +110,8 @@ def latency(scale: int) -> None:
             "50 ms",
             delay < 0.05,
         )
+        delay = _delay_of_an_attribute(running, 21)
+        report("An attribute, until it shows", f"at most {delay * 1000:.0f} ms", "1 s", delay < 1)
         time.sleep(6)  # Until its runners and watcher have retired.
         idle = running.idle_share()
         report("An idle daemon", f"{idle:.2%} of a core", "1%", idle < 0.01)
