@@ -145,8 +145,9 @@ class Trail:
 
     def note_claim(self, claim: Claim, exited: bool) -> None:
         attempt, books = self.attempt, self._books
-        if exited and self.void:
+        if exited and self.void and claim.maker is not Maker.DAEMON:
             attempt.claimed_by = None  # The daemon won the claim only since the job removed it.
+            self.proof.start_again()  # What listings said of its end was taken to be about a copy.
         if claim.maker is Maker.DAEMON and (self.started or self.claim_unreliable):
             claim = Claim(Maker.FRAME, node=attempt.host)  # Its own claim has been lost.
         self.claim = claim

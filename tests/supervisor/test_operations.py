@@ -4,15 +4,15 @@ from contextlib import closing
 
 import pytest
 
-from jobd.drivers.contract import Capabilities, Gone, Phase, Present, Started, Verb
-from jobd.jobdirs.records import Claim, Maker, Markers
+from jobd.drivers.contract import Capabilities, Ending, Gone, Outcome, Phase, Present, Started, Verb
+from jobd.jobdirs.records import Claim, Exit, Maker, Markers
 from jobd.state.job import After
 from jobd.supervisor import messages
 from jobd.supervisor.requests import Manage, Restrain
 from jobd.wire import spec
 from jobd.wire.errors import Code
 from jobd.wire.views import Restraints
-from tests.supervisor.rig import CALLER, CLAIM, RECORDS_STAY, Rig
+from tests.supervisor.rig import A_LISTING_LATER, CALLER, CLAIM, RECORDS_STAY, Rig
 
 OWNER = CALLER._replace(admin=False)
 
@@ -88,6 +88,18 @@ def test_the_history_says_when_the_start_came_first(rig, operation, what):
     notes = rig.database.execute("SELECT message FROM events WHERE kind = 'note'")
     assert [note for (note,) in notes] == [f"it started before {what} could take effect"]
     assert rig.state(job) == "running"
+
+
+def test_the_batch_systems_word_counts_when_a_voided_attempt_turns_out_to_have_run(rig):
+    job, killed = rig.queued(), Gone(Outcome(Ending.OUT_OF_MEMORY))
+    rig.change(spec.Hold(), job)
+    rig.answer_inspections(Markers(Claim(Maker.DAEMON)))
+    rig.step(after=A_LISTING_LATER)
+    rig.list_all(killed)
+    exited = Markers(CLAIM, lock_held=False, exit=Exit(0))
+    rig.answer_inspections(exited)
+    rig.look(killed, exited)
+    assert (rig.state(job), rig.row(job)["reason"]) == ("failed", "out-of-memory")
 
 
 def test_time_spent_on_hold_does_not_count_as_blocked(rig):
