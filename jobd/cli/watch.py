@@ -17,11 +17,11 @@ from jobd.cli.terminal import Screen
 from jobd.client import paging
 from jobd.client.connection import Json, Unreachable
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import State
+from jobd.wire.states import ON_A_NODE, State
 
 # Where not all fit, the earlier groups get the room.
 _GROUPS = (
-    (State.RUNNING, State.SUSPENDED, State.VACATING, State.FINISHING, State.CANCELLING),
+    ON_A_NODE,
     (State.BLOCKED, State.ABANDONED, State.FAILED),
     (State.SUBMITTING, State.QUEUED),
     (State.WAITING, State.HELD),

@@ -16,12 +16,8 @@ from jobd.supervisor.requests import Manage
 from jobd.wire import management, spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
-from jobd.wire.states import State
+from jobd.wire.states import ON_A_NODE, STARTED, State
 from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
-
-# Either may have turned into the other since the last listing.
-_STARTED = (State.RUNNING, State.SUSPENDED)
-_ON_A_NODE = (*_STARTED, State.VACATING, State.FINISHING, State.CANCELLING)
 
 
 async def get_backends(service: Service, call: Call) -> list[BackendStatus]:
@@ -80,7 +76,7 @@ async def suspend(service: Service, call: Call) -> Results:
         old = restraints_of(service, call.name)
         if not dry_run:
             await _restrain(service, call.name, replace(old, suspended=True))
-    return await _each(service, call, spec.Suspend(dry_run=dry_run), *_STARTED)
+    return await _each(service, call, spec.Suspend(dry_run=dry_run), *STARTED)
 
 
 async def resume(service: Service, call: Call) -> Results:
@@ -94,7 +90,7 @@ async def resume(service: Service, call: Call) -> Results:
                 )
             new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
         elif old.suspended:
-            results = await _each(service, call, spec.Resume(dry_run=asked.dry_run), *_STARTED)
+            results = await _each(service, call, spec.Resume(dry_run=asked.dry_run), *STARTED)
             # Until every job has thawed it stays so, and asking again finishes the work.
             new = Restraints(suspended=any(result.error for result in results.results))
         if not asked.dry_run:
@@ -105,7 +101,7 @@ async def resume(service: Service, call: Call) -> Results:
 async def get_nodes(service: Service, call: Call) -> list[Node]:
     trails, driver = service.backend(call.name).tracker.trails, service.drivers[call.name]
     nodes = await service.recent.get(driver, "nodes", driver.nodes)
-    started = Selector(backend=call.name, state=_ON_A_NODE)
+    started = Selector(backend=call.name, state=ON_A_NODE)
     jobs = defaultdict[str, list[int]](list)
     for job in await service.store.read(queries.states(service.filter(started, call.caller))):
         if job in trails and (host := trails[job].attempt.host):

@@ -18,14 +18,13 @@ from jobd.supervisor.steering import Steering
 from jobd.supervisor.waiting import WaitingRoom, dependencies_of
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, Reason, State, WorkdirState
+from jobd.wire.states import CONFIRMED_GONE, FINAL, STARTED, UNSENT, Reason, State, WorkdirState
 from jobd.wire.terms import Resources
 from jobd.wire.units import parse_duration, parse_signal
 from jobd.wire.views import ErrorView, Result
 
 _IN_QUEUE = (State.QUEUED, State.BLOCKED)
 _UNSTARTED = (*UNSENT, State.SUBMITTING, *_IN_QUEUE)
-_STARTED = (State.RUNNING, State.SUSPENDED)
 _MAY_STILL_RUN = "was abandoned, so it may still be running"
 
 
@@ -278,7 +277,7 @@ class Operations:
             raise JobdError(
                 Code.FORBIDDEN, f"is on a cluster, where only administrators {verb} jobs"
             )
-        if job.state not in _STARTED:
+        if job.state not in STARTED:
             raise _wrong(job, f"only a job that is running can be {done}")
         # Just after the opposite request, the state may only not have been seen to change yet.
         if job.state is goal and not self._steering(job).expects_news(job):
@@ -286,7 +285,7 @@ class Operations:
         return Plan(None, [Action(verb)], note=done)
 
     def signal(self, job: Job, asked: spec.Signal, caller: Caller) -> Plan:
-        if job.state not in (*_STARTED, State.VACATING):
+        if job.state not in (*STARTED, State.VACATING):
             raise _wrong(job, "only a job that is running can be signalled")
         if (name := parse_signal(asked.signal)) == "CONT":
             self._require_thaw(job, caller)
@@ -305,15 +304,15 @@ class Operations:
         priority = resizing.priority_after(job.priority, asked)
         resized, reordered = resources != job.resources, priority != job.priority
         changes_terms = resized or reordered or policy != job.policy
-        if (resized or asked.native) and job.state not in (*_UNSTARTED, *_STARTED):
+        if (resized or asked.native) and job.state not in (*_UNSTARTED, *STARTED):
             raise _wrong(job, "its resources cannot be changed now")
         if changes_terms and job.state in FINAL:
             raise _wrong(job, "only its attributes can be changed; see `jobd retry`")
-        if asked.native and job.state not in (*_IN_QUEUE, *_STARTED):
+        if asked.native and job.state not in (*_IN_QUEUE, *STARTED):
             raise _wrong(job, "native settings are for a job that the batch system has")
         moved = resources.queue != job.resources.queue
         actions = []
-        if asked.native or (resized and job.state in _STARTED):
+        if asked.native or (resized and job.state in STARTED):
             new = resizing.difference(job.resources, resources)
             actions.append(Action(Verb.MODIFY, resources=new, native=asked.native))
         natively = job.state in _IN_QUEUE and not resized and self._can(job, Verb.PRIORITY)

@@ -21,6 +21,8 @@ class State(StrEnum):
 
 
 UNSENT = frozenset({State.WAITING, State.HELD})
+STARTED = (State.RUNNING, State.SUSPENDED)  # Either may have become the other since a listing.
+ON_A_NODE = (*STARTED, State.VACATING, State.FINISHING, State.CANCELLING)
 CONFIRMED_GONE = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
 FINAL = CONFIRMED_GONE | {State.ABANDONED}
 

@@ -12,6 +12,7 @@ import anyio
 
 from jobd.drivers.batch import BatchDriver, chunks, succeeded
 from jobd.drivers.contract import DriverError, Observation, Tracked, Unknown
+from jobd.drivers.roster import id_of
 from jobd.drivers.slurm import accounting, cluster, queue, replies
 from jobd.wire.views import Node, Queue, Usage
 
@@ -48,7 +49,7 @@ class Client:
         """By id, for those that a listing lacks: nothing in one shows that it is whole."""
         by_id = defaultdict[str, list[Tracked]](list)
         for attempt in attempts:
-            if known := attempt.handle["id"] if attempt.handle else attempt.native_id:
+            if known := id_of(attempt):
                 by_id[known.partition("_")[0]].append(attempt)
         seen: dict[int, Observation] = {}
         for ids in chunks(by_id):
