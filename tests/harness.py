@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from jobd.wire.places import socket_address
@@ -28,21 +28,23 @@ def until(condition, timeout=60, what=None):
     return value
 
 
-def _process_state(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "Z"
+def process_state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
 
 
 def alive(pid):
-    return _process_state(pid) != "Z"
+    try:
+        return process_state(pid) != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def stopped(pid):
     """A shell that is caught in vfork stays in state D, behind its stopped child."""
-    if (state := _process_state(pid)) == "D":
-        return any(map(stopped, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    if (state := process_state(pid)) == "D":
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        with suppress(FileNotFoundError, ProcessLookupError):  # A child may end meanwhile.
+            return any(map(stopped, children))
     return state == "T"
 
 

@@ -1,7 +1,7 @@
 """No damaged listing makes a live job gone. Each driver's whole `observe` reads the damage.
 
 Some damage cannot be seen in the text: a digit changed for another, or a cut between rows by a
-command that still exits 0. So every driver asks again, by id, about what a listing lacks.
+command that still exits 0. So every driver asks again about what a listing lacks.
 """
 
 import os
