@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from jobd.host.processes import boot_id
 from jobd.jobdirs.records import Maker, Stopped
+from tests.harness import process_state, until
 from tests.jobdirs.support import PATH, alive, launch, wait_until
 
 # Each process writes its id only once it is as stubborn as it will get.
@@ -152,6 +153,8 @@ def test_a_warning_is_passed_on_and_is_not_the_end(frames):
     attempt = frames.script(f"trap 'exit 7' USR1; {WAITING}", forward_signals=True)
     process = attempt.start()
     attempt.pid("command")
+    # The frame forwards nothing until it has noted the command's pid, and then it sleeps.
+    until(lambda: process_state(process.pid) == "S")
     process.send_signal(signal.SIGUSR1)
     assert process.wait(30) == 7
     assert attempt.look().exit.stopped is None
