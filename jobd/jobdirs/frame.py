@@ -43,6 +43,8 @@ class FrameSettings(Struct, frozen=True):
     output_names: tuple[str, str] | None = None
     # Shell text, run beside the command with `$progress`, from 0 to 100, whenever that changes.
     progress_command: str | None = None
+    # Holds all of the job's nodes, between spaces or commas. Ranges such as `n[1-3]` may be used.
+    nodes_variable: str | None = None
 
 
 def entry(layout: Layout, token: str) -> str:
@@ -86,6 +88,7 @@ def write(
         "slot": _value_of(settings.slot_variable if len(launches) > 1 else None),
         "first_slot": str(settings.first_slot),
         "node": _value_of(settings.node_variable),
+        "node_list": _value_of(settings.nodes_variable),
         "hidden": quote(" ".join(settings.unset)),
         "stop_signals": quote(" ".join(settings.stop_signals)),
         "forward_signals": "yes" if settings.forward_signals else "",

@@ -52,9 +52,10 @@ claim() {
     read -r boot_id </proc/sys/kernel/random/boot_id
     read -r unique </proc/sys/kernel/random/uuid
     draft=$dir/.draft.$$.$unique
-    marker maker=frame "host=$host" "node=$node" "boot_id=$boot_id" "locked=$locked" \
-        "stdout=${expanded:+$stdout}" "stderr=${expanded:+$stderr}" >"$draft" &&
-        ln "$draft" "$dir/.STARTED" 2>/dev/null
+    [ "${#node_list}" -le 30000 ] || node_list='?' # A longer one could make the claim unreadable.
+    marker maker=frame "host=$host" "node=$node" "nodes=$node_list" "boot_id=$boot_id" \
+        "locked=$locked" "stdout=${expanded:+$stdout}" "stderr=${expanded:+$stderr}" \
+        >"$draft" && ln "$draft" "$dir/.STARTED" 2>/dev/null
     # Over NFS, ln can report a failure although it made the link.
     [ "$draft" -ef "$dir/.STARTED" ] && return
     rm -f "$draft"

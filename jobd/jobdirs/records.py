@@ -56,6 +56,7 @@ class Claim(Struct, frozen=True):
     at: float | None = None  # By that host's clock, so only for showing.
     stdout: str | None = None  # Set where the launch's path had `{env:NAME}` in it.
     stderr: str | None = None
+    nodes: str | None = None  # All of the attempt's, as `expand_hosts` reads them.
 
 
 class Stopped(StrEnum):
