@@ -45,6 +45,12 @@ def native_id(job: str, task: int | None) -> str:
     return job if task is None else f"{job}_{task}"
 
 
+def _wait_status(text: str) -> int:
+    """Slurm printed a wait status until 23.02, and prints `CODE:SIGNAL` since."""
+    code, colon, signal = (text or "0").partition(":")
+    return int(signal) or int(code) << 8 if colon else int(code)
+
+
 def listing_format(separator: str) -> str:
     return ",".join(f"{field}:{separator}" for field in _FIELDS)
 
@@ -75,7 +81,7 @@ class Queue:
                 raise ValueError
             task = None if found[2] is None else int(found[2])
             renamed = token_in(name, instance) != token
-            row = Row(found[1], task, int(uid), state, reason, int(status), renamed)
+            row = Row(found[1], task, int(uid), state, reason, _wait_status(status), renamed)
         except ValueError:
             # Another job's id may take a form that is new to us, such as a folded array.
             if token or not re.fullmatch(r"[0-9]+[_+]\S+", identity):
