@@ -220,8 +220,13 @@ class BatchDriver(Driver):
         stdin: str = "",
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        give_up_on: str | None = None,
     ) -> commands.Completed:
-        """Every command goes through here. Raises DriverError unless it runs to its end."""
+        """Every command goes through here. Raises DriverError unless it runs to its end.
+
+        `give_up_on` is a regular expression for the words with which it begins to sleep and retry.
+        It is killed there, and what it has printed is returned.
+        """
         uid = os.geteuid() if uid is None else uid
         timeout = timeout or float(self.settings.command_timeout)
         argv = [os.path.join(self.settings.bin_dir or "", program), *arguments]
@@ -229,8 +234,9 @@ class BatchDriver(Driver):
         began, failed = anyio.current_time(), True
         try:
             result = await self.context.agents.call(
-                uid, timeout + AGENT_SLACK, commands.run, argv, environment, timeout, stdin
-            )
+                uid, timeout + AGENT_SLACK,
+                commands.run, argv, environment, timeout, stdin, commands.MAX_OUTPUT, give_up_on,
+            )  # fmt: skip
             failed = not isinstance(result, commands.Completed) or result.status != 0
         except AgentError as error:
             raise DriverError(f"{program}: {error}") from None

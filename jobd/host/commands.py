@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import re
 import selectors
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
@@ -14,6 +16,7 @@ from msgspec import Struct
 from jobd.wire.units import format_duration, format_size
 
 MAX_OUTPUT = 256 << 20
+_READ_SIZE = 1 << 16
 _MAX_WORDS = 600
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -52,8 +55,12 @@ def run(
     timeout: float,
     stdin: str = "",
     max_output: int = MAX_OUTPUT,
+    give_up_on: str | None = None,
 ) -> Completed | Failure:
-    """Runs it in `/`, with only `env`, whose PATH is also where it is looked for."""
+    """Runs it in `/`, with only `env`, whose PATH is also where it is looked for.
+
+    It is killed as soon as it prints words that match `give_up_on`, and then counts as completed.
+    """
     program = os.path.basename(argv[0])
     try:
         process = subprocess.Popen(
@@ -67,7 +74,11 @@ def run(
     stdout, stderr = bytearray(), bytearray()
     with process:
         try:
-            _exchange(process, stdin.encode(), stdout, stderr, deadline, max_output)
+            for printed in _exchange(process, stdin.encode(), stdout, stderr, deadline):
+                if len(stdout) + len(stderr) > max_output:
+                    raise _Flood
+                if give_up_on and re.search(give_up_on, _decode(printed[-2 * _READ_SIZE :])):
+                    return Completed(program, -signal.SIGKILL, _decode(stdout), _decode(stderr))
             status = process.wait(max(0, deadline - time.monotonic()))
             return Completed(program, status, _decode(stdout), _decode(stderr))
         except subprocess.TimeoutExpired:
@@ -89,9 +100,8 @@ def _exchange(
     stdout: bytearray,
     stderr: bytearray,
     deadline: float,
-    max_output: int,
-) -> None:
-    """As `Popen.communicate`, which has no limit on what it reads."""
+) -> Iterator[bytearray]:
+    """As `Popen.communicate`, but yields `stdout` or `stderr` each time that it has grown."""
     feed, out, err = map(_not_blocking, (process.stdin, process.stdout, process.stderr))
     with selectors.DefaultSelector() as selector:
         selector.register(feed, selectors.EVENT_WRITE)
@@ -109,12 +119,11 @@ def _exchange(
                     if not unsent:
                         selector.unregister(feed)
                         feed.close()
-                elif data := os.read(key.fd, 1 << 16):
+                elif data := os.read(key.fd, _READ_SIZE):
                     key.data.extend(data)
+                    yield key.data
                 else:
                     selector.unregister(key.fileobj)
-            if len(stdout) + len(stderr) > max_output:
-                raise _Flood
 
 
 def _not_blocking(pipe: IO[bytes] | None) -> IO[bytes]:
