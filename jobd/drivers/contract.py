@@ -4,9 +4,11 @@ Every call takes many jobs. An exception from a call, or an item left out of its
 "could not tell".
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, ClassVar
 
 from anyio.to_thread import run_sync
@@ -17,6 +19,7 @@ from jobd.config import BackendSettings
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch, Maker
+from jobd.wire.hosts import Hosts
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -75,6 +78,8 @@ class Lasting(StrEnum):
 class Refused(Struct, frozen=True, tag=True):
     message: str
     lasting: Lasting = Lasting.FOR_GOOD
+    # With FOR_NOW: the site limits how many jobs the owner may queue, and jobd is to learn that.
+    capped: bool = False
 
 
 class Unknown(Struct, frozen=True, tag=True):
@@ -98,6 +103,7 @@ class Tracked(Struct, frozen=True, gc=False):
     native_id: str | None = None
     claim: Claim | None = None
     exited: bool = False  # Its exit marker has been read.
+    nodes: tuple[str, ...] = ()  # All that it is known to have run on.
 
     @property
     def started(self) -> bool:
@@ -124,6 +130,8 @@ class Present(Struct, frozen=True, tag=True, gc=False):
     native_id: str | None = None
     native_state: str | None = None
     why: str | None = None  # What it waits for, or what parked it. It should not change each time.
+    nodes: tuple[str, ...] = ()  # All of them, once it has started.
+    started_at: float | None = None  # By the clock that `NodeHealth.booted_at` is read from.
 
 
 class Ending(StrEnum):
@@ -152,10 +160,14 @@ class Gone(Struct, frozen=True, tag=True, gc=False):
     outcome: Outcome | None = None
     native_id: str | None = None
     native_state: str | None = None
-    # Its node cannot be reached. Needed only for an attempt that started and has not `exited`.
+    # Its processes may be alive, whatever `node_health` says: it was written off by force, say.
     node_down: bool = False
     # An empty `.FAILED` is how this driver hears that a job has left, and says no more than that.
     blank_failed_is_ours: bool = False
+    nodes: tuple[str, ...] = ()  # These two are as in `Present`.
+    started_at: float | None = None
+    # The rest of its array is listed, so it was not forgotten. Unless it ran, it was cancelled.
+    array_listed: bool = False
 
 
 Observation = Present | Gone | Unknown
@@ -173,6 +185,56 @@ class Listing(Struct, frozen=True):
     observations: Mapping[int, Observation]  # By job id.
     strays: Sequence[Stray] = ()
     max_array: int = 1  # The most launches that one submission may have.
+    # Why it could not be read whole. The observations count, but the backend shows as down.
+    trouble: str | None = None
+
+
+# The nodes that attempts ran on
+
+
+class Health(StrEnum):
+    """From the best to the worst."""
+
+    UP = "up"  # It answers, or the batch system has powered it off.
+    UNKNOWN = "unknown"  # The site hides its state, or the batch system no longer has it.
+    COULD_NOT_KILL = "could-not-kill"  # The batch system gave up on ending a job's processes there.
+    DOWN = "down"
+
+
+class NodeHealth(Struct, frozen=True, gc=False):
+    name: str
+    health: Health
+    host: str | None = None  # Its host name, if that is another.
+    booted_at: float | None = None  # By the controller's clock, since a node's own can be wrong.
+
+
+class NodeSurvey(Struct, frozen=True, dict=True):
+    nodes: Sequence[NodeHealth] = ()
+    unlisted: Health = Health.UNKNOWN  # That of every other node.
+    hidden: str | None = None  # The batch system's words, if it refuses to show its nodes.
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node], unlisted: Health = Health.UNKNOWN) -> "NodeSurvey":
+        healths = [
+            NodeHealth(n.name, Health.DOWN if n.state == "down" else Health.UP) for n in nodes
+        ]
+        return cls(healths, unlisted)
+
+    def find(self, name: str) -> NodeHealth:
+        """A name that could mean several nodes is in the worst state of any, with no known boot."""
+        found = self._by_name.find(name) or self._by_host.find(name)
+        if len(found) == 1:
+            return found[0]
+        healths = [node.health for node in found]
+        return NodeHealth(name, max(healths, key=list(Health).index, default=self.unlisted))
+
+    @cached_property
+    def _by_name(self) -> Hosts[NodeHealth]:
+        return Hosts((node.name, node) for node in self.nodes)
+
+    @cached_property
+    def _by_host(self) -> Hosts[NodeHealth]:
+        return Hosts((node.host, node) for node in self.nodes if node.host)
 
 
 # Reports, from a driver that sees events itself and need not be polled for them
@@ -320,6 +382,13 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     slots: int | None = None
     memory: int = 0  # With `slots`, what those jobs share.
     gpus: int = 0
+    # How its directives begin, such as "#SBATCH". A script that has them is sent to such a backend.
+    directive_prefix: str | None = None
+    # A regular expression for the start of such a line, if the prefix and a space would not do.
+    directive_pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        re.compile(self.directive_pattern or "")
 
 
 class Context(Struct, frozen=True, kw_only=True):
@@ -419,6 +488,14 @@ class Driver(ABC):
 
     async def nodes(self) -> Sequence[Node]:
         raise self.cannot("list nodes")
+
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
+        """Asks afresh about at least their nodes. They have just been listed as gone."""
+        # A node that is not listed is left to `Gone.node_down`, since its name may only differ.
+        try:
+            return NodeSurvey.of(await self.nodes(), unlisted=Health.UP)
+        except Unsupported:
+            return NodeSurvey(unlisted=Health.UP)
 
     async def queues(self) -> Sequence[Queue]:
         raise self.cannot("list queues")

@@ -62,10 +62,8 @@ class Effects:
                 if isinstance(answer, Trouble):
                     answer = [Unknown(answer.message)] * len(parcels)
                 return messages.Submitted(effect, answer)
-            case messages.Observe(backend, attempts):
-                driver = self._drivers[backend]
-                listing = await self._try(f"backend {backend}", driver.observe(attempts))
-                return messages.Observed(effect, listing, driver.capabilities)
+            case messages.Observe():
+                return await self._observe(effect)
             case messages.Inspect(_, uid, inspections):
                 looking = self._agents.call(
                     uid, FILE_DEADLINE, markers.inspect, self._layout(uid), list(inspections)
@@ -115,6 +113,15 @@ class Effects:
         if self._last_trouble.pop(subject, None):
             log.info("%s: works again", subject)
         return result
+
+    async def _observe(self, effect: messages.Observe) -> messages.Observed:
+        """The nodes are asked about after the jobs, so their states are no older than any end."""
+        name, driver = effect.backend, self._drivers[effect.backend]
+        listing = await self._try(f"backend {name}", driver.observe(effect.attempts))
+        survey = None
+        if gone := effect.to_survey(listing):
+            survey = await self._try(f"{name}'s nodes", driver.node_health(gone))
+        return messages.Observed(effect, listing, driver.capabilities, survey)
 
     async def _prepare(self, effect: messages.Prepare) -> list[prepare.Ready | Trouble]:
         parcel = effect.parcel

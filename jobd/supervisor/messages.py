@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobd.drivers.contract import (
     Action,
     Capabilities,
+    Gone,
     Listing,
+    NodeSurvey,
     Report,
     Stray,
     SubmitAnswer,
@@ -19,6 +22,7 @@ from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.state.reads import Cutoffs
 from jobd.state.writes import EventRow
+from jobd.wire.hosts import merged_hosts
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 
@@ -57,6 +61,16 @@ class Observe(Struct, frozen=True):
     backend: str
     attempts: Sequence[Tracked]
     began: float
+    # The jobs whose nodes are to be asked about as well, if they are listed as gone.
+    nodes_matter: frozenset[int] = frozenset()
+
+    def to_survey(self, listing: Listing | Trouble) -> list[Tracked]:
+        seen = listing.observations if isinstance(listing, Listing) else {}
+        return [
+            replace(asked, nodes=merged_hosts(asked.nodes, gone.nodes))
+            for asked in self.attempts
+            if asked.job in self.nodes_matter and isinstance(gone := seen.get(asked.job), Gone)
+        ]
 
 
 class Inspect(Struct, frozen=True):
@@ -166,6 +180,7 @@ class Observed(Struct, frozen=True):
     effect: Observe
     answer: Listing | Trouble
     capabilities: Capabilities | None = None
+    survey: NodeSurvey | Trouble | None = None
 
 
 class Inspected(Struct, frozen=True):

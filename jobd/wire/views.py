@@ -62,7 +62,8 @@ class JobView(Struct, kw_only=True):
     attempt: int
     native_id: str | None
     native_state: str | None
-    host: str | None
+    host: str | None  # Where its command was started.
+    nodes: tuple[str, ...] = ()  # That one, and all the others.
     priority: int
     labels: dict[str, str]
     attrs: dict[str, str]
@@ -91,6 +92,7 @@ class AttemptView(Struct, kw_only=True):
     native_id: str | None
     native_state: str | None
     host: str | None
+    nodes: tuple[str, ...] = ()
     reason: Reason | None
     message: str | None
     exit_code: int | None
@@ -181,8 +183,9 @@ class Result(Struct, gc=False):
     error: ErrorView | None = None
 
 
-class Results(Struct):
+class Results(Struct, omit_defaults=True):
     results: list[Result]
+    notices: list[str] = []  # What did not go as it might have, in a request that took effect.
 
 
 class WaitResult(Struct):
@@ -223,6 +226,16 @@ class Restraints(Struct, frozen=True):
     suspended: bool = False
 
 
+class QueueCap(Struct, frozen=True):
+    """A limit on one user's queued jobs, learned from the batch system's refusals."""
+
+    user: str
+    queue: str | None
+    account: str | None
+    jobs: int
+    message: str  # The batch system's words.
+
+
 class BackendStatus(Struct, kw_only=True):
     name: str
     driver: str
@@ -235,6 +248,7 @@ class BackendStatus(Struct, kw_only=True):
     max_active: int
     restraints: Restraints
     can: list[str]  # The controls and tasks that its driver has.
+    queue_caps: list[QueueCap] = []
 
 
 class HookView(Struct):

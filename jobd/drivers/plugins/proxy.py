@@ -20,6 +20,7 @@ from jobd.drivers.contract import (
     Lasting,
     Listing,
     Management,
+    NodeSurvey,
     PartlyRefused,
     Refused,
     Submission,
@@ -142,6 +143,9 @@ class Proxy(Driver):
 
     async def nodes(self) -> Sequence[Node]:
         return cast(Sequence[Node], await self._ask("nodes"))
+
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
+        return cast(NodeSurvey, await self._ask("node_health", attempts))
 
     async def queues(self) -> Sequence[Queue]:
         return cast(Sequence[Queue], await self._ask("queues"))

@@ -87,7 +87,8 @@ class Worker(logging.Handler):
         """Also tries the other calls that change nothing."""
         words = await self._driver.check()
         await self._driver.vet(Resources(), None)
-        await self._driver.observe([])
+        if trouble := (await self._driver.observe([])).trouble:
+            raise DriverError(trouble)
         return words
 
     async def _submit(self, submissions: Sequence[Submission]) -> list[SubmitAnswer]:

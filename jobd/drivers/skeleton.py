@@ -1,0 +1,290 @@
+"""The skeleton of a batch driver: how attempts are found in a queue, and how they are controlled.
+
+A listing can leave out a live job, so an attempt that it lacks is asked for again, by id and as
+its owner. Requests go only to rows that such a look has just shown, since ids are reused. A driver
+adds the command lines, and the parsers that turn their answers into rows.
+"""
+
+import os
+import time
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import ClassVar, Generic, NamedTuple
+
+from jobd.config import BackendSettings
+from jobd.drivers.batch import BatchDriver, chunks
+from jobd.drivers.contract import (
+    Action,
+    Context,
+    DriverError,
+    Gone,
+    Listing,
+    NodeSurvey,
+    Observation,
+    PartlyRefused,
+    Present,
+    Submission,
+    SubmitAnswer,
+    Tracked,
+    Unknown,
+    Verb,
+)
+from jobd.drivers.rows import Facts, Progress, Row, Rows, Sought
+from jobd.host.commands import Completed
+from jobd.host.users import user_name
+
+NOT_LISTED = "the batch system no longer has the job"
+# For so long after an owner's last attempt, a late copy of it could still reach the queue.
+_OWNER_MEMORY = 900.0
+
+
+class Request(NamedTuple):
+    """A command without its ids. The rows that need the same one share it."""
+
+    argv: tuple[str, ...]
+    as_owner: bool = True  # Or else with the daemon's own rights.
+    singly: bool = False  # It takes only one id.
+
+
+# For each row, its requests in order, or else why it is refused.
+Plan = Mapping[Row[Facts], Sequence[Request] | str]
+# An attempt's rows, with the one that matters most first; or else what their lack means.
+Finding = list[Row[Facts]] | Gone | Unknown
+
+
+class QueueDriver(BatchDriver, Generic[Facts]):
+    # Whether a job that has run keeps its row for a while, so that a missing task never ran.
+    lists_ended_jobs: ClassVar[bool] = False
+
+    def __init__(self, settings: BackendSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._owners: dict[int, float] = {}  # When each last had an attempt.
+
+    # What each driver supplies
+
+    @abstractmethod
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Facts]:
+        """At least those users' jobs. Raises DriverError if the system does not answer."""
+
+    @abstractmethod
+    async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Facts]:
+        """Those jobs, asked for as that user. The ids fit on one command line."""
+
+    @abstractmethod
+    def sight(self, row: Row[Facts], attempt: Tracked) -> Present | Gone:
+        """What the attempt's own row says of it. Gone only for a row that has ended."""
+
+    @abstractmethod
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Facts], Tracked], listed: Rows[Facts]
+    ) -> Plan[Facts]:
+        """What carries out the action on these live rows. `plan_each` serves most drivers."""
+
+    @abstractmethod
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Facts]]
+    ) -> Mapping[Row[Facts], str]:
+        """What a request's reply complains of. Raising DriverError stands for all of them."""
+
+    # What a driver may change
+
+    def job_id(self, attempt: Tracked) -> str | None:
+        """The id to ask for, which for a task is its array's."""
+        return str(attempt.handle["id"]) if attempt.handle else attempt.native_id
+
+    def identity(self, job_id: str) -> str:
+        """What is the same in every spelling of a job's id, and in those of an array's tasks."""
+        return job_id
+
+    def owner_name(self, uid: int) -> str:
+        return user_name(uid)
+
+    def max_array(self) -> int:
+        return 1
+
+    async def refresh_site(self) -> None:
+        """Comes before each submission, and after each listing: see `recall.SiteFacts`."""
+
+    async def look_again(self, attempts: Sequence[Tracked], uid: int) -> Rows[Facts]:
+        """For one owner's attempts that a listing lacks. Some may have no id."""
+        ids = dict.fromkeys(filter(None, map(self.job_id, attempts)))
+        return Rows.joined([await self.list_ids(some, uid) for some in chunks(ids)])
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Facts]
+    ) -> None:
+        """Adds to `seen` what only other commands can tell, such as outcomes from accounting."""
+
+    def command_line(self, request: Request, rows: Sequence[Row[Facts]]) -> Sequence[str]:
+        return [*request.argv, *(row.native_id for row in rows)]
+
+    # Submitting and observing
+
+    async def check(self) -> str:
+        words = await super().check()
+        if trouble := (await self.observe([])).trouble:
+            raise DriverError(trouble)
+        return words
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        self._owners_with(submission.uid for submission in submissions)
+        await self.refresh_site()
+        return await super().submit(submissions)
+
+    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        findings, listed = await self.find(attempts)
+        await self.refresh_site()
+        seen: dict[int, Observation] = {}
+        taken: set[str] = set()
+        for attempt, found in zip(attempts, findings, strict=True):
+            if isinstance(found, list):
+                seen[attempt.job] = self.sight(found[0], attempt)
+                taken.update(row.native_id for row in found)
+            else:
+                seen[attempt.job] = found
+        await self.explain(attempts, seen, listed)
+        owners = set(map(self.owner_name, {os.geteuid(), *self._owners}))
+        owner_of = {attempt.token: self.owner_name(attempt.uid) for attempt in attempts}
+        return Listing(seen, listed.strays(taken, owners, owner_of), self.max_array(), listed.doubt)
+
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
+        return NodeSurvey.of(await self.nodes())
+
+    async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Facts]], Rows[Facts]]:
+        """Asks afresh. Returns a finding for each attempt, in order, and the first listing."""
+        listed = await self.list_owners(self._owners_with(each.uid for each in attempts))
+        sought = list(map(self._sought, attempts))
+        findings: list[Finding[Facts]] = [_by_weight(listed.of(each)) for each in sought]
+        lacking = defaultdict[int, list[int]](list)
+        for position, attempt in enumerate(attempts):
+            if not findings[position]:
+                lacking[attempt.uid].append(position)
+        for uid, positions in lacking.items():
+            try:
+                again = await self.look_again([attempts[each] for each in positions], uid)
+            except DriverError as error:
+                again = Rows(doubt=str(error))
+            for each in positions:
+                findings[each] = _by_weight(again.of(sought[each])) or self._absence(
+                    attempts[each], sought[each], listed, again
+                )
+        return findings, listed
+
+    async def row_of(self, attempt: Tracked) -> Row[Facts]:
+        """Asks afresh. Raises DriverError unless it is listed."""
+        [found], _ = await self.find([attempt])
+        if not isinstance(found, list):
+            raise DriverError(found.why if isinstance(found, Unknown) else NOT_LISTED)
+        return found[0]
+
+    def _owners_with(self, uids: Iterable[int]) -> list[int]:
+        """Whose jobs are worth listing. With nobody's, a listing is still the health check."""
+        now = time.monotonic()
+        recent = {uid: at for uid, at in self._owners.items() if now - at < _OWNER_MEMORY}
+        self._owners = recent | dict.fromkeys(uids, now)
+        return sorted(self._owners) or [os.geteuid()]
+
+    def _sought(self, attempt: Tracked) -> Sought:
+        job, handle = self.job_id(attempt), attempt.handle
+        is_stray = attempt.job == 0 and job is not None  # That is one particular copy.
+        return Sought(
+            token=attempt.token,
+            owner=self.owner_name(attempt.uid),
+            slot=attempt.slot,
+            job=job and self.identity(job),
+            any_copy=handle is None and not is_stray,
+            in_array=handle.get("array") if handle else None,
+            started=attempt.started,
+        )
+
+    def _absence(
+        self, attempt: Tracked, sought: Sought, listed: Rows[Facts], again: Rows[Facts]
+    ) -> Gone | Unknown:
+        """For an attempt that has no row in either answer."""
+        # The second answer is the later one, and may have cleared up whose the row is.
+        if sought.job is None:
+            doubt = listed.doubt or again.doubt
+        elif row := again.unmarked(sought):
+            doubt = (
+                f"job {row.native_id} has this job's id and owner, but not its name, so jobd cannot"
+                " tell whose it is. Give it its name back, or end it in the batch system"
+            )
+        elif again.accounts_for(sought.job):
+            doubt = None
+        else:
+            doubt = again.doubt or f"a query for job {sought.job} said nothing of it"
+        if doubt:
+            return Unknown(doubt)
+        in_array = listed.has_array_of(sought) or again.has_array_of(sought)
+        return Gone(native_id=attempt.native_id, array_listed=self.lists_ended_jobs and in_array)
+
+    # Controlling
+
+    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
+        if action.verb not in self.capabilities.verbs:
+            raise self.cannot(f"{action.verb} a job")
+        findings, listed = await self.find(attempts)
+        problems: dict[int, str] = {}
+        targets: dict[Row[Facts], Tracked] = {}
+        for attempt, found in zip(attempts, findings, strict=True):
+            rows = found if isinstance(found, list) else ()
+            live = [row for row in rows if row.progress is not Progress.ENDED]
+            targets |= dict.fromkeys(live, attempt)
+            if isinstance(found, Unknown):
+                problems[attempt.job] = found.why
+            elif not live and not suits_an_ended_job(action):
+                problems[attempt.job] = NOT_LISTED
+        refused = await self._carry_out(action, targets, listed) if targets else {}
+        if problems := problems | {targets[row].job: why for row, why in refused.items()}:
+            raise PartlyRefused(problems)
+
+    async def _carry_out(
+        self, action: Action, targets: Mapping[Row[Facts], Tracked], listed: Rows[Facts]
+    ) -> dict[Row[Facts], str]:
+        """Returns what went wrong, so that one owner's trouble spares the others' requests."""
+        refused: dict[Row[Facts], str] = {}
+        batches = defaultdict[tuple[Request, int], dict[str, Row[Facts]]](dict)
+        turns = defaultdict[Request, int](int)
+        for row, requests in (await self.plan(action, targets, listed)).items():
+            if isinstance(requests, str):
+                refused[row] = requests
+                continue
+            for turn, request in enumerate(requests):
+                uid = targets[row].uid if request.as_owner else os.geteuid()
+                batches[request, uid][row.native_id] = row
+                turns[request] = max(turns[request], turn)
+        for request, uid in sorted(batches, key=lambda batch: turns[batch[0]]):
+            by_id = batches[request, uid]
+            for ids in ([each] for each in by_id) if request.singly else chunks(by_id):
+                rows = [by_id[each] for each in ids]
+                try:
+                    done = await self.command(*self.command_line(request, rows), uid=uid)
+                    refused |= self.failures(action, done, rows)
+                except DriverError as error:
+                    refused |= dict.fromkeys(rows, str(error))
+        return refused
+
+
+def plan_each(
+    rows: Collection[Row[Facts]], requests: Callable[[Row[Facts]], Sequence[Request]]
+) -> Plan[Facts]:
+    """`requests` raises ValueError to refuse a row."""
+    plan: dict[Row[Facts], Sequence[Request] | str] = {}
+    for row in rows:
+        try:
+            plan[row] = requests(row)
+        except ValueError as error:
+            plan[row] = str(error)
+    return plan
+
+
+def suits_an_ended_job(action: Action) -> bool:
+    """A cancel has had its way then, and URG only asks a frame to look at its markers."""
+    return action.verb is Verb.CANCEL or action.signal == "URG"
+
+
+def _by_weight(rows: list[Row[Facts]]) -> list[Row[Facts]]:
+    """Among copies, one that is on a machine matters most, and one that has ended least."""
+    order = (Progress.STARTED, Progress.WAITING, Progress.ENDED)
+    return rows if len(rows) < 2 else sorted(rows, key=lambda row: order.index(row.progress))
