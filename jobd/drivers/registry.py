@@ -1,7 +1,9 @@
 """Finding the driver that a backend's table names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from importlib import import_module
+from itertools import chain
 
 from jobd.config import ConfigError, read_table
 from jobd.drivers.contract import Context, Driver
@@ -38,5 +40,20 @@ def make_driver(
         hint = suggestion(name, known) or f"; there is {', '.join(known)}"
         searched = f" (no {name}.py in {', '.join(plugin_dirs)})" if plugin_dirs else ""
         raise ConfigError(f"[{where}] there is no driver {name!r}{searched}{hint}")
-    kind: type[Driver] = getattr(import_module(f"jobd.drivers.{name}"), BUILT_IN[name])
+    kind = _built_in(name)
     return kind(read_table(table, kind.Settings, where), context)
+
+
+def directive_prefix_in(script: str, configured: Iterable[Driver]) -> str | None:
+    """How its batch directives begin, if it has any, even those of a system that is not here."""
+    built_in = (_built_in(name).capabilities for name in BUILT_IN)
+    for declared in chain((driver.capabilities for driver in configured), built_in):
+        prefix, pattern = declared.directive_prefix, declared.directive_pattern
+        if prefix and re.search("(?m)^" + (pattern or rf"{re.escape(prefix)}\s"), script):
+            return prefix
+    return None
+
+
+def _built_in(name: str) -> type[Driver]:
+    kind: type[Driver] = getattr(import_module(f"jobd.drivers.{name}"), BUILT_IN[name])
+    return kind

@@ -143,7 +143,9 @@ class Admission:
 
     async def _work_out_terms(self, spec: Spec) -> _Terms:
         policy = specs.policy(spec)
-        script = read_script(spec.script, spec.script_encoding) if spec.script is not None else None
+        script = None
+        if spec.script is not None:
+            script = read_script(spec.script, spec.script_encoding, self._drivers.values())
         backend, resources, wishes = await self._route(spec, specs.resources(spec), script)
         self.notices |= dict.fromkeys((*(script.notices if script else ()), *wishes.notices))
         specs.check_variables("script", wishes.env)

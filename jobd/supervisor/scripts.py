@@ -1,21 +1,15 @@
 """Taking in a script as people save it."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobd.drivers.contract import Driver, DriverError
+from jobd.drivers.registry import directive_prefix_in
 from jobd.wire.terms import Resources
 
 MAX_SCRIPT = 16 * 1024 * 1024
 _LINES_SEARCHED = 10_000
-
-_DIALECTS = {
-    "#SBATCH": r"#SBATCH\s",
-    "#PBS": r"#PBS\s",
-    "#BSUB": r"#BSUB\s",
-    "#$": r"#\$\s+-",
-    "# @": r"#\s*@\s*(?i:queue)\s*$",
-}
 
 
 class Script(NamedTuple):
@@ -27,7 +21,7 @@ class Script(NamedTuple):
     notices: tuple[str, ...]
 
 
-def read_script(text: str, encoding: str) -> Script:
+def read_script(text: str, encoding: str, drivers: Iterable[Driver]) -> Script:
     """Raises ValueError for one that cannot be run."""
     if len(text) > MAX_SCRIPT:
         raise ValueError("script: it is larger than 16 MiB; run it from a file instead")
@@ -45,12 +39,17 @@ def read_script(text: str, encoding: str) -> Script:
     if "\0" in first_line:
         raise ValueError("script: it is not text; run a program as a command instead")
     interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
-    found = (name for name, line in _DIALECTS.items() if re.search(f"^{line}", text, re.MULTILINE))
     try:
         data = text.encode(encoding)
     except UnicodeEncodeError:
         raise ValueError(f"script: it cannot be written as {encoding}") from None
-    return Script(text, data, tuple(interpreter or ["/bin/sh"]), next(found, None), tuple(notices))
+    return Script(
+        text,
+        data,
+        tuple(interpreter or ["/bin/sh"]),
+        directive_prefix_in(text, drivers),
+        tuple(notices),
+    )
 
 
 async def line_at_fault(driver: Driver, script: Script | None, complaint: str) -> str:

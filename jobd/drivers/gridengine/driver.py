@@ -59,7 +59,13 @@ _QACCT_TIMEOUT = 5.0  # It reads the whole accounting file, and a listing is wai
 class GridEngineDriver(BatchDriver):
     Settings = GridEngineSettings
     settings: GridEngineSettings
-    capabilities = Capabilities(verbs=controls.VERBS, tasks=controls.TASKS, usage=True)
+    capabilities = Capabilities(
+        verbs=controls.VERBS,
+        tasks=controls.TASKS,
+        usage=True,
+        directive_prefix="#$",
+        directive_pattern=r"#\$\s+-",
+    )
     template_name = "gridengine.j2"
     locating_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
     dropped_variables = variables.ENCLOSING

@@ -49,6 +49,8 @@ class LoadLevelerDriver(RosterDriver):
         tasks=frozenset(Task) - {Task.DEAD_NODE},
         native_operations=frozenset(controls.OPERATIONS),
         usage=True,
+        directive_prefix="# @",
+        directive_pattern=r"#\s*@\s*(?i:queue)\s*$",
     )
     template_name = "loadleveler.j2"
     locating_variables = ("LOADL_CONFIG",)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from jobd.config import BackendSettings
 from jobd.drivers.batch import job_name, succeeded
 from jobd.drivers.contract import (
@@ -35,6 +37,9 @@ class LsfDriver(RosterDriver):
 
     Settings = LsfSettings
     settings: LsfSettings
+    capabilities = Capabilities(
+        verbs=frozenset(Verb), tasks=controls.TASKS, usage=True, directive_prefix="#BSUB"
+    )
     template_name = "lsf.j2"
     locating_variables = ("LSF_ENVDIR", "LSF_BINDIR", "LSF_LIBDIR", "LSF_SERVERDIR")
     dropped_variables = (
@@ -43,10 +48,8 @@ class LsfDriver(RosterDriver):
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
-        lacking = set() if self.settings.max_priority else {Verb.PRIORITY}
-        self.capabilities = Capabilities(
-            verbs=frozenset(Verb) - lacking, tasks=controls.TASKS, usage=True
-        )
+        if not self.settings.max_priority:
+            self.capabilities = replace(self.capabilities, verbs=frozenset(Verb) - {Verb.PRIORITY})
 
     def _environment(self, uid: int) -> dict[str, str]:
         # Without this, every command waits for the master for ever.

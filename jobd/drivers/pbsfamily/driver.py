@@ -58,6 +58,7 @@ class FamilyDriver(BatchDriver):
         verbs=controls.VERBS,
         tasks=frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DRAIN_QUEUE, Task.RESUME_QUEUE}),
         usage=True,
+        directive_prefix="#PBS",
     )
     dialect: ClassVar[Dialect]
     list_nodes: ClassVar[str]  # The option of pbsnodes.

@@ -60,7 +60,12 @@ class SlurmSettings(BatchSettings, frozen=True, kw_only=True):
 
 class SlurmDriver(BatchDriver):
     Settings = SlurmSettings
-    capabilities = Capabilities(verbs=frozenset(Verb), tasks=_NODE_TASKS | _QUEUE_TASKS, usage=True)
+    capabilities = Capabilities(
+        verbs=frozenset(Verb),
+        tasks=_NODE_TASKS | _QUEUE_TASKS,
+        usage=True,
+        directive_prefix="#SBATCH",
+    )
     template_name = "slurm.j2"
     locating_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
     dropped_variables = (
