@@ -105,19 +105,7 @@ class Store:
         return connection
 
     async def _back_up(self, path: str, id_gap: int) -> None:
-        os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
-        async with aiosqlite.connect(self._path) as source:
-            await source.execute("VACUUM INTO ?", (path,))
-        async with aiosqlite.connect(path) as copy:
-            await copy.execute(  # The row is missing until the first job.
-                """INSERT INTO sqlite_sequence SELECT 'jobs', 0
-                   WHERE 'jobs' NOT IN (SELECT name FROM sqlite_sequence)"""
-            )
-            skip = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'jobs'"
-            await copy.execute(skip, (id_gap,))
-            await copy.commit()
-        with open(path, "rb") as file:  # noqa: ASYNC230
-            os.fsync(file.fileno())
+        await asyncio.to_thread(_copy, self._path, path, id_gap)
 
     async def _commit(self, writes: Sequence[Write]) -> None:
         try:
@@ -145,6 +133,23 @@ def peek_identity(path: str) -> Identity | None:
         for row in database.execute(*next(identity())):
             return Identity(*row)
     return None
+
+
+def _copy(database: str, path: str, id_gap: int) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
+    with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(path)) as copy:
+        # All pages in one step, which reads one snapshot. In several, each commit would restart it.
+        source.backup(copy, pages=-1)
+        # It has inherited the write-ahead mode, but has to be one file that opens anywhere.
+        copy.execute("PRAGMA journal_mode = DELETE")
+        with copy:
+            copy.execute(  # The row is missing until the first job.
+                """INSERT INTO sqlite_sequence SELECT 'jobs', 0
+                   WHERE 'jobs' NOT IN (SELECT name FROM sqlite_sequence)"""
+            )
+            copy.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'jobs'", (id_gap,))
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
 
 
 def _size(path: str) -> int:

@@ -1,5 +1,8 @@
+import ast
+import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import anyio
 import pytest
@@ -114,3 +117,49 @@ async def test_a_database_from_a_newer_version_is_refused_untouched(tmp_path):
         async with open_store(str(tmp_path / "db")):
             pass
     assert (tmp_path / "db").read_bytes() == before
+
+
+async def test_a_backup_is_one_consistent_file_while_commits_go_on(tmp_path):
+    fill = """CREATE TABLE ledger AS
+              WITH n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < ?)
+              SELECT id, 0 AS amount, zeroblob(4000) FROM n"""
+    move = Write("UPDATE ledger SET amount = amount + ? WHERE rowid = ?", [(1, 1), (-1, 2000)])
+
+    async def commit_for_ever():
+        while True:
+            await store.commit([move])
+
+    (saved := tmp_path / "saved").mkdir()
+    moved = set()
+    async with open_store(str(tmp_path / "db")) as store, anyio.create_task_group() as tasks:
+        await store.commit([Write(fill, [(2000,)])])
+        tasks.start_soon(commit_for_ever)
+        while len(moved) < 3:
+            await store.back_up(str(saved / "copy"))
+            with closing(sqlite3.connect(f"file:{saved}/copy?mode=ro", uri=True)) as copy:
+                [(total, most)] = copy.execute("SELECT sum(amount), max(amount) FROM ledger")
+                assert copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert (total, list(saved.iterdir())) == (0, [saved / "copy"])
+            moved.add(most)
+        tasks.cancel_scope.cancel()
+
+
+# What SQLite has learnt since 3.26, which RHEL 8 has, and that jobd could be tempted by.
+TOO_NEW = re.compile(
+    r"""VACUUM\s+INTO | RETURNING | DROP\s+COLUMN | \bSTRICT\b | GENERATED\s+ALWAYS | MATERIALIZED
+    | NULLS\s+(FIRST|LAST) | FILTER\s*\( | (RIGHT|FULL)\s+(OUTER\s+)?JOIN | DISTINCT\s+FROM
+    | ALTER\s+COLUMN | \bSET\s[^(;]*\sFROM\b | -> | \[\# | sqlite_schema
+    | \b(iif|concat|concat_ws|format|string_agg|unixepoch|timediff|unhex|octet_length|jsonb\w*
+        |ceil|floor|pow|sqrt|sign|substring)\(""",
+    re.VERBOSE,
+)
+
+
+def test_no_sql_is_too_new_for_the_oldest_sqlite():
+    texts = [re.sub("--.*", "", script) for script in schema.migrations()]
+    for module in Path(schema.__file__).parent.glob("*.py"):
+        if re.search(r"\b(SELECT|INSERT|UPDATE|DELETE|PRAGMA) ", source := module.read_text()):
+            constants = (n.value for n in ast.walk(ast.parse(source)) if type(n) is ast.Constant)
+            texts += [value for value in constants if isinstance(value, str)]
+    assert any("FROM jobs" in text for text in texts)
+    assert [found[0] for text in texts if (found := TOO_NEW.search(text))] == []
