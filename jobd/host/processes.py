@@ -76,29 +76,34 @@ def _listed_children(pid: int) -> list[Process]:
     return [child for number in listed if (child := find(int(number))) and child.parent == pid]
 
 
-def open_pidfd(pid: int, start: int) -> int | None:
-    """A descriptor that is readable once the process has ended. None if it has gone already."""
-    now = find(pid)
-    if now is None or now.start != start:
-        return None
-    try:
-        pidfd = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return None
-    # Only a look after the opening proves that the number was not reused in between.
-    if (now := find(pid)) and now.start == start:
-        return pidfd
-    os.close(pidfd)
-    return None
+def find_again(pid: int, start: int) -> Process | None:
+    """That very process, and not a later one with its number."""
+    process = find(pid)
+    return process if process and process.start == start else None
 
 
 def send(process: Process, *signals: int) -> None:
     """Signals that very process, if it is still there and may be signalled."""
-    if (pidfd := open_pidfd(process.pid, process.start)) is not None:
-        with suppress(ProcessLookupError, PermissionError):
+    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+        # The open folder stands for one process for good. A look after the opening proves which.
+        folder = os.open(f"/proc/{process.pid}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
             for number in signals:
-                signal.pidfd_send_signal(pidfd, number)
-        os.close(pidfd)
+                if find_again(process.pid, process.start):
+                    _signal(folder, process.pid, number)
+        finally:
+            os.close(folder)
+
+
+def _signal(folder: int, pid: int, number: int) -> None:
+    try:
+        signal.pidfd_send_signal(folder, number)
+    except ProcessLookupError:
+        raise
+    except (AttributeError, OSError):
+        # Linux before 5.1 lacks the call, as do some builds of Python, and sandboxes refuse it.
+        # To miss, this needs the kernel to have gone through all its pids since the look.
+        os.kill(pid, number)
 
 
 def owner(pid: int) -> int | None:

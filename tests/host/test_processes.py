@@ -1,5 +1,4 @@
 import os
-import select
 import shutil
 import signal
 import subprocess
@@ -50,17 +49,18 @@ def test_a_process_lives_while_any_thread_does():
         assert processes.find(child.pid).alive
 
 
-def test_a_reused_pid_is_neither_opened_nor_signalled():
+@pytest.mark.parametrize("python_has_pidfds", [True, False])
+def test_a_reused_pid_is_neither_found_nor_signalled(python_has_pidfds, monkeypatch):
+    if not python_has_pidfds:
+        monkeypatch.delattr(signal, "pidfd_send_signal", raising=False)
     with running("sleep", "100") as child:
         real = processes.find(child.pid)
-        assert processes.open_pidfd(child.pid, real.start - 1) is None
-        pidfd = processes.open_pidfd(child.pid, real.start)
+        assert processes.find_again(child.pid, real.start - 1) is None
+        assert processes.find_again(child.pid, real.start).pid == child.pid
 
         processes.send(real._replace(start=real.start - 1), signal.SIGKILL)
         processes.send(real, signal.SIGTERM)
-        assert select.select([pidfd], [], [], 30)[0]
-        os.close(pidfd)
-        assert child.wait() == -signal.SIGTERM
+        assert child.wait(30) == -signal.SIGTERM
 
 
 @pytest.mark.parametrize("kernel_lists_children", [True, False])

@@ -34,7 +34,7 @@ from jobd.drivers.local.pool import Pool
 from jobd.drivers.local.protocol import Key
 from jobd.drivers.local.settings import LocalSettings
 from jobd.host.cgroups import Cgroup
-from jobd.host.processes import boot_id
+from jobd.host.processes import boot_id, find
 from jobd.wire.terms import Resources
 from jobd.wire.units import format_size
 from jobd.wire.views import Node, Queue, Usage
@@ -73,10 +73,8 @@ class LocalDriver(Driver):
 
     async def check(self) -> str:
         settings = self.settings
-        try:
-            os.close(os.pidfd_open(os.getpid()))
-        except (AttributeError, OSError):
-            raise DriverError("it needs pidfd_open, from Linux 5.3 on, in Python too") from None
+        if find(os.getpid()) is None:
+            raise DriverError("it needs /proc, which is not mounted")
         if settings.cgroup and (why := Cgroup(settings.cgroup).why_unusable()):
             raise DriverError(f"cgroup: {why}")
         memory, gpus = format_size(settings.memory), len(settings.devices)

@@ -23,6 +23,8 @@ from jobd.wire.views import Usage
 _LOG = "runners.log"
 _RUNNER_SOCKET = "JOBD_RUNNER_SOCKET"  # Set by the service's unit.
 _PATIENCE = 5.0  # Seconds.
+_FIRST_PAUSE = 0.002
+_LONGEST_PAUSE = 0.5
 # The installation goes last, so that nothing beside jobd can shadow the standard library.
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -63,11 +65,10 @@ def _connect(path: str) -> socket.socket:
 
 class Link:
     def __init__(
-        self, entry: Entry, pidfd: int | None, channel: socket.socket | None, tasks: TaskGroup
+        self, entry: Entry, found_alive: bool, channel: socket.socket | None, tasks: TaskGroup
     ) -> None:
         self.entry = entry
-        self.found_alive = pidfd is not None
-        self._pidfd = pidfd
+        self.found_alive = found_alive
         self._channel = channel
         self._tasks = tasks
         self._lines = Lines()
@@ -81,7 +82,7 @@ class Link:
     def spawn(cls, folder: str, uid: int, cgroup: str | None, tasks: TaskGroup) -> "Link":
         """Starts a runner that shares no session, output or environment with the daemon."""
         if path := os.environ.get(_RUNNER_SOCKET):
-            link = cls(Entry(folder, 0, 0, uid), None, _connect(path), tasks)
+            link = cls(Entry(folder, 0, 0, uid), False, _connect(path), tasks)
             link._say({"version": protocol.VERSION, "folder": folder, "uid": uid, "cgroup": cgroup})
             return link
         installation = os.path.dirname(jobd.__path__[0])
@@ -102,21 +103,21 @@ class Link:
                 setsid=True,
                 setsigmask=(),
             )
-            theirs.close()  # Frees a descriptor, so that the next steps cannot lack one.
+            theirs.close()  # Frees a descriptor, so that the next step cannot lack one.
             process = processes.find(pid)
             entry = Entry(folder, pid, process.start if process else 0, uid)
-            pidfd, channel = os.pidfd_open(pid), socket.socket(fileno=ours.detach())
+            channel = socket.socket(fileno=ours.detach())
         channel.setblocking(False)
-        return cls(entry, pidfd, channel, tasks)
+        return cls(entry, True, channel, tasks)
 
     @classmethod
     def adopt(cls, entry: Entry, record: Record | None, tasks: TaskGroup) -> "Link":
         """An earlier daemon's runner, which may be dead or beyond talking to."""
-        pidfd, channel = processes.open_pidfd(entry.pid, entry.start), None
-        if pidfd is not None and record is not None and record.version == protocol.VERSION:
+        found, channel = processes.find_again(entry.pid, entry.start) is not None, None
+        if found and record is not None and record.version == protocol.VERSION:
             with suppress(ConnectionError):
                 channel = _connect(entry.socket)
-        return cls(entry, pidfd, channel, tasks)
+        return cls(entry, found, channel, tasks)
 
     @property
     def log(self) -> str:
@@ -149,10 +150,11 @@ class Link:
     def cancel(self, key: Key) -> None:
         if self.connected:
             self.request("cancel", key)
-        elif self._pidfd is not None:
-            # A runner of any version takes this as an order to end its job.
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGTERM)
+            return
+        with suppress(OSError):  # Out of descriptors. A cancel is sent again while the job lives.
+            if runner := processes.find_again(self.entry.pid, self.entry.start):
+                # A runner of any version takes this as an order to end its job.
+                processes.send(runner, signal.SIGTERM)
 
     def flush(self) -> None:
         if self._unsent and not self._congested:
@@ -208,23 +210,18 @@ class Link:
             except msgspec.DecodeError:
                 data = b""  # It will retire, and the markers will say how its job ended.
             if not data:
-                self._hang_up()
+                self.close()
                 return
             if news and news[0].kind == "hello":
-                await self._identify(news.pop(0))
+                self._identify(news.pop(0))
             if news:
                 self._pass_on_status(news)
                 on_news(news)
 
-    async def _identify(self, hello: News) -> None:
+    def _identify(self, hello: News) -> None:
         """A runner that the service manager started has no pid here until it says hello."""
         self.entry = self.entry._replace(pid=hello.pid, start=hello.start)
         self.found_alive = True
-        while True:
-            with suppress(OSError):  # Out of descriptors. With no pidfd it would seem to be dead.
-                self._pidfd = processes.open_pidfd(hello.pid, hello.start)
-                return
-            await anyio.sleep(_PATIENCE)
 
     def _pass_on_status(self, batch: list[News]) -> None:
         for news in batch:
@@ -234,19 +231,26 @@ class Link:
                 self._heard = anyio.Event()
 
     async def wait_for_exit(self) -> None:
-        if self._pidfd is not None:
-            await anyio.wait_readable(self._pidfd)
-            with suppress(ChildProcessError):  # An adopted runner is not this daemon's child.
-                os.waitid(os.P_PIDFD, self._pidfd, os.WEXITED | os.WNOHANG)  # noqa: ASYNC222
+        """By looking, since Linux before 5.3 cannot wait for another's child.
+
+        That costs little: a runner hangs up as it exits, unless it is of another version.
+        """
+        pause = _FIRST_PAUSE
+        while not self._has_exited():
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _has_exited(self) -> bool:
+        try:
+            runner = processes.find_again(self.entry.pid, self.entry.start)
+        except OSError:
+            return False  # Out of descriptors, which says nothing of the runner.
+        if runner and not runner.alive and runner.parent == os.getpid():
+            os.waitpid(runner.pid, os.WNOHANG)
+        return not (runner and runner.alive)
 
     def close(self) -> None:
         """Lets go of the runner, which sees its job to the end."""
-        self._hang_up()
-        if self._pidfd is not None:
-            os.close(self._pidfd)
-            self._pidfd = None
-
-    def _hang_up(self) -> None:
         if self._channel is not None:
             anyio.notify_closing(self._channel)
             self._channel.close()
