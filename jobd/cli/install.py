@@ -6,6 +6,7 @@ import sys
 
 import jobd
 from jobd.cli.command import Args, Command, Exit, Failure, Option
+from jobd.client import site
 from jobd.wire.places import user_config
 
 _PYTHON_IN_UNITS = "/opt/jobd/bin/python"
@@ -47,6 +48,8 @@ def install_service(args: Args) -> int:
     """
     if args.user and args.community:
         raise Failure("--community is for the system service, so it cannot go with --user")
+    if args.user and not args.root and (why := site.read().refusal()):
+        raise Failure(why)
     root = (args.root or "").rstrip("/")
     sources = _user_units() if args.user else _SYSTEM | (_COMMUNITY if args.community else {})
     files = {

@@ -1,7 +1,12 @@
 """`jobd serve` and `jobd check`: the only commands that load the daemon."""
 
+import os
+import stat
+
 from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit, Failure, Option
 from jobd.cli.output import print_json, print_table
+from jobd.client import site
+from jobd.wire import places
 
 CONFIG = Option("--config", "FILE", "default: ~/.config/jobd/config.toml, if it exists")
 PROBE = Option("--probe", None, "also run a job on each backend, to test jobs_dir and its locks")
@@ -44,10 +49,13 @@ def check(args: Args) -> int:
     if args.timeout is not None and not args.probe:
         raise Failure("--timeout is how long --probe waits; give both")
     timeout = _PROBE_SECONDS if args.timeout is None else args.timeout
+    rules = site.read()
     try:
         findings = daemon.check(args.config, timeout if args.probe else None)
     except daemon.StartError as error:
         raise Failure(str(error), error.status) from None
+    if os.path.isfile(rules.path):
+        findings.append(daemon.Finding("site", *_judge(rules)))
     if args.json:
         print_json([{"subject": f.subject, "ok": f.ok, "message": f.message} for f in findings])
     else:
@@ -56,3 +64,13 @@ def check(args: Args) -> int:
     if any(finding.timed_out for finding in findings):
         return Exit.TIMED_OUT
     return Exit.DONE if all(finding.ok for finding in findings) else Exit.FAILED
+
+
+def _judge(rules: site.Site) -> tuple[bool, str]:
+    """Root reads the file whatever its mode, so that has to be looked at."""
+    for path, needed in ((os.path.dirname(rules.path), stat.S_IXOTH), (rules.path, stat.S_IROTH)):
+        if rules.path == places.SITE_FILE and not os.stat(path).st_mode & needed:
+            return False, f"users cannot read {rules.path}; run `chmod o+rX {path}`"
+    where = f"is on {rules.service_host}" if rules.service_host else "has no named host"
+    private = "allowed" if rules.private_daemons else "forbidden"
+    return True, f"{rules.path}: the service {where}, and private daemons are {private}"

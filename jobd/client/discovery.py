@@ -4,8 +4,10 @@ import json
 import os
 import re
 
+from jobd.client import site
 from jobd.client.connection import Json
 from jobd.wire import places
+from jobd.wire.errors import JobdError
 from jobd.wire.text import decode_text, plain_key
 
 
@@ -33,12 +35,23 @@ class Address:
     def advice(self) -> str:
         """What to do when nothing answers."""
         if host := self.other_host():
-            return f"your daemon is on the host {host}, so run jobd there"
+            return f"your daemon is on the host {host}, so run jobd there{self.way_to_service()}"
         if self.state_dir:
-            return "`jobd serve` starts one, as do `jobd submit` and `jobd run`"
+            starters = "`jobd serve` starts one, as do `jobd submit` and `jobd run`"
+            return starters + self.way_to_service()
         if self.socket == places.SYSTEM_SOCKET:
-            return "ask an administrator whether the jobd service is running"
-        return "check JOBD_SOCKET, or start that daemon with `jobd serve`"
+            return _rules().advice()
+        return _rules().refusal() or "check JOBD_SOCKET, or start that daemon with `jobd serve`"
+
+    def way_to_service(self) -> str:
+        """An addition to a message about the user's own daemon, if that hides a service."""
+        if not (rules := _rules()).has_service():
+            return ""
+        where = f" on the host {host}" if (host := rules.other_host()) else ""
+        return (
+            f". To use this site's jobd service instead, run jobd{where} with"
+            f" JOBD_SOCKET={places.SYSTEM_SOCKET}; it has its own job ids"
+        )
 
     def _lock(self) -> Json:
         if self.state_dir is None:
@@ -53,18 +66,29 @@ class Address:
 def find() -> Address:
     """JOBD_SOCKET, else the user's own daemon, else the system's, else where their own would be.
 
-    A socket counts even if nothing answers on it. Every daemon has its own job 7, so turning to
-    the system's while the user's restarts could cancel the wrong one. The system's counts even
-    while it is stopped, or an upgrade would move users to daemons of their own, for good.
+    Their own counts even if it does not answer, or is on another host. Every daemon has its own
+    job 7, so turning to the system's could cancel the wrong one. Only a site that forbids private
+    daemons overrules that. Raises JobdError if the site's file is bad.
     """
     if named := os.environ.get("JOBD_SOCKET"):
         return Address(named)
+    service, rules = Address(places.SYSTEM_SOCKET), site.read()
+    if not rules.private_daemons:
+        return service
     configured = _configured_places()
     state_dir = configured.get("state_dir", places.user_state_dir())
     own = Address(configured.get("socket", os.path.join(state_dir, places.SOCKET_NAME)), state_dir)
-    if not os.path.exists(own.socket) and os.path.isdir(os.path.dirname(places.SYSTEM_SOCKET)):
-        return Address(places.SYSTEM_SOCKET)
-    return own
+    if os.path.exists(own.socket) or not rules.has_service() or own.other_host():
+        return own
+    return service
+
+
+def _rules() -> site.Site:
+    """For advice alone, which a bad file must not turn into a second error."""
+    try:
+        return site.read()
+    except JobdError:
+        return site.Site(places.SITE_FILE)
 
 
 def is_running(pid: int) -> bool:

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing
 
+from jobd.client import site
 from jobd.client.connection import Connection, Unreachable
 from jobd.client.discovery import Address
 from jobd.wire.errors import JobdError
@@ -24,6 +25,8 @@ class LaunchError(Exception):
 
 def launch(address: Address, state_dir: str) -> int | None:
     """Returns once a daemon answers: with its pid, or None if someone else started it."""
+    if why := site.read().refusal():  # A Python client may be older than the rule.
+        raise LaunchError(why)
     log = os.path.join(state_dir, "daemon.log")
     try:
         os.makedirs(state_dir, mode=0o700, exist_ok=True)
@@ -50,7 +53,7 @@ def _launch_alone(address: Address, log: str) -> int | None:
         # One that is still starting or stopping has the lock, and will soon answer or let go.
         in_the_way = daemon.returncode == 1 and (contested or address.locked_here())
         if not in_the_way or time.monotonic() > deadline:
-            cause = last_words(log, log_offset)
+            cause = last_words(log, log_offset) + address.way_to_service()
             raise LaunchError(f"cannot start a daemon: {cause}", daemon.returncode)
     return None
 
@@ -72,8 +75,13 @@ def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
 
 
 def own_environment() -> dict[str, str]:
-    """With an enclosing job's variables, a daemon would be ended as one of that job's processes."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("JOBD_")}
+    """For a daemon that jobd itself starts.
+
+    With an enclosing job's variables, it would be ended as one of that job's processes. The site's
+    rules are not its concern: `launch` has applied them, and a temporary daemon hides no service.
+    """
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("JOBD_")}
+    return kept | {site.VARIABLE: os.devnull}
 
 
 def answers(socket: str) -> bool:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import anyio
 
+from jobd.client import site
 from jobd.config import Config, ConfigError
 from jobd.control import http
 from jobd.daemon import settings
@@ -20,6 +21,7 @@ from jobd.host.systemd import ServiceManager
 from jobd.state.store import StoreError, open_store
 from jobd.supervisor import journal
 from jobd.supervisor.core import Misconfigured
+from jobd.wire.places import SYSTEM_SOCKET
 
 log = logging.getLogger("jobd")
 
@@ -35,6 +37,7 @@ def serve(config_path: str | None) -> None:
     manager = ServiceManager()
     config_path = config_path and os.path.abspath(config_path)
     config, failure = settings.load(config_path), None
+    _refuse_if_forbidden(str(manager.socket.getsockname()) if manager.socket else config.socket)
     try:
         with ExitStack() as stack:
             os.makedirs(config.state_dir, mode=0o700, exist_ok=True)
@@ -47,6 +50,12 @@ def serve(config_path: str | None) -> None:
         failure = errors  # Python 3.11.2 would wrap whatever is raised in here in a group.
     if failure is not None:
         _fail(failure)
+
+
+def _refuse_if_forbidden(path: str) -> None:
+    """The service is whichever daemon has the system's socket. Any other is private."""
+    if os.path.realpath(path) != os.path.realpath(SYSTEM_SOCKET) and (why := site.read().refusal()):
+        raise StartError(why, 2)
 
 
 def _listen(address: tuple[str, int]) -> socket.socket:

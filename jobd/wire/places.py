@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SYSTEM_SOCKET = "/run/jobd/jobd.sock"
+SITE_FILE = "/etc/jobd/site.conf"
 SOCKET_NAME = "jobd.sock"
 _MAX_ADDRESS = 107
 

@@ -44,7 +44,8 @@ def test_run_starts_a_detached_daemon_and_stop_ends_it(user):
     pid = pid_of(user)
     assert f"started a daemon for you (pid {pid}" in done.stderr
     assert (os.getsid(pid), os.readlink(f"/proc/{pid}/cwd")) == (pid, "/")
-    assert b"JOBD_" not in Path(f"/proc/{pid}/environ").read_bytes()
+    environment = Path(f"/proc/{pid}/environ").read_bytes()
+    assert re.findall(rb"JOBD_\w*", environment) == [b"JOBD_SITE_FILE"]
     assert stat.S_IMODE((user.root / "state/jobd").stat().st_mode) == 0o700
     assert "listening" in (user.root / "state/jobd/daemon.log").read_text()
 
