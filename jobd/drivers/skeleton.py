@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, chunks
+from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name
 from jobd.drivers.contract import (
     Action,
     Context,
@@ -23,7 +23,6 @@ from jobd.drivers.contract import (
     NodeSurvey,
     Observation,
     PartlyRefused,
-    Present,
     Submission,
     SubmitAnswer,
     Tracked,
@@ -31,8 +30,10 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.rows import Facts, Progress, Row, Rows, Sought
+from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
+from jobd.jobdirs.files import replace_file
 
 NOT_LISTED = "the batch system no longer has the job"
 # For so long after an owner's last attempt, a late copy of it could still reach the queue.
@@ -67,12 +68,12 @@ class QueueDriver(BatchDriver, Generic[Facts]):
     async def list_owners(self, uids: Sequence[int]) -> Rows[Facts]:
         """At least those users' jobs. Raises DriverError if the system does not answer."""
 
-    @abstractmethod
     async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Facts]:
-        """Those jobs, asked for as that user. The ids fit on one command line."""
+        """Those jobs, which fit on one command line, as that user. Supply this or `look_again`."""
+        raise NotImplementedError
 
     @abstractmethod
-    def sight(self, row: Row[Facts], attempt: Tracked) -> Present | Gone:
+    def sight(self, row: Row[Facts], attempt: Tracked) -> Observation:
         """What the attempt's own row says of it. Gone only for a row that has ended."""
 
     @abstractmethod
@@ -106,8 +107,10 @@ class QueueDriver(BatchDriver, Generic[Facts]):
     async def refresh_site(self) -> None:
         """Comes before each submission, and after each listing: see `recall.SiteFacts`."""
 
-    async def look_again(self, attempts: Sequence[Tracked], uid: int) -> Rows[Facts]:
-        """For one owner's attempts that a listing lacks. Some may have no id."""
+    async def look_again(
+        self, attempts: Sequence[Tracked], uid: int, listed: Rows[Facts]
+    ) -> Rows[Facts]:
+        """For one owner's attempts that `listed` lacks. Some may have no id."""
         ids = dict.fromkeys(filter(None, map(self.job_id, attempts)))
         return Rows.joined([await self.list_ids(some, uid) for some in chunks(ids)])
 
@@ -131,6 +134,18 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         self._owners_with(submission.uid for submission in submissions)
         await self.refresh_site()
         return await super().submit(submissions)
+
+    async def save_description(self, submission: Submission, description: str) -> str:
+        """Returns its path, which ends in the job's name and so marks the job as this one."""
+        token, call = submission.token, self.context.agents.call
+        path = f"{submission.layout.submission(token)}/{job_name(token)}"
+        try:
+            await call(
+                submission.uid, FILE_DEADLINE, replace_file, path, description.encode(), 0o700
+            )
+        except AgentError as error:
+            raise NotStarted(f"cannot write the job description: {error}") from None
+        return path
 
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:
         findings, listed = await self.find(attempts)
@@ -162,7 +177,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
                 lacking[attempt.uid].append(position)
         for uid, positions in lacking.items():
             try:
-                again = await self.look_again([attempts[each] for each in positions], uid)
+                again = await self.look_again([attempts[each] for each in positions], uid, listed)
             except DriverError as error:
                 again = Rows(doubt=str(error))
             for each in positions:
