@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import ExitStack
 
@@ -5,13 +6,21 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.clusters.generations import CHOSEN  # noqa: E402
 from tests.clusters.systems import modules  # noqa: E402
 from tests.harness import Daemon  # noqa: E402
 
 pytest_plugins = modules()
 
+# Daemons and their jobs inherit this, and one generation's commands cannot talk to another.
+os.environ["PATH"] = CHOSEN.before(os.environ["PATH"])
+
 # A run in the background ignores this, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_report_header():
+    return f"slurm: {CHOSEN.name}"
 
 
 @pytest.fixture

@@ -17,9 +17,12 @@ from typing import TypeVar
 
 import pytest
 
+from tests.clusters.generations import CHOSEN, MACHINE_PATH
+
 T = TypeVar("T")
 
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Where the machine's programs are, with those of the Slurm that this run uses in front.
+SYSTEM_PATH = CHOSEN.before(MACHINE_PATH)
 
 
 def require(system: str, *programs: str) -> None:

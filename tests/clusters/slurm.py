@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from tests.clusters.generations import CHOSEN, MACHINE_PATH, Generation
 from tests.clusters.servers import (
-    SYSTEM_PATH,
     Server,
     free_port,
     is_listening,
@@ -22,9 +22,10 @@ CPUS = 64
 KILL_WAIT = 5
 
 
-def require_slurm(accounting: bool = False) -> None:
-    database = ("slurmdbd", "mariadbd", "mariadb-install-db") if accounting else ()
-    require("Slurm", "munged", "slurmctld", "slurmd", "sbatch", "unshare", *database)
+def require_slurm(accounting: bool = False, generation: Generation = CHOSEN) -> None:
+    own = ("slurmctld", "slurmd", *["slurmdbd"] * accounting)
+    database = ("mariadbd", "mariadb-install-db") if accounting else ()
+    require("Slurm", *map(generation.daemon, own), "munged", "unshare", *database)
 
 
 class Slurm:
@@ -33,22 +34,31 @@ class Slurm:
     directory: Path
     env: dict[str, str]  # What a client needs.
 
-    def __init__(self, accounting: bool = False, settings: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        accounting: bool = False,
+        settings: dict[str, str] | None = None,
+        generation: Generation = CHOSEN,
+    ) -> None:
+        self.generation = generation
         self._accounting = accounting
         self._settings = settings or {}
         self._servers: dict[str, Server] = {}
         self._ports: dict[str, int] = {}
 
     def __enter__(self) -> Self:
-        require_slurm(self._accounting)
+        require_slurm(self._accounting, self.generation)
         with ExitStack() as stack:
             self.directory = stack.enter_context(public_directory("slurm-"))
-            self.env = {"SLURM_CONF": str(self.directory / "slurm.conf")}
+            self.env = {
+                "SLURM_CONF": str(self.directory / "slurm.conf"),
+                "PATH": self.generation.before(MACHINE_PATH),
+            }
             for daemon in ("slurmdbd", "slurmctld", "slurmd"):
                 self._ports[daemon] = stack.enter_context(free_port())
             self._configure()
             for name, argv in self._commands().items():
-                env = self._client_env() | {"MYSQL_UNIX_PORT": f"{self.directory}/mariadbd.sock"}
+                env = self.env | {"MYSQL_UNIX_PORT": f"{self.directory}/mariadbd.sock"}
                 self._servers[name] = Server(argv, env, self.directory / f"{name}.log")
                 stack.callback(self._servers[name].close)
             self.reset()
@@ -120,18 +130,15 @@ class Slurm:
 
         self._servers[daemon].start(ready)
 
-    def _client_env(self) -> dict[str, str]:
-        return {"PATH": SYSTEM_PATH, **self.env}
-
     def _attempt(self, *argv: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            argv, env=self._client_env(), cwd="/", stdin=subprocess.DEVNULL,
+            argv, env=self.env, cwd="/", stdin=subprocess.DEVNULL,
             capture_output=True, text=True, errors="replace", timeout=120,
         )  # fmt: skip
 
     def _commands(self) -> dict[str, list[str]]:
         """The daemons, in the order that they start."""
-        here = self.directory
+        here, program = self.directory, self.generation.daemon
         commands = {
             "munged": [
                 "munged", "--foreground", "--force", f"--key-file={here}/munge.key",
@@ -144,9 +151,9 @@ class Slurm:
                 "mariadbd", *self._database_options(), "--skip-networking",
                 f"--socket={here}/mariadbd.sock",
             ]  # fmt: skip
-            commands["slurmdbd"] = _on_loopback("slurmdbd", "-D")
-        commands["slurmctld"] = _on_loopback("slurmctld", "-D")
-        commands["slurmd"] = _on_loopback("slurmd", "-D", "-N", "localhost")
+            commands["slurmdbd"] = _on_loopback(program("slurmdbd"), "-D")
+        commands["slurmctld"] = _on_loopback(program("slurmctld"), "-D")
+        commands["slurmd"] = _on_loopback(*self.generation.slurmd, "-N", "localhost")
         return commands
 
     def _database_options(self) -> list[str]:
@@ -161,7 +168,10 @@ class Slurm:
             (here / folder).mkdir()
         (here / "munge.key").touch(0o600)
         (here / "munge.key").write_bytes(os.urandom(128))
+        if self.generation.prefix:  # Later ones would ask systemd for a cgroup.
+            (here / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         common = {"SlurmUser": "root", "AuthInfo": f"socket={here}/munged.sock"}
+        common |= self.generation.settings
         settings = common | {
             "ClusterName": "test",
             "SlurmctldHost": "localhost(127.0.0.1)",
