@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.harness", "tests.site")
 
 from tests.clusters.generations import CHOSEN  # noqa: E402
 from tests.clusters.systems import modules  # noqa: E402

@@ -98,22 +98,30 @@ class Daemon:
         return self.process is not None and self.process.poll() is None
 
     def write_config(self):
-        self.config.write_text("".join(f"{k} = {toml(v)}\n" for k, v in self.settings.items()))
+        text = "".join(f"{k} = {toml(v)}\n" for k, v in self.settings.items())
+        self._on_machine(self.config).write_text(text)
+
+    def _on_machine(self, path):
+        """Where the tests find a file that the daemon knows by that path."""
+        return Path(path)
 
     def start(self):
         self.write_config()
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self.launcher, *JOBD, "serve", "--config", self.config],
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            self.process = self._launch(log)
         until(lambda: not self.running or self._answers())
         assert self.running, self.log.read_text()
         return self
+
+    def _launch(self, log):
+        return subprocess.Popen(
+            [*self.launcher, *JOBD, "serve", "--config", self.config],
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
 
     def _answers(self):
         try:
@@ -214,7 +222,7 @@ class Daemon:
         return {name: float(value) for name, value in pairs}
 
     def sql(self, query, *parameters):
-        path = Path(self.settings["state_dir"]) / "jobd.db"
+        path = self._on_machine(self.settings["state_dir"]) / "jobd.db"
         with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
             return database.execute(query, parameters).fetchall()
 
@@ -233,6 +241,9 @@ class Daemon:
         finally:
             if self.running:
                 self.kill()
+        self._check_invariants()
+
+    def _check_invariants(self):
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
         unconfirmed_ends = """SELECT id FROM jobs JOIN attempts ON job = id
             WHERE state IN ('succeeded', 'failed', 'cancelled') AND confirmed_at IS NULL"""
