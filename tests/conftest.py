@@ -12,7 +12,7 @@ from tests.harness import Daemon  # noqa: E402
 
 pytest_plugins = modules()
 
-# Daemons and their jobs inherit this, and one generation's commands cannot talk to another.
+# Daemons and command lines inherit this, and one generation's commands cannot talk to another.
 os.environ["PATH"] = CHOSEN.before(os.environ["PATH"])
 
 # A run in the background ignores this, and so would every command that a test interrupts.

@@ -45,6 +45,7 @@ class Slurm:
         self._settings = settings or {}
         self._servers: dict[str, Server] = {}
         self._ports: dict[str, int] = {}
+        self._has_short_partition = False
 
     def __enter__(self) -> Self:
         require_slurm(self._accounting, self.generation)
@@ -88,6 +89,13 @@ class Slurm:
             raise RuntimeError(f"{' '.join(argv)} exited {done.returncode}: {done.stderr}")
         return done.stdout
 
+    def hopeless(self) -> dict[str, str]:
+        """Spec fields that every generation accepts and never runs. 24.11 refuses too many CPUs."""
+        if not self._has_short_partition:
+            self.run("scontrol", "create", "PartitionName=short", "Nodes=localhost", "MaxTime=1")
+            self._has_short_partition = True
+        return {"queue": "short", "time_limit": "1h"}
+
     def stop_controller(self) -> None:
         self._servers["slurmctld"].stop(signal.SIGTERM)
 
@@ -109,6 +117,9 @@ class Slurm:
         for daemon in self._servers:
             self._start(daemon)
         wait_until(self._clear, "Slurm to become idle")
+        if self._has_short_partition:  # Unless a restart has dropped it already.
+            self._attempt("scontrol", "delete", "PartitionName=short")
+            self._has_short_partition = False
 
     def _clear(self) -> bool:
         if jobs := set(self._attempt("squeue", "--all", "-h", "-o", "%F").stdout.split()):

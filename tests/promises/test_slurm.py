@@ -23,13 +23,13 @@ def test_a_refused_submission_fails_with_slurms_words(on_slurm, slurm):
     assert slurm.run("squeue", "-h") == ""
 
 
-def test_a_hopeless_request_shows_as_blocked(on_slurm):
-    view = on_slurm.reach(on_slurm.submit("true", cpus=999), state="blocked")
-    assert "PartitionConfig" in view["message"]
+def test_a_hopeless_request_shows_as_blocked(on_slurm, slurm):
+    view = on_slurm.reach(on_slurm.submit("true", **slurm.hopeless()), state="blocked")
+    assert "PartitionTimeLimit" in view["message"]
 
 
 def test_a_cancel_from_outside_deletes_nothing(on_slurm, slurm):
-    running, pending = Gated(on_slurm), on_slurm.submit("true", cpus=999)
+    running, pending = Gated(on_slurm), on_slurm.submit("true", **slurm.hopeless())
     for job, state in ((running.id, "running"), (pending, "blocked")):
         slurm.run("scancel", on_slurm.reach(job, state=state)["native_id"])
         view = on_slurm.ended(job)

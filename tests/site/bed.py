@@ -153,7 +153,9 @@ class Site:
 
     def _mount_home(self, host, cache):
         options = ["nonempty", "mfsnice=0", "mfsallowoomkiller"]
-        options += [f"mfs{kind}cacheto={cache}" for kind in ("attr", "entry", "direntry", "negentry")]
+        options += [
+            f"mfs{kind}cacheto={cache}" for kind in ("attr", "entry", "direntry", "negentry")
+        ]
         if not self._locks:
             options += ["mfsnobsdlocks", "mfsnoposixlocks"]
         host.serve("mfsmount", "-f", "-H", "store", "-o", ",".join(options), "/home")

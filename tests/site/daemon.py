@@ -29,7 +29,11 @@ class SiteDaemon(Daemon):
             self.socket, self.config = disk / "jobd.sock", disk / "config.toml"
             self.env = {"JOBD_SOCKET": str(self.socket)}
         self.log = host.folder / f"jobd-{user}.log"
-        places = {"socket": self.socket, "state_dir": disk / "state", "jobs_dir": self.root / "jobs"}
+        places = {
+            "socket": self.socket,
+            "state_dir": disk / "state",
+            "jobs_dir": self.root / "jobs",
+        }
         self.settings = places | settings
         self.launcher, self.process = [], None
         host.run("mkdir", "-p", self.root, user=user)

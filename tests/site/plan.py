@@ -145,7 +145,9 @@ def _cluster_files(slurm):
     return {
         "etc/munge/munge.key": os.urandom(64).hex(),
         "etc/slurm/slurm.conf": _lines(_SLURM | CHOSEN.settings | slurm),
-        "etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n" if FREEZER.exists() else without_cgroups,
+        "etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n"
+        if FREEZER.exists()
+        else without_cgroups,
     }
 
 

@@ -39,7 +39,8 @@ def test_the_service_runs_a_job_for_a_user_who_comes_by_ssh(site):
     [job] = service.seen_by("bob").all_ended()
     assert (job["state"], job["user"]) == ("succeeded", "bob")
     until(lambda: service.logs(job["id"]) == "bob\n")
-    assert not site.desk.path(job["workdir"] + "/.local").exists()
+    assert site.path(service.settings["jobs_dir"]).exists()
+    assert not site.desk.path(service.settings["jobs_dir"]).exists()
     knock = ("timeout", 1, "bash", "-c", ": </dev/tcp/login/6817")
     assert site.desk.run(*knock, status=None).returncode != 0
 

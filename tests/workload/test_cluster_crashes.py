@@ -36,7 +36,7 @@ def assert_nothing_is_left(daemon, slurm, view):
 
 
 def test_a_blocked_job_leaves_the_queue_and_never_runs(daemon, slurm, crash):
-    job = Gated(daemon, cpus=999)
+    job = Gated(daemon, **slurm.hopeless())
 
     view = cancel_with_a_crash(daemon, job.id, "blocked", crash)
 

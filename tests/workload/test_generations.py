@@ -10,17 +10,14 @@ from tests.promises.rig import Gated, Stubborn
 
 @pytest.fixture
 def daemon(other_slurm, make_daemon):
-    backend = other_slurm.backend
-    daemon = make_daemon(backends={"cluster": backend})
-    daemon.env["PATH"] = backend["env"]["PATH"]  # Its jobs need this generation's srun.
-    return daemon.start()
+    return make_daemon(backends={"cluster": other_slurm.backend}).start()
 
 
 def test_jobs_are_submitted_and_end_as_they_did(daemon, other_slurm):
     daemon.jobd("check", "--config", daemon.config)
-    good, bad = daemon.submit("srun echo hello"), daemon.submit("exit 3")
+    good, bad = daemon.submit("srun echo hello", env=other_slurm.env), daemon.submit("exit 3")
     refused = daemon.submit("true", queue="nosuch")
-    running, blocked = Gated(daemon), daemon.submit("true", cpus=999)
+    running, blocked = Gated(daemon), daemon.submit("true", **other_slurm.hopeless())
     for job, state in ((running.id, "running"), (blocked, "blocked")):
         other_slurm.run("scancel", daemon.reach(job, state=state)["native_id"])
 
@@ -42,7 +39,7 @@ def test_an_array_is_one_submission_and_each_task_has_its_own_ending(daemon):
 
 def test_a_cancel_ends_running_and_waiting_jobs_before_it_deletes(daemon, other_slurm):
     running = Stubborn(daemon)
-    waiting = daemon.submit("true", cpus=999, array="1-2")
+    waiting = daemon.submit("true", array="1-2", **other_slurm.hopeless())
     for task in waiting:
         daemon.reach(task, state="blocked")
 
