@@ -6,9 +6,9 @@ each listing, and the job's owner may be unable to read jobd's code.
 
 import logging
 import os
-import select
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from tempfile import TemporaryFile
@@ -25,6 +25,8 @@ from jobd.host.commands import die_with_parent
 from jobd.jobdirs.applications import parse_reports
 from jobd.wire.units import format_duration
 
+_FIRST_PAUSE = 0.001
+_LONGEST_PAUSE = 0.05
 _MOST_LINES = 100
 _MOST_OUTPUT = 4000
 
@@ -68,9 +70,13 @@ def perform(call: Call) -> Result:
 
 def _wait(child: int, timeout: float) -> str:
     """How the process ended, in words."""
-    with open(os.pidfd_open(child), "rb") as exited:
-        if select.select([exited], [], [], timeout)[0]:
-            return death(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+    while time.monotonic() < deadline:  # By looking, since Linux before 5.3 has no pidfds.
+        time.sleep(pause)
+        pause = min(1.5 * pause, _LONGEST_PAUSE)
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return death(os.waitstatus_to_exitcode(status))
     os.kill(child, signal.SIGKILL)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child, signal.SIGKILL)
