@@ -140,6 +140,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="jobd-demo-") as home:
         os.chdir(home)
         os.environ.pop("JOBD_SOCKET", None)
+        os.environ["JOBD_SITE_FILE"] = os.devnull  # Or a site's rules could send it to the service.
         os.environ.update(XDG_CONFIG_HOME=f"{home}/config", XDG_STATE_HOME=f"{home}/state")
         Path("config/jobd").mkdir(parents=True)
         Path("config/jobd/config.toml").write_text(CONFIG)

@@ -18,6 +18,7 @@ _EXITS = {
 }
 _ENVIRONMENT = {
     "JOBD_SOCKET": "The daemon's socket. Unset: your own daemon's, or else the system's.",
+    "JOBD_SITE_FILE": "Says where the site's service is. Default: /etc/jobd/site.conf",
     "XDG_CONFIG_HOME": "Holds jobd/config.toml for your own daemon. Default: ~/.config",
     "XDG_STATE_HOME": "Holds your own daemon's state, in jobd. Default: ~/.local/state",
 }

@@ -53,8 +53,8 @@ def status() -> int:
     """A non-zero exit would abort the workflow, so a job that cannot be seen is `running`."""
     if len(ids := _ids()) != 1:
         return _usage("status ID  print running, success or failed")
-    address = discovery.find()
     try:
+        address = discovery.find()
         state = Connection(address.socket).get(f"/v1/jobs/{ids[0]}", None, _STATUS_SECONDS)["state"]
     except JobdError as error:
         advice = f"; {address.advice()}" if isinstance(error, Unreachable) else ""
@@ -68,9 +68,9 @@ def cancel() -> int:
     """Returns once the request is stored. The daemon sees it through."""
     if not (ids := _ids()):
         return _usage("cancel ID...  ask for these jobs to be cancelled")
-    address = discovery.find()
     request = {"select": {"ids": ",".join(ids)}, "message": "cancelled by Snakemake"}
     try:
+        address = discovery.find()
         Connection(address.socket).post("/v1/jobs/cancel", request, _CANCEL_SECONDS)
     except Unreachable as error:
         _say(f"{error}; the cancel will be tried for {_OUTAGE_SECONDS // 60} more minutes")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -118,3 +120,14 @@ def test_a_ban_stops_serve_but_not_a_probe(tmp_path):
     del user.env["JOBD_SOCKET"]
     for command in (["serve"], ["check"], ["list"], ["submit", "true"]):
         assert f"{rules}, line 2: private_daemons must" in user.jobd(*command, status=2).stderr
+
+
+def test_a_bad_file_does_not_abort_a_workflow(rules, tmp_path):
+    rules.write_text("nonsense")
+    code = "from jobd.workflows.snakemake import status; raise SystemExit(status())"
+    env = {"HOME": str(tmp_path), site.VARIABLE: str(rules)}
+    done = subprocess.run(
+        [sys.executable, "-c", code, "1"], env=env, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "running\n")
+    assert "line 1" in done.stderr
