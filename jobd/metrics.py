@@ -36,6 +36,8 @@ class Readings(NamedTuple):
     backends: list[BackendStatus]
     store_up: bool
     removals_pending: int
+    jobs_dir_up: bool
+    failing_folders: int
 
 
 class Metrics:
@@ -107,9 +109,13 @@ class _Gauges(Collector):
         self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        statuses, store_up, pending = self._readings()
+        statuses, store_up, pending, jobs_dir_up, failing_folders = self._readings()
         yield GaugeMetricFamily("jobd_store_up", "Whether changes can be stored.", store_up)
         yield GaugeMetricFamily("jobd_workdirs_removing", "Deletions that are not done.", pending)
+        yield GaugeMetricFamily("jobd_jobs_dir_up", "Whether jobs_dir can be used.", jobs_dir_up)
+        yield GaugeMetricFamily(
+            "jobd_user_folders_failing", "Users whose own folder cannot be used.", failing_folders
+        )
         drained = GaugeMetricFamily(
             "jobd_backend_drained", "Whether it is held back.", labels=["backend"]
         )
@@ -122,7 +128,7 @@ class _Gauges(Collector):
                 jobs.add_metric([status.name, state], status.jobs.get(state, 0))
         yield jobs
         for name, field, text in (
-            ("backend_up", "up", "Whether the last listing succeeded."),
+            ("backend_up", "up", "Whether the last listing came, and could be read."),
             ("unconfirmed_jobs", "unconfirmed", "Jobs whose end is not yet confirmed."),
             ("backend_listing_age_seconds", "listing_age_seconds", "Since the last good listing."),
             (

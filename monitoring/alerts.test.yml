@@ -41,6 +41,35 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations: {summary: "jobd cannot write its database, and refuses all changes"}
 
+  - name: JobdJobsDirDown
+    interval: 1m
+    input_series:
+      - series: 'jobd_jobs_dir_up'
+        values: 1 0 0 1x6 0x4 1x5
+    alert_rule_test:
+      - {alertname: JobdJobsDirDown, eval_time: 2m, exp_alerts: []}
+      - {alertname: JobdJobsDirDown, eval_time: 11m, exp_alerts: []}
+      - alertname: JobdJobsDirDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "jobd cannot use jobs_dir, so jobs neither start nor end"}
+      - {alertname: JobdJobsDirDown, eval_time: 15m, exp_alerts: []}
+
+  - name: JobdUserFolderFailing
+    interval: 1m
+    input_series:
+      - series: 'jobd_user_folders_failing'
+        values: 0x9 1x19 0x5
+    alert_rule_test:
+      - {alertname: JobdUserFolderFailing, eval_time: 24m, exp_alerts: []}
+      - alertname: JobdUserFolderFailing
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations: {summary: "A user's own folder in jobs_dir cannot be used"}
+      - {alertname: JobdUserFolderFailing, eval_time: 30m, exp_alerts: []}
+
   - name: JobdBackendDown
     interval: 1m
     input_series:

@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: "jobd cannot write its database, and refuses all changes"
 
+      - alert: JobdJobsDirDown
+        expr: jobd_jobs_dir_up == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "jobd cannot use jobs_dir, so jobs neither start nor end"
+
+      - alert: JobdUserFolderFailing
+        expr: jobd_user_folders_failing > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "A user's own folder in jobs_dir cannot be used"
+
       - alert: JobdBackendDown
         expr: jobd_backend_up == 0
         for: 5m

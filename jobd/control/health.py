@@ -8,11 +8,17 @@ from jobd import __version__, metrics
 from jobd.control.calls import Call
 from jobd.control.http import Response, json_response
 from jobd.control.service import Service
+from jobd.host.users import user_name
+from jobd.jobdirs.lookout import Fault
 from jobd.state import queries
 from jobd.state.store import StoreError
+from jobd.supervisor.requests import Caller
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
+from jobd.wire.units import format_duration
 from jobd.wire.views import BackendStatus, Status
+
+_MOST_FOLDERS_NAMED = 10
 
 
 def backend_status(service: Service, name: str) -> BackendStatus:
@@ -39,8 +45,31 @@ def readings(service: Service) -> metrics.Readings:
     core = service.supervisor.core
     backends = [backend_status(service, name) for name in core.backends]
     return metrics.Readings(
-        backends, service.supervisor.store_trouble is None, core.cleaner.backlog
+        backends,
+        store_up=service.supervisor.store_trouble is None,
+        removals_pending=core.cleaner.backlog,
+        jobs_dir_up=service.lookout.fault is None,
+        failing_folders=len(service.lookout.folder_faults()),
     )
+
+
+def _jobs_dir_problems(service: Service, caller: Caller) -> list[str]:
+    """One user's folder is no concern of other ordinary users, whose jobs it does not hold up."""
+
+    def problem(subject: str, fault: Fault) -> str:
+        lasted = format_duration(max(1, round(anyio.current_time() - fault.since)))
+        return f"{subject} has been unusable for {lasted}: {fault.words}"
+
+    if fault := service.lookout.fault:
+        return [problem("jobs_dir", fault)]
+    problems = [
+        problem(f"{user_name(uid)}'s own folder in jobs_dir", fault)
+        for uid, fault in sorted(service.lookout.folder_faults().items())
+        if caller.admin or uid == caller.runs_as
+    ]
+    if more := len(problems[_MOST_FOLDERS_NAMED:]):
+        problems[_MOST_FOLDERS_NAMED:] = [f"and the folders of other users, {more:,} in all"]
+    return problems
 
 
 async def get_status(service: Service, call: Call) -> Status:
@@ -48,6 +77,7 @@ async def get_status(service: Service, call: Call) -> Status:
     backends = readings(service).backends
     problems = [f"backend {each.name}: {each.message}" for each in backends if each.message]
     problems += filter(None, [service.supervisor.store_trouble])
+    problems += _jobs_dir_problems(service, call.caller)
     return Status(
         version=__version__,
         pid=os.getpid(),

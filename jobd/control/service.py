@@ -13,6 +13,7 @@ from jobd.control.viewer import Viewer
 from jobd.drivers.contract import Driver
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.lookout import Lookout
 from jobd.metrics import Metrics
 from jobd.state import queries
 from jobd.state.queries import Filter
@@ -34,6 +35,7 @@ class Service(Struct, kw_only=True):
     hooks: HookHost
     drivers: Mapping[str, Driver]
     agents: Agents
+    lookout: Lookout
     layout: Callable[[int], Layout]
     metrics: Metrics
     started: float  # On the steady clock.

@@ -30,6 +30,7 @@ from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.host.processes import boot_id
 from jobd.host.systemd import ServiceManager
 from jobd.jobdirs import stamp
+from jobd.jobdirs.lookout import Lookout
 from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
 from jobd.state import reads, writes
@@ -122,6 +123,8 @@ class Daemon:
         self._instance = await self._claim_jobs_dir()
         await self._open_up()
         layout = settings.layouts(config, self._instance)
+        lookout = Lookout(self._agents, layout)
+        tasks.start_soon(lookout.run)
         await self._fleet.switch(self._make_drivers(config))
         supervisor = Supervisor(self._site(config, drivers), store, self._inbox, self._metrics)
         viewer = Viewer(store, supervisor, layout)
@@ -135,6 +138,7 @@ class Daemon:
             hooks=hooks,
             drivers=drivers,
             agents=self._agents,
+            lookout=lookout,
             layout=layout,
             metrics=self._metrics,
             started=anyio.current_time(),
@@ -144,7 +148,7 @@ class Daemon:
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
         await tasks.start(
-            supervisor.run, Effects(store, self._agents, drivers, layout, watchers, hooks)
+            supervisor.run, Effects(store, self._agents, lookout, drivers, layout, watchers, hooks)
         )
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         with anyio.move_on_after(_FIRST_LISTING):

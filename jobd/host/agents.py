@@ -35,6 +35,10 @@ class AgentError(Exception):
     """The call failed, or its outcome is not known. The message names the cause."""
 
 
+class Hung(AgentError):
+    """The agent gave no answer in time, or earlier ones have given none."""
+
+
 class Agents:
     """A pool for each user. Agents import `modules` before they give up the daemon's rights."""
 
@@ -43,6 +47,17 @@ class Agents:
         self._idle: defaultdict[_Kind, list[Agent]] = defaultdict(list)
         # Killed and not yet dead, by user and function, so that a hung mount stops no listing.
         self._stuck: defaultdict[tuple[int, object], list[Process]] = defaultdict(list)
+        self._busy: dict[Agent, tuple[int, object]] = {}
+
+    @property
+    def stuck(self) -> int:
+        """How many agents have been killed, and have not died."""
+        return sum(each.returncode is None for some in self._stuck.values() for each in some)
+
+    def silences(self, function: object) -> list[tuple[int, float]]:
+        """For each call of it that is under way: the user, and when its agent was last heard."""
+        busy = self._busy.items()
+        return [(uid, agent.heard_at) for agent, (uid, called) in busy if called is function]
 
     async def call(
         self, uid: int, deadline: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
@@ -55,7 +70,7 @@ class Agents:
         stuck = self._stuck[uid, function]
         stuck[:] = [process for process in stuck if process.returncode is None]
         if len(stuck) >= _MOST_STUCK:
-            raise AgentError("earlier agents hang and cannot be killed; a mount may be hung")
+            raise Hung("earlier agents hang and cannot be killed; a mount may be hung")
         signature, result_type = _signature(function)
         arguments = msgspec.msgpack.encode(signature.bind(*args, **kwargs).args)
         request = frame(Call(function.__module__, function.__name__, msgspec.Raw(arguments)))
@@ -63,12 +78,15 @@ class Agents:
         at_hand = uid == os.geteuid() or function.__module__ in self._modules
         kind = uid, self._modules if at_hand else (function.__module__,)
         agent = await self._take(kind)
+        self._busy[agent] = uid, function
         try:
             reply = await agent.ask(request, deadline)
         except BaseException:
             await agent.kill()
             stuck.append(agent.process)
             raise
+        finally:
+            del self._busy[agent]
         self._idle[kind].append(agent)
         if reply.error is not None:
             raise AgentError(reply.error)
@@ -88,7 +106,7 @@ class Agents:
 
     async def _retire(self, unused_since: float) -> None:
         for pool in list(self._idle.values()):
-            while pool and pool[0].used_at < unused_since:
+            while pool and pool[0].heard_at < unused_since:
                 await pool.pop(0).kill()
 
     async def _take(self, kind: _Kind) -> "Agent":
@@ -109,7 +127,7 @@ class Agent:
         assert process.stdin is not None
         assert process.stdout is not None
         self.process = process
-        self.used_at = 0.0
+        self.heard_at = 0.0  # Or when it was last asked, if that is later.
         self._requests = process.stdin
         self._replies = BufferedByteReceiveStream(process.stdout)
 
@@ -127,18 +145,20 @@ class Agent:
         return cls(process)
 
     async def ask(self, request: bytes, deadline: float) -> Reply:
+        self.heard_at = anyio.current_time()
         try:
             with anyio.fail_after(deadline) as scope:
                 await self.send(request)
                 # An empty message is a sign of progress.
                 while not (body := await self.receive()):
-                    scope.deadline = anyio.current_time() + deadline
+                    self.heard_at = anyio.current_time()
+                    scope.deadline = self.heard_at + deadline
                 reply = msgspec.msgpack.decode(body, type=Reply)
         except TimeoutError:
-            raise AgentError(f"no answer within {deadline:g}s") from None
+            raise Hung(f"no answer within {deadline:g}s") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             raise AgentError("the agent process died") from None
-        self.used_at = anyio.current_time()
+        self.heard_at = anyio.current_time()
         return reply
 
     async def send(self, message: bytes) -> None:

@@ -1,11 +1,16 @@
 """The stamp on `jobs_dir`, which tells a missing job from a missing mount."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
 
 from jobd.jobdirs.files import sync
 from jobd.jobdirs.layout import STAMP, Layout
+
+CHECK_THE_MOUNT = "Check its mount, and the disk or file server behind it"
+# How file systems say that they have no such thing.
+_NOT_SUPPORTED = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EINVAL)
 
 
 class Unusable(Exception):
@@ -36,7 +41,8 @@ def verify(root: str, stamp: str) -> None:
             f"If it was emptied on purpose, write the line {stamp} to {root}/{STAMP}"
         ) from None
     except OSError as error:
-        raise Unusable(f"cannot read the stamp {root}/{STAMP}: {error.strerror}") from None
+        words = f"cannot read the stamp {root}/{STAMP}: {error.strerror}. {CHECK_THE_MOUNT}"
+        raise Unusable(words) from None
     if found.strip() != stamp.strip().encode():
         raise Unusable(
             f"jobs_dir {root} was stamped by a jobd with another state directory, or its "
@@ -71,6 +77,20 @@ def check(layout: Layout, *, make_home: bool = False) -> None:
         os.chmod(layout.home, stat.S_IMODE(home.st_mode) & ~0o077)
 
 
+def lack_of(feature: str, error: OSError) -> str:
+    """Words for a failure to make one. Raises it again if it has another cause."""
+    if error.errno not in _NOT_SUPPORTED:
+        raise error
+    return f"no {feature} ({error.strerror})"
+
+
+def unfit(path: str, lacks: list[str]) -> str:
+    return (
+        f"the file system of {path} has {' and '.join(lacks)}, which jobd needs to start jobs. "
+        "Put jobs_dir on another file system"
+    )
+
+
 def _write(root: str, stamp: str) -> None:
     draft = f"{root}/{STAMP}.{os.urandom(8).hex()}"
     try:
@@ -79,8 +99,12 @@ def _write(root: str, stamp: str) -> None:
             os.fchmod(file.fileno(), 0o644)  # Every user's agent reads it.
         sync(draft)
         # A link lets only one of two daemons win, and shows that claims will work here.
-        with suppress(FileExistsError):
+        try:
             os.link(draft, f"{root}/{STAMP}")
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise Unusable(unfit(root, [lack_of("hard links", error)])) from None
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)

@@ -8,8 +8,9 @@ from typing import Protocol, TypeVar
 from jobd.drivers.contract import Action, Driver, DriverError, SubmitAnswer, Tracked, Unknown, Verb
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
-from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, stamp
+from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, soundings, stamp
 from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.lookout import Lookout
 from jobd.jobdirs.records import Trouble
 from jobd.jobdirs.watch import Watchers
 from jobd.state import reads
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 AGENT_MODULES = tuple(
     module.__name__
-    for module in (applications, commands, frame, logs, markers, prepare, removal, stamp)
+    for module in (applications, commands, frame, logs, markers, prepare, removal, soundings, stamp)
 )
 
 
@@ -39,6 +40,7 @@ class Effects:
         self,
         store: Store,
         agents: Agents,
+        lookout: Lookout,
         drivers: Mapping[str, Driver],
         layout: Callable[[int], Layout],
         watchers: Watchers,
@@ -46,6 +48,7 @@ class Effects:
     ) -> None:
         self._store = store
         self._agents = agents
+        self._lookout = lookout
         self._drivers = drivers
         self._layout = layout
         self._watchers = watchers
@@ -65,8 +68,8 @@ class Effects:
             case messages.Observe():
                 return await self._observe(effect)
             case messages.Inspect(_, uid, inspections):
-                looking = self._agents.call(
-                    uid, FILE_DEADLINE, markers.inspect, self._layout(uid), list(inspections)
+                looking = self._lookout.call(
+                    uid, inspections[0].job, markers.inspect, self._layout(uid), list(inspections)
                 )
                 return messages.Inspected(effect, await self._try("jobs_dir", looking))
             case messages.Control(backend, action, attempts):
@@ -127,9 +130,9 @@ class Effects:
         parcel = effect.parcel
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
         described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
-        return await self._agents.call(
+        return await self._lookout.call(
             parcel.uid,
-            FILE_DEADLINE,
+            parcel.jobs[0][0],
             prepare.prepare,
             self._layout(parcel.uid),
             parcel.token,
@@ -169,11 +172,12 @@ class Effects:
         )
 
     async def _discard(self, effect: messages.Discard) -> None:
-        uid, layout, call = effect.uid, self._layout(effect.uid), self._agents.call
+        uid, layout, call = effect.uid, self._layout(effect.uid), self._lookout.call
+        job = next(iter(effect.jobs), 0)
         if effect.tokens:
-            await call(uid, FILE_DEADLINE, removal.discard_submissions, layout, list(effect.tokens))
+            await call(uid, job, removal.discard_submissions, layout, list(effect.tokens))
         if effect.jobs:
-            await call(uid, FILE_DEADLINE, removal.discard_attrs, layout, list(effect.jobs))
+            await call(uid, job, removal.discard_attrs, layout, list(effect.jobs))
 
     async def _cancel_strays(self, effect: messages.CancelStrays) -> None:
         """Late copies of attempts that were voided. A token that the store lacks is left alone."""
@@ -207,8 +211,8 @@ class Effects:
         for job, uid, identity, purge, attempts in allowed:
             by_owner[uid].append(removal.Removal(job, identity, purge, tuple(attempts)))
         for uid, removals in by_owner.items():
-            work = self._agents.call(
-                uid, FILE_DEADLINE, removal.remove, self._layout(uid), removals
+            work = self._lookout.call(
+                uid, removals[0].job, removal.remove, self._layout(uid), removals
             )
             answer = await self._try("clean-up", work)
             for position, each in enumerate(removals):
