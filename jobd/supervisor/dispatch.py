@@ -15,6 +15,7 @@ from jobd.state.job import Attempt, Job, Submission
 from jobd.state.machine import Event
 from jobd.supervisor import verdict
 from jobd.supervisor.books import Books
+from jobd.supervisor.caps import Caps
 from jobd.supervisor.lanes import Lane, Lanes
 from jobd.supervisor.messages import Parcel, Prepare, Prepared, Submit, Submitted
 from jobd.supervisor.site import BackendInfo
@@ -49,6 +50,7 @@ class Dispatcher:
         self._tracker = tracker
         self._on_gone = on_gone
         self.lanes = Lanes(books)
+        self.caps = Caps(books, self.lanes)
         self.restraints = Restraints()
         self.open = True
         self.live = Counter[Submission]()  # Unconfirmed attempts.
@@ -66,6 +68,7 @@ class Dispatcher:
         """Takes up a job that was dispatched before a restart."""
         lane, submission = self.lanes.open_for(job), attempt.submission
         self.lanes.activate(job, lane)
+        self.caps.add(lane, [job.id])
         self.live[submission] += 1
         if attempt.started_at is not None:
             del lane.unstarted[job.id]
@@ -91,6 +94,7 @@ class Dispatcher:
             self._learn_from(result, lane)
         if job.attempt and job.attempt.started_at is not None:
             self._pace = self._pace_now() + 1 / _PACE_MEMORY
+        self.caps.remove(lane, [job.id])
         self.lanes.deactivate(job)
 
     def _learn_from(self, result: Verdict, lane: Lane) -> None:
@@ -116,6 +120,8 @@ class Dispatcher:
         lane, name, most = self.lanes.find(job), self._info.name, self._info.settings.max_active
         if self.is_drained(job.resources):
             return Reason.DRAINED, f"an administrator has stopped new starts on {name}"
+        if lane and (full := self.caps.why_full(lane)):
+            return Reason.CAPACITY, full
         if lane and lane.paused_for is not None:
             return Reason.BACK_OFF, lane.paused_for
         if job.throttle and self.lanes.active_by_array[job.throttle] >= job.throttle.limit:
@@ -130,7 +136,7 @@ class Dispatcher:
         """How many of its jobs could be sent, if the backend had room."""
         if lane.paused_for is not None or self.is_drained(lane.kind.resources):
             return 0
-        most = self._room_for(lane.kind.user)
+        most = int(min(self._room_for(lane.kind.user), self.caps.room(lane)))
         if throttle := lane.kind.throttle:
             most = min(most, throttle.limit - self.lanes.active_by_array[throttle])
         return most
@@ -191,6 +197,7 @@ class Dispatcher:
             books.save_attempt(job.attempt)
             books.move(job, Event.DISPATCHED)
             self.lanes.activate(job, lane)
+        self.caps.add(lane, (job.id for job in jobs))
         lane.sending += 1
         self.live[submission] = len(jobs)
         self._under_way[submission.token] = submission, lane
@@ -242,8 +249,12 @@ class Dispatcher:
                 submission.handle = answer.handle
                 self._books.save_submission(submission)
                 lane.max_pack = lane.max_pack and 2 * lane.max_pack
+                self.caps.accepted(lane)
+            elif isinstance(answer, Refused) and answer.capped:
+                self.caps.refused(lane, (job for job, _ in parcel.jobs), answer.message)
+                self._pause(lane, answer.message)
             elif isinstance(answer, Refused) and answer.lasting is not Lasting.FOR_GOOD:
-                # A limit on queued jobs may never have room for a whole array.
+                # It may be a limit that will never have room for a whole array.
                 lane.max_pack = math.ceil(len(parcel.jobs) / 2)
                 self._pause(lane, answer.message)
             elif isinstance(answer, Unknown):
