@@ -6,7 +6,7 @@ from jobd.cli.changes import COMMON, report_refusals
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import connect, get_list
 from jobd.cli.control import GRACE
-from jobd.cli.output import name_jobs, print_json_array, print_line, print_table, tally
+from jobd.cli.output import name_jobs, print_json_array, print_line, print_table, say, tally
 from jobd.client.connection import Json, quote
 from jobd.wire.units import format_duration
 
@@ -31,6 +31,8 @@ def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> s
 def manage(backend: str, route: str, body: Json) -> list[Json]:
     """The results of the jobs that it touched."""
     answer = connect().post(f"/v1/backends/{quote(backend)}/{route}", body, _MANAGE_SECONDS)
+    for notice in answer.get("notices", ()):
+        say(notice)
     return list(answer["results"])
 
 

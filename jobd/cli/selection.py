@@ -46,7 +46,7 @@ FILTERS = (
     Option("--backend", "NAME", "on this backend"),
     Option("--queue", "NAME", "in this queue"),
     Option("--account", "NAME", "charged to this account"),
-    Option("--host", "HOST", "on this host"),
+    Option("--host", "HOST", "with this among its nodes"),
     Option("--native-id", "ID", "that the batch system knew by this id"),
     Option("--since", "WHEN", "submitted since a date, an RFC 3339 time, or this long ago (2h)"),
     Option("--until", "WHEN", "submitted before then"),

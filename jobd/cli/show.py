@@ -53,7 +53,8 @@ def show(args: Args) -> int:
 def _attempt_row(attempt: Json) -> list[object]:
     seconds, code = attempt["usage"]["wall_seconds"], attempt["exit_code"]
     return [
-        *(attempt[key] for key in ("attempt", "native_id", "host")),
+        *(attempt[key] for key in ("attempt", "native_id")),
+        ",".join(attempt.get("nodes", ())) or attempt["host"],
         local_time(attempt["started_at"]),
         None if seconds is None else format_duration(seconds),
         why(attempt) or (None if code is None else f"exited with code {code}"),
@@ -89,8 +90,10 @@ def _job_fields(job: Json) -> Fields:
     progress = parse_progress(job["attrs"].get("progress", ""))
     yield "progress", None if progress is None else f"{progress:g}%"
     yield "command", _command_line(job["command"])
-    for key in ("user", "backend", "native_id", "native_state", "host", "attempt"):
+    for key in ("user", "backend", "native_id", "native_state", "host"):
         yield key.replace("_", " "), job[key]
+    yield "all nodes", " ".join(nodes) if len(nodes := job.get("nodes", ())) > 1 else None
+    yield "attempt", job["attempt"]
     yield "priority", job["priority"] or None
     yield "favored", "yes" if job["favored"] else None
     yield "holds", ", ".join(job["holds"]) or None

@@ -9,12 +9,13 @@ from jobd.control import changes
 from jobd.control.calls import Call
 from jobd.control.health import backend_status
 from jobd.control.service import Service
-from jobd.drivers.contract import Management, Task
+from jobd.drivers.contract import DriverError, Management, Task
 from jobd.state import queries
 from jobd.supervisor import requests, resizing
 from jobd.supervisor.requests import Manage
 from jobd.wire import management, spec
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.hosts import Hosts
 from jobd.wire.spec import Selector
 from jobd.wire.states import ON_A_NODE, STARTED, State
 from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
@@ -102,10 +103,11 @@ async def get_nodes(service: Service, call: Call) -> list[Node]:
     trails, driver = service.backend(call.name).tracker.trails, service.drivers[call.name]
     nodes = await service.recent.get(driver, "nodes", driver.nodes)
     started = Selector(backend=call.name, state=ON_A_NODE)
-    jobs = defaultdict[str, list[int]](list)
+    jobs, names = defaultdict[str, list[int]](list), Hosts((each.name, each.name) for each in nodes)
     for job in await service.store.read(queries.states(service.filter(started, call.caller))):
-        if job in trails and (host := trails[job].attempt.host):
-            jobs[host].append(job)
+        for node in trails[job].attempt.nodes if job in trails else ():
+            for name in names.find(node):
+                jobs[name].append(job)
     return [replace(node, jobs=tuple(jobs.get(node.name, ()))) for node in nodes]
 
 
@@ -147,13 +149,33 @@ async def declare_dead(service: Service, call: Call) -> Results:
     if backend.info.local:
         raise JobdError(Code.UNSUPPORTED, f"the node of {call.name} is this daemon's own host")
     on_them = backend.tracker.steering.on_nodes(asked.names)
-    results = Results([Result(trail.job.id, trail.job.state) for trail in on_them])
-    if not asked.dry_run:
-        await service.supervisor.ask(Manage(requests.NodesDead(call.name, asked.names)))
-        if Task.DEAD_NODE in backend.info.capabilities.tasks:
-            request = Management(Task.DEAD_NODE, asked.names, reason=asked.reason)
-            await _manage(service, call.name, request)
-    return results
+    results = [Result(trail.job.id, trail.job.state) for trail in on_them]
+    if asked.dry_run:
+        return Results(results)
+    await service.supervisor.ask(Manage(requests.NodesDead(call.name, asked.names)))
+    if Task.DEAD_NODE not in backend.info.capabilities.tasks:
+        return Results(results)
+    try:
+        request = Management(Task.DEAD_NODE, asked.names, reason=asked.reason)
+        await _manage(service, call.name, request)
+    except DriverError as error:
+        # Then nothing has happened at all, and the name may be misspelled.
+        if not results and not await _has_nodes(service, call.name, asked.names):
+            raise
+        driver = backend.info.settings.driver.capitalize()
+        notice = f"{driver} was not told ({error}), so it keeps its jobs there until it finds out"
+        return Results(results, [notice])
+    return Results(results)
+
+
+async def _has_nodes(service: Service, backend: str, names: Sequence[str]) -> bool:
+    """Where they cannot be listed, any name may be right."""
+    driver = service.drivers[backend]
+    try:
+        nodes = await service.recent.get(driver, "nodes", driver.nodes)
+    except DriverError:
+        return True
+    return all(map(Hosts((node.name, node) for node in nodes).find, names))
 
 
 async def favor_user(service: Service, call: Call) -> Results:

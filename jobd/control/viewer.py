@@ -12,7 +12,7 @@ from jobd.jobdirs.layout import Layout
 from jobd.state import queries
 from jobd.state.job import After, Description, Holds
 from jobd.state.queries import Filter
-from jobd.state.reads import shared, usage_in
+from jobd.state.reads import names_in, shared, usage_in
 from jobd.state.sql import Row
 from jobd.state.store import Store
 from jobd.supervisor.launches import paths
@@ -82,6 +82,7 @@ class Viewer:
             native_id=row["native_id"],
             native_state=row["native_state"],
             host=row["host"],
+            nodes=names_in(row["nodes"]),
             priority=row["priority"],
             labels=description.labels,
             attrs=decode(row["attrs"] or "{}"),
@@ -115,6 +116,7 @@ def _attempt_view(row: Row, layout: Layout) -> AttemptView:
         native_id=row["native_id"],
         native_state=row["native_state"],
         host=row["host"],
+        nodes=names_in(row["nodes"]),
         reason=row["reason"] and Reason(row["reason"]),
         message=row["message"],
         exit_code=row["exit_code"],

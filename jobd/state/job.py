@@ -69,12 +69,14 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     claimed_by: ClaimedBy | None = None
     has_copy: bool = False  # The batch system queued it again, so its word is about the copy.
     withdrawn: bool = False  # It is to be voided, unless it has started.
-    node_dead: bool = False  # An administrator has said so.
     notice: Notice | None = None
     attrs_due: dict[str, str] = {}  # Set from outside, and not yet in its file.
     native_id: str | None = None
     native_state: str | None = None
-    host: str | None = None
+    host: str | None = None  # Where its frame ran.
+    nodes: tuple[str, ...] = ()  # That one, and the others that its claim or a listing has named.
+    dead_nodes: tuple[str, ...] = ()  # Someone has vouched for these, or they have rebooted.
+    listed_start: float | None = None  # By the clock of the batch system's controller.
     outcome: str | None = None  # The batch system's, as JSON: it may forget before jobd is done.
     exit_code: int | None = None
     signal: int | None = None

@@ -15,6 +15,9 @@ from jobd.wire.units import merged, parse_duration, parse_ids
 
 _DESCRIBED = "(SELECT {} FROM descriptions WHERE digest = jobs.description)"
 _ATTEMPTED = "EXISTS (SELECT * FROM attempts AS a WHERE a.job = jobs.id AND a.{})"
+# With or without its domain. The dots keep `n1` from matching `n10`.
+_RAN_ON = """EXISTS (SELECT * FROM json_each(a.nodes), (SELECT lower(?) || '.' AS asked)
+    WHERE instr(lower(value) || '.', asked) = 1 OR instr(asked, lower(value) || '.') = 1)"""
 _MANY_SPANS = 100
 
 
@@ -65,7 +68,7 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
         ("jobs.backend = ?", selector.backend),
         ("json_extract(jobs.resources, '$.queue') = ?", selector.queue),
         ("json_extract(jobs.resources, '$.account') = ?", selector.account),
-        (_ATTEMPTED.format("token = jobs.token AND host = ?"), selector.host),
+        (_ATTEMPTED.format(f"token = jobs.token AND {_RAN_ON}"), selector.host),
         (_ATTEMPTED.format("native_id = ?"), selector.native_id),
     ):
         if wanted is not None:
@@ -125,7 +128,7 @@ def states(where: Filter) -> Reading[dict[int, State]]:
 def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
     """Jobs with their descriptions and current attempts."""
     query = f"""
-        SELECT jobs.*, body, native_id, native_state, host, exit_code, signal, cpu_seconds,
+        SELECT jobs.*, body, native_id, native_state, host, nodes, exit_code, signal, cpu_seconds,
                wall_seconds, max_rss_bytes, reports, cpu_factor, stdout, stderr, started_at,
                attempts.ended_at AS left_at
         FROM jobs CROSS JOIN descriptions ON digest = description

@@ -200,6 +200,10 @@ def shared(text: str, kind: type[T]) -> T:
     return value
 
 
+def names_in(column: str | None) -> tuple[str, ...]:
+    return decode(column, type=tuple[str, ...]) if column else ()
+
+
 def usage_in(row: Row) -> Usage:
     cpu = row["cpu_seconds"]
     standard = cpu and cpu * row["cpu_factor"]
@@ -272,6 +276,8 @@ def _attempt(row: Row, submission: Submission) -> Attempt:
         "claimed_by": row["claimed_by"] and ClaimedBy(row["claimed_by"]),
         "notice": row["notice"] and decode(row["notice"], type=Notice),
         "attrs_due": decode(row["attrs_due"] or "{}"),
+        "nodes": names_in(row["nodes"]),
+        "dead_nodes": names_in(row["dead_nodes"]),
         "reason": row["reason"] and Reason(row["reason"]),
         "usage": usage_in(row),
     }

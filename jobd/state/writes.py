@@ -109,11 +109,12 @@ def terms(changed: Iterable[Job]) -> Write:
 
 def attempts(changed: Iterable[Attempt]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO attempts VALUES ({_marks(29)})",
+        f"INSERT OR REPLACE INTO attempts VALUES ({_marks(31)})",
         [
             (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.has_copy, a.withdrawn,
-             a.node_dead, to_json(a.notice), to_json(a.attrs_due or None), a.native_id,
-             a.native_state, a.host, a.outcome, a.exit_code, a.signal, a.usage.cpu_seconds,
+             to_json(a.notice), to_json(a.attrs_due or None), a.native_id, a.native_state, a.host,
+             to_json(a.nodes or None), to_json(a.dead_nodes or None), a.listed_start,
+             a.outcome, a.exit_code, a.signal, a.usage.cpu_seconds,
              a.usage.wall_seconds, a.usage.max_rss_bytes, to_json(a.usage.reports or None),
              a.stdout, a.stderr, a.started_at, a.ended_at, a.running_since, a.ran_before,
              a.confirmed_at, a.reason, a.message)

@@ -3,7 +3,7 @@
 from jobd.state import machine
 from jobd.state.job import Holds, Job, Stop, Submission
 from jobd.state.machine import Event
-from jobd.supervisor import retries, verdict
+from jobd.supervisor import advice, retries, verdict
 from jobd.supervisor.books import Books
 from jobd.supervisor.cleanup import Cleaner
 from jobd.supervisor.dispatch import Dispatcher
@@ -68,7 +68,7 @@ class Backend:
             return own
         trouble = self.tracker.polling.trouble
         if trouble is not None:
-            return Reason.BACKEND_DOWN, f"backend {self.info.name} cannot be read: {trouble}"
+            return Reason.BACKEND_DOWN, advice.backend_down(self.info.name, trouble)
         return self.dispatcher.why_waiting(job) if job.state is State.WAITING else None
 
     def has_work_in_hand(self) -> bool:

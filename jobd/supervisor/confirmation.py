@@ -6,8 +6,8 @@ The order matters, and any sign of life starts it again:
 1. See the claim, or take it.
 2. A listing that began after that says "gone".
 3. Nothing holds the lock.
-4. Read the markers. A started attempt with no exit marker must look the same once `settle` has
-   passed, and its node must not be down.
+4. Read the markers, and clear each of its nodes: see `nodes.py`. A started attempt with no exit
+   marker, or with a node that has just returned, must look the same once `settle` has passed.
 
 Nothing here is stored: after a restart the proof begins again.
 """
@@ -15,9 +15,13 @@ Nothing here is stored: after a restart the proof begins again.
 from enum import Enum, auto
 
 from jobd.config import BackendSettings
-from jobd.drivers.contract import Gone, Tracked
-from jobd.jobdirs.records import Markers
+from jobd.drivers.contract import Gone, NodeSurvey, Tracked
+from jobd.jobdirs.records import Markers, Trouble
+from jobd.supervisor.nodes import Findings, NodeCheck, Whereabouts
 from jobd.wire.states import Reason
+
+_NOT_ASKED = Trouble("jobd has yet to ask")
+_NO_FINDINGS = Findings()
 
 
 class _Next(Enum):
@@ -27,28 +31,36 @@ class _Next(Enum):
 
 
 class Proof:
-    __slots__ = ("_down_since", "_listed_at", "_next", "settled_at")
+    __slots__ = (
+        "_listed_at", "_next", "_nodes", "_written_off", "findings", "settled_at", "survey",
+    )  # fmt: skip
 
     def __init__(self) -> None:
+        self._nodes = NodeCheck()
         self.start_again()
 
     def start_again(self) -> None:
+        self._nodes.start_again()
         self._next = _Next.LISTING
         self._listed_at = 0.0
-        self._down_since: float | None = None
+        self._written_off = False
+        self.survey: NodeSurvey | Trouble = _NOT_ASKED
+        self.findings = _NO_FINDINGS
         self.settled_at: float | None = None
 
-    def listed_gone(self, asked: Tracked, began: float, gone: Gone) -> bool:
-        """Steps 1 and 2. Says whether the lock and markers are now to be read."""
+    def listed_gone(
+        self, asked: Tracked, began: float, gone: Gone, survey: NodeSurvey | Trouble | None
+    ) -> bool:
+        """Steps 1 and 2. Says whether the lock and markers are now to be read.
+
+        `survey` is of its nodes, and was begun after this listing had ended.
+        """
         if asked.claim is None:
             return False  # The frame could have started just after this listing.
         if self._next is _Next.PROBE_RESULT:
             return False  # The probe under way belongs to an earlier listing.
         self._next, self._listed_at = _Next.PROBE, began
-        if not gone.node_down:
-            self._down_since = None
-        elif self._down_since is None:
-            self._down_since = began
+        self._written_off, self.survey = gone.node_down, survey or _NOT_ASKED
         return True
 
     def begin_probe(self) -> bool:
@@ -65,18 +77,27 @@ class Proof:
         self._next = _Next.LISTING
 
     def doubt_after(
-        self, markers: Markers, void: bool, now: float, settings: BackendSettings
+        self, markers: Markers, where: Whereabouts | None, now: float, settings: BackendSettings
     ) -> Reason | None:
-        """Steps 3 and 4. The doubt that remains, or None: the attempt is gone."""
+        """Steps 3 and 4. The doubt that remains, or None: the attempt is gone.
+
+        `where` is None for a void attempt, which ran nowhere.
+        """
         self._next = _Next.LISTING
-        if markers.lock_held is not False:
-            self.start_again()
-            return Reason.LOCK_HELD
-        if void or markers.exit is not None:
+        locked = markers.lock_held is not False
+        if where is None:
+            return Reason.LOCK_HELD if locked else None
+        host_is_clear = markers.exit is not None and not locked
+        found = self.findings = self._nodes.judge(
+            where, host_is_clear, self._written_off, self.survey, self._listed_at, settings
+        )
+        if found.doubted or (locked and not found.lock_is_stale):
+            self.settled_at = None
+            return Reason.NODE_DOWN if found.doubted else Reason.LOCK_HELD
+        if found.cannot_tell:
+            return Reason.BACKEND_DOWN
+        if markers.exit is not None and not found.may_linger:
             return None
-        if self._down_since is not None and now - self._down_since < settings.node_down_after:
-            self.settled_at = None  # Its processes may die only some time after it returns.
-            return Reason.NODE_DOWN
         if self.settled_at is None:
             self.settled_at = now + settings.settle
             return Reason.SETTLING

@@ -26,10 +26,15 @@ class Inspections:
         self._failures: dict[int, int] = {}
         self._paused: set[int] = set()
 
-    def want(self, trail: Trail) -> None:
-        self._wanted.setdefault(trail.job.uid, {})[trail] = None
+    def want(self, trail: Trail, delay: float = 0) -> None:
+        if delay:
+            when = self._books.now.steady + delay
+            self._books.timers.set((self, trail), when, partial(self.want, trail))
+        else:
+            self._wanted.setdefault(trail.job.uid, {})[trail] = None
 
     def drop(self, trail: Trail) -> None:
+        self._books.timers.cancel((self, trail))
         self._wanted.get(trail.job.uid, {}).pop(trail, None)
 
     def issue(self) -> None:

@@ -14,6 +14,7 @@ from jobd.supervisor.polling import Polling
 from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.trail import Trail
 from jobd.supervisor.visits import Visits
+from jobd.wire.hosts import Hosts
 from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
 
@@ -123,15 +124,20 @@ class Steering:
         trail = self._trails.get(job.id)
         return trail is not None and self._books.now.steady < trail.expecting_until
 
-    def on_nodes(self, nodes: Iterable[str]) -> list[Trail]:
-        named = set(nodes)
-        return [trail for trail in self._trails.values() if trail.attempt.host in named]
+    def on_nodes(self, nodes: Iterable[str]) -> dict[Trail, list[str]]:
+        """The started attempts that are there or may be, with their own names for those nodes."""
+        named, found = list(nodes), {}
+        for trail in self._trails.values():
+            known = {*trail.attempt.nodes, *trail.proof.findings.doubted} if trail.started else ()
+            own = Hosts((name, name) for name in known)
+            # A name that could mean either of two nodes vouches for neither.
+            if names := [alike[0] for name in named if len(alike := own.find(name)) == 1]:
+                found[trail] = names
+        return found
 
     def declare_dead(self, nodes: Iterable[str]) -> None:
-        for trail in self.on_nodes(nodes):
-            trail.attempt.node_dead = True
-            self._books.save_attempt(trail.attempt)
-            self._books.record(trail.job, "note", "an administrator declared its node dead")
+        for trail, names in self.on_nodes(nodes).items():
+            trail.note_dead(names, "an administrator declared its node dead")
             self.expect_news(trail.job)
 
     # Deadlines

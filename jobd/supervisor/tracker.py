@@ -1,5 +1,6 @@
 """Following one backend's attempts from the moment that they are sent until they are gone."""
 
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from jobd.drivers.contract import (
     Accepted,
     Action,
     Gone,
+    NodeSurvey,
     Phase,
     Present,
     Refused,
@@ -20,22 +22,21 @@ from jobd.jobdirs.applications import Purpose
 from jobd.jobdirs.records import Claim, Inspection, Markers, Trouble
 from jobd.state.job import Attempt, Job
 from jobd.state.machine import Event
-from jobd.supervisor import messages, verdict
+from jobd.supervisor import advice, messages, verdict
 from jobd.supervisor.accounting import Accounting
 from jobd.supervisor.books import Books
 from jobd.supervisor.errands import Cancels, Inspections
 from jobd.supervisor.folders import Folders
 from jobd.supervisor.messages import CancelStrays, Inspected, Observe, Observed
 from jobd.supervisor.polling import Polling
+from jobd.supervisor.reboots import Reboots
 from jobd.supervisor.site import BackendInfo
 from jobd.supervisor.steering import Steering
-from jobd.supervisor.trail import Trail
+from jobd.supervisor.trail import WAITING_PHASES, Trail
 from jobd.supervisor.verdict import Verdict
 from jobd.supervisor.visits import Visits
 from jobd.wire.states import Reason, State
-from jobd.wire.units import format_duration
 
-_WAITING_PHASES = (Phase.QUEUED, Phase.BLOCKED)
 _LOOK_AT_MARKERS = Action(Verb.SIGNAL, signal="URG")
 
 
@@ -63,6 +64,7 @@ class Tracker:
         errands = self.inspections, self.cancels, self._visits
         self.steering = Steering(info, books, self.trails, self.polling, errands)
         self._folders = Folders(info.name, books)
+        self._reboots = Reboots(books.site)
         self._to_wake: list[Tracked] = []
         self._scan_at = books.now.steady
 
@@ -76,6 +78,7 @@ class Tracker:
         if attempt.attrs_due:
             self.inspections.want(trail)
         if sending:
+            trail.sent_at = trail.listed_alive_at = self._books.now.steady
             return
         rebooted = attempt.submission.boot_id != self._site.boot_id
         trail.claim_unreliable = self._info.local and rebooted and not trail.void
@@ -98,6 +101,7 @@ class Tracker:
             self.cancels.drop(trail)
             self._visits.drop(trail)
             self._folders.remove(trail)
+            self._reboots.drop(trail)
 
     def answered(self, job: int, token: str, answer: contract.SubmitAnswer) -> None:
         if (trail := self._trail(job, token)) is None:
@@ -116,7 +120,7 @@ class Tracker:
             trail.doubt()
         if trail.unwanted:
             self.cancels.want(trail)
-        if trail.doubt_since is not None:
+        if trail.doubt_since is not None or not self._info.local:
             self.polling.want(self._books.now.steady)
 
     def reported(self, report: contract.Report) -> None:
@@ -144,25 +148,32 @@ class Tracker:
             self.inspections.want(trail)
 
     def observed(self, news: Observed) -> None:
-        now, listing = self._books.now.steady, news.answer
+        now, began, listing = self._books.now.steady, news.effect.began, news.answer
         self._info.capabilities = news.capabilities or self._info.capabilities
         if isinstance(listing, Trouble):
             self.polling.failed(listing.message, now)
             return
-        self.polling.succeeded(now)
+        if listing.trouble is None:
+            self.polling.succeeded(now)
+        else:
+            self.polling.failed(listing.trouble, now)
         self.max_array = listing.max_array
         for asked in news.effect.attempts:
             if (trail := self._trail(asked.job, asked.token)) is None:
                 continue
             match listing.observations.get(asked.job, Unknown("the listing left it out")):
                 case Present() as seen:
-                    self._present(trail, asked, seen)
+                    self._present(trail, asked, seen, began)
                 case Gone() as seen:
-                    self._gone(trail, asked, seen, news.effect.began)
+                    survey = news.survey if asked.job in news.effect.nodes_matter else None
+                    self._gone(trail, asked, seen, began, survey)
                 case Unknown(why):
                     self._books.explain(trail.job, Reason.BACKEND_DOWN, why, log=True)
             if trail.doubt_since is not None or now < trail.expecting_until:
                 self.polling.keep_asking(trail.news_at, now)
+            if not self._info.local:
+                # No notification comes from another host, and many jobs start and end at once.
+                self.polling.keep_asking(max(trail.sent_at, trail.seen_to_start_at), now)
         if listing.strays:
             # Of every backend: two that share a cluster each list the other's jobs.
             jobs = self._books.jobs.values()
@@ -170,9 +181,10 @@ class Tracker:
             if strays := [stray for stray in listing.strays if stray.token not in live]:
                 self._books.effects.append(CancelStrays(self._info.name, strays))
 
-    def _present(self, trail: Trail, asked: Tracked, seen: Present) -> None:
+    def _present(self, trail: Trail, asked: Tracked, seen: Present, began: float) -> None:
         now = self._books.now.steady
-        if seen.phase not in _WAITING_PHASES:
+        if seen.phase not in WAITING_PHASES:
+            trail.listed_alive_at = began
             trail.requeued_since = None
             if trail.claim is None or (seen.phase is Phase.LEAVING and not asked.exited):
                 self.inspections.want(trail)
@@ -189,20 +201,26 @@ class Tracker:
         if trail.unwanted and seen.phase is not Phase.LEAVING:
             self.cancels.again(trail)
 
-    def _gone(self, trail: Trail, asked: Tracked, seen: Gone, began: float) -> None:
+    def _gone(
+        self,
+        trail: Trail,
+        asked: Tracked,
+        seen: Gone,
+        began: float,
+        survey: NodeSurvey | Trouble | None,
+    ) -> None:
         trail.note_gone(seen)
-        if trail.attempt.node_dead:
-            seen = replace(seen, node_down=False)
         trail.doubt()
-        if trail.proof.listed_gone(asked, began, seen):
+        if trail.proof.listed_gone(asked, began, seen, survey):
             self.inspections.want(trail)
         elif trail.claim is None:
             # A job that was accepted can be missing from a listing or two, and turn up.
             missing_for = self._books.now.steady - (trail.absent_since or 0)
-            if seen.outcome or not trail.accepted or missing_for >= self._settings.settle:
+            explained = seen.outcome or seen.array_listed
+            if explained or not trail.accepted or missing_for >= self._settings.settle:
                 trail.take_claim = True
             else:
-                message = "the batch system does not list it; jobd waits for it to turn up"
+                message = advice.not_listed(self._settings)
                 self._books.explain(trail.job, Reason.NOT_LISTED, message, log=True)
             self.inspections.want(trail)
 
@@ -212,7 +230,8 @@ class Tracker:
                 continue
             if isinstance(found, Trouble):
                 trail.proof.probe_failed()
-                self._books.explain(trail.job, Reason.JOBS_DIR_UNAVAILABLE, found.message, True)
+                message = advice.jobs_dir_unavailable(found.message)
+                self._books.explain(trail.job, Reason.JOBS_DIR_UNAVAILABLE, message, log=True)
             else:
                 self._learn(trail, inspection, found)
             if trail.unwanted and not trail.cancels_sent and not isinstance(trail.answer, Refused):
@@ -230,6 +249,10 @@ class Tracker:
         trail.note_trouble(found.attrs_trouble)
         trail.note_written(inspection.set_attrs)
         self._read(trail, found)
+        absent_for = now - (-math.inf if trail.absent_since is None else trail.absent_since)
+        if absent_for < self._settings.settle and found.exit is None and not trail.void:
+            # A mount's cache may be hiding its markers, and reading costs the batch system nothing.
+            self.inspections.want(trail, delay=2 * self._settings.min_poll_interval)
         if not (inspection.probe_lock and trail.proof.awaits_probe()):
             return
         if found.claim is None:
@@ -237,17 +260,21 @@ class Tracker:
             trail.claim, trail.take_claim = None, True
             self.inspections.want(trail)
             return
-        doubt = trail.proof.doubt_after(found, trail.void, now, self._settings)
+        where = None if trail.void else trail.whereabouts(2 * self._settings.poll_interval)
+        doubt = trail.proof.doubt_after(found, where, now, self._settings)
         if doubt is None:
             self._conclude(trail)
             return
+        if doubt in (Reason.LOCK_HELD, Reason.NODE_DOWN):
+            self._reboots.look_out_for(trail)
         if doubt is not Reason.LOCK_HELD:
             self._books.move(trail.job, Event.SEEN_ENDED)
         elif trail.unwanted:
             self.cancels.again(trail)
         if trail.proof.settled_at is not None:
             self.polling.want(trail.proof.settled_at)
-        self._books.explain(trail.job, doubt, self._words_for(doubt, trail), log=True)
+        message = advice.unconfirmed(doubt, trail, self._info)
+        self._books.explain(trail.job, doubt, message, log=True)
 
     def _read(self, trail: Trail, found: Markers) -> None:
         if found.claim is None:
@@ -269,6 +296,7 @@ class Tracker:
         had_started = trail.started
         trail.note_claim(claim, exited)
         if trail.started and not had_started:
+            self._reboots.started(trail)
             self._on_start(trail.job)
 
     def _keep_an_eye_on(self, trail: Trail) -> None:
@@ -326,8 +354,9 @@ class Tracker:
             self._to_wake = []
         if now >= self.polling.next_at:
             self.polling.begin(now)
-            asked = [trail.tracked() for trail in self.trails.values() if not trail.sending]
-            books.effects.append(Observe(name, asked, now))
+            sent = [trail for trail in self.trails.values() if not trail.sending]
+            nodes_matter = frozenset(trail.job.id for trail in sent if trail.nodes_matter)
+            books.effects.append(Observe(name, [*map(Trail.tracked, sent)], now, nodes_matter))
         scan_at = self._scan_at if self._folders else self.polling.next_at
         books.timers.set(("poll", name), min(self.polling.next_at, scan_at))
 
@@ -339,11 +368,3 @@ class Tracker:
         here = trail.claim is not None and trail.claim.host == self._site.host
         shared = here or self._settings.shared_locks
         return self._info.local or (shared and not trail.markers.lockless)
-
-    def _words_for(self, doubt: Reason, trail: Trail) -> str:
-        if doubt is Reason.LOCK_HELD:
-            return "the batch system says that it is gone, but a process still holds its lock"
-        if doubt is Reason.NODE_DOWN:
-            return f"its node {trail.attempt.host} is down, so its processes may be alive"
-        settle = format_duration(self._settings.settle)
-        return f"it is gone with no exit marker; jobd looks again after {settle}"

@@ -1,23 +1,33 @@
 """What is known of one attempt that was sent, and how each piece of evidence changes its job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from jobd.drivers.contract import Gone, Outcome, Phase, Present, Refused, Tracked, Unknown
+from jobd.drivers.contract import Ending, Gone, Outcome, Phase, Present, Refused, Tracked, Unknown
 from jobd.jobdirs.records import Claim, Maker, Markers
 from jobd.state import machine
 from jobd.state.job import Attempt, ClaimedBy, Job
 from jobd.state.machine import Event
 from jobd.state.sql import to_json
+from jobd.supervisor import times
 from jobd.supervisor.accounting import merged
 from jobd.supervisor.books import Books
 from jobd.supervisor.confirmation import Proof
+from jobd.supervisor.nodes import Whereabouts
+from jobd.wire.hosts import expand_hosts, merged_hosts
 from jobd.wire.states import Reason, State
 from jobd.wire.views import Usage
 
+WAITING_PHASES = (Phase.QUEUED, Phase.BLOCKED)
 _NOTHING_READ = Markers()
+_ENDINGS_OF_ITS_OWN = (None, Ending.COMPLETED, Ending.FAILED)
+_LEFT_ITS_ARRAY = Outcome(Ending.CANCELLED, message="it left an array whose other tasks are listed")
+_STILL_LISTED = (
+    "the batch system still lists it{}. If that lasts, ask the cluster's administrators about its"
+    " nodes"
+)
 
 
 class Trail:
@@ -39,6 +49,9 @@ class Trail:
         self.requeued_since: float | None = None
         self.doubt_since: float | None = None  # It has ended or been told to, unconfirmed.
         self.news_at = 0.0
+        # These three stay unset for an attempt from before a restart.
+        self.sent_at = self.listed_alive_at = self.seen_to_start_at = -math.inf
+        self.claim_read_at = math.inf
         # On the steady clock, like the times above.
         now, since, notice = books.now.steady, attempt.running_since, attempt.notice
         self.running_since = None if since is None else books.steady(since)
@@ -87,8 +100,40 @@ class Trail:
         attempt, submission = self.attempt, self.attempt.submission
         return Tracked(
             attempt.job, submission.token, attempt.slot, submission.uid, submission.handle,
-            attempt.native_id, self.claim, self.markers.exit is not None,
+            attempt.native_id, self.claim, self.markers.exit is not None, attempt.nodes,
         )  # fmt: skip
+
+    @property
+    def nodes_matter(self) -> bool:
+        """Whether its end could not be confirmed without asking about its nodes."""
+        if not self.started or self.markers.exit is None:
+            return self.started
+        found = self.proof.findings
+        in_doubt = self.markers.lock_held or found.doubted or found.cannot_tell
+        return bool(in_doubt) or len(self.attempt.nodes) > 1 or not self._knows_its_nodes
+
+    @property
+    def _knows_its_nodes(self) -> bool:
+        if self.claim and self.claim.nodes:
+            return bool(_nodes_in(self.claim)) or len(self.attempt.nodes) > 1
+        return max(len(self.attempt.nodes), 1) >= (self.attempt.submission.resources.nodes or 1)
+
+    def whereabouts(self, watched_within: float) -> Whereabouts:
+        """Its end counts as watched if it was listed as alive within so many seconds."""
+        attempt, exited, stop = self.attempt, self.markers.exit, self.job.stop
+        ending = outcome.ending if (outcome := self.outcome) else None
+        told_to_end = (stop and not stop.late) or (exited and (exited.stopped or exited.noticed))
+        recently = self._books.now.steady - self.listed_alive_at <= watched_within
+        undisturbed = not attempt.has_copy and ending is not Ending.NODE_FAILURE
+        return Whereabouts(
+            nodes=attempt.nodes,
+            host=attempt.host,
+            complete=self._knows_its_nodes,
+            listed_start=attempt.listed_start,
+            dead=attempt.dead_nodes,
+            exited_by_itself=not told_to_end and ending in _ENDINGS_OF_ITS_OWN,
+            watched=undisturbed and (recently or ending is Ending.COMPLETED),
+        )
 
     def doubt(self, since: float | None = None) -> None:
         """It has ended, or been told to, and that is yet to be confirmed."""
@@ -103,17 +148,38 @@ class Trail:
             attempt.native_id, attempt.native_state = known
             self._books.save_attempt(attempt)
 
+    def _note_nodes(self, seen: Present | Gone) -> None:
+        """Nodes only add up, since a listing may show just those that it has yet to leave."""
+        attempt = self.attempt
+        if attempt.has_copy or self.void:
+            return
+        nodes = merged_hosts(attempt.nodes, seen.nodes) if seen.nodes else attempt.nodes
+        # The latest, since a start is put off while a node boots for it.
+        start = max(filter(None, (attempt.listed_start, seen.started_at)), default=None)
+        if (nodes, start) != (attempt.nodes, attempt.listed_start):
+            attempt.nodes, attempt.listed_start = nodes, start
+            self._books.save_attempt(attempt)
+
+    def note_dead(self, nodes: Iterable[str], why: str) -> None:
+        attempt = self.attempt
+        if new := [name for name in nodes if name not in attempt.dead_nodes]:
+            attempt.dead_nodes = (*attempt.dead_nodes, *new)
+            self._books.save_attempt(attempt)
+            self._books.record(self.job, "note", f"{why}: {', '.join(new)}"[:4096])
+
     def note_present(self, seen: Present) -> None:
         job, books = self.job, self._books
         self.proof.start_again()
         self.absent_since = None
         self.note_native(seen.native_id, seen.native_state)
+        if seen.phase not in WAITING_PHASES:
+            self._note_nodes(seen)
         if self.attempt.outcome is not None and not self.attempt.has_copy and not self.void:
             self.attempt.outcome = None  # It had not ended after all.
             books.save_attempt(self.attempt)
         if self.unwanted or self.markers.exit is not None:
             word = f" as {seen.native_state}" if seen.native_state else ""
-            books.explain(job, Reason.STILL_LISTED, f"the batch system still lists it{word}", False)
+            books.explain(job, Reason.STILL_LISTED, _STILL_LISTED.format(word), False)
             return
         self.doubt_since = None
         if self.started:
@@ -138,9 +204,13 @@ class Trail:
         self.requeued_since = None
         self._blank_failed_is_drivers = seen.blank_failed_is_ours
         self.note_native(seen.native_id, seen.native_state)
+        self._note_nodes(seen)
+        outcome = seen.outcome
+        if seen.array_listed and not (self.started or self.attempt.outcome):
+            outcome = outcome or _LEFT_ITS_ARRAY
         # How a copy ended says nothing of the attempt.
-        if seen.outcome is not None and not self.attempt.has_copy and not self.void:
-            self.attempt.outcome = to_json(seen.outcome)
+        if outcome is not None and not self.attempt.has_copy and not self.void:
+            self.attempt.outcome = to_json(outcome)
             self._books.save_attempt(self.attempt)
 
     def note_claim(self, claim: Claim, exited: bool) -> None:
@@ -150,6 +220,8 @@ class Trail:
             self.proof.start_again()  # What listings said of its end was taken to be about a copy.
         if claim.maker is Maker.DAEMON and (self.started or self.claim_unreliable):
             claim = Claim(Maker.FRAME, node=attempt.host)  # Its own claim has been lost.
+        if self.claim is None:
+            self.claim_read_at = books.now.steady
         self.claim = claim
         if attempt.claimed_by is not None:
             return
@@ -159,8 +231,13 @@ class Trail:
             return
         attempt.claimed_by = ClaimedBy.JOB
         attempt.host = claim.node or claim.host
+        named = merged_hosts((attempt.host,) if attempt.host else (), _nodes_in(claim))
+        attempt.nodes = merged_hosts(named, attempt.nodes) if attempt.nodes else named
+        if self.outcome == _LEFT_ITS_ARRAY:
+            attempt.outcome = None  # It ran after all, and its row was purged before the others.
         attempt.stdout, attempt.stderr = claim.stdout, claim.stderr
-        attempt.started_at = self._plausible(claim.at, attempt.submission.created_at)
+        attempt.started_at = times.start(claim, attempt.submission.created_at, books.now.wall)
+        self.seen_to_start_at = books.now.steady
         self._run_clock(True)
         books.move(self.job, Event.SEEN_RUNNING)
 
@@ -170,9 +247,12 @@ class Trail:
             markers = msgspec.structs.replace(markers, failed=None)
         if markers.exit is not None or self.markers.exit is None:
             self.markers = markers
-        if markers.exit is not None and self.attempt.ended_at is None:
-            self.attempt.ended_at = self._plausible(markers.exit.at, self.attempt.started_at or 0)
-            self._books.save_attempt(self.attempt)
+        attempt, now = self.attempt, self._books.now.wall
+        if markers.exit is not None and attempt.ended_at is None:
+            attempt.started_at, attempt.ended_at = times.span(
+                markers, attempt.submission.created_at, attempt.started_at or now, now
+            )
+            self._books.save_attempt(attempt)
             self._books.move(self.job, Event.SEEN_ENDED)
 
     def note_attrs(self, found: Mapping[str, str] | None) -> None:
@@ -214,6 +294,10 @@ class Trail:
         self.attrs_at = now.steady
         self._books.save_attempt(attempt)
 
-    def _plausible(self, remote_time: float | None, earliest: float) -> float:
-        now = self._books.now.wall
-        return now if remote_time is None else min(max(remote_time, earliest), now)
+
+def _nodes_in(claim: Claim) -> tuple[str, ...]:
+    """None of them if the list cannot be read, since a job can write anything there."""
+    try:
+        return expand_hosts(claim.nodes) if claim.nodes else ()
+    except ValueError:
+        return ()

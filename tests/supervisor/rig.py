@@ -4,7 +4,17 @@ import sqlite3
 from itertools import count
 
 from jobd.config import BackendSettings, Cleanup, Config, DurationOrNever
-from jobd.drivers.contract import Accepted, Capabilities, Finished, Listing, Phase, Present, Verb
+from jobd.drivers.contract import (
+    Accepted,
+    Capabilities,
+    Finished,
+    Health,
+    Listing,
+    NodeSurvey,
+    Phase,
+    Present,
+    Verb,
+)
 from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Claim, Exit, Maker
 from jobd.state import reads
@@ -34,6 +44,7 @@ class Rig:
         for script in upgrade_scripts(0):
             self.database.executescript(script)
         self.time = 0.0
+        self.survey, self.surveys = NodeSurvey(unlisted=Health.UP), 0
         self._tokens = count()
         self.restart(*backends)
 
@@ -122,8 +133,10 @@ class Rig:
 
     def list_all(self, observation, **listing):
         for effect in self.take(messages.Observe):
-            seen = {asked.job: observation for asked in effect.attempts}
-            self.step(messages.Observed(effect, Listing(seen, **listing)))
+            listed = Listing({asked.job: observation for asked in effect.attempts}, **listing)
+            survey = self.survey if effect.to_survey(listed) else None
+            self.surveys += survey is not None
+            self.step(messages.Observed(effect, listed, survey=survey))
 
     def look(self, observation, markers, after=A_LISTING_LATER):
         """Time passes, and every attempt is listed and read. Returns the inspections."""

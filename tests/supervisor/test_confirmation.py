@@ -3,13 +3,16 @@
 import pytest
 
 from jobd.config import BackendSettings, Duration, DurationOrNever
-from jobd.drivers.contract import Gone, Tracked
+from jobd.drivers.contract import Gone, Health, NodeHealth, NodeSurvey, Tracked
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers
 from jobd.supervisor.confirmation import Proof
+from jobd.supervisor.nodes import Whereabouts
 from jobd.wire.states import Reason
 
 CLAIM = Claim(Maker.FRAME)
 CLAIMED = Tracked(1, "token", 0, 1000, claim=CLAIM)
+SURVEY = NodeSurvey([NodeHealth("n1", Health.UP)])
+ON_ONE_NODE = Whereabouts(nodes=["n1"], host="n1")
 SETTINGS = BackendSettings(driver="any", settle=Duration(10), node_down_after=DurationOrNever(100))
 
 EXITED = Markers(CLAIM, lock_held=False, exit=Exit(0))
@@ -52,9 +55,9 @@ STORIES = {
 
 
 def doubt(proof, began, listed, markers, *, void=False, takes=0, settings=SETTINGS):
-    assert proof.listed_gone(CLAIMED, began, listed)
+    assert proof.listed_gone(CLAIMED, began, listed, SURVEY)
     assert proof.begin_probe()
-    return proof.doubt_after(markers, void, began + takes, settings)
+    return proof.doubt_after(markers, None if void else ON_ONE_NODE, began + takes, settings)
 
 
 @pytest.mark.parametrize("rounds", STORIES.values(), ids=STORIES)
@@ -81,24 +84,24 @@ def test_the_last_listing_must_begin_after_the_wait():
 
 def test_a_listing_from_before_the_claim_counts_for_nothing():
     proof = Proof()
-    assert not proof.listed_gone(Tracked(1, "token", 0, 1000), 0, UP)
+    assert not proof.listed_gone(Tracked(1, "token", 0, 1000), 0, UP, SURVEY)
     assert not proof.begin_probe()
 
 
 def test_a_probe_under_way_does_not_serve_a_later_listing():
     proof = Proof()
-    proof.listed_gone(CLAIMED, 0, UP)
+    proof.listed_gone(CLAIMED, 0, UP, SURVEY)
     proof.begin_probe()
-    assert not proof.listed_gone(CLAIMED, 1, UP)
+    assert not proof.listed_gone(CLAIMED, 1, UP, SURVEY)
     proof.start_again()
-    assert proof.listed_gone(CLAIMED, 2, UP)
+    assert proof.listed_gone(CLAIMED, 2, UP, SURVEY)
     assert not proof.awaits_probe()
 
 
 @pytest.mark.parametrize("setback", [Proof.start_again, Proof.probe_failed])
 def test_a_sign_of_life_or_a_failed_probe_needs_a_new_listing(setback):
     proof = Proof()
-    proof.listed_gone(CLAIMED, 0, UP)
+    proof.listed_gone(CLAIMED, 0, UP, SURVEY)
     proof.begin_probe()
     setback(proof)
     assert not proof.awaits_probe()
