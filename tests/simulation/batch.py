@@ -1,7 +1,7 @@
 """A batch system that misbehaves in the ways that real ones were seen to, and its frames.
 
 It stays within the promises' stated limit: a process that holds no lock that the daemon can see
-is one that the batch system does track, or whose node it reports as down.
+is one that the batch system does track, or whose node it reports as down or unable to kill.
 """
 
 from collections import defaultdict
@@ -10,6 +10,7 @@ from jobd.drivers.contract import (
     Accepted,
     Ending,
     Gone,
+    Health,
     Lasting,
     Listing,
     Outcome,
@@ -21,9 +22,11 @@ from jobd.drivers.contract import (
 )
 from jobd.jobdirs.records import Claim, Exit, Maker, Stopped, Trouble
 from tests.simulation.clock import Violation
+from tests.simulation.nodes import Nodes
 
-NODES = ("n1", "n2", "n3")
 GRACE = 5.0
+# After so long an absence, a node's processes can outlive its return, though not by `settle`.
+LONG_AWAY, LINGERING = 70.0, 20.0
 
 
 class Run:
@@ -31,8 +34,10 @@ class Run:
 
     def __init__(self, entry, folder):
         self.entry, self.folder = entry, folder
-        self.job, self.number, self.node = entry.job, entry.number, entry.node
+        self.job, self.number = entry.job, entry.number
+        self.node, *others = entry.nodes
         self.alive = True  # The frame is.
+        self.ranks = others  # The other nodes where it has a process.
         self.told = None  # Why it was told to stop.
         self.noticed = False
         self.exit = None
@@ -44,11 +49,12 @@ class Run:
 
 
 class Entry:
-    def __init__(self, native_id, token, slot, job, number):
+    def __init__(self, native_id, token, slot, job, number, width):
         self.native_id, self.token, self.slot = native_id, token, slot
         self.job, self.number = job, number
         self.phase = Phase.QUEUED  # None once it has left the queue.
-        self.outcome = self.node = self.run = None
+        self.width, self.nodes, self.started_at = width, [], None
+        self.outcome = self.run = None
         self.ending = None  # What the batch system itself did to it.
         self.tracked_to_the_end = False
 
@@ -59,10 +65,12 @@ class Batch:
         self.entries = defaultdict(list)  # By token and slot.
         self.queue = {}  # Those that have not left.
         self.runs = defaultdict(list)  # By job.
-        self.down = set()
+        self.nodes = Nodes(clock)
+        self.cap = self.random.choice((None, None, None, 12, 60))
         self.answering = True
         self.lying = False
         self.cancelled_outside = set()
+        self.requeued = set()
         self.retried = set()  # By their users.
         self._next_id = 0
 
@@ -74,6 +82,8 @@ class Batch:
             return Unknown("no answer")
         if clock.fault("full queue", 0.03):
             return Refused("the queue is full", Lasting.FOR_NOW)
+        if self.cap and len(self.queue) + len(parcel.jobs) > self.cap:
+            return Refused("too many jobs", Lasting.FOR_NOW, capped=True)
         if clock.fault("refusal", 0.005):
             return Refused("no such queue")
         if clock.fault("late submission", 0.05):
@@ -102,13 +112,27 @@ class Batch:
         return Listing(seen, strays, max_array=25)
 
     def _observe(self, asked, lying):
+        if self.clock.fault("row that may be another's", 0.01):
+            return Unknown("it has been renamed")
         entries = self.entries[asked.token, asked.slot]
         for entry in entries:
             may_lie = self.disk.locks_cross and not entry.tracked_to_the_end
             if entry.phase is not None and not (lying and may_lie):
-                return Present(entry.phase, entry.native_id)
-        node_down = asked.claim is not None and asked.claim.node in self.down
-        return Gone(entries[0].outcome if entries else None, node_down=node_down)
+                return Present(entry.phase, entry.native_id, **self._place(entry))
+        if entries and entries[0].outcome:
+            return Gone(entries[0].outcome, **self._place(entries[0]))
+        left = entries and all(entry.phase is None for entry in entries)
+        ran_or_was_cancelled = asked.job in self.cancelled_outside or any(e.run for e in entries)
+        listed = any(entry.token == asked.token for entry in self.queue) if left else False
+        return Gone(array_listed=listed and ran_or_was_cancelled)
+
+    def _place(self, entry):
+        return {"nodes": tuple(node.name for node in entry.nodes), "started_at": entry.started_at}
+
+    def survey(self):
+        if not self.answering or self.clock.fault("failed survey", 0.05):
+            return Trouble("no answer")
+        return self.nodes.survey()
 
     def cancel(self, attempts):
         if not self.answering or self.clock.fault("lost cancel", 0.1):
@@ -124,7 +148,8 @@ class Batch:
         self._next_id = 1 if self.clock.fault("reused ids", 0.05) else self._next_id + 1
         ids = []
         for slot, (job, number) in enumerate(parcel.jobs):
-            entry = Entry(f"{self._next_id}_{slot}", parcel.token, slot, job, number)
+            width = parcel.resources.nodes or 1
+            entry = Entry(f"{self._next_id}_{slot}", parcel.token, slot, job, number, width)
             entry.tracked_to_the_end = self.random.random() < 0.5
             self.entries[parcel.token, slot].append(entry)
             self.queue[entry] = None
@@ -140,6 +165,7 @@ class Batch:
         if entry.phase is None:
             return
         if entry.run and self.clock.fault("requeue", 0.03):
+            self.requeued.add(entry.run)
             entry.phase, entry.run, entry.ending = Phase.QUEUED, None, None
             self.clock.after(self._span(60), self._start, entry)
             return
@@ -166,38 +192,106 @@ class Batch:
         """Whether the batch system may have said anything but "completed" of it."""
         return run.entry.ending is not None or run.job in self.cancelled_outside
 
-    def lose_node(self):
-        """Its jobs are written off at once, and live until shortly before it is back."""
-        node, away = self.random.choice(NODES), self.random.uniform(1, 200)
-        if node in self.down:
+    # Nodes
+
+    def _runs_on(self, node):
+        runs = (run for of_job in self.disk.processes for run in self.runs[of_job][-1:])
+        return [run for run in runs if (run.alive and run.node is node) or node in run.ranks]
+
+    def _write_off(self, run):
+        """As Slurm does: the rest of the job is told to end, and then it leaves the queue."""
+        entry = run.entry
+        if entry.run is not run or entry.phase is None:
             return
-        self.down.add(node)
-        self.clock.after(away, self.down.discard, node)
-        for entry in [entry for entry in self.queue if entry.node == node and entry.run]:
-            run = entry.run
-            if run.alive:
-                entry.ending = Ending.NODE_FAILURE
-                self.clock.after(away * self.random.random(), self._die, run)
-                self._leave(entry, Ending.NODE_FAILURE)
+        entry.ending = entry.ending or Ending.NODE_FAILURE
+        if run.node.down:
+            self._leave(entry, Ending.NODE_FAILURE)
+        else:
+            self.kill(entry, entry.ending)
+
+    def cut_node(self):
+        """Its jobs are written off at once, and live until about when it is back."""
+        [node], away = self.nodes.choose(1), self.random.uniform(1, 300)
+        if node.down:
+            return
+        node.down, node.due_back = True, self.clock.now + away
+        self.clock.after(away, self._bring_back, node)
+        for run in self._runs_on(node):
+            self._write_off(run)
+            self.clock.after(away * self.random.random(), self._die_soon, run, node)
+
+    def _die_soon(self, run, node):
+        # jobd can know of the absence only if it lasts for a while after the job has left.
+        left = run.entry.phase is None and run not in self.requeued
+        if left and self.clock.now + LONG_AWAY < node.due_back and self.random.random() < 0.5:
+            pause = node.due_back - self.clock.now + LINGERING * self.random.random()
+            self.clock.after(pause, self._end_on, run, node)
+        else:
+            self._end_on(run, node)
+
+    def _bring_back(self, node):
+        node.down = node.retired
+
+    def crash_node(self):
+        """It stays off, or reboots and stays down, or reboots and returns."""
+        [node], fate = self.nodes.choose(1), self.random.choice(("off", "down", "back"))
+        if node.down:
+            return
+        self.power_off(node, for_good=fate == "off")
+        if fate == "down":
+            self.nodes.retire(node)
+        if fate != "off":
+            self.clock.after(self.random.uniform(1, 100), self._boot, node)
+
+    def power_off(self, node, for_good):
+        node.down, node.off = True, for_good
+        if for_good:
+            self.nodes.retire(node)
+        for run in self._runs_on(node):
+            run.folder.lockers += run.node is node  # The file server keeps a dead host's lock.
+            self._write_off(run)
+            self._end_on(run, node)
+
+    def _boot(self, node):
+        if not node.off:
+            node.booted_at, node.boots = self.clock.now, node.boots + 1
+            self._bring_back(node)
+
+    def _end_on(self, run, node):
+        if node is run.node:
+            self._die(run)
+        elif node in run.ranks:
+            run.ranks.remove(node)
+            self.disk.ended(run.job)
+
+    def _fail_to_kill(self, run, node):
+        def let_go():
+            self._end_on(run, node)
+            node.unkilled -= 1
+
+        node.unkilled += 1
+        self.clock.after(self.random.uniform(1, 200), let_go)
 
     # The frame
 
     def _start(self, entry):
         if entry.phase is not Phase.QUEUED:
             return
-        entry.node = self.random.choice(NODES)
-        if entry.node in self.down:
+        nodes = self.nodes.choose(entry.width)
+        if any(node.health is not Health.UP for node in nodes):
             self.clock.after(self._span(10), self._start, entry)
             return
-        entry.phase = Phase.RUNNING
+        entry.phase, entry.nodes, entry.started_at = Phase.RUNNING, nodes, self.clock.now
         self.clock.after(self.clock.delay(0.05), self._claim, entry)
 
     def _claim(self, entry):
         folder = self.disk.dirs[entry.job, entry.token]
-        if folder.claim is not None or entry.node in self.down:
+        lost = any(node.down or node.booted_at > entry.started_at for node in entry.nodes)
+        if folder.claim is not None or lost:
             self._leave(entry, Ending.COMPLETED)
             return
-        folder.claim = Claim(Maker.FRAME, host=entry.node, node=entry.node)
+        first, names = entry.nodes[0], ",".join(node.name for node in entry.nodes)
+        folder.claim = Claim(Maker.FRAME, first.name, first.name, f"{first.boots}", nodes=names)
         folder.claim_shows_at = self.disk.shows_at()
         folder.lockers += 1
         run = entry.run = Run(entry, folder)
@@ -211,7 +305,7 @@ class Batch:
         if run.job not in self.disk.workdirs:
             raise Violation(f"job {run.job} started after its directory was deleted")
         self.runs[run.job].append(run)
-        self.disk.processes[run.job] = 1
+        self.disk.processes[run.job] = entry.width
         folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
         folder.on_vacate = lambda: self.clock.after(self._span(5), self._give_notice, run)
         self.clock.after(self._span(30), self._exit, run, self.random.choice((0, 0, 0, 1, 7)))
@@ -225,13 +319,15 @@ class Batch:
         self.clock.after(self._span(10), self._exit, run, self.random.choice((75, 75, 0)))
 
     def _tell(self, run, why):
-        if run.alive and run.told is None and run.node not in self.down:
+        if run.alive and run.told is None and not run.node.down:
             run.told = why
             self.clock.after(self._span(GRACE), self._exit, run, self.random.choice((0, None)))
 
     def _exit(self, run, code):
-        if not run.alive or run.node in self.down:
+        if not run.alive or run.node.down:
             return
+        if run.told is None and any(node.down for node in run.ranks):
+            return  # It waits for that rank.
         stopped = Stopped.CANCEL if run.folder.cancel else run.told
         signal = 9 if code is None else None
         run.exit = run.folder.exit = Exit(code, signal, stopped, noticed=run.noticed)
@@ -245,6 +341,11 @@ class Batch:
     def _end(self, run, ending):
         run.alive = False
         run.folder.lockers -= 1
+        for node in [node for node in run.ranks if not node.down]:
+            if run.told and self.clock.fault("unkillable rank", 0.05):
+                self._fail_to_kill(run, node)
+            else:
+                self._end_on(run, node)
         listed = run.entry.run is run and run.entry.phase is not None
         # Such as a task on another node: it has no lock, and only the batch system knows of it.
         if listed and run.entry.tracked_to_the_end and self.clock.fault("straggler", 0.25):
@@ -258,7 +359,7 @@ class Batch:
             self._last_process_ends(run, ending)
 
     def _last_process_ends(self, run, ending):
-        self.disk.processes[run.job] = 0
+        self.disk.ended(run.job)
         self.clock.after(self.clock.delay(0.2), self._notice_the_end, run, ending)
 
     def _notice_the_end(self, run, ending):

@@ -31,6 +31,7 @@ class Daemon:
             poll_interval=Duration(choose((5, 30))),
             settle=Duration(1.5 * CACHE_TIME),
             shared_locks=disk.locks_cross,
+            node_down_after=DurationOrNever(choose((math.inf, math.inf, 1000))),
             max_active=choose((40, 5000, 5000)),
         )
         self.site = Site(
@@ -60,10 +61,10 @@ class Daemon:
         self._inbox, self._step_at = [], math.inf
         self._wake(self.clock.now)
 
-    def crash(self):
+    def crash(self, away=0.0):
         if self.core is not None:
             self.core = None
-            self.clock.after(self.clock.delay(1), self.start)
+            self.clock.after(away + self.clock.delay(1), self.start)
 
     def post(self, item, core):
         """A result is lost if the daemon that asked for it has died."""
@@ -111,7 +112,9 @@ class Daemon:
             case messages.Submit(_, parcels):
                 return messages.Submitted(effect, [*map(self.batch.submit, parcels)])
             case messages.Observe(_, attempts):
-                return messages.Observed(effect, self.batch.observe(attempts))
+                listing = self.batch.observe(attempts)
+                survey = self.batch.survey() if effect.to_survey(listing) else None
+                return messages.Observed(effect, listing, survey=survey)
             case messages.Inspect(_, _, inspections):
                 return messages.Inspected(effect, self.disk.inspect(inspections))
             case messages.Control(_, Action(Verb.CANCEL), attempts):

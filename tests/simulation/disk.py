@@ -25,6 +25,12 @@ class Disk:
         self.processes = {}  # How many each job has alive.
         self.mounted = True
 
+    def ended(self, job):
+        """One of its processes has."""
+        self.processes[job] -= 1
+        if not self.processes[job]:
+            del self.processes[job]
+
     def shows_at(self):
         late = self.clock.fault("late or partial marker", 0.2)
         return self.clock.now + late * self.clock.random.uniform(0, CACHE_TIME)

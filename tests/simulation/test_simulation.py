@@ -1,12 +1,15 @@
 """Fixed seeds, and proof that the simulation finds a rule's absence."""
 
+import math
+
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import Gone, Present
+from jobd.drivers.contract import Gone, Health, NodeSurvey, Present
 from jobd.jobdirs.records import Claim, Maker, Markers
 from jobd.supervisor.confirmation import Proof
-from jobd.supervisor.tracker import Tracker
+from jobd.supervisor.nodes import NodeCheck
+from jobd.supervisor.trail import Trail
 from tests.simulation.batch import Batch
 from tests.simulation.clock import Violation
 from tests.simulation.disk import Disk
@@ -31,8 +34,8 @@ def _wrap(monkeypatch, owner, name, wrapper):
 def any_listing_counts(monkeypatch):
     """Step 1: a listing from before the claim was seen will do."""
 
-    def listed_gone(original, proof, asked, began, gone):
-        return original(proof, replace(asked, claim=Claim(Maker.FRAME)), began, gone)
+    def listed_gone(original, proof, asked, *rest):
+        return original(proof, replace(asked, claim=Claim(Maker.FRAME)), *rest)
 
     _wrap(monkeypatch, Proof, "listed_gone", listed_gone)
 
@@ -66,13 +69,56 @@ def late_markers_are_not_awaited(monkeypatch):
     _wrap(monkeypatch, Proof, "doubt_after", doubt_after)
 
 
+def _seeing_as_up(monkeypatch, health):
+    def find(original, survey, name):
+        node = original(survey, name)
+        return replace(node, health=Health.UP) if node.health is health else node
+
+    _wrap(monkeypatch, NodeSurvey, "find", find)
+
+
+def _knowing(monkeypatch, change):
+    """`change` alters what is known of where an attempt ran."""
+    _wrap(monkeypatch, Trail, "whereabouts", lambda original, *rest: change(original(*rest)))
+
+
+def _finding(monkeypatch, **changes):
+    _wrap(monkeypatch, NodeCheck, "judge", lambda judge, *rest: replace(judge(*rest), **changes))
+
+
 def a_node_that_is_down_is_trusted(monkeypatch):
-    """Step 4, its second half."""
+    _seeing_as_up(monkeypatch, Health.DOWN)
 
-    def gone(original, tracker, trail, asked, seen, began):
-        return original(tracker, trail, asked, replace(seen, node_down=False), began)
 
-    _wrap(monkeypatch, Tracker, "_gone", gone)
+def a_node_that_could_not_kill_is_trusted(monkeypatch):
+    _seeing_as_up(monkeypatch, Health.COULD_NOT_KILL)
+
+
+def a_hidden_node_is_trusted(monkeypatch):
+    _seeing_as_up(monkeypatch, Health.UNKNOWN)
+
+
+def only_the_first_node_counts(monkeypatch):
+    _knowing(monkeypatch, lambda where: replace(where, nodes=where.nodes[:1]))
+
+
+def a_node_that_returns_is_trusted_at_once(monkeypatch):
+    _finding(monkeypatch, may_linger=False)
+
+
+def an_absence_that_nobody_saw_is_ruled_out(monkeypatch):
+    _knowing(monkeypatch, lambda where: replace(where, watched=True))
+
+
+def a_failed_survey_is_as_good_as_any(monkeypatch):
+    _finding(monkeypatch, cannot_tell=None)
+
+
+def any_boot_counts_as_a_reboot(monkeypatch):
+    def find(original, survey, name):
+        return replace(original(survey, name), booted_at=math.inf)
+
+    _wrap(monkeypatch, NodeSurvey, "find", find)
 
 
 def nothing_is_voided(monkeypatch):
@@ -98,7 +144,14 @@ RULES = {
     no_listing_is_needed: (),
     the_lock_is_not_probed: (),
     late_markers_are_not_awaited: (),
-    a_node_that_is_down_is_trusted: (),
+    a_node_that_is_down_is_trusted: ("node cut off",),
+    a_node_that_could_not_kill_is_trusted: ("unkillable rank",),
+    a_hidden_node_is_trusted: ("node cut off", "hidden nodes"),
+    only_the_first_node_counts: ("node cut off",),
+    a_node_that_returns_is_trusted_at_once: ("node cut off",),
+    an_absence_that_nobody_saw_is_ruled_out: ("node cut off", "long absence"),
+    a_failed_survey_is_as_good_as_any: ("node cut off", "failed survey"),
+    any_boot_counts_as_a_reboot: ("node cut off",),
     nothing_is_voided: (),
 }
 
@@ -109,6 +162,24 @@ def test_each_rule_is_needed(monkeypatch, remove_a_rule):
     often = RULES[remove_a_rule]
     seed, violation = next((s, found) for s in range(1, 100) if (found := violation_at(s, often)))
     assert "never settled" not in violation
+    monkeypatch.undo()
+    assert violation_at(seed, often) is None
+
+
+def a_reboot_proves_nothing(monkeypatch):
+    _knowing(monkeypatch, lambda where: replace(where, listed_start=None))
+
+
+def a_dead_nodes_lock_stands(monkeypatch):
+    _finding(monkeypatch, lock_is_stale=False)
+
+
+@pytest.mark.parametrize("remove_a_rule", [a_reboot_proves_nothing, a_dead_nodes_lock_stands])
+def test_each_way_out_of_a_nodes_doubt_is_needed(monkeypatch, remove_a_rule):
+    remove_a_rule(monkeypatch)
+    often = ("crashed node",)
+    seed, violation = next((s, found) for s in range(1, 100) if (found := violation_at(s, often)))
+    assert "never settled" in violation
     monkeypatch.undo()
     assert violation_at(seed, often) is None
 

@@ -2,7 +2,7 @@
 
 from jobd.drivers.contract import Ending
 from jobd.state.job import After
-from jobd.supervisor.requests import Add, Admitted, Caller, Change
+from jobd.supervisor.requests import Add, Admitted, Caller, Change, Manage, NodesDead
 from jobd.wire import spec
 from jobd.wire.terms import Policy, Resources
 from tests.simulation.batch import Batch
@@ -11,6 +11,7 @@ from tests.simulation.daemon import BACKEND, Daemon
 from tests.simulation.disk import Disk
 
 FAULTY_FOR = 300.0
+ADMINISTRATORS_DELAY = 1500.0
 TIME_TO_SETTLE = 20_000.0
 CALLER = Caller(1000, 1000, "user", admin=True, runs_as=1000)
 OPERATIONS = (
@@ -50,6 +51,8 @@ class World:
                 raise Violation(f"these never settled: {[tuple(row) for row in self._unsettled()]}")
             held = [row[0] for row in self._query("SELECT id FROM jobs WHERE holds")]
             self.daemon.post(Change(CALLER, spec.Release(), held), self.daemon.core)
+            if clock.now > FAULTY_FOR + ADMINISTRATORS_DELAY:
+                self._declare_dead(self._nodes_that_need_a_word())
             pause = clock.now + 30
             while clock.now < pause:
                 clock.advance()
@@ -95,7 +98,9 @@ class World:
             user=choose(("ann", "bob")),
             backend=BACKEND,
             description="d",
-            resources=Resources(time_limit=choose((None, None, 40.0))),
+            resources=Resources(
+                time_limit=choose((None, None, 40.0)), nodes=choose((None, None, 2, 3))
+            ),
             policy=Policy(retries=choose((0, 0, 1)), preemptible=choose((False, True)), grace=10),
             priority=choose((0, 0, 1)),
             after=after,
@@ -107,14 +112,20 @@ class World:
         clock = self.clock
         if clock.fault("crash", 0.05):
             self.daemon.crash()
+        if clock.fault("long absence", 0.003):
+            self.daemon.crash(away=self.random.uniform(60, 300))
         if clock.fault("outage", 0.02):
             self._for_a_while(self.batch, "answering")
         if clock.fault("lasting false gone", 0.01):
             self._for_a_while(self.batch, "lying", True)
         if clock.fault("unmounted jobs_dir", 0.01):
             self._for_a_while(self.disk, "mounted")
-        if clock.fault("dead node", 0.02):
-            self.batch.lose_node()
+        if clock.fault("node cut off", 0.03):
+            self.batch.cut_node()
+        if clock.fault("crashed node", 0.02):
+            self.batch.crash_node()
+        if clock.fault("early word on a dead node", 0.1):
+            self._declare_dead([node for node in self.batch.nodes.all.values() if node.off])
         if clock.fault("cancel from outside", 0.05):
             self.batch.kill_from_outside(Ending.CANCELLED)
         if clock.fault("eviction", 0.05):
@@ -122,6 +133,27 @@ class World:
         if clock.fault("clock jump", 0.02):
             clock.offset += self.random.uniform(-1e4, 1e4)
         clock.after(5, self._mishap)
+
+    def _nodes_that_need_a_word(self):
+        """Those of stuck jobs, unless the batch system has shown that they have rebooted since."""
+        nodes = self.batch.nodes
+        stuck = self._query(
+            """SELECT value, listed_start FROM jobs
+               JOIN attempts ON job = jobs.id AND attempts.token = jobs.token, json_each(nodes)
+               WHERE jobs.ended_at IS NULL AND jobs.reason IN ('node-down', 'lock-held')"""
+        )
+        can_prove = nodes.shows_boots and not nodes.hidden
+        return [
+            node
+            for node, start in ((nodes.all[name], start) for name, start in stuck)
+            if nodes.hidden or node.down or node.boots > 1
+            if not (can_prove and start and node.booted_at > start)
+        ]
+
+    def _declare_dead(self, nodes):
+        for node in nodes:
+            self.batch.power_off(node, for_good=True)
+        self.daemon.post(Manage(NodesDead(BACKEND, [n.name for n in nodes])), self.daemon.core)
 
     def _for_a_while(self, part, condition, value=False):
         setattr(part, condition, value)
