@@ -45,6 +45,10 @@ def lose_sight_of(bench, job, **extra):
         entry.extra |= extra
 
 
+def health_of(bench, node):
+    return bench.ask(lambda driver: driver.node_health([])).find(node).health
+
+
 def set_site(bench, **extra):
     with bench.cluster.queue() as queue:
         queue.extra |= extra

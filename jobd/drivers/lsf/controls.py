@@ -1,13 +1,14 @@
 """The command lines that control jobs, hosts and queues."""
 
 import shlex
-from collections.abc import Mapping
 
 from jobd.drivers.contract import Action, Management, Task, Verb
 from jobd.drivers.directives import identifier, single_line
 from jobd.drivers.lsf import options, request
+from jobd.drivers.lsf.jobs import Record
 from jobd.drivers.lsf.settings import LsfSettings
-from jobd.drivers.roster import Entry, Request, waiting
+from jobd.drivers.rows import Progress, Row
+from jobd.drivers.skeleton import Request
 
 _BADMIN = {
     Task.DRAIN_NODE: "hclose",
@@ -35,17 +36,17 @@ _ONLY_WAITING = (Verb.HOLD, Verb.SYSTEM_HOLD)
 _UNDOES = {Verb.RELEASE: "PSUSP", Verb.SYSTEM_RELEASE: "PSUSP", Verb.RESUME: "USUSP"}
 
 
-def requests(action: Action, entry: Entry, site: LsfSettings) -> list[Request]:
+def requests(action: Action, row: Row[Record], site: LsfSettings) -> list[Request]:
     """For every verb but MODIFY."""
-    verb = action.verb
-    if verb in _ONLY_WAITING and not waiting(entry):
+    verb, state, waiting = action.verb, row.facts["STAT"], row.progress is Progress.WAITING
+    if verb in _ONLY_WAITING and not waiting:
         raise ValueError("it has started, so it can only be suspended")
-    if verb is Verb.SUSPEND and waiting(entry):
+    if verb is Verb.SUSPEND and waiting:
         raise ValueError("it has not started, so it can only be held")
-    if verb in _UNDOES and entry.seen.native_state != _UNDOES[verb]:
+    if verb in _UNDOES and state != _UNDOES[verb]:
         return []
     match verb:
-        case Verb.SUSPEND if entry.seen.native_state == _UNDOES[Verb.RESUME]:
+        case Verb.SUSPEND if state == _UNDOES[Verb.RESUME]:
             return []
         case Verb.SIGNAL:
             return [Request(("bkill", "-s", identifier("signal", action.signal or "")))]
@@ -60,8 +61,16 @@ def requests(action: Action, entry: Entry, site: LsfSettings) -> list[Request]:
     return [_PLAIN[verb]]
 
 
-def modifications(action: Action, job: Mapping[str, str], site: LsfSettings) -> list[Request]:
-    """`job` is its record in bjobs. `native` names bmod's options, with or without their dash."""
+def reshapes(action: Action) -> bool:
+    """Whether a modification has to be merged with what the job asks for now."""
+    return bool(action.resources.cpus or action.resources.nodes or action.resources.memory)
+
+
+def modifications(action: Action, job: Record | None, site: LsfSettings) -> list[Request]:
+    """`job` is its detailed record. `native` names bmod's options, with or without their dash."""
+    if job is None and reshapes(action):
+        raise ValueError("bjobs did not show what it asks for now")
+    job = job or {}
     lines = [
         f"-{name.lstrip('-')} {value and shlex.quote(value)}"
         for name, value in action.native.items()

@@ -1,6 +1,6 @@
 """Which of LSF's commands run, and when."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -12,7 +12,11 @@ from jobd.drivers.contract import (
     Capabilities,
     Context,
     DriverError,
+    Gone,
+    Health,
     Management,
+    NodeSurvey,
+    Present,
     ScriptWishes,
     Submission,
     SubmitAnswer,
@@ -20,8 +24,10 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.lsf import controls, jobs, options, replies, request, scripts
+from jobd.drivers.lsf.jobs import Record
 from jobd.drivers.lsf.settings import LsfSettings
-from jobd.drivers.roster import Entry, Request, Roster, RosterDriver, id_of, on_silent_hosts
+from jobd.drivers.rows import Row, Rows
+from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
@@ -29,10 +35,10 @@ from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
-_HOST = "JOBD_LSF_HOST"
+_HOST, _HOSTS = "JOBD_LSF_HOST", "JOBD_LSF_HOSTS"
 
 
-class LsfDriver(RosterDriver):
+class LsfDriver(QueueDriver[Record]):
     """It makes no native arrays: their jobs share `LSB_JOBID`, which scripts name files after."""
 
     Settings = LsfSettings
@@ -75,7 +81,9 @@ class LsfDriver(RosterDriver):
         return {"LS_SUBCWD": launch.cwd, "LSB_JOBINDEX": str(launch.index or 0)}
 
     def setup(self, submission: Submission) -> list[str]:
-        return [f'export {_HOST}="${{LSB_MCPU_HOSTS%% *}}"']
+        # Each host is followed by its count of slots. LSB_HOSTS is unset for a large job.
+        hosts = """$(printf '%s %.0s' ${LSB_MCPU_HOSTS-})"""
+        return [f'export {_HOST}="${{LSB_MCPU_HOSTS%% *}}" {_HOSTS}="{hosts}"']
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         # bkill sends INT, TERM and KILL, and the exit marker has to be written before the last.
@@ -85,18 +93,19 @@ class LsfDriver(RosterDriver):
             poll_interval=float(self.settings.poll_interval),
             slot_variable=None,
             node_variable=_HOST,
+            nodes_variable=_HOSTS,
             forward_signals=True,
-            unset=(_HOST, "LSB_NTRIES"),
+            unset=(_HOST, _HOSTS, "LSB_NTRIES"),
             follow_suspension=True,
             output_names=("{env:LSB_JOBID}.out", "{env:LSB_JOBID}.err"),
         )
 
-    async def enter(self, submission: Submission, description: str) -> SubmitAnswer:
+    async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         name = job_name(submission.token)
         # The command line beats directives, so no template can undo what supervision rests on.
         done = await self.command(
             "bsub", "-J", name, "-Jd", name, "-rn", "-cwd", "/", "-o", "/dev/null",
-            "-e", "/dev/null", uid=submission.uid, stdin=description,
+            "-e", "/dev/null", uid=submission.uid, stdin=description, give_up_on=replies.SLEEPING,
         )  # fmt: skip
         return replies.submitted(done)
 
@@ -104,43 +113,37 @@ class LsfDriver(RosterDriver):
 
     async def _bjobs(
         self, *selection: str, fields: str = jobs.FIELDS, uid: int | None = None
-    ) -> jobs.Answer:
+    ) -> Rows[Record]:
         done = await self.command("bjobs", "-a", "-json", "-o", fields, *selection, uid=uid)
-        return jobs.answer(done)
+        return jobs.rows(jobs.answer(done), self.context.instance)
 
-    async def _named(self, users: Collection[str]) -> jobs.Answer:
-        user = next(iter(users)) if len(users) == 1 else "all"  # -u takes only one.
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Record]:
+        user = user_name(uids[0]) if len(uids) == 1 else "all"  # -u takes only one.
         return await self._bjobs("-u", user, "-J", f"{job_name(self.context.instance)}*")
 
-    async def list_users(self, users: Sequence[str]) -> Roster:
-        return jobs.roster(await self._named(users), self.context.instance)
+    async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Record]:
+        return await self._bjobs(*ids, uid=uid)
 
-    async def list_ids(self, ids: Sequence[str], uid: int) -> Roster:
-        return jobs.roster(await self._bjobs(*ids, uid=uid), self.context.instance)
-
-    async def cut_off(self, attempts: Sequence[Tracked]) -> Collection[int]:
-        hosts = [(node.name, node.state != "down") for node in await self.nodes()]
-        return on_silent_hosts(attempts, hosts)
+    def sight(self, row: Row[Record], attempt: Tracked) -> Present | Gone:
+        return jobs.sight(row.facts)
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        wanted = {(id_of(each), each.token, user_name(each.uid)): each for each in attempts}
-        found = {}
-        for record in (await self._named({user for _, _, user in wanted})).records:
-            token = jobs.token(record, self.context.instance) or ""
-            attempt = wanted.get((record.get("JOBID"), token, record.get("USER", "")))
-            if attempt and (usage := jobs.usage(record)) != Usage():
-                found[attempt.job] = usage
-        return found
+        findings, _ = await self.find(attempts)
+        return {
+            attempt.job: usage
+            for attempt, found in zip(attempts, findings, strict=True)
+            if isinstance(found, list) and (usage := jobs.usage(found[0].facts)) != Usage()
+        }
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        record = await self._record(await self.entry_of(attempt), attempt.uid)
-        return {name.lower(): value for name, value in record.items() if value}
+        row = await self.row_of(attempt)
+        for whole in await self._bjobs(row.job, fields=jobs.DETAILS, uid=attempt.uid):
+            return {name.lower(): value for name, value in whole.facts.items() if value}
+        raise DriverError(f"LSF no longer has job {row.job}")
 
-    async def _record(self, entry: Entry, uid: int) -> jobs.Record:
-        answer = await self._bjobs(entry.id, fields=jobs.DETAILS, uid=uid)
-        if not answer.records:
-            raise DriverError(answer.doubt or f"LSF no longer has job {entry.id}")
-        return answer.records[0]
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
+        # A host that has joined by itself is dropped from the list once it has long been silent.
+        return NodeSurvey.of(await self.nodes(), unlisted=Health.DOWN)
 
     async def nodes(self) -> Sequence[Node]:
         # Without -X, a group of hosts can be shown as one.
@@ -151,16 +154,25 @@ class LsfDriver(RosterDriver):
 
     # Controlling
 
-    async def requests(self, action: Action, entry: Entry, uid: int) -> Sequence[Request]:
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Record], Tracked], listed: Rows[Record]
+    ) -> Plan[Record]:
         if action.verb is not Verb.MODIFY:
-            return controls.requests(action, entry, self.settings)
-        change = action.resources
-        reshaped = change.cpus or change.nodes or change.memory
-        record = await self._record(entry, uid) if reshaped else {}
-        return controls.modifications(action, record, self.settings)
+            return plan_each(targets, lambda row: controls.requests(action, row, self.settings))
+        records = {}
+        if controls.reshapes(action):
+            for row, attempt in targets.items():
+                for whole in await self._bjobs(row.job, fields=jobs.DETAILS, uid=attempt.uid):
+                    records[row] = whole.facts
+        return plan_each(
+            targets, lambda row: controls.modifications(action, records.get(row), self.settings)
+        )
 
-    def failures(self, action: Action, done: Completed, ids: Sequence[str]) -> Mapping[str, str]:
-        return replies.failures(done, ids, cancelling=action.verb is Verb.CANCEL)
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Record]]
+    ) -> Mapping[Row[Record], str]:
+        by_id = replies.failures(done, [row.job for row in rows], action.verb is Verb.CANCEL)
+        return {row: by_id[row.job] for row in rows if row.job in by_id}
 
     async def manage(self, request: Management) -> None:
         if request.task not in controls.TASKS:

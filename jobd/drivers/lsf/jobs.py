@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
-from jobd.drivers.roster import Entry, Roster
+from jobd.drivers.rows import Progress, Row, Rows
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
 
 FIELDS = (
     "jobid stat user job_name job_description exit_code exit_reason pend_reason"
-    " cpu_used run_time max_mem"
+    " exec_host cpu_used run_time max_mem"
 )
 DETAILS = (
     f"{FIELDS} queue proj_name job_priority nreq_slot combined_resreq memlimit mem dependency"
-    " from_host exec_host submit_time start_time finish_time"
+    " from_host submit_time start_time finish_time"
 )
 
 Record = Mapping[str, str]
@@ -37,12 +37,14 @@ _PRESENT = {
     "ZOMBI": (Phase.LEAVING, "it was killed while its host could not be reached"),
 }
 _ENDED = ("DONE", "PDONE", "EXIT")
+_WAITING = ("PEND", "WAIT", "PROV", "PSUSP")
 
 # Tried in order on the exit reason. Any other is a plain failure.
 _ENDINGS = (
     ("TERM_RUNLIMIT|TERM_CPULIMIT|TERM_DEADLINE|TERM_WINDOW", Ending.TIME_LIMIT),
     ("TERM_MEMLIMIT|TERM_SWAP", Ending.OUT_OF_MEMORY),
-    ("TERM_PREEMPT|TERM_LOAD", Ending.PREEMPTED),
+    # With RC, a cloud took back a host that LSF's resource connector had borrowed.
+    (r"TERM_PREEMPT|TERM_LOAD|TERM_(REQUEUE_)?RC\b", Ending.PREEMPTED),
     ("TERM_ZOMBIE|TERM_REMOVE_HUNG_JOB", Ending.NODE_FAILURE),
     ("TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL", Ending.CANCELLED),
 )
@@ -89,16 +91,21 @@ def _records(text: str) -> list[Record]:
     ]
 
 
-def roster(listed: Answer, instance: str) -> Roster:
-    entries, doubt = [], listed.doubt
+def rows(listed: Answer, instance: str) -> Rows[Record]:
+    found, doubt = [], listed.doubt
     for record in listed.records:
-        job = record.get("JOBID", "")
+        job, state = record.get("JOBID", ""), record.get("STAT")
         # To bkill, the id 0 means every job.
-        if re.fullmatch("[1-9][0-9]*", job) and {"STAT", "USER", "JOB_NAME"} <= record.keys():
-            entries.append(Entry(job, record["USER"], token(record, instance), _seen(record)))
-        else:
+        if not (re.fullmatch("[1-9][0-9]*", job) and {"STAT", "USER", "JOB_NAME"} <= record.keys()):
             doubt = f"cannot understand the record of bjobs for {job[:80]!r}"
-    return Roster(entries, listed.absent, doubt)
+            continue
+        live = Progress.WAITING if state in _WAITING else Progress.STARTED
+        row = Row(
+            job=job, native_id=job, owner=record["USER"], token=token(record, instance),
+            progress=Progress.ENDED if state in _ENDED else live, facts=record,
+        )  # fmt: skip
+        found.append(row)
+    return Rows(found, listed.absent, doubt)
 
 
 def token(record: Record, instance: str) -> str | None:
@@ -107,11 +114,12 @@ def token(record: Record, instance: str) -> str | None:
     return next(filter(None, (token_in(mark, instance) for mark in marks)), None)
 
 
-def _seen(record: Record) -> Present | Gone:
+def sight(record: Record) -> Present | Gone:
     job, state = record["JOBID"], record["STAT"]
+    nodes = () if state in _WAITING else _hosts(record.get("EXEC_HOST", ""))
     if state in _ENDED:
         forced = bool(_FORCED.search(record.get("EXIT_REASON", "")))
-        return Gone(_outcome(record), job, state, node_down=forced)
+        return Gone(_outcome(record), job, state, node_down=forced, nodes=nodes)
     unfamiliar = Phase.UNFAMILIAR, f"jobd does not know LSF's state {state}"
     phase, why = _PRESENT.get(state, unfamiliar)
     # The first reason, without its count of hosts, which changes all the time.
@@ -120,7 +128,12 @@ def _seen(record: Record) -> Present | Gone:
         why = f"it is waiting (LSF: {reason})"
         if "never satisfied" in reason:
             phase, why = Phase.BLOCKED, f"it can never start (LSF: {reason})"
-    return Present(phase, job, state, why)
+    return Present(phase, job, state, why, nodes)
+
+
+def _hosts(text: str) -> tuple[str, ...]:
+    """From `a:a:b`, or from `2*a:b` where the site prefers that."""
+    return tuple(dict.fromkeys(part.rpartition("*")[2] for part in text.split(":") if part))
 
 
 def _outcome(record: Record) -> Outcome:

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from jobd.drivers.contract import DriverError, Lasting, Refused, SubmitAnswer, Unknown
-from jobd.drivers.roster import accepted
+from jobd.drivers.contract import Accepted, DriverError, Lasting, Refused, SubmitAnswer, Unknown
 from jobd.host.commands import Completed
 from jobd.wire.views import Node, Queue
 
-# Tried in order, on a refusal.
+# At a limit on pending jobs, bsub says this and sleeps. Nothing has been queued by then.
+SLEEPING = r"Pending job threshold reached\. Retrying in [0-9]+ seconds"
+_CAPPED = "Pending job threshold reached"
+# Tried in order, on LSF's own verdict.
 _COMPLAINTS = (
-    (Lasting.FOR_NOW, "threshold reached|has been closed|queue is closed|try (again )?later"),
+    (Lasting.FOR_GOOD, "aborted by esub"),
+    (Lasting.FOR_NOW, f"{_CAPPED}|has been closed|queue is closed|try (again )?later"),
     (
         Lasting.FOR_GOOD,
         "no such|bad |invalid|illegal|unknown|denied|cannot use|exceed|too (many|few)|syntax",
@@ -25,11 +28,16 @@ def submitted(done: Completed) -> SubmitAnswer:
     output = f"{done.stdout}\n{done.stderr}"
     ids = set(re.findall(r"^Job <([1-9][0-9]*)> is submitted to ", output, re.MULTILINE))
     if len(ids) == 1:
-        return accepted(ids.pop())
-    if ids or done.status <= 0 or "Job not submitted" not in output:
+        return Accepted({"version": 1, "id": min(ids)}, [*ids])
+    # A site's esub can print anything, and LSF's own verdict comes after that.
+    last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+    if not ids and re.search(SLEEPING, last):
+        return Refused(f"bsub: {last.partition(' Retrying')[0]}", Lasting.FOR_NOW, capped=True)
+    verdicts = re.findall(r"^.*Job not submitted", output, re.MULTILINE)
+    if ids or done.status <= 0 or not verdicts:
         return Unknown(done.complaint)
-    lasting = next(each for each, words in _COMPLAINTS if re.search(words, output, re.IGNORECASE))
-    return Refused(done.complaint, lasting)
+    lasting = next(each for each, words in _COMPLAINTS if re.search(words, verdicts[-1], re.I))
+    return Refused(done.complaint, lasting, lasting is Lasting.FOR_NOW and _CAPPED in verdicts[-1])
 
 
 def failures(done: Completed, ids: Sequence[str], cancelling: bool) -> dict[str, str]:

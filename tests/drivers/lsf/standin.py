@@ -1,12 +1,12 @@
 """LSF's commands, from its manuals and from what other drivers report of it.
 
-An entry's `extra` can have a `state`, a `reason`, or `unlisted`; the queue's, a `host` status.
+An entry's `extra` can have a `state`, a `reason`, or `unlisted`.
 """
 
 import json
 from fnmatch import fnmatchcase
 
-from jobd.conformance import NODE, Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 STATES = {
     Stage.QUEUED: "PEND",
@@ -17,10 +17,9 @@ STATES = {
     Stage.STRANGE: "FWD_PEND",
 }
 WAITING = "Cannot connect to LSF. Please wait ...\n"
-HOSTS = """\
-HOST_NAME          STATUS          JL/U    MAX  NJOBS    RUN  SSUSP  USUSP    RSV
-{}.example.org  {}                 -      8      1      1      0      0      0
-"""
+FULL = "User <ann>: Pending job threshold reached. Retrying in 60 seconds...\n"
+HOSTS = "HOST_NAME          STATUS          JL/U    MAX  NJOBS    RUN  SSUSP  USUSP    RSV\n"
+HOST = "{}.example.org  {}                 -      8      1      1      0      0      0\n"
 QUEUES = """\
 QUEUE_NAME      PRIO STATUS          MAX JL/U JL/P JL/H NJOBS  PEND   RUN  SUSP
 normal           30  Open:Active       -    -    -    -     3     2     1     0
@@ -34,13 +33,15 @@ class Lsf(StandIn):
         "badmin",
     )  # fmt: skip
     stop_signal = "INT"
+    features = tuple(Feature)
+    sleeps_when_full = True
 
     def variables(self, entry):
         return {
             "LSB_JOBID": str(entry.id),
             "LSB_JOBINDEX": "0",
             "LSB_JOBNAME": entry.name,
-            "LSB_MCPU_HOSTS": f"{entry.node} 1 ",
+            "LSB_MCPU_HOSTS": "".join(f"{node} 2 " for node in entry.nodes),
             "LS_SUBCWD": "/",
         }
 
@@ -49,6 +50,12 @@ class Lsf(StandIn):
             return None
         assert "LSB_NTRIES" in call.env, "it would try for ever"
         return Reply(stderr="batch system daemon not responding ... still trying\n", status=255)
+
+    def full(self, call):
+        return Reply(stderr=FULL)
+
+    def garbled(self, call):
+        return Reply(self.bjobs(call).stdout.replace('"STAT"', '"STATUS"'))
 
     def lsid(self, call):
         return Reply("IBM Spectrum LSF Standard 10.1.0.13, Apr 15 2022\n\nMy cluster name is c1\n")
@@ -100,6 +107,7 @@ class Lsf(StandIn):
             "JOB_DESCRIPTION": entry.comment,
             "EXIT_CODE": str(code or ""),
             "EXIT_REASON": entry.extra.get("reason", killed),
+            "EXEC_HOST": ":".join(f"2*{node}" for node in entry.nodes),
             "QUEUE": "normal",
             "NREQ_SLOT": "8",
             "COMBINED_RESREQ": "select[gpfs] rusage[mem=64.00:tmp=5] span[ptile=4]",
@@ -135,7 +143,8 @@ class Lsf(StandIn):
         return self._each(call, "resumed", lambda e: (queue.resume if e.node else queue.release)(e))
 
     def bhosts(self, call):
-        return Reply(HOSTS.format(NODE, self.queue.extra.get("host", "ok")))
+        states = {name: "ok" if up else "unreach" for name, up in self.queue.nodes.items()}
+        return Reply(HOSTS + "".join(HOST.format(*each) for each in states.items()))
 
     def bqueues(self, call):
         return Reply(QUEUES)

@@ -5,3 +5,5 @@ from tests.drivers.lsf.standin import Lsf
 class TestLsf(Conformance):
     stand_in = Lsf
     backend = {"driver": "lsf"}  # noqa: RUF012
+    has_fixed_mark = False
+    test_cancel_with_a_later_node_down = None

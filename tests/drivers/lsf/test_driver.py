@@ -3,12 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from jobd.conformance.queue import Fault, Stage
+from jobd.conformance.queue import NODE, Fault, Stage
 from jobd.drivers.contract import (
     Action,
     DriverError,
     Ending,
     Gone,
+    Health,
     Management,
     PartlyRefused,
     Phase,
@@ -16,7 +17,6 @@ from jobd.drivers.contract import (
     Stray,
     Task,
     Tracked,
-    Unknown,
     Verb,
 )
 from jobd.wire.terms import Resources
@@ -27,8 +27,8 @@ from tests.drivers.roster import (
     commands_run,
     control,
     daemon_for,
+    health_of,
     lose_sight_of,
-    set_site,
 )
 
 SUITE = test_conformance.TestLsf()
@@ -64,10 +64,12 @@ def test_an_end_proves_little_if_it_was_forced_or_the_host_is_silent(bench):
     with bench.cluster.queue() as queue:
         queue.entries.clear()
     assert bench.look(job) == [Gone(native_id="101")]
-    set_site(bench, host="unreach")
-    assert bench.look(job) == [Gone(native_id="101", node_down=True)]
-    with bench.cluster.failing(Fault.DOWN, "bhosts"):
-        assert isinstance(bench.look(job)[0], Unknown)
+    assert health_of(bench, NODE) is Health.UP
+    for answering in {NODE: False}, {"another": True}:
+        bench.cluster.set_nodes(answering)
+        assert health_of(bench, NODE) is Health.DOWN
+    with bench.cluster.failing(Fault.DOWN, "bhosts"), pytest.raises(DriverError):
+        health_of(bench, NODE)
 
 
 def test_strays_are_reported_and_cancelled_together(bench):

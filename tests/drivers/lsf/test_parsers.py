@@ -13,7 +13,7 @@ DOWN = "LSF is down. Please wait ...\n"
 
 
 def bjobs(stdout="", stderr="", status=0):
-    return jobs.roster(jobs.answer(Completed("bjobs", status, stdout, stderr)), "abc")
+    return jobs.rows(jobs.answer(Completed("bjobs", status, stdout, stderr)), "abc")
 
 
 def answer(*records, count=None):
@@ -25,8 +25,8 @@ def record(state="RUN", **fields):
 
 
 def seen(state, **fields):
-    [entry] = bjobs(DOWN + answer(record(state, **fields))).entries
-    return entry.seen
+    [row] = bjobs(DOWN + answer(record(state, **fields)))
+    return jobs.sight(row.facts)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,8 @@ def test_why_a_job_waits():
         ("140", "TERM_RUNLIMIT: job killed", (Ending.TIME_LIMIT, None, 12, False)),
         ("137", "TERM_MEMLIMIT: job killed", (Ending.OUT_OF_MEMORY, None, 9, False)),
         ("", "TERM_PREEMPT: job killed", (Ending.PREEMPTED, None, None, False)),
+        ("", "TERM_RC: job killed", (Ending.PREEMPTED, None, None, False)),
+        ("", "TERM_REQUEUE_RC: job killed", (Ending.PREEMPTED, None, None, False)),
         ("", "TERM_FORCE_OWNER: job killed", (Ending.CANCELLED, None, None, True)),
         ("", "TERM_ZOMBIE: job exited", (Ending.NODE_FAILURE, None, None, True)),
     ],
@@ -67,6 +69,13 @@ def test_endings(code, reason, expected):
     gone = seen("EXIT", EXIT_CODE=code, EXIT_REASON=reason)
     outcome = gone.outcome
     assert (outcome.ending, outcome.exit_code, outcome.signal, gone.node_down) == expected
+
+
+def test_all_the_hosts_of_a_job():
+    for hosts in "a.x:a.x:b", "2*a.x:1*b":
+        assert seen("RUN", EXEC_HOST=hosts).nodes == ("a.x", "b")
+        assert seen("EXIT", EXEC_HOST=hosts).nodes == ("a.x", "b")
+    assert seen("EXIT", EXEC_HOST="-").nodes == ()
 
 
 def test_usage():
@@ -78,9 +87,10 @@ def test_usage():
 @pytest.mark.parametrize("status", [0, 255])
 def test_absence_is_in_the_words_and_not_the_status(status):
     missing = "Job <9> is not found"
-    assert bjobs(stderr=f"{DOWN}{missing}\n", status=status).absent == ["9"]
-    assert bjobs(answer(record(), {"JOBID": "9", "ERROR": missing}), status=status).absent == ["9"]
-    assert bjobs(stderr="No unfinished job found\n", status=status) == ([], [], None)
+    assert bjobs(stderr=f"{DOWN}{missing}\n", status=status).absent == {"9"}
+    assert bjobs(answer(record(), {"JOBID": "9", "ERROR": missing}), status=status).absent == {"9"}
+    empty = bjobs(stderr="No unfinished job found\n", status=status)
+    assert (list(empty), empty.absent, empty.doubt) == ([], set(), None)
     for stdout, stderr in ("", ""), (DOWN, ""), ("", DOWN), ("", f"{missing}\n{DOWN}"):
         with pytest.raises(DriverError):
             bjobs(stdout, stderr, status)
@@ -105,13 +115,25 @@ def test_an_answer_that_is_not_fully_understood_proves_nothing(text):
     ("stderr", "lasting"),
     [
         ("nosuch: No such queue. Job not submitted.", Lasting.FOR_GOOD),
-        ("User <ann>: Pending job threshold reached. Job not submitted.", Lasting.FOR_NOW),
-        ("Request aborted by esub. Job not submitted.", Lasting.UNCLEAR),
+        ("normal: Queue has been closed. Job not submitted.", Lasting.FOR_NOW),
+        ("Try again later with -P.\nRequest aborted by esub. Job not submitted.", Lasting.FOR_GOOD),
+        ("Try again later with -P. Request aborted by esub. Job not submitted.", Lasting.FOR_GOOD),
+        ("Try again later with -P.\nInternal error. Job not submitted.", Lasting.UNCLEAR),
     ],
 )
 def test_refusals(stderr, lasting):
     done = Completed("bsub", 255, "", stderr)
     assert replies.submitted(done) == Refused(done.complaint, lasting)
+
+
+@pytest.mark.parametrize(
+    ("status", "end"), [(-9, "Retrying in 60 seconds..."), (255, "Job not submitted.")]
+)
+def test_a_limit_on_pending_jobs_is_a_cap(status, end):
+    done = Completed("bsub", status, "", f"Group <g>: Pending job threshold reached. {end}\n")
+    refused = replies.submitted(done)
+    assert (refused.lasting, refused.capped) == (Lasting.FOR_NOW, True)
+    assert "Group <g>: Pending job threshold reached" in refused.message
 
 
 def test_only_an_id_or_a_refusal_settles_a_submission():
