@@ -20,9 +20,12 @@ from jobd.drivers.contract import (
     DriverError,
     Ending,
     Gone,
+    Health,
     Lasting,
     Listing,
     Management,
+    NodeHealth,
+    NodeSurvey,
     Note,
     Observation,
     Outcome,
@@ -42,6 +45,8 @@ from jobd.drivers.contract import (
 )
 from jobd.drivers.directives import Directive, avoided, find_directives, identifier, single_line
 from jobd.drivers.plugins import API_VERSION
+from jobd.drivers.rows import Progress, Row, Rows
+from jobd.drivers.skeleton import QueueDriver, Request
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
@@ -52,9 +57,10 @@ from jobd.wire.views import Node, Queue, Usage
 __all__ = [
     "API_VERSION", "Accepted", "Action", "ArrayFacts", "BackendSettings", "BatchDriver",
     "BatchSettings", "Capabilities", "Changed", "Claim", "Completed", "Context", "Directive",
-    "Driver", "DriverError", "Duration", "Ending", "FrameSettings", "Gone", "Lasting", "Launch",
-    "Listing", "Management", "Node", "NotStarted", "Note", "Observation", "Outcome",
-    "PartlyRefused", "Phase", "Present", "Queue", "Refused", "Resources", "ScriptWishes", "Size",
+    "Driver", "DriverError", "Duration", "Ending", "FrameSettings", "Gone", "Health", "Lasting",
+    "Launch", "Listing", "Management", "Node", "NodeHealth", "NodeSurvey", "NotStarted", "Note",
+    "Observation", "Outcome", "PartlyRefused", "Phase", "Present", "Progress", "Queue",
+    "QueueDriver", "Refused", "Request", "Resources", "Row", "Rows", "ScriptWishes", "Size",
     "Stray", "Submission", "SubmitAnswer", "Task", "Tracked", "Unknown", "Unsupported", "Usage",
     "Verb", "avoided", "chunks", "find_directives", "identifier", "job_name", "single_line",
     "succeeded", "token_in", "user_name",

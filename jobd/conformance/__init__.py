@@ -5,6 +5,6 @@ standard library alone. The cases themselves are in `jobd.conformance.suite`.
 """
 
 from jobd.conformance.queue import NODE, Entry, Queue, Stage
-from jobd.conformance.standin import Call, Reply, StandIn
+from jobd.conformance.standin import Call, Feature, Reply, StandIn
 
-__all__ = ["NODE", "Call", "Entry", "Queue", "Reply", "Stage", "StandIn"]
+__all__ = ["NODE", "Call", "Entry", "Feature", "Queue", "Reply", "Stage", "StandIn"]

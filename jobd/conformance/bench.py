@@ -131,9 +131,9 @@ class Bench:
         """Makes one submission of that many jobs, whatever comes of it."""
         token = f"{self._context.instance}{next(self._numbers):08}"
         payloads = {next(self._numbers): Payload(self._folder) for _ in range(size)}
-        submission = self._prepare(token, payloads)
         with self.cluster.queue() as queue:
-            last_id = queue.last_id
+            last_id, nodes = queue.last_id, len(queue.placement)
+        submission = self._prepare(token, payloads, Resources(nodes=nodes if nodes > 1 else None))
         try:
             [answer] = self.ask(lambda driver: driver.submit([submission]))
         except DriverError as error:
@@ -150,7 +150,9 @@ class Bench:
             jobs.append(Job(attempt, payload, places[slot] if places else None))
         return answer, jobs
 
-    def _prepare(self, token: str, payloads: Mapping[int, Payload]) -> Submission:
+    def _prepare(
+        self, token: str, payloads: Mapping[int, Payload], resources: Resources
+    ) -> Submission:
         layout = self._layout
         prepare.prepare(layout, token, [prepare.Preparation(job) for job in payloads], {})
         launches = [
@@ -162,7 +164,7 @@ class Bench:
             for job, payload in payloads.items()
         ]  # fmt: skip
         return Submission(
-            token=token, layout=layout, resources=Resources(), priority=0, launches=launches,
+            token=token, layout=layout, resources=resources, priority=0, launches=launches,
             environments={"base": {"PATH": os.defpath}},
         )  # fmt: skip
 
@@ -254,6 +256,14 @@ class Bench:
     def cancel(self, *jobs: Job) -> None:
         attempts = self.tracked(*jobs)
         self.ask(lambda driver: driver.control(Action(Verb.CANCEL), attempts))
+
+    def cancel_to_the_end(self, job: Job, beside: Sequence[Job] = ()) -> None:
+        self.cancel(job)
+        assert self.entry(job).cancelled, "the cancel did not reach the job"
+        others = [each for each in beside if self.entry(each).cancelled]
+        assert not others, "it cancelled another job too"
+        self.wait_for_end(job)
+        self.becomes(Gone, job, beside)
 
     def try_cancel(self, *jobs: Job) -> None:
         """For when the driver may well report that it could not."""

@@ -6,7 +6,7 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -39,7 +39,8 @@ class Cluster:
         self.bin_dir = folder / "bin"
         self._folder = folder
         self.bin_dir.mkdir(parents=True)
-        (folder / "queue.json").write_text(Queue().dump())
+        (folder / "own").mkdir()
+        (folder / "queue.json").write_text(Queue(json.dumps({"folder": f"{folder}/own"})).dump())
         (folder / "calls").touch()
         (folder / "crashes").touch()
         for command in stand_in.commands():
@@ -71,6 +72,15 @@ class Cluster:
 
     def crashes(self) -> str:
         return (self._folder / "crashes").read_text()
+
+    def set_nodes(self, answering: Mapping[str, bool]) -> None:
+        """All the nodes, in the order of their listing. One that is down still runs its scripts."""
+        with self.queue() as queue:
+            queue.nodes = dict(answering)
+
+    def place_jobs_on(self, *nodes: str) -> None:
+        with self.queue() as queue:
+            queue.placement = list(nodes)
 
     def failing(self, fault: Fault, *commands: str) -> AbstractContextManager[None]:
         """While the block runs, these commands suffer the fault. With none named, all do."""

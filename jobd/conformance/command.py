@@ -27,9 +27,13 @@ def main() -> None:
         with open(f"{folder}/crashes", "a") as crashes:
             crashes.write(f"{command} {arguments}\n{traceback.format_exc()}")
         reply = Reply(stderr=traceback.format_exc(), status=_CRASHED)
-    sys.stdout.write(reply.stdout)
-    sys.stderr.write(reply.stderr)
+    _print(reply)
     sys.exit(reply.status)
+
+
+def _print(reply: Reply) -> None:
+    print(reply.stdout, end="", flush=True)
+    print(reply.stderr, end="", flush=True, file=sys.stderr)
 
 
 def _load(path: str, name: str) -> type[StandIn]:
@@ -49,8 +53,18 @@ def _carry_out(folder: str, kind: type[StandIn], call: Call) -> Reply:
             return stand_in.answer(call)
         if fault is Fault.DOWN:
             return outage
-        stdout = "" if fault is Fault.FROZEN else stand_in.answer(call).stdout
+        if fault is Fault.GARBLED:
+            return stand_in.garbled(call)
+        if fault is Fault.FULL:
+            refusal = stand_in.full(call)
+        stdout = "" if fault in (Fault.FROZEN, Fault.FULL) else stand_in.answer(call).stdout
 
+    if fault is Fault.FULL:
+        if not kind.sleeps_when_full:
+            return refusal
+        _print(refusal)
+        _hang(folder, call.command)
+        return _carry_out(folder, kind, call)
     if fault in (Fault.FROZEN, Fault.LATE):
         _hang(folder, call.command)
         return outage

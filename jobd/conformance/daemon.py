@@ -14,8 +14,8 @@ class Daemon:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def submit(self, payload: Payload) -> int:
-        return int(self._connection.post("/v1/jobs", {"command": payload.argv})["id"])
+    def submit(self, payload: Payload, **spec: object) -> int:
+        return int(self._connection.post("/v1/jobs", {"command": payload.argv, **spec})["id"])
 
     def cancel(self, job: int) -> None:
         self._connection.post(f"/v1/jobs/{job}/cancel", {})

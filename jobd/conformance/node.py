@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobd.conformance.queue import NODE, Entry, Queue, Stage
+from jobd.conformance.queue import Entry, Queue, Stage
 from jobd.conformance.standin import StandIn
 
 
@@ -55,7 +55,8 @@ class Node:
                 run.process.wait()
 
     def _start(self, entry: Entry, script: str, queue: Queue) -> None:
-        entry.stage, entry.node, entry.started_at = Stage.RUNNING, NODE, time.time()
+        entry.stage, entry.started_at = Stage.RUNNING, time.time()
+        entry.node, *entry.later_nodes = queue.placement
         path = self._folder / f"script.{entry.id}.{entry.slot}"
         path.write_text(script)
         first_line = script.partition("\n")[0]

@@ -14,7 +14,7 @@ from enum import StrEnum
 from types import SimpleNamespace
 from typing import Any
 
-NODE = "node1"  # The only one.
+NODE = "node1"  # The only one, unless a case sets up others.
 
 
 class Stage(StrEnum):
@@ -32,6 +32,8 @@ class Fault(StrEnum):
 
     DOWN = "down"  # It fails in the system's own words.
     FROZEN = "frozen"  # It hangs.
+    FULL = "full"  # It is answered by `StandIn.full`.
+    GARBLED = "garbled"  # It is answered by `StandIn.garbled`.
     LATE = "late"  # It hangs afterwards.
     SILENT = "silent"  # It prints nothing, and fails.
     TRUNCATED = "truncated"  # It prints the first half, and fails.
@@ -55,7 +57,8 @@ class Entry(SimpleNamespace):
     submitted_at: float
     requests: list[str]  # Everything that commands have asked of it, such as "cancel" or "USR1".
     signals: list[str]  # Those that the node has yet to send.
-    node: str | None = None  # Set from its start on.
+    node: str | None = None  # Set from its start on. The script runs there.
+    later_nodes: Sequence[str] = ()
     started_at: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None  # An entry that never ran has neither this nor a signal.
@@ -69,6 +72,10 @@ class Entry(SimpleNamespace):
         return self.stage is Stage.ENDED
 
     @property
+    def nodes(self) -> list[str]:
+        return [self.node, *self.later_nodes] if self.node else []
+
+    @property
     def on_node(self) -> bool:
         return self.node is not None and not self.ended
 
@@ -76,6 +83,7 @@ class Entry(SimpleNamespace):
 class Queue:
     def __init__(self, text: str = "{}") -> None:
         state = json.loads(text)
+        self.folder: str = state.get("folder", "")  # For the stand-in's own files.
         self.entries = [
             Entry(**fields | {"stage": Stage(fields["stage"])})
             for fields in state.get("entries", ())
@@ -83,6 +91,8 @@ class Queue:
         self.last_id: int = state.get("last_id", 100)
         self.extra: dict[str, Any] = state.get("extra", {})  # The stand-in's own, as JSON.
         # The suite's switches.
+        self.nodes: dict[str, bool] = state.get("nodes", {NODE: True})  # Whether each answers.
+        self.placement: list[str] = state.get("placement", [NODE])  # The nodes that a job gets.
         self.faults = {name: Fault(fault) for name, fault in state.get("faults", {}).items()}
         self.paused: bool = state.get("paused", False)  # Nothing starts.
         self.deaf: bool = state.get("deaf", False)  # No signal is delivered.

@@ -2,6 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Collection
+from enum import Enum, auto
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -36,6 +38,16 @@ class Reply(NamedTuple):
     status: int = 0
 
 
+class Feature(Enum):
+    """What a stand-in can stage, beyond what all must. Each brings cases of its own."""
+
+    SEVERAL_NODES = auto()  # It shows all of `Entry.nodes`.
+    DOWN_NODES = auto()  # It lists `Queue.nodes`, and which of them answer.
+    RENAMING = auto()  # `StandIn.rename` changes all that an owner can.
+    GARBLED_LISTING = auto()  # It has `StandIn.garbled`.
+    FULL_QUEUE = auto()  # It has `StandIn.full`.
+
+
 class StandIn(ABC):
     """Each command is a method of that name, from a `Call` to a `Reply`. A dash is an underscore.
 
@@ -49,6 +61,9 @@ class StandIn(ABC):
 
     stop_signal: ClassVar[str] = "TERM"  # What a cancelled script gets first.
     kill_wait: ClassVar[float] = 10  # Seconds from that to KILL.
+
+    features: ClassVar[Collection[Feature]] = ()
+    sleeps_when_full: ClassVar[bool] = False  # The submit command prints `full`, and then hangs.
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
@@ -64,6 +79,18 @@ class StandIn(ABC):
     def allowed(self, name: str) -> str:
         """As much of a hostile name as the real system would let a user give to a job."""
         return name
+
+    def rename(self, entry: Entry) -> None:
+        """Takes jobd's name out of every place where the job's owner could."""
+        entry.name = entry.comment = "renamed"
+
+    def garbled(self, call: Call) -> Reply:
+        """A listing that succeeds, with its rows in a form that the driver cannot read."""
+        raise NotImplementedError
+
+    def full(self, call: Call) -> Reply:
+        """What the submit command says while the queue takes no more jobs."""
+        raise NotImplementedError
 
     @classmethod
     def commands(cls) -> tuple[str, ...]:

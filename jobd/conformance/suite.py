@@ -1,25 +1,21 @@
-"""The cases. Subclass `Conformance` in a test module, and run that with pytest."""
+"""The cases for every driver. Subclass `Conformance` in a test module, and run that with pytest."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar
 
 import pytest
 from msgspec.structs import replace
 
 from jobd.conformance import bystanders
-from jobd.conformance.bench import Bench, Job, Limits, open_bench
-from jobd.conformance.cluster import Cluster, open_cluster, until
-from jobd.conformance.daemon import serving
+from jobd.conformance.bench import Bench, Job
+from jobd.conformance.cluster import Cluster, until
+from jobd.conformance.optional import OptionalCases
 from jobd.conformance.payload import Payload
 from jobd.conformance.queue import NODE, Fault, Stage
-from jobd.conformance.standin import StandIn
 from jobd.drivers.contract import (
     Accepted,
     Action,
-    Context,
     Driver,
     DriverError,
     Ending,
@@ -30,57 +26,13 @@ from jobd.drivers.contract import (
     Present,
     Refused,
     Task,
+    Unknown,
     Unsupported,
     Verb,
 )
-from jobd.drivers.registry import make_driver
-
-_BRISK = {
-    "poll_interval": "0.3s",
-    "min_poll_interval": "0.1s",
-    "kill_grace": "0.2s",
-    "settle": "0.3s",
-}
 
 
-class Conformance:
-    stand_in: ClassVar[type[StandIn]]
-    backend: ClassVar[Mapping[str, object]]  # Its table in the configuration.
-    plugin_dirs: ClassVar[Sequence[str | Path]] = ()
-
-    # The ways in which a driver may differ.
-    finds_by_token: ClassVar[bool] = True
-    lists_in_one_call: ClassVar[bool] = True
-    hesitation: ClassVar[float] = 0  # Seconds for which it doubts an absence.
-
-    # These only bound a failure.
-    most_looks: ClassVar[int] = 20  # For the driver to say what is already true.
-    patience: ClassVar[float] = 40  # Seconds for one call.
-
-    def table(self, bin_dir: str) -> dict[str, object]:
-        """The whole table. Override it for a driver that finds its commands in another way."""
-        return {**_BRISK, "bin_dir": bin_dir, **self.backend}
-
-    def make_driver(self, table: dict[str, object], context: Context) -> Driver:
-        return make_driver(table, context, [os.path.abspath(each) for each in self.plugin_dirs])
-
-    def open_bench(self, cluster: Cluster, folder: Path) -> AbstractContextManager[Bench]:
-        def make(context: Context, settings: Mapping[str, object]) -> Driver:
-            return self.make_driver(self.table(str(cluster.bin_dir)) | dict(settings), context)
-
-        limits = Limits(self.hesitation, self.most_looks, self.patience)
-        return open_bench(cluster, folder, make, limits)
-
-    @pytest.fixture
-    def cluster(self, tmp_path: Path) -> Iterator[Cluster]:
-        with open_cluster(self.stand_in, tmp_path / "cluster") as cluster:
-            yield cluster
-
-    @pytest.fixture
-    def bench(self, cluster: Cluster, tmp_path: Path) -> Iterator[Bench]:
-        with self.open_bench(cluster, tmp_path) as bench:
-            yield bench
-
+class Conformance(OptionalCases):
     # With no fault
 
     def test_plain_run(self, bench: Bench) -> None:
@@ -111,7 +63,7 @@ class Conformance:
         job.attempt = replace(job.attempt, handle=None, native_id=None)
         bench.restart()
         bench.becomes(Present, job)
-        _cancel_to_the_end(bench, job, beside=[other])
+        bench.cancel_to_the_end(job, beside=[other])
 
     def test_one_listing_for_many_jobs(self, bench: Bench) -> None:
         if not self.lists_in_one_call:
@@ -131,10 +83,10 @@ class Conformance:
             pytest.skip("the driver has no arrays")
         with bench.cluster.paused():
             first, second, third = bench.submit_array(3)
-            _cancel_to_the_end(bench, second, beside=[first, third])
+            bench.cancel_to_the_end(second, beside=[first, third])
         first.payload.wait_for_start()
         third.payload.wait_for_start()
-        _cancel_to_the_end(bench, first, beside=[third])
+        bench.cancel_to_the_end(first, beside=[third])
         assert third.payload.alive, "the slots ran each other's commands"
         assert not second.payload.starts, "a cancelled slot ran its command"
         bench.becomes(Present, third)
@@ -164,7 +116,7 @@ class Conformance:
             _bear_with_the_server(bench, job)
             bench.never_gone(job)
         bench.becomes(Present, job)
-        _cancel_to_the_end(bench, job)
+        bench.cancel_to_the_end(job)
 
     def test_frozen_server(self, bench: Bench) -> None:
         job = bench.running()
@@ -190,7 +142,7 @@ class Conformance:
         bench.never_gone(job, other)
         bench.becomes(Present, job, beside=[other])
         bench.becomes(Present, other, beside=[job])
-        _cancel_to_the_end(bench, job, beside=[other])
+        bench.cancel_to_the_end(job, beside=[other])
 
     def test_reused_id(self, bench: Bench) -> None:
         with bench.cluster.paused():
@@ -199,7 +151,7 @@ class Conformance:
             heir = bystanders.take_over_id(bench, job)
         bench.try_cancel(job)
         assert not bystanders.touched(bench), "it cancelled the job that now has the id"
-        bench.becomes(Gone, job)
+        bench.becomes(Gone if self.has_fixed_mark else Unknown, job)
 
         with bench.cluster.queue() as queue:
             bystanders.end(*queue.find(heir))
@@ -246,7 +198,7 @@ class Conformance:
             if self.finds_by_token:
                 bench.never_gone(job)
                 bench.becomes(Present, job)
-                _cancel_to_the_end(bench, job)
+                bench.cancel_to_the_end(job)
                 return
         # Such a driver has only the markers. Until there is a claim, the supervisor can take it.
         job.payload.wait_for_start()
@@ -281,11 +233,8 @@ class Conformance:
     # All of it together
 
     def test_with_a_real_daemon(self, cluster: Cluster, tmp_path: Path) -> None:
-        settings: dict[str, object] = {"backends": {"cluster": self.table(str(cluster.bin_dir))}}
-        if self.plugin_dirs:
-            settings["plugin_dirs"] = [os.path.abspath(each) for each in self.plugin_dirs]
         plain, stubborn = Payload(tmp_path), Payload(tmp_path, stubborn=True)
-        with serving(tmp_path, settings) as daemon:
+        with self.open_daemon(cluster, tmp_path) as daemon:
             plain.exit(0)
             first, second = daemon.submit(plain), daemon.submit(stubborn)
             daemon.reach(first, state="succeeded")
@@ -298,14 +247,6 @@ class Conformance:
             assert not stubborn.alive, "a cancelled job is alive"
             daemon.reach(second, workdir_state="removed")
             assert not workdir.exists(), "its working directory is still there"
-
-
-def _cancel_to_the_end(bench: Bench, job: Job, beside: Sequence[Job] = ()) -> None:
-    bench.cancel(job)
-    assert bench.entry(job).cancelled, "the cancel did not reach the job"
-    assert not any(bench.entry(each).cancelled for each in beside), "it cancelled another job too"
-    bench.wait_for_end(job)
-    bench.becomes(Gone, job, beside)
 
 
 def _bear_with_the_server(bench: Bench, job: Job) -> None:

@@ -8,13 +8,21 @@ from jobd.drivers.contract import Gone, Listing, Unknown
 from tests.conformance.in_process import InProcess
 from tests.conformance.plugins.toy import Toy
 from tests.conformance.standin import Mine
-from tests.conformance.variants import Forgetful
+from tests.conformance.variants import Complete, Forgetful
 
 
 class TestToy(Conformance):
     stand_in = Mine
     backend = {"driver": "toy"}  # noqa: RUF012
     plugin_dirs = (Path(__file__).parent / "plugins",)
+
+
+class TestThorough(Conformance):
+    stand_in = Complete
+    backend = {"driver": "thorough"}  # noqa: RUF012
+    plugin_dirs = TestToy.plugin_dirs
+    has_fixed_mark = False
+    test_cancel_with_a_later_node_down = None
 
 
 class Modest(Toy):

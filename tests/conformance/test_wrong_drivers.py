@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from jobd.conformance.cluster import open_cluster
 from jobd.conformance.queue import Fault
@@ -13,14 +14,18 @@ from jobd.drivers.contract import (
     DriverError,
     Ending,
     Gone,
+    Health,
     Listing,
+    NodeHealth,
+    NodeSurvey,
     Outcome,
     Refused,
     Verb,
 )
 from tests.conformance.in_process import InProcess
+from tests.conformance.plugins.thorough import Thorough
 from tests.conformance.plugins.toy import Toy
-from tests.conformance.variants import AnyName
+from tests.conformance.variants import AnyName, Complete
 
 MISTAKES = []
 
@@ -167,6 +172,75 @@ class TakesATimeOutForARefusal(Toy):
 class TrustsTheExitMarker(Toy):
     def verdict(self, attempt, rows):
         return Gone() if attempt.exited else super().verdict(attempt, rows)
+
+
+# The optional cases
+
+caught_in_full_by = partial(caught_by, stand_in=Complete, has_fixed_mark=False)
+
+
+@caught_in_full_by(Conformance.test_job_on_several_nodes, "it told of the nodes ('node1',)")
+class KnowsOnlyTheFirstNode(Thorough):
+    nodes_variable = None
+
+
+@caught_in_full_by(Conformance.test_node_that_is_down, "called a node that is down")
+class DropsTheDomain(Thorough):
+    async def node_health(self, attempts):
+        nodes = {node.name.partition(".")[0]: node for node in await self.nodes()}
+        return NodeSurvey.of(replace(node, name=name) for name, node in nodes.items())
+
+
+@caught_in_full_by(Conformance.test_node_that_is_down, "called a node up during an outage")
+class TakesNoNewsOfNodesForGoodNews(Thorough):
+    async def node_health(self, attempts):
+        try:
+            return await super().node_health(attempts)
+        except DriverError:
+            return NodeSurvey(unlisted=Health.UP)
+
+
+@caught_in_full_by(Conformance.test_node_that_is_down, "called a node that is back")
+class NeverTrustsANode(Thorough):
+    async def node_health(self, attempts):
+        return NodeSurvey([NodeHealth(node.name, Health.DOWN) for node in await self.nodes()])
+
+
+@caught_in_full_by(Conformance.test_renamed_job, "called a job gone that is running")
+class KnowsItsJobsByNameAlone(Toy):
+    pass
+
+
+@caught_in_full_by(Conformance.test_row_that_may_be_anothers, "nothing shows to be its own")
+class FollowsARenamedJobByItsId(Toy):
+    def matches(self, attempt, row):
+        return (row.id, int(row.uid)) == (attempt.handle["id"], attempt.uid)
+
+
+@caught_in_full_by(Conformance.test_listing_that_cannot_be_read, "called a job gone")
+class SkipsWhatItCannotRead(Toy):
+    pass
+
+
+@caught_in_full_by(Conformance.test_listing_that_cannot_be_read, "reported no trouble")
+class KeepsItsDoubtsToItself(Thorough):
+    async def observe(self, attempts):
+        return replace(await super().observe(attempts), trouble=None)
+
+
+@caught_in_full_by(Conformance.test_listing_that_cannot_be_read, "check() passed")
+class ChecksOnlyTheVersion(Thorough):
+    async def check(self):
+        return await self.version()
+
+
+@caught_in_full_by(
+    Conformance.test_full_queue,
+    "and it said Unknown",
+    backend={"driver": "toy", "command_timeout": "0.5s"},
+)
+class SleepsAtAFullQueue(Thorough):
+    sleeping = None
 
 
 @pytest.mark.parametrize(("driver", "case", "complaint", "settings"), MISTAKES)
