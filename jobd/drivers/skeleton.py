@@ -19,6 +19,7 @@ from jobd.drivers.contract import (
     Context,
     DriverError,
     Gone,
+    Health,
     Listing,
     NodeSurvey,
     Observation,
@@ -27,6 +28,7 @@ from jobd.drivers.contract import (
     SubmitAnswer,
     Tracked,
     Unknown,
+    Unsupported,
     Verb,
 )
 from jobd.drivers.rows import Facts, Progress, Row, Rows, Sought
@@ -164,7 +166,10 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         return Listing(seen, listed.strays(taken, owners, owner_of), self.max_array(), listed.doubt)
 
     async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
-        return NodeSurvey.of(await self.nodes())
+        try:
+            return NodeSurvey.of(await self.nodes())
+        except Unsupported:
+            return NodeSurvey(unlisted=Health.UP)
 
     async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Facts]], Rows[Facts]]:
         """Asks afresh. Returns a finding for each attempt, in order, and the first listing."""
