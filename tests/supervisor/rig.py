@@ -13,6 +13,7 @@ from jobd.drivers.contract import (
     NodeSurvey,
     Phase,
     Present,
+    Started,
     Verb,
 )
 from jobd.jobdirs.prepare import Ready
@@ -30,9 +31,11 @@ CLAIM = Claim(Maker.FRAME, host="login")
 ACCEPTED = Accepted({"version": 1})
 A_LISTING_LATER = 3600.0
 QUEUED = Present(Phase.QUEUED)
-USUAL = Policy()
+USUAL, ANY = Policy(), Resources()
 CAN = Capabilities(verbs=frozenset(Verb))
-SETTINGS = BackendSettings(driver="any", blocked_limit=DurationOrNever(600))
+SETTINGS = BackendSettings(
+    driver="any", blocked_limit=DurationOrNever(600), node_down_after=DurationOrNever(1e5)
+)
 RECORDS_STAY = DurationOrNever(1e6)
 
 
@@ -44,6 +47,7 @@ class Rig:
         for script in upgrade_scripts(0):
             self.database.executescript(script)
         self.time = 0.0
+        self.max_array = 1
         self.survey, self.surveys = NodeSurvey(unlisted=Health.UP), 0
         self._tokens = count()
         self.restart(*backends)
@@ -63,7 +67,11 @@ class Rig:
         self.list_all(seen)
 
     def _now(self):
-        return messages.Now(1.8e9 + self.time, self.time)
+        return messages.Now(self.wall, self.time)
+
+    @property
+    def wall(self):
+        return 1.8e9 + self.time
 
     def read(self, reading):
         try:
@@ -97,12 +105,12 @@ class Rig:
     def state(self, job):
         return self.row(job)["state"]
 
-    def add(self, backend, related=(), policy=USUAL, **terms):
+    def add(self, backend, related=(), policy=USUAL, resources=ANY, **terms):
         spec = Admitted(
             user="ann",
             backend=backend,
             description="d",
-            resources=Resources(),
+            resources=resources,
             policy=policy,
             **terms,
         )
@@ -132,8 +140,12 @@ class Rig:
         return sent
 
     def list_all(self, observation, **listing):
+        self.list_each(lambda job: observation, **listing)
+
+    def list_each(self, observe, **listing):
         for effect in self.take(messages.Observe):
-            listed = Listing({asked.job: observation for asked in effect.attempts}, **listing)
+            seen = {asked.job: observe(asked.job) for asked in effect.attempts}
+            listed = Listing(seen, **{"max_array": self.max_array, **listing})
             survey = self.survey if effect.to_survey(listed) else None
             self.surveys += survey is not None
             self.step(messages.Observed(effect, listed, survey=survey))
@@ -151,6 +163,11 @@ class Rig:
         for effect in effects:
             self.step(messages.Inspected(effect, [found] * len(effect.inspections)))
         return [inspection for effect in effects for inspection in effect.inspections]
+
+    def start(self, number, claim):
+        job = self.core.books.jobs[number]
+        report = Started(number, job.attempt.submission.token, claim)
+        self.step(messages.Reported(job.backend, report))
 
     def finish(self, number, **how):
         job = self.core.books.jobs[number]

@@ -42,6 +42,54 @@ def test_a_job_missing_just_after_its_submission_is_given_time_to_turn_up(rig):
     assert [each.take_claim for each in rig.look(Gone(), Markers(), SETTINGS.settle)] == [True]
 
 
+def test_a_waiting_task_that_has_left_a_listed_array_was_cancelled_there(rig):
+    job = rig.queued()
+    assert [each.take_claim for each in rig.look(Gone(array_listed=True), Markers())] == [True]
+    rig.restart("one", seen=Gone())
+    for _ in range(3):
+        rig.look(Gone(), VOID)
+    assert (rig.state(job), rig.row(job)["reason"]) == ("cancelled", "external")
+
+
+def test_a_task_that_ran_and_was_purged_before_the_rest_of_its_array_keeps_its_result(rig):
+    job = rig.queued()
+    for _ in range(2):
+        rig.look(Gone(array_listed=True), EXITED)
+    assert rig.state(job) == "succeeded"
+
+
+def test_listings_come_soon_after_a_submission_and_then_thin_out(rig):
+    rig.step(after=10)
+    jobs, asked = [rig.queued() for _ in range(20)], []
+    for second in range(600):
+        listings = []
+        rig.list_each(lambda job, listings=listings: listings.append(job) or QUEUED)
+        asked += [second] * bool(listings)
+        rig.step(after=1)
+    gaps = [later - earlier for earlier, later in pairwise(asked)]
+    assert (asked[0], gaps[0], gaps[-1]) == (0, SETTINGS.min_poll_interval, SETTINGS.poll_interval)
+    assert gaps == sorted(gaps)
+    assert len(asked) < 40
+    assert {*map(rig.state, jobs)} == {"queued"}
+
+
+def test_markers_that_a_cache_hides_are_read_again_with_no_listing(rig):
+    job = running(rig)
+    rig.look(Gone(), STARTED)
+    for _ in range(10):
+        rig.step(after=2 * SETTINGS.min_poll_interval)
+        assert [each.job for each in rig.answer_inspections(STARTED)] == [job]
+
+
+def test_a_listing_that_cannot_be_read_whole_is_an_outage(rig):
+    job = rig.queued()
+    rig.step(after=1)
+    rig.list_all(QUEUED, trouble="a row is garbled")
+    reason, message = rig.core.backends["one"].why(rig.core.books.jobs[job])
+    assert (reason, "a row is garbled" in message) == ("backend-down", True)
+    assert rig.state(rig.add("one")) == "waiting"
+
+
 def test_a_requeued_copy_is_cancelled_and_its_end_ignored(rig):
     job = running(rig)
     for _ in range(2):  # The first listing could be from before its start.
