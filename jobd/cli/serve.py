@@ -3,13 +3,14 @@
 import os
 import stat
 
-from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit, Failure, Option
+from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit, Failure, Option, integer
 from jobd.cli.output import print_json, print_table
 from jobd.client import site
 from jobd.wire import places
 
 CONFIG = Option("--config", "FILE", "default: ~/.config/jobd/config.toml, if it exists")
-PROBE = Option("--probe", None, "also run a job on each backend, to test jobs_dir and its locks")
+PROBE = Option("--probe", None, "also run a job on each backend, to test jobs_dir from there")
+NODES = Option("--nodes", "N", "run each batch system's probe on this many nodes", integer)
 _PROBE_SECONDS = 300.0
 
 
@@ -34,9 +35,9 @@ def serve(args: Args) -> int:
 
 
 @Command(
-    usage="[--config FILE] [--probe [--timeout T]] [--json]",
-    options={"options": (CONFIG, PROBE, TIMEOUT, JSON)},
-    examples=("jobd check", "jobd check --config new.toml", "jobd check --probe --timeout 1h"),
+    usage="[--config FILE] [--probe [--nodes N] [--timeout T]] [--json]",
+    options={"options": (CONFIG, PROBE, NODES, TIMEOUT, JSON)},
+    examples=("jobd check", "jobd check --config new.toml", "jobd check --probe --nodes 2"),
 )
 def check(args: Args) -> int:
     """Test a configuration and its backends.
@@ -48,10 +49,14 @@ def check(args: Args) -> int:
 
     if args.timeout is not None and not args.probe:
         raise Failure("--timeout is how long --probe waits; give both")
+    if args.nodes is not None and not args.probe:
+        raise Failure("--nodes is how many nodes --probe uses; give both")
+    if args.nodes is not None and args.nodes < 1:
+        raise Failure("--nodes must be at least 1")
     timeout = _PROBE_SECONDS if args.timeout is None else args.timeout
     rules = site.read()
     try:
-        findings = daemon.check(args.config, timeout if args.probe else None)
+        findings = daemon.check(args.config, timeout if args.probe else None, args.nodes)
     except daemon.StartError as error:
         raise Failure(str(error), error.status) from None
     if os.path.isfile(rules.path):

@@ -1,4 +1,4 @@
-"""`jobd check`: testing a configuration and its backends, and changing nothing."""
+"""`jobd check`: testing a configuration and its backends, and leaving nothing behind."""
 
 import os
 
@@ -8,42 +8,57 @@ from jobd.config import Application, Config, ConfigError, find
 from jobd.control.hooking import read_hooks
 from jobd.daemon import settings
 from jobd.daemon.findings import Finding
-from jobd.daemon.probe import probe
-from jobd.drivers.contract import DriverError
-from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
-from jobd.jobdirs import stamp
+from jobd.daemon.probe import Target, probe
+from jobd.drivers.contract import Driver, DriverError
+from jobd.host.agents import AgentError, Agents, Hung
+from jobd.jobdirs import soundings
 from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
+from jobd.jobdirs.lookout import no_answer
 from jobd.metrics import Metrics
 from jobd.state.store import peek_identity
 from jobd.supervisor.effects import AGENT_MODULES
 from jobd.supervisor.loop import Inbox
 
+# Someone is waiting for the answer, and a mount that is this slow is at fault anyway.
+_DEADLINE = 15.0
 
-def check(config_path: str | None, probe_timeout: float | None = None) -> list[Finding]:
-    """With `probe_timeout`, it also runs a job on each backend that passed."""
+
+def check(
+    config_path: str | None, probe_timeout: float | None = None, nodes: int | None = None
+) -> list[Finding]:
+    """With `probe_timeout`, it also runs a job on each backend that passed, on `nodes` nodes."""
     config = settings.load(config_path)
     findings, usable = anyio.run(_check, config, backend="trio")
     can_probe = usable and all(each.ok for each in findings if each.subject == "jobs_dir")
     if probe_timeout is not None and can_probe:
+        targets = {
+            name: Target(driver.settings, nodes if _is_remote(driver) else None)
+            for name, driver in usable.items()
+        }
         # A jobs_dir that is yet to be made will be on the file system of what is above it.
-        findings += probe(config, _nearest(config.jobs_dir), usable, probe_timeout)
+        findings += probe(config, soundings.nearest(config.jobs_dir), targets, probe_timeout)
     source = find(config_path) or "none, so the defaults; name a service's with --config"
     return [Finding("configuration", True, source), *findings]
 
 
-async def _check(config: Config) -> tuple[list[Finding], dict[str, bool]]:
-    """Also the `shared_locks` of each backend that can be used."""
+def _is_remote(driver: Driver) -> bool:
+    """Whether its jobs run on a batch system's nodes, inside the frame."""
+    return driver.capabilities.slots is None
+
+
+async def _check(config: Config) -> tuple[list[Finding], dict[str, Driver]]:
+    """Also the backends that can be used."""
     usable = {}
     agents = Agents(AGENT_MODULES)
     try:
+        drivers = settings.make_drivers(config, "check", agents, Inbox(), Metrics())
+        pipes = any(map(_is_remote, drivers.values()))
         findings = [_check_folder("state_dir", config.state_dir)]
-        findings.append(await _check_jobs_dir(config, agents))
-        for name, driver in settings.make_drivers(
-            config, "check", agents, Inbox(), Metrics()
-        ).items():
+        findings.append(await _check_jobs_dir(config, agents, pipes))
+        for name, driver in drivers.items():
             try:
                 findings.append(Finding(f"backend {name}", True, await driver.check()))
-                usable[name] = driver.settings.shared_locks
+                usable[name] = driver
             except (DriverError, AgentError) as error:
                 findings.append(Finding(f"backend {name}", False, str(error)))
     finally:
@@ -57,15 +72,19 @@ async def _check(config: Config) -> tuple[list[Finding], dict[str, bool]]:
     return findings, usable
 
 
-async def _check_jobs_dir(config: Config, agents: Agents) -> Finding:
+async def _check_jobs_dir(config: Config, agents: Agents, pipes: bool) -> Finding:
+    """It is touched only by an agent until it is known to answer."""
     instance, stamped = peek_identity(config.database) or ("", None)
-    if stamped is not None:
-        try:
-            await agents.call(os.geteuid(), FILE_DEADLINE, stamp.verify, config.jobs_dir, instance)
-        except AgentError as error:
-            moved = f"it was {stamped}, which has to be moved to {config.jobs_dir} first"
-            return Finding("jobs_dir", False, str(error) if stamped == config.jobs_dir else moved)
-    return _check_folder("jobs_dir", config.jobs_dir)
+    path, uid, fault = config.jobs_dir, os.geteuid(), None
+    try:
+        if stamped is not None:
+            fault = await agents.call(uid, _DEADLINE, soundings.sound_root, path, instance)
+            if fault and stamped != path:
+                fault = f"it was {stamped}, which has to be moved to {path} first"
+        fault = fault or await agents.call(uid, _DEADLINE, soundings.sound_features, path, pipes)
+    except AgentError as error:
+        fault = no_answer(path) if isinstance(error, Hung) else str(error)
+    return Finding("jobs_dir", False, fault) if fault else _check_folder("jobs_dir", path)
 
 
 def _check_application(name: str, application: Application) -> Finding:
@@ -76,15 +95,8 @@ def _check_application(name: str, application: Application) -> Finding:
     return Finding(subject, True, ", ".join(map(os.path.basename, filter(None, scripts))))
 
 
-def _nearest(path: str) -> str:
-    """The path, or else the closest one above it that exists."""
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return path
-
-
 def _check_folder(name: str, path: str) -> Finding:
-    existing = _nearest(path)
+    existing = soundings.nearest(path)
     if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
         return Finding(name, False, f"{existing} is not a directory that this user can write to")
     return Finding(name, True, path if existing == path else f"{path}, made at the first start")

@@ -9,13 +9,16 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, cast
 
 from jobd.client.connection import Connection, Json
 from jobd.client.launch import LaunchError, last_words
 from jobd.client.temporary import serving
-from jobd.config import Config
+from jobd.config import BackendSettings, Config
+from jobd.daemon import judging
+from jobd.daemon.exchange import Exchange
 from jobd.daemon.findings import Finding
 from jobd.host.processes import boot_id
 from jobd.jobdirs import markers, stamp
@@ -25,31 +28,37 @@ from jobd.wire.errors import JobdError
 from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
 
-# It writes a file that this host reads, and waits for one that this host writes. Listing the
-# folder makes an NFS client forget that it found the name missing.
-_SCRIPT = """
-echo "token=${JOBD_TOKEN#*-}" >"$JOBD_ATTRS"
-until ls >/dev/null && [ -e go ]; do sleep 1; done
-"""
-_JOB = {"name": "probe", "command": ["sh", "-c", _SCRIPT], "time_limit": "5m"}
+_JOB = {"name": "probe", "time_limit": "5m"}
 _BRISK = {"poll_interval": "2s"}
 _CANCEL_SECONDS = 30.0
+
+
+class Target(NamedTuple):
+    """A backend to probe."""
+
+    settings: BackendSettings
+    nodes: int | None  # None asks for no number, and reports nothing about nodes.
 
 
 class _Probe:
     """One backend's job."""
 
-    def __init__(self, backend: str, daemon: Connection, jobs_dir: Path) -> None:
-        self.backend = backend
+    def __init__(self, backend: str, target: Target, daemon: Connection, jobs_dir: Path) -> None:
+        self._backend = backend
+        self._settings, self._nodes = target
         self._daemon = daemon
         self._jobs_dir = jobs_dir
+        self.exchange = Exchange(jobs_dir / f"exchange-{backend}")
         self._job: Json = {}
         self._refusal: str | None = None
         self._seen: Markers | None = None  # While it was running.
 
     def submit(self) -> None:
+        bin_dir = getattr(self._settings, "bin_dir", None) or ""
+        command = self.exchange.command(self._nodes or 1, bin_dir)
+        spec = _JOB | {"backend": self._backend, "command": command, "nodes": self._nodes}
         try:
-            self._job = self._daemon.post("/v1/jobs", _JOB | {"backend": self.backend})
+            self._job = self._daemon.post("/v1/jobs", spec)
         except JobdError as error:
             self._refusal = error.message
 
@@ -58,57 +67,75 @@ class _Probe:
         if self._refusal is not None:
             return True
         job = self._job = self._daemon.get(f"/v1/jobs/{self._job['id']}")
-        if self._seen is None and job["state"] == State.RUNNING and "token" in job["attrs"]:
-            root = self._jobs_dir
-            layout = Layout(str(root), (root / STAMP).read_text(), os.geteuid())
-            look = Inspection(job["id"], job["attrs"]["token"], probe_lock=True)
-            if isinstance(seen := markers.inspect(layout, [look])[0], Markers):
+        if self._seen is None and job["state"] == State.RUNNING:
+            self.exchange.join()
+            # Only then is it certain that the job has taken its lock.
+            if self.exchange.lags("host") is not None and (seen := self._inspect()):
                 self._seen = seen
-                Path(job["workdir"], "go").touch()
+                self.exchange.release()
         return bool(job["state"] in (State.SUCCEEDED, State.FAILED, State.CANCELLED))
 
-    def findings(self, shared_locks: bool, timeout: float) -> Iterator[Finding]:
-        job, subject = self._job, f"job on {self.backend}"
+    def _inspect(self) -> Markers | None:
+        """The markers of the attempt that has claimed the job."""
+        root, job = self._jobs_dir, self._job["id"]
+        layout = Layout(str(root), (root / STAMP).read_text(), os.geteuid())
+        names = (name.partition("-") for name in os.listdir(layout.shard(job)))
+        looks = [Inspection(job, token, probe_lock=True) for n, _, token in names if n == str(job)]
+        for seen in markers.inspect(layout, looks):
+            if isinstance(seen, Markers) and seen.claim and seen.claim.host:
+                return seen
+        return None
+
+    def findings(self, timeout: float) -> Iterator[Finding]:
+        job, subject = self._job, f"job on {self._backend}"
         if self._refusal is not None:
             yield Finding(subject, False, self._refusal)
-        elif job["state"] == State.SUCCEEDED and self._seen is not None:
+            return
+        if job["state"] == State.SUCCEEDED and self._seen is not None:
             yield Finding(subject, True, f"it ran on {job['host']}")
-            yield from _judge(self.backend, self._seen, shared_locks)
         elif job["ended_at"] is None:
             why = f": {job['message']}" if job["message"] else ""
+            if job["state"] == State.RUNNING and self._seen is None:
+                why = ": this host had not yet seen the changes that it makes in jobs_dir"
             words = f"it was still {job['state']} after {format_duration(timeout)}{why}"
             yield Finding(subject, False, words, timed_out=True)
         else:
             yield Finding(subject, False, job["message"] or "it ended too early")
             if job["reason"] == Reason.LOST and job["started_at"] is None:
                 words = "not shared, it seems: the job ended and had written nothing there"
-                yield Finding(f"jobs_dir on {self.backend}", False, words)
+                yield Finding(f"jobs_dir on {self._backend}", False, words)
+        # Also for a job that failed, since too short a `settle` may be why.
+        if self._seen is not None:
+            yield from self._about_files(self._seen)
+        if job["state"] == State.SUCCEEDED and self._nodes is not None:
+            yield from self._about_nodes(self._nodes)
 
+    def _about_files(self, seen: Markers) -> Iterator[Finding]:
+        claim, node = seen.claim, None
+        # By the kernel and not by name, since containers on one machine share its files and locks.
+        if claim is not None and claim.boot_id not in (None, boot_id()):
+            node = claim.node or claim.host
+        here, there = self.exchange.lags("host"), self.exchange.lags("node")
+        if here is not None and there is not None:
+            yield from judging.sharing(self._backend, node, seen, self._settings.shared_locks)
+            yield judging.caching(self._backend, node, here, there, self._settings)
 
-def _judge(backend: str, seen: Markers, shared_locks: bool) -> Iterator[Finding]:
-    """What a running job's markers show, for one that went on to succeed."""
-    folder, locks, claim = f"jobs_dir on {backend}", f"locks on {backend}", seen.claim
-    # By the kernel and not by name, since containers on one machine share its files and locks.
-    if claim is None or claim.boot_id in (None, boot_id()):
-        words = "not tested across hosts, since the job ran on this one"
-        yield Finding(folder, True, words)
-        yield Finding(locks, True, words)
-        return
-    node = claim.node or claim.host
-    yield Finding(folder, True, f"shared with {node}, in both directions")
-    if seen.lock_held:
-        advice = "" if shared_locks else "; if every node mounts it alike, set shared_locks = true"
-        yield Finding(locks, True, f"they cross from {node} to this host{advice}")
-    else:
-        fault = "cannot be taken on" if seen.lockless else "do not cross to this host from"
-        advice = "set shared_locks = false" if shared_locks else "leave shared_locks off"
-        yield Finding(locks, not shared_locks, f"they {fault} {node}; {advice}")
+    def _about_nodes(self, wanted: int) -> Iterator[Finding]:
+        backend, names = self._backend, self._job["nodes"]
+        yield judging.node_names(backend, wanted, names)
+        try:
+            listed = cast(list[Json], self._daemon.get(f"/v1/backends/{backend}/nodes"))
+            yield judging.node_states(backend, names, {n["name"]: n["state"] for n in listed})
+        except JobdError as error:
+            yield judging.node_states(backend, names, error.message)
+        if wanted > 1:
+            yield judging.other_nodes(backend, wanted, self.exchange.visits())
 
 
 def probe(
-    config: Config, parent: str, shared_locks: Mapping[str, bool], timeout: float
+    config: Config, parent: str, targets: Mapping[str, Target], timeout: float
 ) -> list[Finding]:
-    """`shared_locks` has that setting for each backend to probe. Its files go under `parent`."""
+    """Its files go under `parent`."""
     findings: list[Finding] = []
     all_gone = True
     with _interruptible(), tempfile.TemporaryDirectory(prefix="jobd-probe-") as folder:
@@ -117,13 +144,13 @@ def probe(
         settings = {
             "jobs_dir": jobs_dir,
             "plugin_dirs": config.plugin_dirs,
-            "backends": {name: config.backends[name] | _BRISK for name in shared_locks},
+            "backends": {name: config.backends[name] | _BRISK for name in targets},
         }
         try:
             with log.open("wb") as output, serving(Path(folder), settings, output) as daemon:
                 try:
                     all_gone = False
-                    findings += _run(daemon, jobs_dir, shared_locks, timeout)
+                    findings += _run(daemon, jobs_dir, targets, timeout)
                 finally:
                     all_gone = _cancel_all(daemon)
         except LaunchError:
@@ -140,15 +167,17 @@ def probe(
 
 
 def _run(
-    daemon: Connection, jobs_dir: Path, shared_locks: Mapping[str, bool], timeout: float
+    daemon: Connection, jobs_dir: Path, targets: Mapping[str, Target], timeout: float
 ) -> list[Finding]:
     deadline = time.monotonic() + timeout
-    waiting = probes = [_Probe(name, daemon, jobs_dir) for name in shared_locks]
-    for each in probes:
-        each.submit()
-    while (waiting := [p for p in waiting if not p.advance()]) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return [found for p in probes for found in p.findings(shared_locks[p.backend], timeout)]
+    waiting = probes = [_Probe(name, each, daemon, jobs_dir) for name, each in targets.items()]
+    with ExitStack() as stack:
+        for each in probes:
+            stack.enter_context(closing(each.exchange))
+            each.submit()
+        while (waiting := [p for p in waiting if not p.advance()]) and time.monotonic() < deadline:
+            time.sleep(0.1)
+    return [found for each in probes for found in each.findings(timeout)]
 
 
 def _cancel_all(daemon: Connection) -> bool:

@@ -37,9 +37,7 @@ def sound_home(layout: Layout, job: int) -> str | None:
         os.unlink(f"{folder}/.room")
         paths = layout.attrs(job), layout.job_dir(job, ""), layout.workdir(job)
         for path in (*paths, layout.log(job, 1, ""), layout.submission("")):
-            folder = os.path.dirname(path)
-            while folder != layout.home and not os.path.lexists(folder):
-                folder = os.path.dirname(folder)
+            folder = nearest(os.path.dirname(path))
             os.statvfs(f"{folder}/.")
             if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
                 return f"its owner may not use {folder}. Give it back to them, with mode 700"
@@ -50,8 +48,16 @@ def sound_home(layout: Layout, job: int) -> str | None:
     return None
 
 
-def sound_features(parent: str, pipes: bool) -> str | None:
+def nearest(path: str) -> str:
+    """The path, or else the closest one above it that exists."""
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def sound_features(root: str, pipes: bool) -> str | None:
     """Whether its file system has hard links, and named pipes if wanted. Leaves nothing behind."""
+    parent = nearest(root)
     try:
         folder = tempfile.mkdtemp(prefix="jobd-check-", dir=parent)
     except OSError as error:

@@ -52,13 +52,19 @@ def on_another_host(site, slurm, setup=":", **settings):
     template.write_text(
         f"#!/bin/sh\nexec unshare --mount sh -c '{steps} && exec \"$0\"' {{{{ frame }}}}\n"
     )
-    site.settings["backends"] = {"far": slurm.backend | {"template": template, **settings}}
+    far = {"template": template, "settle": "4s", **settings}
+    site.settings["backends"] = {"far": slurm.backend | far}
 
 
 def test_with_no_daemon_it_makes_no_directory(site):
     found = probe(site)
     assert found["job on here"][0]
-    assert found["jobs_dir on here"] == found["locks on here"] == NOT_TESTED
+    assert (
+        found["jobs_dir on here"]
+        == found["locks on here"]
+        == found["caching on here"]
+        == NOT_TESTED
+    )
     assert sorted(path.name for path in site.root.iterdir()) == ["config.toml", "tmp"]
 
 
