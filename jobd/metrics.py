@@ -119,9 +119,14 @@ class _Gauges(Collector):
         drained = GaugeMetricFamily(
             "jobd_backend_drained", "Whether it is held back.", labels=["backend"]
         )
+        capped = GaugeMetricFamily(
+            "jobd_backend_capped_users", "Users who have met a queue's cap.", labels=["backend"]
+        )
         for status in statuses:
             drained.add_metric([status.name], status.restraints != Restraints())
+            capped.add_metric([status.name], len({cap.user for cap in status.queue_caps}))
         yield drained
+        yield capped
         jobs = GaugeMetricFamily("jobd_jobs", "Stored jobs.", labels=["backend", "state"])
         for status in statuses:
             for state in State:

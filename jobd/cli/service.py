@@ -9,7 +9,7 @@ from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit
 from jobd.cli.connect import as_list, connect
 from jobd.cli.events import what_was_done
 from jobd.cli.output import print_fields, print_json, print_json_array, print_line, say
-from jobd.client.connection import REPLY_SECONDS, ReplyLost
+from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost
 from jobd.client.discovery import is_running
 from jobd.wire.states import FINAL
 from jobd.wire.units import format_duration
@@ -43,7 +43,22 @@ def status(args: Args) -> int:
     )
     print()
     print_backends(found["backends"])
+    # An older daemon learns no caps.
+    caps = [(each["name"], cap) for each in found["backends"] for cap in each.get("queue_caps", ())]
+    if caps:
+        print()
+    for backend, cap in caps:
+        print_line(_about_cap(backend, cap))
     return Exit.DONE if found["healthy"] else Exit.FAILED
+
+
+def _about_cap(backend: str, cap: Json) -> str:
+    most = f"at most {cap['jobs']:,}" if cap["jobs"] else "no more"
+    scope = "".join(f" for {name} {cap[name]}" for name in ("queue", "account") if cap[name])
+    return (
+        f"{backend} takes {most} of {cap['user']}'s jobs{scope} just now; the rest wait in jobd,"
+        f" and are sent as room appears ({cap['message']})"
+    )
 
 
 @Command(usage="[--timeout T]", options={"options": (TIMEOUT,)}, examples=("jobd stop",))

@@ -22,7 +22,7 @@ from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Resu
 
 
 async def get_backends(service: Service, call: Call) -> list[BackendStatus]:
-    return [backend_status(service, name) for name in service.supervisor.core.backends]
+    return [backend_status(service, name, call.caller) for name in service.supervisor.core.backends]
 
 
 def restraints_of(service: Service, name: str) -> Restraints:

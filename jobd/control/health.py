@@ -21,11 +21,13 @@ from jobd.wire.views import BackendStatus, Status
 _MOST_FOLDERS_NAMED = 10
 
 
-def backend_status(service: Service, name: str) -> BackendStatus:
+def backend_status(service: Service, name: str, caller: Caller | None = None) -> BackendStatus:
+    """With no caller it has everyone's caps, which are for counting and not for showing."""
     backend, now = service.backend(name), anyio.current_time()
     polling, has = backend.tracker.polling, backend.info.capabilities
     trails, counts = backend.tracker.trails.values(), service.supervisor.core.books.counts
     doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
+    caps = backend.dispatcher.caps.views()
     return BackendStatus(
         name=name,
         driver=backend.info.settings.driver,
@@ -38,6 +40,7 @@ def backend_status(service: Service, name: str) -> BackendStatus:
         max_active=backend.info.settings.max_active,
         restraints=backend.dispatcher.restraints,
         can=sorted([*has.verbs, *has.tasks]),
+        queue_caps=[cap for cap in caps if not caller or caller.admin or cap.user == caller.name],
     )
 
 
@@ -74,7 +77,8 @@ def _jobs_dir_problems(service: Service, caller: Caller) -> list[str]:
 
 async def get_status(service: Service, call: Call) -> Status:
     last_event = await service.store.read(queries.last_event())
-    backends = readings(service).backends
+    names = service.supervisor.core.backends
+    backends = [backend_status(service, name, call.caller) for name in names]
     problems = [f"backend {each.name}: {each.message}" for each in backends if each.message]
     problems += filter(None, [service.supervisor.store_trouble])
     problems += _jobs_dir_problems(service, call.caller)

@@ -2,14 +2,11 @@
 
 import os
 import re
-from contextlib import closing
 
-import pytest
-
-from tests.clusters.servers import public_directory, require
 from tests.faults import kin
-from tests.harness import LOCAL, Daemon, until
-from tests.service.support import account, group, seen_by
+from tests.harness import LOCAL, until
+from tests.service.conftest import open_daemon, people  # noqa: F401
+from tests.service.support import seen_by
 
 LONG_CACHES = ("-o", "attr_timeout=600,entry_timeout=600,kernel_cache")
 
@@ -94,22 +91,9 @@ def test_a_hang_in_one_folder_is_named_as_that(host, hosted):
     assert daemon.ended(job)["state"] == "succeeded"
 
 
-@pytest.fixture
-def service():
-    """A daemon that runs jobs as their owners, and how two ordinary users see it."""
-    require("of other users", "useradd", "curl")
-    with (
-        group() as staff,
-        account(staff) as ann,
-        account(staff) as bob,
-        public_directory("service-") as root,
-        closing(Daemon(root, access={"users": [f"@{staff}"], "run_as": "caller"})) as daemon,
-    ):
-        yield daemon.start(), seen_by(ann, daemon), seen_by(bob, daemon)
-
-
-def test_a_broken_folder_concerns_its_owner_and_administrators(service):
-    daemon, ann, bob = service
+def test_a_broken_folder_concerns_its_owner_and_administrators(open_daemon, people):  # noqa: F811
+    daemon = open_daemon.start()
+    ann, bob = seen_by(people.ann, daemon), seen_by(people.bob, daemon)
     home = daemon.settings["jobs_dir"] / str(ann.uid)
     home.mkdir()
     job = ann.submit("true")

@@ -1,5 +1,6 @@
 """The page, in a real browser, over a real daemon."""
 
+import json
 import shlex
 
 from jobd.wire.states import State
@@ -131,3 +132,27 @@ def test_backends_in_trouble_stand_out(make_daemon, serve, browser, tmp_path):
     browser.sees("#backends .warning", "starts nothing")
     known = browser.evaluate("import('./views.js').then((views) => views.STATES)")
     assert sorted(known) == sorted(State)
+
+
+def test_a_jobs_dir_without_its_stamp_shows_until_it_is_back(daemon, serve, browser):
+    stamp = daemon.settings["jobs_dir"] / ".jobd"
+    browser.open(serve(daemon).url)
+    away = stamp.rename(daemon.root / "away")
+    browser.sees("#alerts", "jobs_dir has been unusable for")
+    away.rename(stamp)
+    until(lambda: browser.texts("#alerts") == [""])
+
+
+def test_a_jobs_nodes_and_a_backends_caps_are_drawn(daemon, serve, browser):
+    """No backend here has several nodes, so those fields are laid over the daemon's own answers."""
+    job = daemon.show(daemon.submit("true", hold=True)) | {"nodes": [f"n{n}" for n in range(40)]}
+    [backend] = daemon.api("GET", "/v1/backends")
+    backend["queue_caps"] = [{"user": "ann", "queue": "short", "account": None, "jobs": 1000}]
+    browser.open(serve(daemon).url)
+    text = browser.evaluate(f"""import('./views.js').then((views) => [
+        views.job({json.dumps(job)}, {{events: [], dropped: 0}}, {{}}),
+        views.backends([{json.dumps(backend)}]),
+    ].flat(9).map((part) => part?.textContent).join(' '))""")
+    assert "nodesn0, n1, " in text
+    assert "n31 and 8 more" in text
+    assert "takes at most 1,000 of ann's jobs for queue short" in text

@@ -22,6 +22,7 @@ const TONES = {
 export const STATES = Object.keys(TONES);
 const FINAL = ["succeeded", "failed", "cancelled", "abandoned"];
 const ALWAYS_COUNTED = ["waiting", "queued", "running", "succeeded", "failed"];
+const NODES_SHOWN = 32;
 
 const number = (count) => count.toLocaleString("en");
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
@@ -152,6 +153,12 @@ function restraints({ starts, intake, suspended }) {
   ];
 }
 
+function queueCap({ user, jobs, queue, account }) {
+  const scope = [queue && `for queue ${queue}`, account && `for account ${account}`];
+  const most = jobs ? `at most ${number(jobs)}` : "no more";
+  return join([`takes ${most} of ${user}'s jobs`, ...scope], " ");
+}
+
 function backend(each) {
   const { unconfirmed, oldest_unconfirmed_seconds: oldest } = each;
   const tally = Object.entries(each.jobs).map(([state, count]) => `${number(count)}\u00a0${state}`);
@@ -160,6 +167,7 @@ function backend(each) {
     !each.up && `not read for ${duration(each.listing_age_seconds)}`,
     unconfirmed && `${number(unconfirmed)} unconfirmed, the oldest for ${duration(oldest)}`,
     ...restraints(each.restraints),
+    ...(each.queue_caps ?? []).map(queueCap),
   ];
   return e(
     "article",
@@ -190,6 +198,11 @@ function entry(event) {
   );
 }
 
+function nodeList(nodes) {
+  const more = nodes.length - NODES_SHOWN;
+  return join([nodes.slice(0, NODES_SHOWN).join(", "), more > 0 && `${number(more)} more`], " and ");
+}
+
 const jobHeading = (chosen) =>
   heading(`Job ${chosen.job}`, link({ ...chosen, job: null }, {}, "close"));
 
@@ -199,6 +212,7 @@ export function job(job, { events, dropped }, chosen) {
   const facts = {
     user: job.user,
     backend: join([job.backend, job.host], " on "),
+    nodes: job.nodes?.length > 1 && nodeList(job.nodes),
     attempt: job.attempt > 1 && `${job.attempt}`,
     reason: why(job),
     labels: join(pairs(job.labels), " "),
