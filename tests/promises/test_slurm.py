@@ -101,19 +101,22 @@ def test_a_job_that_a_crashed_controller_forgot_is_sent_again_and_runs_once(make
         assert daemon.states(job.id).count("submitting") == 2
 
 
-def test_a_job_on_a_node_declared_down_is_not_gone_while_it_runs(on_slurm, slurm):
-    job = Gated(on_slurm)
-    on_slurm.reach(job.id, state="running")
-    slurm.freeze("slurmd")
-    slurm.run("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
+def test_a_job_on_a_node_declared_down_is_not_gone_while_it_runs(make_daemon):
+    # With ReturnToService=2, Slurm takes a frozen slurmd's open port for an answer.
+    with Slurm(settings={"ReturnToService": "1"}) as slurm:
+        daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+        job = Gated(daemon)
+        daemon.reach(job.id, state="running")
+        slurm.freeze("slurmd")
+        slurm.run("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=test")
 
-    view = on_slurm.reach(job.id, reason="lock-held")
-    assert (view["state"], view["native_state"]) == ("running", "NODE_FAIL")
-    assert alive(job.runs[0])
+        view = daemon.reach(job.id, reason="node-down")
+        assert (view["state"], view["native_state"]) == ("finishing", "NODE_FAIL")
+        assert alive(job.runs[0])
 
-    slurm.thaw("slurmd")
-    job.finish()
-    assert on_slurm.ended(job.id)["reason"] == "node-failure"
+        slurm.reset()
+        job.finish()
+        assert daemon.ended(job.id)["reason"] == "node-failure"
 
 
 def test_a_missing_sbatch_is_named(make_daemon, tmp_path):

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from jobd.drivers.contract import Gone
 from jobd.drivers.slurm import states
+from jobd.wire.hosts import expand_hosts
 from jobd.wire.units import parse_array
 from jobd.wire.views import Usage
 
-FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,JobName"
+_FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,NodeList,JobName"
 LIVE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS"
 _NEVER_SAMPLED = 1e15  # Before its first sample, a step has a time of about 2**64.
 
@@ -21,9 +22,15 @@ class Record(Struct, frozen=True):
     state: str
     status: int  # As a wait status.
     usage: Usage
+    nodes: tuple[str, ...]
 
 
 Key = tuple[str, int, str]  # The native id, the owner and the name, since ids are reused.
+
+
+def fields(version: str) -> str:
+    """A job's name can be changed, but not the command line that submitted it."""
+    return _FIELDS.replace("JobName", "SubmitLine") if version >= "21.08" else _FIELDS
 
 
 def explained(end: Gone, record: Record | None, claimed: bool) -> Gone:
@@ -31,8 +38,11 @@ def explained(end: Gone, record: Record | None, claimed: bool) -> Gone:
     if record is None:
         return end
     outcome = end.outcome or states.outcome(record.state, record.status, claimed)
-    return Gone(
-        replace(outcome, usage=record.usage), end.native_id, end.native_state or record.state
+    return replace(
+        end,
+        outcome=replace(outcome, usage=record.usage),
+        native_state=end.native_state or record.state,
+        nodes=end.nodes or record.nodes,
     )
 
 
@@ -40,16 +50,18 @@ def records(text: str, separator: str) -> dict[Key, Record]:
     """The jobs that have ended, without any that cannot be understood."""
     found: dict[Key, Record] = {}
     for job, steps in _jobs(text, separator):
-        identity, uid, state, exit_code, elapsed, cpu, _, name = job
+        identity, uid, state, exit_code, elapsed, cpu, _, node_list, named = job
+        name = named.partition("--job-name=")[2].partition(" ")[0] or named
         state = state.partition(" ")[0]  # As in "CANCELLED by 0".
         with suppress(ValueError):
             code, signal = map(int, exit_code.split(":"))
             peak = max((_bytes(step[6]) for step in steps), default=0)
             # Until the steps have been recorded, the job's time reads as zero.
             usage = Usage(seconds(cpu), float(elapsed), peak or None) if steps else Usage()
+            nodes = () if node_list == "None assigned" else expand_hosts(node_list)
             if state in states.ENDINGS and all(step[2] != "RUNNING" for step in steps):
                 for each in _unfolded(identity):
-                    found[each, int(uid), name] = Record(state, signal or code << 8, usage)
+                    found[each, int(uid), name] = Record(state, signal or code << 8, usage, nodes)
     return found
 
 
@@ -57,7 +69,7 @@ def _jobs(text: str, separator: str) -> list[tuple[list[str], list[list[str]]]]:
     """Each job's fields, with those of its steps, which alone tell of memory."""
     jobs: list[tuple[list[str], list[list[str]]]] = []
     for line in text.split("\n"):
-        if len(fields := line.split(separator)) != len(FIELDS.split(",")):
+        if len(fields := line.split(separator)) != len(_FIELDS.split(",")):
             continue
         job, is_step, _ = fields[0].partition(".")
         if not is_step:

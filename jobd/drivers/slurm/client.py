@@ -1,106 +1,89 @@
 """Slurm's commands that only ask."""
 
-import math
-import os
 import re
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-import anyio
+from msgspec.structs import replace
 
 from jobd.drivers.batch import BatchDriver, chunks, succeeded
-from jobd.drivers.contract import DriverError, Observation, Tracked, Unknown
-from jobd.drivers.roster import id_of
+from jobd.drivers.contract import DriverError, NodeHealth
+from jobd.drivers.recall import SiteFacts
+from jobd.drivers.rows import Row, Rows
 from jobd.drivers.slurm import accounting, cluster, queue, replies
+from jobd.drivers.slurm.queue import Job
 from jobd.wire.views import Node, Queue, Usage
 
-_SITE_LIFETIME = 600.0
-_PAUSE_AFTER_FAILURE = 60.0  # For what a listing can do without: the configuration, and sacct.
 _SACCT_TIMEOUT = 3.0
-_NO_SUCH_JOB = "Invalid job id specified"  # Said only of a lone id.
-_EVERY_JOB = ("--all", "--noheader", "--array", "--states=all")
+_EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
 
 class Client:
     def __init__(self, driver: BatchDriver) -> None:
         self._driver = driver
-        self.owners = {os.geteuid()}  # Only their jobs are listed.
-        self.site = replies.Site()
-        self._site_due = self._sacct_due = -math.inf
+        self._scripts: dict[tuple[str, str], str | None] = {}
+        self.site = SiteFacts(self._read_site, replies.Site())
 
-    async def read_site(self) -> replies.Site:
-        done = await self._driver.command("scontrol", "show", "config")
-        return replies.site(succeeded(done).stdout)
+    async def _output(self, *argv: str) -> str:
+        return succeeded(await self._driver.command(*argv, env=_EPOCH_TIMES)).stdout
 
-    async def refresh_site(self) -> None:
-        if anyio.current_time() >= self._site_due:
-            self._site_due = anyio.current_time() + _PAUSE_AFTER_FAILURE
+    async def _read_site(self) -> replies.Site:
+        site = replies.site(await self._output("scontrol", "show", "config"))
+        if not site.accounting:  # A federation needs it.
+            return site
+        members = await self._output("scontrol", "show", "federation")
+        return replace(site, siblings=tuple(re.findall(r"^Sibling: *([^:\s]+):", members, re.M)))
+
+    async def squeue(self, *which: str, strict: bool = False) -> Rows[Job]:
+        """If `strict`, any error on stderr is a doubt, though some sites always print one."""
+        # Only this cluster's failure is reported, and it keeps a row for as long as a sibling has
+        # the job. So only its answer can show an absence.
+        listed = await self._squeue("--local", *which, strict=strict)
+        if any(row.token and row.facts.state == "REVOKED" for row in listed):
             with suppress(DriverError):
-                self.site = await self.read_site()
-                self._site_due = anyio.current_time() + _SITE_LIFETIME
+                return queue.with_siblings(listed, await self._squeue("--sibling", *which))
+        return listed
 
-    async def listing(self, attempts: Sequence[Tracked]) -> queue.Queue:
-        self.owners.update(attempt.uid for attempt in attempts)
-        return await self._squeue(f"--user={','.join(map(str, sorted(self.owners)))}")
-
-    async def look_up(self, attempts: Sequence[Tracked]) -> dict[int, Observation]:
-        """By id, for those that a listing lacks: nothing in one shows that it is whole."""
-        by_id = defaultdict[str, list[Tracked]](list)
-        for attempt in attempts:
-            if known := id_of(attempt):
-                by_id[known.partition("_")[0]].append(attempt)
-        seen: dict[int, Observation] = {}
-        for ids in chunks(by_id):
-            asked = [each for job in ids for each in by_id[job]]
-            try:
-                listed = await self._squeue(f"--jobs={','.join(ids)}")
-                seen |= {each.job: listed.observe(each) for each in asked}
-            except DriverError as error:
-                seen |= {each.job: Unknown(str(error)) for each in asked}
-        return seen
-
-    async def _squeue(self, which: str) -> queue.Queue:
-        separator, instance = _separator(), self._driver.context.instance
-        # Other users can read a command line, but not an environment.
-        layout = {"SQUEUE_FORMAT2": queue.listing_format(separator)}
-        done = await self._driver.command("squeue", *_EVERY_JOB, which, env=layout)
-        if (
-            re.fullmatch("--jobs=[0-9]+", which)
-            and done.status == 1
-            and _NO_SUCH_JOB in done.stderr
-        ):
-            return queue.Queue("", "", separator, instance)
-        return queue.Queue(succeeded(done).stdout, done.stderr, separator, instance)
-
-    async def columns(self, ids: Iterable[str], *fields: str) -> dict[str, list[str]]:
-        """By native id, fields that are too seldom needed for the listing, and hold no spaces."""
-        lines = []
-        for jobs in chunks({native_id.partition("_")[0] for native_id in ids}):
-            done = await self._driver.command(
-                "squeue", *_EVERY_JOB, f"--jobs={','.join(jobs)}",
-                f"--Format=JobArrayID:|,{':|,'.join(fields)}:",
-            )  # fmt: skip
-            lines += [line.split("|") for line in succeeded(done).stdout.split()]
-        return {native_id: values for native_id, *values in lines if len(values) == len(fields)}
-
-    async def sacct(self, keys: list[accounting.Key]) -> dict[accounting.Key, accounting.Record]:
-        jobs = {native_id.partition("_")[0] for native_id, _, _ in keys if native_id}
-        if not jobs or not self.site.accounting or anyio.current_time() < self._sacct_due:
-            return {}
+    async def _squeue(self, *which: str, strict: bool = False) -> Rows[Job]:
         separator = _separator()
-        try:
-            done = await self._driver.command(
-                "sacct", "--noheader", "--parsable2", "--duplicates", f"--delimiter={separator}",
-                f"--format={accounting.FIELDS}", f"--jobs={','.join(next(chunks(jobs)))}",
-                env={"SLURM_BITSTR_LEN": "0"},  # Or a long list of tasks is cut short.
-                timeout=min(_SACCT_TIMEOUT, float(self._driver.settings.command_timeout)),
-            )  # fmt: skip
-            return accounting.records(succeeded(done).stdout, separator)
-        except DriverError:
-            self._sacct_due = anyio.current_time() + _PAUSE_AFTER_FAILURE
+        # Other users can read a command line, but not an environment.
+        env = {"SQUEUE_FORMAT2": queue.listing_format(separator), **_EPOCH_TIMES}
+        done = await self._driver.command(
+            "squeue", "--all", "--noheader", "--states=all", *which, env=env
+        )
+        by_id = any(word.startswith("--jobs=") for word in which)
+        if by_id and done.status == 1 and "Invalid job id specified" in done.stderr:
+            return Rows()
+        instance = self._driver.context.instance
+        listed = queue.read(succeeded(done).stdout, separator, instance, self._scripts)
+        if strict and (error := re.search(r"^.*\b(error|fatal)\b.*$", done.stderr, re.MULTILINE)):
+            listed.doubt = listed.doubt or error[0]
+        return listed
+
+    async def read_script(self, row: Row[Job]) -> None:
+        """Finds out whose a piped job is, for later listings, from the frame that it runs."""
+        done = await self._driver.command("scontrol", "write", "batch_script", row.job, "-")
+        if done.status == 0 and done.stdout.startswith("#!"):  # It can fail with status 0.
+            instance = self._driver.context.instance
+            found = re.search(f"/submissions/({instance}[a-z0-9]*)/frame", done.stdout)
+            self._scripts[row.job, row.facts.submit_time] = found[1] if found else None
+
+    async def sacct(
+        self, keys: Collection[accounting.Key]
+    ) -> dict[accounting.Key, accounting.Record]:
+        jobs = {native_id.partition("_")[0] for native_id, _, _ in keys if native_id}
+        site, separator = self.site.current, _separator()
+        if not jobs or not site.accounting:
             return {}
+        done = await self._driver.command(
+            "sacct", "--noheader", "--parsable2", "--duplicates", f"--delimiter={separator}",
+            f"--format={accounting.fields(site.version)}", f"--jobs={','.join(next(chunks(jobs)))}",
+            *(["--federation"] if site.siblings else []),
+            env={"SLURM_BITSTR_LEN": "0"},  # Or a long list of tasks is cut short.
+            timeout=min(_SACCT_TIMEOUT, float(self._driver.settings.command_timeout)),
+        )  # fmt: skip
+        return accounting.records(succeeded(done).stdout, separator)
 
     async def sstat(self, ids: Iterable[str], uid: int) -> dict[str, Usage]:
         """It complains of a job that has just ended, and still answers for the others."""
@@ -113,8 +96,10 @@ class Client:
             found |= accounting.live_usage(done.stdout)
         return found
 
-    async def reachable_nodes(self) -> dict[str, bool]:
-        return replies.reachable_nodes(await self._sinfo(replies.NODE_FORMAT, "--Node"))
+    async def node_health(self, *where: str) -> list[NodeHealth]:
+        """sinfo has no times of boot, and leaves out a node that is in no partition."""
+        argv = ("scontrol", *where, "--all", "--oneliner", "show", "node")
+        return cluster.health(await self._output(*argv))
 
     async def nodes(self) -> list[Node]:
         end = _separator()
@@ -125,10 +110,7 @@ class Client:
         return cluster.queues(await self._sinfo(end.join(cluster.QUEUE_FIELDS) + end), end)
 
     async def _sinfo(self, layout: str, *arguments: str) -> str:
-        done = await self._driver.command(
-            "sinfo", "--all", "--noheader", *arguments, f"--format={layout}"
-        )
-        return succeeded(done).stdout
+        return await self._output("sinfo", "--all", "--noheader", *arguments, f"--format={layout}")
 
 
 def _separator() -> str:

@@ -1,12 +1,13 @@
-"""Nodes and partitions: reading sinfo, and the commands that drain and resume them."""
+"""Nodes and partitions: reading sinfo and scontrol, and the commands that drain and resume them."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Management, Task
+from jobd.drivers.contract import DriverError, Health, Management, NodeHealth, Task
 from jobd.drivers.directives import single_line
-from jobd.drivers.slurm import accounting, replies
+from jobd.drivers.slurm import accounting
 from jobd.wire.decoding import suggestion
 from jobd.wire.views import Node, Queue
 
@@ -20,9 +21,10 @@ def nodes(text: str, separator: str) -> list[Node]:
     for name, partition, state, cpus, memory, reason in _rows(text, separator, len(NODE_FIELDS)):
         used, total = _cpus(cpus)
         drained = state.startswith((*_DRAINED, "maint"))
+        down = "*" in state or state.startswith(("down", "unk", "future"))
         node = found.get(name) or Node(
             name=name,
-            state="down" if not replies.answers(state) else "drained" if drained else "up",
+            state="down" if down else "drained" if drained else "up",
             native_state=state,
             reason=None if reason == "none" else reason,
             cpus=total,
@@ -31,6 +33,34 @@ def nodes(text: str, separator: str) -> list[Node]:
         )
         found[name] = replace(node, queues=(*node.queues, partition))
     return list(found.values())
+
+
+def health(text: str) -> list[NodeHealth]:
+    """From `scontrol --oneliner show node`. A node's comment can hold line breaks."""
+    found = []
+    noise, *records = re.split("^(?=NodeName=)", text, flags=re.MULTILINE)
+    for record in records:
+        # The first of each wins, since free text comes last.
+        fields = dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", record)))
+        if not fields.keys() >= {"State", "BootTime"}:
+            raise DriverError(f"cannot understand scontrol's record of a node: {record[:200]!r}")
+        state = _health(set(fields["State"].split("+")), record.partition(" Reason=")[2])
+        booted_at = float(fields["BootTime"]) if fields["BootTime"].isdecimal() else None
+        found.append(NodeHealth(fields["NodeName"], state, fields.get("NodeHostName"), booted_at))
+    if not found and noise.strip() not in ("", "No nodes in the system"):
+        raise DriverError(f"cannot understand scontrol's list of nodes: {noise[:200]!r}")
+    return found
+
+
+def _health(flags: set[str], reason: str) -> Health:
+    if "POWERED_DOWN" in flags or ("POWERING_UP" in flags and "REBOOT_ISSUED" not in flags):
+        return Health.UP  # It is off, or was a moment ago, so nothing is left on it.
+    if flags & {"DOWN", "NOT_RESPONDING", "UNKNOWN", "FUTURE"} or "*" in "".join(flags):
+        return Health.DOWN
+    if "Kill task failed" in reason:  # From 25.05 the job's id follows.
+        return Health.COULD_NOT_KILL
+    # As it begins to power a node down, Slurm forgets whether the node was answering.
+    return Health.UNKNOWN if "POWERING_DOWN" in flags else Health.UP
 
 
 def queues(text: str, separator: str) -> list[Queue]:

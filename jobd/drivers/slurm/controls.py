@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from jobd.drivers.batch import job_name
-from jobd.drivers.contract import Action, Tracked, Verb
+from jobd.drivers.contract import Action, Verb
 from jobd.drivers.directives import single_line
+from jobd.drivers.rows import Row
+from jobd.drivers.skeleton import Request, suits_an_ended_job
 from jobd.drivers.slurm import options
-from jobd.drivers.slurm.queue import Row
+from jobd.drivers.slurm.queue import Job, targets
 from jobd.drivers.slurm.replies import Site
 from jobd.host.commands import Completed
 from jobd.wire.decoding import suggestion
@@ -40,20 +41,18 @@ _NATIVE = {
 }
 
 
-class Request(NamedTuple):
-    words: tuple[str, ...]
-    as_owner: bool = True  # Or else with the daemon's own rights.
-
-    def argv(self, targets: list[str]) -> list[str]:
-        match self.words:
-            case ("scancel", *_):
-                return [*self.words, *targets]
-            case ("scontrol", "update", *settings):
-                return ["scontrol", "update", f"JobId={','.join(targets)}", *settings]
-        return [*self.words, ",".join(targets)]
-
-
-CANCEL = Request(("scancel",))
+def command_line(request: Request, rows: Sequence[Row[Job]]) -> list[str]:
+    ids = list(targets(rows))
+    match request.argv, rows:
+        # The cancel of one whole job can also be tied to its name. With such a filter, Slurm 22.05
+        # cancels every waiting task of an array when it is asked for a single one.
+        case ["scancel"], [Row(slot=None) as row] if row.facts.name == job_name(row.token or ""):
+            return ["scancel", f"--name={row.facts.name}", *ids]
+        case ["scancel", *_], _:
+            return [*request.argv, *ids]
+        case ["scontrol", "update", *settings], _:
+            return ["scontrol", "update", f"JobId={','.join(ids)}", *settings]
+    return [*request.argv, ",".join(ids)]
 
 
 def request(action: Action, site: Site) -> Request:
@@ -82,7 +81,7 @@ def request(action: Action, site: Site) -> Request:
             where = {"ReqNodeList": ",".join(action.nodes)} if action.nodes else {}
             return _update({"Priority": _TOP_PRIORITY, "StartTime": "now", **where}, as_owner=False)
         case Verb.CANCEL:
-            return CANCEL
+            return Request(("scancel",))
 
 
 def _update(settings: Mapping[str, object], as_owner: bool = True) -> Request:
@@ -110,33 +109,26 @@ def _native(given: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def guarded(request: Request, attempts: Mapping[Row, Tracked]) -> Request:
-    """The cancel of one whole job can also be tied to its name."""
-    if request == CANCEL and len(attempts) == 1:
-        [(row, attempt)] = attempts.items()
-        if row.task is None and not row.renamed:
-            return Request(("scancel", f"--name={job_name(attempt.token)}"))
-    return request
+def fitted(request: Request, action: Action, job: Job) -> list[Request]:
+    """What that job needs of the request. Raises ValueError to refuse it."""
+    if not _is_due(action, job):
+        return []
+    if action.verb is Verb.MODIFY and (cpus := action.resources.cpus):
+        # Slurm keeps a job's old total of CPUs.
+        shape = (each.partition("-")[0] for each in (job.task_count, job.node_count))
+        tasks = max([action.resources.nodes or 1, *map(int, filter(str.isdecimal, shape))])
+        return [request._replace(argv=(*request.argv, f"NumCPUs={tasks * cpus}"))]
+    return [request]
 
 
-def with_total(request: Request, action: Action, shape: Sequence[str]) -> Request:
-    """Slurm keeps a job's old total of CPUs. `shape` is its numbers of tasks and of nodes."""
-    counts = [int(least) for each in shape if (least := each.partition("-")[0]).isdigit()]
-    tasks = max([action.resources.nodes or 1, *counts])
-    return Request((*request.words, f"NumCPUs={tasks * (action.resources.cpus or 1)}"))
-
-
-def too_late(action: Action) -> str | None:
-    """The refusal for a job that has ended, unless that is as good as success."""
-    harmless = action.verb is Verb.CANCEL or action.signal == "URG"
-    return None if harmless else "Slurm no longer has the job"
-
-
-def is_due(action: Action, row: Row) -> bool:
+def _is_due(action: Action, job: Job) -> bool:
     """False if there is nothing to do. Raises ValueError where Slurm would do the wrong thing."""
-    waiting = row.state == "PENDING" or row.held
-    by_administrator = row.reason == "JobHeldAdmin"
+    waiting = job.state == "PENDING" or job.held
+    by_administrator = job.reason == "JobHeldAdmin"
     match action.verb:
+        case _ if job.state == "REVOKED":
+            # This cluster would write the job off, and so lose the only trace of it.
+            raise ValueError("the cluster of the federation that took it does not answer for it")
         case Verb.HOLD | Verb.SYSTEM_HOLD if not waiting:
             raise ValueError("it has started, so it can only be suspended")
         case Verb.HOLD:
@@ -144,17 +136,17 @@ def is_due(action: Action, row: Row) -> bool:
         case Verb.RELEASE if by_administrator:
             raise ValueError("it is held by an administrator")
         case Verb.RELEASE | Verb.SYSTEM_RELEASE:
-            return row.held  # Releasing any other job would reset its priority.
+            return job.held  # Releasing any other job would reset its priority.
         case Verb.SUSPEND:
-            return row.state != "SUSPENDED"
+            return job.state != "SUSPENDED"
         case Verb.RESUME:
-            return row.state != "RUNNING"
+            return job.state != "RUNNING"
         case Verb.SIGNAL if action.signal == "URG":
-            return row.state == "RUNNING"  # Any other frame looks at its markers once it runs.
-        case Verb.SIGNAL if row.state != "RUNNING":
+            return job.state == "RUNNING"  # Any other frame looks at its markers once it runs.
+        case Verb.SIGNAL if job.state != "RUNNING":
             # scancel would go on trying for a minute.
-            raise ValueError(f"it is not running (Slurm: {row.state})")
-        case Verb.PRIORITY | Verb.FAVOR | Verb.UNFAVOR | Verb.START if row.held:
+            raise ValueError(f"it is not running (Slurm: {job.state})")
+        case Verb.PRIORITY | Verb.FAVOR | Verb.UNFAVOR | Verb.START if job.held:
             # To Slurm a hold is a priority of 0, so these would release it.
             raise ValueError("it is held; release it first")
         case Verb.START:
@@ -170,7 +162,7 @@ _VERDICTS = (
 _ENDED = re.compile("Invalid job id|already complet")
 
 
-def refusals(action: Action, done: Completed, rows: Collection[Row]) -> dict[Row, str]:
+def refusals(action: Action, done: Completed, rows: Collection[Row[Job]]) -> dict[Row[Job], str]:
     """Slurm's words, for each of these rows that the command did not act on."""
     verdicts: dict[str, str] = {}
     for line in done.stderr.splitlines():
@@ -181,8 +173,8 @@ def refusals(action: Action, done: Completed, rows: Collection[Row]) -> dict[Row
     return {
         row: f"Slurm: {why}"
         for row in rows
-        if (why := verdicts.get(row.native_id) or verdicts.get(row.id, "No error")) != "No error"
-        if too_late(action) or not _ENDED.search(why)
+        if (why := verdicts.get(row.native_id) or verdicts.get(row.job, "No error")) != "No error"
+        if not (suits_an_ended_job(action) and _ENDED.search(why))
     }
 
 

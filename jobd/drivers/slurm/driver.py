@@ -1,14 +1,15 @@
 """Which of Slurm's commands run, and when."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, BatchSettings, job_name, succeeded
+from jobd.drivers.batch import BatchSettings, NotStarted, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -16,21 +17,24 @@ from jobd.drivers.contract import (
     Capabilities,
     Context,
     DriverError,
-    Ending,
     Gone,
-    Listing,
+    Health,
     Management,
+    NodeHealth,
+    NodeSurvey,
     Observation,
-    PartlyRefused,
+    Present,
     ScriptWishes,
     Submission,
     SubmitAnswer,
     Task,
     Tracked,
-    Unknown,
     Verb,
 )
 from jobd.drivers.directives import avoided
+from jobd.drivers.recall import History
+from jobd.drivers.rows import Progress, Row, Rows
+from jobd.drivers.skeleton import Finding, Plan, QueueDriver, Request, plan_each
 from jobd.drivers.slurm import (
     accounting,
     cluster,
@@ -42,30 +46,38 @@ from jobd.drivers.slurm import (
     variables,
 )
 from jobd.drivers.slurm.client import Client
+from jobd.drivers.slurm.queue import Job
+from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SACCT_TRIES = 3  # sacct's records come late, or never.
-_JOBS_PER_COMMAND = 5000  # So that their ids fit in one argument.
+_SCRIPTS_AT_ONCE = 4  # Each takes a command.
+_POLLS_PER_TABLE = 10  # How seldom the whole cluster's table is searched for strays of root's.
+_NO_JOB = "67108863"  # Above the highest MaxJobId. Asking for it shows that the controller answers.
 _NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DEAD_NODE})
 _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 
 
 class SlurmSettings(BatchSettings, frozen=True, kw_only=True):
+    keep_local: bool = False  # In a federation, no job goes to a sibling.
+
     def check_directives(self) -> None:
         options.permitted(options.parse(self.directives))
 
 
-class SlurmDriver(BatchDriver):
+class SlurmDriver(QueueDriver[Job]):
     Settings = SlurmSettings
+    settings: SlurmSettings
     capabilities = Capabilities(
         verbs=frozenset(Verb),
         tasks=_NODE_TASKS | _QUEUE_TASKS,
         usage=True,
         directive_prefix="#SBATCH",
     )
+    lists_ended_jobs = True
     template_name = "slurm.j2"
     locating_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
     dropped_variables = (
@@ -75,18 +87,29 @@ class SlurmDriver(BatchDriver):
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._slurm = Client(self)
-        self._records: dict[accounting.Key, accounting.Record] = {}
-        self._sacct_tries = Counter[accounting.Key]()
+        self._history = History(self._slurm.sacct, _SACCT_TRIES)
+        self._for_root: str | None = None  # The question for the attempts of root's at hand.
+        self._table_due = -math.inf
+        self._sibling_nodes: dict[str, list[NodeHealth]] = {}
+
+    @property
+    def _site(self) -> replies.Site:
+        return self._slurm.site.current
+
+    async def refresh_site(self) -> None:
+        await self._slurm.site.refresh()
+
+    def max_array(self) -> int:
+        return self._site.max_array
 
     async def version(self) -> str:
-        site = await self._slurm.read_site()
+        site = await self._slurm.site.read()
+        # Everyone's rows are read, since the daemon's user may have none.
+        if doubt := (await self._slurm.squeue()).doubt:
+            raise DriverError(doubt)
         return f"Slurm {site.version}, {'with' if site.accounting else 'without'} accounting"
 
     # Submitting
-
-    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
-        await self._slurm.refresh_site()
-        return await super().submit(submissions)
 
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script)
@@ -105,12 +128,13 @@ class SlurmDriver(BatchDriver):
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         # The frame has to write its exit marker before Slurm's own SIGKILL arrives.
-        longest_grace = max(self._slurm.site.kill_wait - 5, self._slurm.site.kill_wait / 3)
+        longest_grace = max(self._site.kill_wait - 5, self._site.kill_wait / 3)
         return FrameSettings(
             kill_grace=min(float(self.settings.kill_grace), longest_grace),
             poll_interval=float(self.settings.poll_interval),
             slot_variable=variables.INDEX,
             node_variable="SLURMD_NODENAME",
+            nodes_variable="SLURM_JOB_NODELIST",
             forward_signals=True,  # Even `scancel --full` misses the command's process group.
             stop_signals=("TERM",),
             unset=variables.HIDDEN,
@@ -118,30 +142,33 @@ class SlurmDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         name, count = job_name(submission.token), len(submission.launches)
-        uid = submission.uid
-        self._slurm.owners.add(uid)
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
             "--parsable", f"--job-name={name}", f"--comment={name}", "--no-requeue",
             "--ignore-pbs", "--export=ALL", "--chdir=/", "--output=/dev/null", "--error=/dev/null",
+            "--wait-all-nodes=1",  # So that a node's boot after the job's start is a reboot.
         ]  # fmt: skip
         if count > 1:
             arguments.append(f"--array=0-{count - 1}")
         if self._wants_early_notice(submission):
             arguments.append("--signal=B:TERM@0")
-        arguments += await self._avoidance(submission, arguments, description)
-        # The script ignores its argument, which is there to be seen in listings.
-        arguments += ["/dev/stdin", name]
-        job = replies.submitted(
-            await self.command("sbatch", *arguments, uid=uid, stdin=description)
+        if self.settings.keep_local:
+            if self._site.cluster is None:
+                raise NotStarted("scontrol has not given the cluster's name, for keep_local")
+            if self._site.accounting:
+                arguments.append(f"--clusters={self._site.cluster}")
+        script = await self.save_description(submission, description)
+        arguments += await self._avoidance(submission, arguments, script)
+        done = await self.command(
+            "sbatch", *arguments, script, uid=submission.uid, give_up_on=replies.RETRYING
         )
-        if not isinstance(job, str):
+        if not isinstance(job := replies.submitted(done), str):
             return job
-        ids = [queue.native_id(job, slot) for slot in range(count)] if count > 1 else [job]
+        ids = [f"{job}_{slot}" for slot in range(count)] if count > 1 else [job]
         return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
 
     async def _avoidance(
-        self, submission: Submission, arguments: list[str], description: str
+        self, submission: Submission, arguments: list[str], script: str
     ) -> list[str]:
         """`--exclude` is a demand, so it is made only where Slurm says that it can be met."""
         if not (nodes := avoided(submission.resources)):
@@ -151,9 +178,8 @@ class SlurmDriver(BatchDriver):
         exclude = f"--exclude={','.join([*own[-1:], *nodes])}"
         with suppress(DriverError):
             trial = await self.command(
-                "sbatch", "--test-only", *arguments, exclude, "/dev/stdin",
-                uid=submission.uid, stdin=description,
-            )  # fmt: skip
+                "sbatch", "--test-only", *arguments, exclude, script, uid=submission.uid
+            )
             return [exclude] if trial.status == 0 else []
         return []
 
@@ -161,117 +187,110 @@ class SlurmDriver(BatchDriver):
         """Only a job with a `--signal` can hear that its GraceTime has begun."""
         request = options.request(submission.resources, 0, self.settings.directives)
         return (
-            self._slurm.site.signals_at_grace
+            self._site.signals_at_grace
             and all(launch.eviction_grace for launch in submission.launches)
             and not any(option.name == "signal" for option in request)
         )
 
     # Observing
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        listed = await self._slurm.listing(attempts)
-        await self._slurm.refresh_site()
-        seen = {attempt.job: listed.observe(attempt) for attempt in attempts}
-        gone = [each for each in attempts if isinstance(seen[each.job], Gone)]
-        seen |= await self._slurm.look_up([each for each in gone if not listed.rows_of(each)])
-        ends = [(each, end) for each in attempts if isinstance(end := seen[each.job], Gone)]
-        ends = await self._with_accounting(await self._with_preemption(ends))
-        seen |= await self._with_nodes(ends)
-        strays = listed.strays(attempts, self._slurm.owners)
-        return Listing(seen, strays, self._slurm.site.max_array)
+    def owner_name(self, uid: int) -> str:
+        return str(uid)
 
-    async def _with_preemption(
-        self, ends: list[tuple[Tracked, Gone]]
-    ) -> list[tuple[Tracked, Gone]]:
-        """A job that leaves within its GraceTime is, to Slurm, one that failed."""
-        failed = [end.native_id or "" for _, end in ends if end.native_state == "FAILED"]
-        times: dict[str, list[str]] = {}
-        if self._slurm.site.preempts:
-            with suppress(DriverError):
-                times = await self._slurm.columns(failed, "PreemptTime")
-        preempted = {each for each in failed if times.get(each, [""])[0][:1].isdigit()}
-        return [
-            (attempt, replace(end, outcome=replace(end.outcome, ending=Ending.PREEMPTED)))
-            if end.outcome and end.native_id in preempted
-            else (attempt, end)
-            for attempt, end in ends
-        ]
+    def identity(self, job_id: str) -> str:
+        return job_id.partition("_")[0]
 
-    async def _with_accounting(
-        self, ends: list[tuple[Tracked, Gone]]
-    ) -> list[tuple[Tracked, Gone]]:
+    async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Job]], Rows[Job]]:
+        roots = [each for each in attempts if each.uid == 0]
+        self._for_root = _question(roots, 0) if roots else None
+        return await super().find(attempts)
+
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Job]:
+        questions = [f"--user={uid}" for uid in uids if uid != 0]
+        if 0 in uids and time.monotonic() >= self._table_due:
+            self._table_due = time.monotonic() + _POLLS_PER_TABLE * self.settings.poll_interval
+            questions.append("--user=0")
+        elif self._for_root:
+            questions.append(self._for_root)
+        questions = questions or [f"--jobs={_NO_JOB}"]
+        return Rows.joined([await self._slurm.squeue("--array", each) for each in questions])
+
+    async def look_again(
+        self, attempts: Sequence[Tracked], uid: int, listed: Rows[Job]
+    ) -> Rows[Job]:
+        ids = {self.identity(job) for job in map(self.job_id, attempts) if job}
+        piped = {
+            row.job: row
+            for job in ids
+            for row in listed.in_job(job)
+            if row.owner == str(uid) and row.progress is not Progress.ENDED
+            if not (row.token or row.certain)
+        }
+        for row in list(piped.values())[:_SCRIPTS_AT_ONCE]:
+            await self._slurm.read_script(row)
+        again = await self._slurm.squeue("--array", _question(attempts, uid), strict=True)
+        again.absent.update(ids)
+        return again
+
+    def sight(self, row: Row[Job], attempt: Tracked) -> Present | Gone:
+        return queue.sight(row, attempt)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Job]
+    ) -> None:
         """Adds usage, and the outcomes of jobs that the controller has forgotten."""
-        keys = [_key(attempt, end.native_id) for attempt, end in ends]
-        records, tries = self._records, self._sacct_tries
-        wanted = [k for k in keys if k[0] and k not in records and tries[k] < _SACCT_TRIES]
-        if wanted:
-            tries.update(wanted)
-            records = records | await self._slurm.sacct(wanted)
-        self._records = {key: records[key] for key in keys if key in records}
-        self._sacct_tries = Counter({key: tries[key] for key in keys})
-        return [
-            (attempt, accounting.explained(end, records.get(key), attempt.started))
-            for key, (attempt, end) in zip(keys, ends, strict=True)
-        ]
+        ends = [(each, end) for each in attempts if isinstance(end := seen[each.job], Gone)]
+        records = await self._history.recall([_key(each, end.native_id) for each, end in ends])
+        for attempt, end in ends:
+            record = records.get(_key(attempt, end.native_id))
+            seen[attempt.job] = accounting.explained(end, record, attempt.started)
 
-    async def _with_nodes(self, ends: list[tuple[Tracked, Gone]]) -> dict[int, Observation]:
-        """Slurm ends the jobs of a silent node, while their processes may live on."""
-        seen: dict[int, Observation] = {attempt.job: end for attempt, end in ends}
-        unproven = [(each, end) for each, end in ends if each.may_be_running]
-        if not unproven:
-            return seen
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
         try:
-            nodes = await self._slurm.reachable_nodes()
+            nodes = await self._slurm.node_health()
         except DriverError as error:
-            unknown = Unknown(f"cannot tell whether its node is up: {error}")
-            return seen | {attempt.job: unknown for attempt, _ in unproven}
-        for attempt, end in unproven:
-            node = attempt.claim and (attempt.claim.node or attempt.claim.host)
-            # A claim that names no node could have been made on any.
-            up = nodes.get(node, False) if node else all(nodes.values())
-            seen[attempt.job] = replace(end, node_down=not up)
-        return seen
+            if "Access/permission denied" in str(error):
+                return NodeSurvey(hidden=str(error))
+            raise
+        for name in () if self.settings.keep_local else self._site.siblings:
+            try:
+                self._sibling_nodes[name] = await self._slurm.node_health(f"--clusters={name}")
+                nodes += self._sibling_nodes[name]
+            except DriverError:
+                # Or a node here with the same name would answer for one of those.
+                silent = self._sibling_nodes.get(name, ())
+                nodes += [NodeHealth(each.name, Health.UNKNOWN) for each in silent]
+        return NodeSurvey(nodes)
 
     # Asking
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         ended = {_key(each, each.native_id): each.job for each in attempts if each.exited}
-        records = await self._slurm.sacct(list(ended))
+        records = await self._history.fetch(ended)
         found = {job: records[key].usage for key, job in ended.items() if key in records}
         if live := [each for each in attempts if not each.exited]:
             found |= await self._live_usage(live)
         return {job: usage for job, usage in found.items() if usage != Usage()}
 
     async def _live_usage(self, attempts: Sequence[Tracked]) -> dict[int, Usage]:
-        listed = await self._slurm.listing(attempts)
-        started = {
-            row.native_id: attempt
-            for attempt in attempts
-            for row in listed.live_rows(attempt)
-            if row.state in ("RUNNING", "SUSPENDED")
-        }
-        # sstat knows a task of an array only by the plain id that it got on starting.
-        columns = await self._slurm.columns(started, "JobID", "TimeUsed")
-        owned: defaultdict[int, list[str]] = defaultdict(list)
-        for native_id in started.keys() & columns.keys():
-            owned[started[native_id].uid].append(columns[native_id][0])
-        steps: dict[str, Usage] = {}
-        for uid, ids in owned.items():
-            steps |= await self._slurm.sstat(ids, uid)
+        findings, _ = await self.find(attempts)
+        owned = defaultdict[int, dict[int, Job]](dict)
+        for attempt, rows in zip(attempts, findings, strict=True):
+            if isinstance(rows, list) and rows[0].facts.state in ("RUNNING", "SUSPENDED"):
+                owned[attempt.uid][attempt.job] = rows[0].facts
         found = {}
-        for native_id, attempt in started.items():
-            with suppress(KeyError, ValueError):
-                plain_id, elapsed = columns[native_id]
-                used = steps.get(plain_id) or steps.get(native_id, Usage())
-                found[attempt.job] = replace(used, wall_seconds=accounting.seconds(elapsed))
+        for uid, jobs in owned.items():
+            steps = await self._slurm.sstat([job.plain_id for job in jobs.values()], uid)
+            for number, job in jobs.items():
+                used = steps.get(job.plain_id) or steps.get(job.array_id, Usage())
+                with suppress(ValueError):
+                    found[number] = replace(used, wall_seconds=accounting.seconds(job.time_used))
         return found
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        listed = await self._slurm.listing([attempt])
-        if not (rows := listed.live_rows(attempt) or listed.rows_of(attempt)):
-            raise DriverError(listed.doubt(attempt.uid) or "Slurm no longer has the job")
+        row = await self.row_of(attempt)
         done = await self.command(
-            "scontrol", "--oneliner", "show", "job", rows[0].native_id, uid=attempt.uid
+            "scontrol", "--oneliner", "show", "job", row.native_id, uid=attempt.uid
         )
         return replies.job_fields(succeeded(done).stdout)
 
@@ -283,68 +302,28 @@ class SlurmDriver(BatchDriver):
 
     # Controlling
 
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        request = await self._request(action)
-        # A fresh listing is the guard against reused ids. scancel's own filters cannot be: with
-        # one, Slurm 22.05 cancels every waiting task of an array when it is asked for a single one.
-        listed = await self._slurm.listing(attempts)
-        problems: dict[int, str] = {}
-        due: defaultdict[int, dict[queue.Row, Tracked]] = defaultdict(dict)
-        for attempt in attempts:
-            rows = listed.live_rows(attempt)
-            uid = attempt.uid if request.as_owner else os.geteuid()
-            try:
-                if rows:
-                    due[uid] |= {row: attempt for row in rows if controls.is_due(action, row)}
-                elif why := listed.doubt(attempt.uid) or controls.too_late(action):
-                    problems[attempt.job] = why
-            except ValueError as error:
-                problems[attempt.job] = str(error)
-        for uid, owners in due.items():
-            for fitted, rows in (await self._fit(action, request, owners)).items():
-                refused = await self._ask(action, fitted, rows, uid)
-                problems |= {owners[row].job: why for row, why in refused.items()}
-        if problems:
-            raise PartlyRefused(problems)
-
-    async def _request(self, action: Action) -> controls.Request:
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Job], Tracked], listed: Rows[Job]
+    ) -> Plan[Job]:
         if action.verb is Verb.SIGNAL and action.signal not in (*controls.SIGNALS, "URG"):
             raise self.cannot(f"send {action.signal}, only {', '.join(controls.SIGNALS)}")
         if action.verb in (Verb.PRIORITY, Verb.FAVOR):
-            await self._slurm.refresh_site()
+            await self.refresh_site()
         if action.nodes:
             cluster.require("node", action.nodes, [node.name for node in await self.nodes()])
         try:
-            return controls.request(action, self._slurm.site)
+            request = controls.request(action, self._site)
         except ValueError as error:
             raise DriverError(str(error)) from None
+        return plan_each(targets, lambda row: controls.fitted(request, action, row.facts))
 
-    async def _fit(
-        self, action: Action, request: controls.Request, owners: Mapping[queue.Row, Tracked]
-    ) -> dict[controls.Request, list[queue.Row]]:
-        """Adds what depends on the job, and groups the jobs that can share a command."""
-        if action.verb is not Verb.MODIFY or not action.resources.cpus:
-            return {controls.guarded(request, owners): list(owners)}
-        shapes = await self._slurm.columns((r.native_id for r in owners), "NumTasks", "NumNodes")
-        groups = defaultdict(list)
-        for row in owners:
-            groups[controls.with_total(request, action, shapes.get(row.native_id, ()))].append(row)
-        return groups
+    def command_line(self, request: Request, rows: Sequence[Row[Job]]) -> Sequence[str]:
+        return controls.command_line(request, rows)
 
-    async def _ask(
-        self, action: Action, request: controls.Request, rows: Collection[queue.Row], uid: int
-    ) -> dict[queue.Row, str]:
-        """Returns what went wrong, so that one owner's trouble spares the others' requests."""
-        refused: dict[queue.Row, str] = {}
-        ordered = sorted(rows, key=lambda row: row.id)
-        for start in range(0, len(ordered), _JOBS_PER_COMMAND):
-            some = ordered[start : start + _JOBS_PER_COMMAND]
-            try:
-                done = await self.command(*request.argv(list(queue.targets(some))), uid=uid)
-                refused |= controls.refusals(action, done, some)
-            except DriverError as error:
-                refused |= dict.fromkeys(some, str(error))
-        return refused
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Job]]
+    ) -> Mapping[Row[Job], str]:
+        return controls.refusals(action, done, rows)
 
     async def manage(self, request: Management) -> None:
         if request.task not in self.capabilities.tasks:
@@ -360,6 +339,12 @@ class SlurmDriver(BatchDriver):
             raise DriverError(str(error)) from None
         for settings in updates:
             succeeded(await self.command("scontrol", "update", *settings))
+
+
+def _question(attempts: Sequence[Tracked], uid: int) -> str:
+    """The controller filters by one id, or by one user but root. Otherwise it sends every job."""
+    job, *others = {each.handle and each.handle["id"] for each in attempts}
+    return f"--jobs={job}" if job and not others else f"--user={uid}"
 
 
 def _key(attempt: Tracked, native_id: str | None) -> accounting.Key:

@@ -1,4 +1,4 @@
-"""Reading squeue, and finding attempts in it.
+"""Reading squeue.
 
 Names and comments are printed raw, so they can hold anything, whole rows included. Fields are
 therefore ended by a random word, new for each listing, that no job's author can know.
@@ -6,154 +6,142 @@ therefore ended by a random word, new for each listing, that no job's author can
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-
-from msgspec import Struct
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from jobd.drivers.batch import token_in
-from jobd.drivers.contract import Gone, Observation, Present, Stray, Tracked, Unknown
+from jobd.drivers.contract import Gone, Phase, Present, Tracked
+from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.slurm import states
+from jobd.wire.hosts import expand_hosts
 from jobd.wire.units import format_ids
 
-# The owner can change the name and the comment, but not the command line.
-_FIELDS = ("JobArrayID", "UserID", "State", "Reason", "exit_code", "Name", "Comment", "Command")
+FIELDS = (
+    "JobArrayID", "JobID", "UserID", "State", "Reason", "exit_code", "NodeList", "SubmitTime",
+    "StartTime", "PreemptTime", "TimeUsed", "NumTasks", "NumNodes", "Name", "Comment", "Command",
+)  # fmt: skip
+# What jobd once gave sbatch for a script. From 23.02 its argument, the mark, is not shown.
+PIPED = "/dev/stdin"
 
 
-class Row(Struct, frozen=True, gc=False):
-    id: str  # For a task of an array, the array's.
-    task: int | None
-    uid: int
+class Job(NamedTuple):
+    """The `FIELDS` of one row, as they were printed."""
+
+    array_id: str
+    plain_id: str  # A task of an array gets one of its own as it starts.
+    uid: str
     state: str
     reason: str
-    status: int
-    renamed: bool
-
-    @property
-    def native_id(self) -> str:
-        return native_id(self.id, self.task)
-
-    @property
-    def final(self) -> bool:
-        return self.state in states.ENDINGS
+    exit_code: str
+    node_list: str
+    submit_time: str
+    start_time: str
+    preempt_time: str
+    time_used: str
+    task_count: str
+    node_count: str
+    name: str
+    comment: str
+    command: str  # The script's path, which nobody can change.
 
     @property
     def held(self) -> bool:
         return states.is_held(self.state, self.reason)
 
+    @property
+    def status(self) -> int:
+        """A wait status, as Slurm printed until 23.02. Since then it is `CODE:SIGNAL`, or empty."""
+        code, colon, signal = (self.exit_code or "0").partition(":")
+        return int(signal) or int(code) << 8 if colon else int(code)
 
-def native_id(job: str, task: int | None) -> str:
-    return job if task is None else f"{job}_{task}"
 
-
-def _wait_status(text: str) -> int:
-    """Slurm printed a wait status until 23.02, and prints `CODE:SIGNAL` since."""
-    code, colon, signal = (text or "0").partition(":")
-    return int(signal) or int(code) << 8 if colon else int(code)
+# The token, if any, that was found in the script of a job with that id and time of submission.
+Scripts = Mapping[tuple[str, str], str | None]
 
 
 def listing_format(separator: str) -> str:
-    return ",".join(f"{field}:{separator}" for field in _FIELDS)
+    return ",".join(f"{field}:{separator}" for field in FIELDS)
 
 
-class Queue:
-    """One listing, cut down to the rows that bear this daemon's tokens."""
-
-    def __init__(self, stdout: str, stderr: str, separator: str, instance: str) -> None:
-        self._rows: defaultdict[tuple[str, int | None], list[Row]] = defaultdict(list)
-        self._garbled: str | None = None
-        self._errors = re.findall(r"^.*\b(?:error|fatal)\b.*$", stderr, re.MULTILINE)
-        words = stdout.split(separator)
-        rest = words.pop()
-        if rest != ("\n" if words else "") or len(words) % len(_FIELDS):
-            self._garbled = f"squeue's answer is not whole: it ends in {rest[-80:]!r}"
-        for start in range(0, len(words) - len(_FIELDS) + 1, len(_FIELDS)):
-            self._add(words[start : start + len(_FIELDS)], instance)
-
-    def _add(self, fields: list[str], instance: str) -> None:
-        identity, uid, state, reason, status, name, comment, command = fields
-        identity = identity.removeprefix("\n")
-        marks = (command.rpartition(" ")[2], name, comment)
-        token = next(filter(None, (token_in(mark, instance) for mark in marks)), None)
+def read(text: str, separator: str, instance: str, scripts: Scripts) -> Rows[Job]:
+    rows, doubt, width = [], None, len(FIELDS)
+    *words, rest = text.split(separator)
+    for start in range(0, len(words) - width + 1, width):
+        job = Job(words[start].removeprefix("\n"), *words[start + 1 : start + width])
         try:
-            if not (found := re.fullmatch(r"([0-9]+)(?:_([0-9]+)|\+[0-9]+)?", identity)):
-                raise ValueError
-            if not uid.isdecimal():  # `int` would overlook a line break, and noise before it.
-                raise ValueError
-            task = None if found[2] is None else int(found[2])
-            renamed = token_in(name, instance) != token
-            row = Row(found[1], task, int(uid), state, reason, _wait_status(status), renamed)
-        except ValueError:
-            # Another job's id may take a form that is new to us, such as a folded array.
-            if token or not re.fullmatch(r"[0-9]+[_+]\S+", identity):
-                self._garbled = f"cannot understand squeue's row for {identity[:80]!r}"
-        else:
-            if token:
-                self._rows[token, task].append(row)
-
-    def observe(self, attempt: Tracked) -> Observation:
-        rows = self.rows_of(attempt)
-        if present := next((row for row in rows if not row.final), None):
-            phase, why = states.phase(present.state, present.reason)
-            return Present(phase, present.native_id, present.state, why)
-        if self._garbled:
-            return Unknown(self._garbled)
-        if rows:
-            row = rows[0]
-            outcome = states.outcome(row.state, row.status, attempt.started)
-            return Gone(outcome, attempt.native_id or row.native_id, row.state)
-        if doubt := self.doubt(attempt.uid):
-            return Unknown(doubt)
-        return Gone(native_id=attempt.native_id)
-
-    def doubt(self, uid: int) -> str | None:
-        """Why a missing row of that user's would prove nothing."""
-        about_others = re.compile(rf"Invalid user: (?!{uid}$)")
-        errors = (error for error in self._errors if not about_others.search(error))
-        return self._garbled or next(errors, None)
-
-    def rows_of(self, attempt: Tracked) -> list[Row]:
-        """Ids are reused and names can be copied, so token, owner and id must all fit."""
-        # With no handle, any copy could be the one that runs. A stray is one particular copy.
-        job = None
-        if attempt.handle is not None:
-            job = attempt.handle["id"]
-        elif attempt.job == 0 and attempt.native_id is not None:
-            job = attempt.native_id.partition("_")[0]
-
-        def fitting(task: int | None) -> list[Row]:
-            rows = self._rows.get((attempt.token, task), ())
-            return [row for row in rows if row.uid == attempt.uid and job in (None, row.id)]
-
-        if tasks := fitting(attempt.slot):
-            return tasks
-        # A row with no task is a lone job, or all the tasks that were cancelled before they began.
-        in_array = attempt.handle["array"] if attempt.handle else attempt.slot > 0
-        if not in_array:
-            return fitting(None)
-        return [row for row in fitting(None) if not (row.final and attempt.started)]
-
-    def live_rows(self, attempt: Tracked) -> list[Row]:
-        return [row for row in self.rows_of(attempt) if not row.final]
-
-    def strays(self, attempts: Sequence[Tracked], owners: Collection[int]) -> list[Stray]:
-        asked = {row.native_id for attempt in attempts for row in self.rows_of(attempt)}
-        owner_of = {attempt.token: attempt.uid for attempt in attempts}
-        return [
-            Stray(token, task or 0, row.native_id)
-            for (token, task), rows in self._rows.items()
-            for row in rows
-            if row.state == "PENDING" and row.native_id not in asked
-            if row.uid in owners and row.uid == owner_of.get(token, row.uid)
-        ]
+            if row := _row(job, instance, scripts):
+                rows.append(row)
+        except ValueError as error:
+            doubt = f"cannot understand squeue's row for {job.array_id[:80]!r}: {error}"
+    if rest != ("\n" if words else "") or len(words) % width:
+        doubt = f"squeue's answer is not whole: it ends in {rest[-80:]!r}"
+    return Rows(rows, doubt=doubt)
 
 
-def targets(rows: Iterable[Row]) -> Iterator[str]:
+def _row(job: Job, instance: str, scripts: Scripts) -> Row[Job] | None:
+    # The name and the comment serve where a site's wrapper gives sbatch a copy of the script.
+    marks = (job.command.rpartition("/")[2].removeprefix("stdin "), job.name, job.comment)
+    token = next(filter(None, (token_in(mark, instance) for mark in marks)), None)
+    if not (found := re.fullmatch(r"([0-9]+)(?:_([0-9]+)|\+[0-9]+)?", job.array_id)):
+        if token is None and re.fullmatch(r"[0-9]+[_+]\S+", job.array_id):
+            return None  # Another job's id may take a form that is new to us.
+        raise ValueError("that is not an id")
+    if not job.uid.isdecimal() or not re.fullmatch("([0-9]+(:[0-9]+)?)?", job.exit_code):
+        raise ValueError(f"its user is {job.uid[:80]!r} and its exit code {job.exit_code[:80]!r}")
+    if token := token or scripts.get((found[1], job.submit_time)):
+        _nodes(job.node_list)
+    progress = Progress.WAITING if job.state == "PENDING" else Progress.STARTED
+    return Row(
+        job=found[1],
+        slot=None if found[2] is None else int(found[2]),
+        native_id=job.array_id,
+        owner=job.uid,
+        token=token,
+        certain=job.command != PIPED or (found[1], job.submit_time) in scripts,
+        progress=Progress.ENDED if job.state in states.ENDINGS else progress,
+        facts=job,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _nodes(node_list: str) -> tuple[str, ...]:
+    return expand_hosts(node_list)
+
+
+def with_siblings(local: Rows[Job], everywhere: Rows[Job]) -> Rows[Job]:
+    """In a federation, the row of the cluster that has a job replaces the REVOKED one left here."""
+    rows: list[Row[Job]] = []
+    for row in local:
+        copies = everywhere.in_job(row.job) if row.facts.state == "REVOKED" else []
+        rows += [copy for copy in copies if copy.facts.state != "REVOKED"] or [row]
+    return Rows(rows, doubt=local.doubt or everywhere.doubt)
+
+
+def sight(row: Row[Job], attempt: Tracked) -> Present | Gone:
+    job, nodes = row.facts, _nodes(row.facts.node_list)
+    # A piped job did not wait for all of its nodes, so one may have booted for it after its start.
+    timed = nodes and job.start_time.isdecimal() and not job.command.startswith(PIPED)
+    started_at = float(job.start_time) if timed else None
+    if row.progress is Progress.ENDED:
+        outcome = states.outcome(
+            job.state, job.status, attempt.started, preempted=job.preempt_time[:1].isdigit()
+        )
+        native_id = attempt.native_id or row.native_id
+        return Gone(outcome, native_id, job.state, nodes=nodes, started_at=started_at)
+    phase, why = states.phase(job.state, job.reason)
+    if phase in (Phase.QUEUED, Phase.BLOCKED):  # Its nodes may be booting, and its start a guess.
+        return Present(phase, row.native_id, job.state, why)
+    return Present(phase, row.native_id, job.state, why, nodes, started_at)
+
+
+def targets(rows: Iterable[Row[Job]]) -> Iterator[str]:
     """Ids as scancel and scontrol take them, with one request for all of an array's tasks."""
     tasks: defaultdict[str, list[int]] = defaultdict(list)
     for row in rows:
-        if row.task is None:
-            yield row.id
+        if row.slot is None:
+            yield row.job
         else:
-            tasks[row.id].append(row.task)
+            tasks[row.job].append(row.slot)
     for job, numbers in tasks.items():
         yield f"{job}_[{format_ids(numbers)}]"

@@ -1,4 +1,4 @@
-"""Reading what sbatch, scontrol and sinfo print."""
+"""Reading what sbatch and scontrol print."""
 
 import re
 
@@ -11,29 +11,41 @@ from jobd.host.commands import Completed
 _BASIC_FAVOR = 60_000
 _MULTIFACTOR_FAVOR = 1_000_000_000
 
-# Tried in order. None means that the controller may have taken the job.
+# What sbatch says as it begins to sleep and retry, for longer than any `command_timeout`.
+RETRYING = (
+    r"(?m)^sbatch: (error: Slurm [a-z ]+, sleeping and retrying"
+    r"|Job creation temporarily disabled, retrying)$"
+)
+_POLICY = "Job violates accounting/QOS policy"
+# Tried in order, on Slurm's own words alone. None means that the controller may have taken the job.
 _COMPLAINTS = (
-    (Lasting.FOR_NOW, "unable to process configuration|could not establish a configuration"),
+    (Lasting.FOR_GOOD, "cli_filter plugin terminated|unspecified error"),  # The site said no.
+    (
+        Lasting.FOR_NOW,
+        "unable to process configuration|could not establish a configuration"
+        "|problem talking to the database|can't be reached now",
+    ),
     (
         None,
         "unable to contact|timed out|zero bytes|communication|authentication|connection"
-        "|protocol|broken pipe|unexpected message|message (send|receive)|insane|standby",
+        "|protocol|broken pipe|unexpected message|message (send|receive)|insane|standby|socket",
     ),
     (
         Lasting.FOR_NOW,
-        "temporarily|try again|queue.*full|MaxSubmit|GrpSubmit|inactive or drain|nodes are busy"
-        "|submissions? disabled|I/O error",
+        "temporarily unavailable|MaxJobCount|(Max|Grp)Submit|inactive or drain|nodes are busy"
+        "|submissions? disabled|I/O error|rate limit exceeded",
     ),
-    # A limit on one job's size reads like one on their number, and a drained node like none.
-    (Lasting.FOR_GOOD, r"(Max|Min)\w*Per(Job|Node)|can not be satisfied"),
-    (Lasting.UNCLEAR, "accounting/QOS policy|node configuration|node not available|job array"),
+    # A budget is renewed, a node can return, and jobd reads MaxArraySize again.
+    (Lasting.UNCLEAR, rf"Grp\w*(Minutes|Wall)|{_POLICY}|node not available|job array"),
     (
         Lasting.FOR_GOOD,
-        "invalid|unrecognized|ambiguous|requires an argument|allow an argument|too long|denied"
-        "|not permitted|exclusive|than permitted|exceeds|does not look like|dependency problem",
+        r"^(Assoc|QOS|Max)\w+$|invalid|unrecognized|ambiguous|requires an argument"
+        "|allow an argument|too long|denied|not permitted|exclusive|than permitted|exceeds"
+        "|does not look like|dependency problem|node configuration|not in this partition"
+        "|no partition specified|not supported|unsupported|needs to be provided|breached",
     ),
-    (Lasting.UNCLEAR, "batch job submission failed|^sbatch: (error|fatal)"),
 )
+_CAPS = "(Max|Grp)Submit|MaxJobCount"
 
 
 def submitted(done: Completed) -> str | Refused | Unknown:
@@ -41,13 +53,30 @@ def submitted(done: Completed) -> str | Refused | Unknown:
     ids: list[str] = re.findall(r"^([1-9][0-9]*)(?:;\S+)?$", done.stdout, re.MULTILINE)
     if done.status == 0:
         return ids[0] if len(ids) == 1 else Unknown(f"sbatch printed no id: {done.stdout[:200]!r}")
-    if done.status > 0 and not ids:
-        # A user's own words come back in the earlier lines, and the verdict is in the last.
-        verdict = "\n".join(re.findall("submission failed.*", done.stderr)) or done.stderr
-        for lasting, words in _COMPLAINTS:
-            if re.search(words, done.stderr if lasting else verdict, re.IGNORECASE | re.MULTILINE):
-                return Refused(done.complaint, lasting) if lasting else Unknown(done.complaint)
+    if ids:
+        return Unknown(done.complaint)
+    if done.status < 0:
+        if retrying := re.search(RETRYING, done.stderr):
+            words = retrying[1].removeprefix("error: ").rpartition(",")[0]
+            return Refused(f"sbatch: {words}", Lasting.FOR_NOW, "sleeping" in retrying[1])
+        return Unknown(done.complaint)
+    verdict = _verdict(done.stderr)
+    for lasting, words in _COMPLAINTS:
+        if re.search(words, verdict, re.IGNORECASE):
+            capped = lasting is Lasting.FOR_NOW and re.search(_CAPS, verdict) is not None
+            return Refused(done.complaint, lasting, capped) if lasting else Unknown(done.complaint)
+    if re.search("^sbatch: (error|fatal)", done.stderr, re.MULTILINE):
+        return Refused(done.complaint, Lasting.UNCLEAR)
     return Unknown(done.complaint)
+
+
+def _verdict(stderr: str) -> str:
+    """The last word is Slurm's. What comes before it may be a site's plugin's, or the user's."""
+    verdicts: list[str] = re.findall("Batch job submission failed: (.*)", stderr)
+    if not verdicts:
+        return stderr
+    limits: list[str] = re.findall(r"^sbatch: error: ((?:Assoc|QOS|Max)\w+)$", stderr, re.MULTILINE)
+    return limits[-1] if limits and verdicts[-1].startswith(_POLICY) else verdicts[-1]
 
 
 class Site(Struct, frozen=True):
@@ -57,7 +86,8 @@ class Site(Struct, frozen=True):
     max_array: int = 1
     kill_wait: float = 30
     accounting: bool = False
-    preempts: bool = False
+    cluster: str | None = None
+    siblings: tuple[str, ...] = ()  # The other clusters of its federation.
     signals_at_grace: bool = False  # A preempted job gets its `--signal` as its GraceTime begins.
     most_favor: int = _BASIC_FAVOR  # How far a job's nice value can go below zero.
 
@@ -72,32 +102,13 @@ def site(text: str) -> Site:
             version=values["SLURM_VERSION"],
             max_array=max(1, min(map(int, limits))),
             kill_wait=int(values["KillWait"].removesuffix(" sec")),
-            accounting=values["AccountingStorageType"].endswith("slurmdbd"),
-            preempts=values.get("PreemptMode", "OFF") != "OFF",
+            accounting=values.get("AccountingStorageType", "").endswith("slurmdbd"),
+            cluster=values.get("ClusterName"),
             signals_at_grace=bool(re.search("Parameters .*send_user_signal", text)),
             most_favor=_MULTIFACTOR_FAVOR if multifactor else _BASIC_FAVOR,
         )
     except (KeyError, ValueError) as error:
         raise DriverError(f"cannot understand `scontrol show config`: {error}") from None
-
-
-NODE_FORMAT = "%N %n %T"
-
-
-def reachable_nodes(text: str) -> dict[str, bool]:
-    """By Slurm's name for each node, and by its host name."""
-    nodes: dict[str, bool] = {}
-    for line in text.splitlines():
-        if len(words := line.split()) != 3:
-            raise DriverError(f"cannot understand this line from sinfo: {line[:200]!r}")
-        *names, state = words
-        for name in names:
-            nodes[name] = nodes.get(name, True) and answers(state)
-    return nodes
-
-
-def answers(node_state: str) -> bool:
-    return "*" not in node_state and not node_state.lower().startswith(("down", "unk", "future"))
 
 
 def job_fields(text: str) -> dict[str, str]:

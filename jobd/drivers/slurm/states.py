@@ -19,7 +19,7 @@ ENDINGS = {
 _PHASES = {
     state: phase
     for phase, states in (
-        (Phase.QUEUED, "PENDING CONFIGURING REQUEUED REQUEUE_FED"),
+        (Phase.QUEUED, "PENDING CONFIGURING REQUEUED REQUEUE_FED EXPEDITING"),
         (Phase.BLOCKED, "REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"),
         (Phase.RUNNING, "RUNNING RESIZING SIGNALING"),
         (Phase.SUSPENDED, "SUSPENDED STOPPED"),
@@ -61,6 +61,8 @@ _CANNOT_EXEC = {
 def phase(state: str, reason: str) -> tuple[Phase, str | None]:
     """For a state that is not final: the phase, and why the job is not moving."""
     found = _PHASES.get(state, Phase.UNFAMILIAR)
+    if state == "REVOKED":
+        return found, "another cluster of the federation took it, and does not answer for it"
     if found is Phase.UNFAMILIAR:
         return found, f"jobd does not know Slurm's state {state}"
     if found is Phase.BLOCKED:
@@ -82,9 +84,10 @@ def is_held(state: str, reason: str) -> bool:
     return _PHASES.get(state) is Phase.BLOCKED
 
 
-def outcome(state: str, status: int, claimed: bool) -> Outcome:
+def outcome(state: str, status: int, claimed: bool, preempted: bool = False) -> Outcome:
     """For a final state. `status` is a wait status, or one of Slurm's own error numbers."""
-    ending = ENDINGS[state]
+    # A job that leaves within its GraceTime is, to Slurm, one that failed.
+    ending = Ending.PREEMPTED if preempted and state == "FAILED" else ENDINGS[state]
     code, signal = status >> 8, status & 0x7F
     if status == 0 and ending is not Ending.COMPLETED:
         return Outcome(ending, message=f"Slurm: {state}")

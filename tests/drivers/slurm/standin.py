@@ -1,8 +1,9 @@
-"""Slurm 22.05's commands, without accounting, over the simulated queue."""
+"""Slurm 24.11's commands, without accounting, over the simulated queue."""
 
 import re
+from pathlib import Path
 
-from jobd.conformance import NODE, Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 STATES = {
     Stage.QUEUED: "PENDING",
@@ -25,7 +26,7 @@ AccountingStorageType   = accounting_storage/none
 KillWait                = 10 sec
 MaxArraySize            = 1001
 MaxJobCount             = 10000
-SLURM_VERSION           = 22.05.8
+SLURM_VERSION           = 24.11.5
 """
 
 
@@ -34,9 +35,12 @@ class Slurm(StandIn):
     list_command = "squeue"
     cancel_command = "scancel"
     other_commands = ("scontrol", "sinfo")
+    features = tuple(Feature)
+    sleeps_when_full = True
 
     def variables(self, entry):
         variables = {"SLURM_JOB_ID": str(entry.id), "SLURMD_NODENAME": entry.node}
+        variables["SLURM_JOB_NODELIST"] = ",".join(entry.nodes)
         if entry.slot is not None:
             variables["SLURM_ARRAY_JOB_ID"] = str(entry.id)
             variables["SLURM_ARRAY_TASK_ID"] = str(entry.slot)
@@ -46,19 +50,27 @@ class Slurm(StandIn):
         words, status = OUTAGES[call.command]
         return Reply(stderr=f"{words.format(*call.arguments[-1:])}: {UNREACHABLE}\n", status=status)
 
+    def garbled(self, call):
+        return self.squeue(call, exit_code="SUCCESS")
+
+    def full(self, call):
+        return Reply(stderr="sbatch: error: Slurm job queue full, sleeping and retrying\n")
+
     def sbatch(self, call):
+        script, *arguments = operands(call)
         array = call.option("--array")
         job = self.queue.submit(
-            call.stdin,
+            Path(script).read_text(),
             name=call.option("--job-name"),
             comment=call.option("--comment") or "(null)",
             slots=numbers(array) if array else None,
             held="--hold" in call.arguments,
-            arguments=operands(call)[1:],
+            arguments=arguments,
+            extra={"command": script},
         )
         return Reply(f"{job}\n")
 
-    def squeue(self, call):
+    def squeue(self, call, **changes):
         users, jobs = call.option("--user"), call.option("--jobs")
         entries = self.queue.entries if "--states=all" in call.arguments else self.queue.live
         entries = [each for each in entries if jobs is None or str(each.id) in jobs.split(",")]
@@ -67,7 +79,7 @@ class Slurm(StandIn):
         columns = [column.split(":", 1) for column in call.env["SQUEUE_FORMAT2"].split(",")]
         # Names and comments are printed raw, newlines and all.
         rows = [
-            "".join(f"{fields(entry)[name]}{suffix}" for name, suffix in columns) + "\n"
+            "".join(f"{(fields(entry) | changes)[name]}{suffix}" for name, suffix in columns) + "\n"
             for entry in entries
             if users is None or str(entry.uid) in users.split(",")
         ]
@@ -84,11 +96,23 @@ class Slurm(StandIn):
         return Reply()
 
     def scontrol(self, call):
-        return {("show", "config"): Reply(CONFIG)}[tuple(call.arguments)]
+        if operands(call) == ["show", "config"]:
+            return Reply(CONFIG)
+        assert operands(call) == ["show", "node"]
+        return Reply(
+            "".join(
+                f"NodeName={name} State={'MIXED' if up else 'DOWN+NOT_RESPONDING'} BootTime=1\n"
+                for name, up in self.queue.nodes.items()
+            )
+        )
 
     def sinfo(self, call):
-        values = {"%N": NODE, "%n": NODE, "%T": "mixed"}
-        return Reply(re.sub("%.", lambda code: values[code[0]], call.option("--format")) + "\n")
+        rows = [
+            {"%N": name, "%R": "batch", "%T": "mixed" if up else "down*", "%E": "none"}
+            for name, up in self.queue.nodes.items()
+        ]
+        layout = re.split("(%.)", call.option("--format") + "\n")
+        return Reply("".join(row.get(part, part) for row in rows for part in layout))
 
 
 def operands(call):
@@ -102,15 +126,23 @@ def numbers(text):
 
 
 def fields(entry):
-    status = entry.signal or (entry.exit_code or 0) << 8
-    ending = "CANCELLED" if entry.cancelled else "FAILED" if status else "COMPLETED"
+    failed = entry.signal or entry.exit_code
+    ending = "CANCELLED" if entry.cancelled else "FAILED" if failed else "COMPLETED"
     return {
         "JobArrayID": entry.id if entry.slot is None else f"{entry.id}_{entry.slot}",
+        "JobID": entry.id,
         "UserID": entry.uid,
         "State": STATES.get(entry.stage, ending),
         "Reason": "JobHeldUser" if entry.stage is Stage.HELD else "None",
-        "exit_code": status,
+        "exit_code": f"{entry.exit_code or 0}:{entry.signal or 0}",
+        "NodeList": ",".join(entry.nodes),
+        "SubmitTime": int(entry.submitted_at),
+        "StartTime": int(entry.started_at) if entry.started_at else "N/A",
+        "PreemptTime": "N/A",
+        "TimeUsed": "0:00",
+        "NumTasks": 1,
+        "NumNodes": len(entry.nodes) or 1,
         "Name": entry.name,
         "Comment": entry.comment,
-        "Command": " ".join(["/dev/stdin", *entry.arguments]),
+        "Command": entry.extra.get("command", "(null)"),
     }

@@ -81,7 +81,7 @@ async def test_running_jobs_have_usage_and_native_fields(bench):
     for job in (big, small):
         details = await bench.driver.details(job)
         assert (details["ArrayTaskId"], details["JobState"]) == (str(job.slot), "RUNNING")
-        assert details["Command"] == f"/dev/stdin jobd-{job.token}"
+        assert details["Command"].endswith(f"/{job.token}/jobd-{job.token}")
         assert "secret" not in str(details)
     with pytest.raises(DriverError, match="no longer has the job"):
         await bench.driver.details(replace(big, token=big.token + "x"))

@@ -101,7 +101,7 @@ async def test_each_signal_reaches_the_command_once(bench, epilogue):
     await bench.until(job, Gone)
     assert bench.output(job).split()[2:] == names
     assert await ask(bench, Verb.SIGNAL, job, signal="HUP") == {
-        job.job: "Slurm no longer has the job"
+        job.job: "the batch system no longer has the job"
     }
 
 
@@ -117,12 +117,16 @@ async def test_urg_makes_the_frame_look_at_its_markers(bench, epilogue):
 
 
 async def test_a_signal_that_could_not_arrive_is_refused(bench):
+    [job] = await bench.submit("true", native=HELD)
     with pytest.raises(Unsupported, match="cannot send KILL, only HUP"):
-        await ask(bench, Verb.SIGNAL, signal="KILL")
+        await ask(bench, Verb.SIGNAL, job, signal="KILL")
 
 
 async def test_priority_and_favor_order_the_queue(bench, slurm):
     a, b, c = [(await bench.submit("true", native=LATER, uid=NOBODY))[0] for _ in range(3)]
+    # Without weights, the default plugin of 23.11 and later gives every job the lowest priority.
+    for job in (a, b, c):
+        slurm.run("scontrol", "update", f"JobId={job.native_id}", "SiteFactor=1000")
 
     def order():
         ids = slurm.run("squeue", "-h", "--sort=-Q", "-o", "%i").split()
@@ -183,8 +187,9 @@ async def test_a_modified_job_runs_with_its_new_resources(bench):
     ],
 )
 async def test_a_modification_cannot_undo_supervision(bench, values, words):
+    [job] = await bench.submit("true", native=HELD)
     with pytest.raises(DriverError, match=words):
-        await ask(bench, Verb.MODIFY, **values)
+        await ask(bench, Verb.MODIFY, job, **values)
 
 
 async def test_start_puts_a_job_ahead_of_its_time_and_of_the_queue(bench):

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Ending, Gone, Phase, Present, Unknown
+from jobd.drivers.contract import DriverError, Ending, Gone, Health, Phase, Present, Unknown
+from tests.clusters.slurm import Slurm
 from tests.drivers.bench import open_bench, started
 
 pytestmark = pytest.mark.anyio
@@ -40,32 +41,37 @@ async def test_a_submit_that_timed_out_is_found_after_the_thaw(bench, slurm):
     assert (await bench.until(attempt, Present)).phase is Phase.BLOCKED
 
 
-async def test_a_job_on_a_silent_node_is_leaving_and_then_in_doubt(bench, slurm):
-    [job] = await bench.submit(FOREVER)
-    await bench.printed(job, "ready")
-    slurm.freeze("slurmd")
-    await bench.cancel(job)
-    assert (await bench.see(job))[0].phase is Phase.LEAVING
+async def test_a_job_on_a_silent_node_is_leaving_and_then_in_doubt():
+    # With ReturnToService=2, Slurm takes a frozen slurmd's open port for an answer.
+    with Slurm(settings={"ReturnToService": "1"}) as slurm:
+        async with open_bench(slurm.backend) as bench:
+            [job] = await bench.submit(FOREVER)
+            await bench.printed(job, "ready")
+            slurm.freeze("slurmd")
+            await bench.cancel(job)
+            assert (await bench.see(job))[0].phase is Phase.LEAVING
 
-    slurm.run("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=silent")
-    assert (await bench.until(started(job), Gone)).node_down
-    assert not bench.has_marker(job, ".EXITED")
+            slurm.run("scontrol", "update", "NodeName=localhost", "State=DOWN", "Reason=silent")
+            end = await bench.until(started(job), Gone)
+            assert end.nodes == ("localhost",)
+            node = (await bench.driver.node_health([job])).find("localhost")
+            assert node.health is Health.DOWN
+            assert node.booted_at < end.started_at
+            assert not bench.has_marker(job, ".EXITED")
 
-    slurm.reset()
-    assert not (await bench.until(started(job), Gone)).node_down
+            slurm.reset()
+            assert (await bench.driver.node_health([job])).find("localhost").health is Health.UP
 
 
-async def test_nodes_are_asked_about_only_for_a_start_with_no_exit(bench):
+async def test_a_listing_asks_nothing_of_nodes_and_a_failed_survey_proves_nothing(bench):
     [job] = await bench.submit("true")
     await bench.until(job, Gone)
-    bench.wrap("sinfo", shell="exit 1")
+    bench.wrap("sinfo", "scontrol", shell='case "$*" in *config) ;; *) exit 1 ;; esac')
     bench.use_wrappers()
-    for attempt in (job, started(job, exited=True)):
-        assert isinstance((await bench.see(attempt))[0], Gone)
-    assert bench.calls() == []
-    assert await bench.see(started(job)) == [
-        Unknown("cannot tell whether its node is up: sinfo exited 1")
-    ]
+    assert isinstance((await bench.see(started(job)))[0], Gone)
+    assert bench.calls() == ["scontrol"]  # For the configuration.
+    with pytest.raises(DriverError, match="scontrol exited 1"):
+        await bench.driver.node_health([started(job)])
 
 
 @pytest.fixture
@@ -90,7 +96,9 @@ async def recorded(bench, slurm, attempt):
 
 async def test_accounting_gives_usage_and_the_ends_of_purged_jobs(accounted, slurm_with_accounting):
     bench = accounted
-    _, job = await bench.submit("true", "timeout 1.5 sh -c 'while :; do :; done'; exit 4")
+    rename = "scontrol update JobId=$SLURM_JOB_ID Name=mine Comment=mine"
+    work = f"{rename}; timeout 1.5 sh -c 'while :; do :; done'; exit 4"
+    _, job = await bench.submit("true", work, environment=slurm_with_accounting.env)
     await recorded(bench, slurm_with_accounting, job)
     [end] = await bench.see(job)
     assert end.outcome.usage.cpu_seconds > 0
@@ -103,6 +111,7 @@ async def test_accounting_gives_usage_and_the_ends_of_purged_jobs(accounted, slu
     bench.use_wrappers()
     [purged] = await bench.see(job)
     assert (purged.outcome.ending, purged.outcome.exit_code) == (Ending.FAILED, 4)
+    assert purged.nodes == ("localhost",)
     assert await bench.see(replace(job, token=f"{job.token}x")) == [Gone(native_id=job.native_id)]
 
 

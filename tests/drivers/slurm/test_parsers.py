@@ -2,12 +2,24 @@
 
 from pathlib import Path
 
+import anyio
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Ending, Gone, Lasting, Phase, Tracked, Unknown
-from jobd.drivers.slurm import accounting, replies
-from jobd.drivers.slurm.queue import Queue
+from jobd.drivers.contract import (
+    Context,
+    DriverError,
+    Ending,
+    Gone,
+    Health,
+    Lasting,
+    NodeSurvey,
+    Phase,
+    Tracked,
+    Unknown,
+)
+from jobd.drivers.registry import make_driver
+from jobd.drivers.slurm import accounting, cluster, queue, replies
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
 from tests.drivers.bench import started
@@ -22,13 +34,31 @@ def capture(name, program="sbatch"):
     return read_capture(Path(__file__).with_name("captures") / f"{name}.txt", program)
 
 
-def row(job="7", state="RUNNING", reason="None", status="0", uid="1000", name="jobd-abc1"):
-    fields = (job, uid, state, reason, status, name, name, f"/dev/stdin {name}")
+def row(job="7", state="RUNNING", reason="None", status="0", uid="1000", name="jobd-abc1", **more):
+    fields = queue.Job(
+        job, job, uid, state, reason, status, "n[1-2]", "90", "100", "N/A", "0:01", "1", "2",
+        name, name, f"/jobs/{name}",
+    )._replace(**more)  # fmt: skip
     return "".join(field + SEPARATOR for field in fields) + "\n"
 
 
+def listing_of(attempts, stdout, stderr=""):
+    """What the driver makes of it, if squeue always gives this answer."""
+
+    async def command(program, *arguments, env, **options):
+        if program != "squeue":
+            raise DriverError(f"{program} is not at hand")
+        separator = env["SQUEUE_FORMAT2"].rpartition(":")[2]
+        return Completed(program, 0, stdout.replace(SEPARATOR, separator), stderr)
+
+    context = Context(name="c", instance="abc", state_dir="", layout=None, agents=None, report=None)
+    driver = make_driver({"driver": "slurm"}, context)
+    driver.command = command
+    return anyio.run(driver.observe, attempts, backend="trio")
+
+
 def seen(attempt, stdout, stderr=""):
-    return Queue(stdout, stderr, SEPARATOR, "abc").observe(attempt)
+    return listing_of([attempt], stdout, stderr).observations[attempt.job]
 
 
 def test_captured_states_are_understood():
@@ -54,6 +84,26 @@ def test_captured_states_are_understood():
         "segv": (Ending.FAILED, None, 11),
         "bad-output": (Ending.FAILED, None, None),
     }
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "signal"),
+    [("768", 3, None), ("3:0", 3, None), ("11", None, 11), ("0:11", None, 11), ("", None, None)],
+)
+def test_exit_codes_are_read_in_every_form(status, code, signal):
+    outcome = seen(JOB, row(state="FAILED", status=status)).outcome
+    assert (outcome.exit_code, outcome.signal) == (code, signal)
+
+
+def test_a_start_is_given_only_where_no_node_can_have_booted_for_the_job_since():
+    def facts(**fields):
+        found = seen(JOB, row(**fields))
+        return found.nodes, found.started_at
+
+    assert facts() == facts(state="NODE_FAIL") == (("n1", "n2"), 100)
+    assert facts(state="CONFIGURING") == facts(state="EXPEDITING") == ((), None)
+    assert facts(state="CANCELLED", node_list="") == ((), None)
+    assert facts(command="/dev/stdin") == (("n1", "n2"), None)
 
 
 def test_a_new_state_word_is_present():
@@ -88,11 +138,15 @@ def test_cancelled_siblings_say_nothing_of_a_task_that_ran():
         "7|RUNNING|jobd-abc1\n",
         row("7_[1-5]", "PENDING"),
         row("7", uid="alice"),
+        row("9", name="other", status="SUCCESS"),
+        row("7", node_list="n[1-"),
         row("7", "COMPLETED") + row("9")[:20],
     ],
 )
 def test_a_listing_that_is_not_understood_proves_no_absence(listing):
-    assert isinstance(seen(JOB, listing), Unknown)
+    found = listing_of([JOB], listing)
+    assert isinstance(found.observations[JOB.job], Unknown)
+    assert "squeue's" in found.trouble
 
 
 def test_odd_ids_of_other_jobs_are_no_obstacle():
@@ -101,8 +155,10 @@ def test_odd_ids_of_other_jobs_are_no_obstacle():
 
 
 def test_an_error_beside_an_empty_listing_proves_no_absence():
-    assert isinstance(seen(JOB, "", "squeue: error: Invalid user: 1000\n"), Unknown)
-    assert isinstance(seen(JOB, "", "squeue: error: Invalid user: 10001\n"), Gone)
+    error = "squeue: error: Invalid user: 1000\n"
+    assert isinstance(seen(JOB, "", error), Unknown)
+    assert isinstance(seen(replace(JOB, handle=None, native_id=None), "", error), Unknown)
+    assert isinstance(seen(JOB, row(state="COMPLETED"), error), Gone)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +194,8 @@ POLICY = "\nsbatch: error: Batch job submission failed: Job violates accounting/
         (capture("outage-no-config"), Lasting.FOR_NOW),
         (failed(f"QOSMaxSubmitJobPerUserLimit{POLICY}"), Lasting.FOR_NOW),
         (failed(f"AssocGrpCPUMinutesLimit{POLICY}"), Lasting.UNCLEAR),
-        (failed("Batch job submission failed: Unspecified error"), Lasting.UNCLEAR),
+        (failed("Batch job submission failed: Unspecified error"), Lasting.FOR_GOOD),
+        (failed("Batch job submission failed: Words of a later release"), Lasting.UNCLEAR),
     ],
 )
 def test_refusals_are_told_apart_and_keep_slurms_words(done, lasting):
@@ -166,7 +223,7 @@ def test_anything_else_may_have_made_a_job(done):
 
 def test_captured_accounting_is_understood():
     rows = [line.split("|") for line in capture("acct-all").stdout.splitlines()]
-    text = "\n".join(SEPARATOR.join([job, "0", *rest[:-1]]) for job, *rest in rows)
+    text = "\n".join(SEPARATOR.join([job, "0", *rest[:5], "n1", rest[5]]) for job, *rest in rows)
     records = {name: each for (_, _, name), each in accounting.records(text, SEPARATOR).items()}
     assert {name: (each.state, each.status) for name, each in records.items()} == {
         "timeout": ("TIMEOUT", 0),
@@ -180,18 +237,43 @@ def test_captured_accounting_is_understood():
 
 def test_accounting_reads_folded_tasks_and_long_times():
     text = (
-        "4_[1-2]|0|CANCELLED by 0|0:0|0|00:00:00||a\n"
-        "5|0|COMPLETED|0:0|9|1-02:03:04||b\n5.0||COMPLETED|0:0|9|00:01|1.50G|x\n"
-        "6|0|COMPLETED|nonsense|9|00:01||c\n"
+        "4_[1-2]|0|CANCELLED by 0|0:0|0|00:00:00||None assigned|a\n"
+        "5|0|COMPLETED|0:0|9|1-02:03:04||n[1-2]|sbatch --job-name=b x\n"
+        "5.0||COMPLETED|0:0|9|00:01|1.50G|n1|x\n"
+        "6|0|COMPLETED|nonsense|9|00:01||n1|c\n"
     )
     records = accounting.records(text, "|")
     assert [job for job, _, _ in records] == ["4_1", "4_2", "5"]
     assert records["5", 0, "b"].usage == Usage(93784, 9, 3 << 29)
+    assert [each.nodes for each in records.values()] == [(), (), ("n1", "n2")]
 
 
-def test_nodes_that_do_not_answer_are_not_reachable():
-    text = "a a.example idle\nb b down\nc c mixed*\nd d draining\ne e unknown\n"
-    reachable = [name for name, up in replies.reachable_nodes(text).items() if up]
-    assert reachable == ["a", "a.example", "d"]
+@pytest.mark.parametrize(
+    ("state", "reason", "health"),
+    [
+        ("MIXED+DRAIN", "State=DOWN soon", Health.UP),
+        ("DOWN", "Node unexpectedly rebooted", Health.DOWN),
+        ("MIXED+NOT_RESPONDING", "", Health.DOWN),
+        ("UNKNOWN", "", Health.DOWN),
+        ("IDLE+DRAIN", "Kill task failed", Health.COULD_NOT_KILL),
+        ("MIXED+DRAIN", "Kill task failed (JobId=7 StepId=0)", Health.COULD_NOT_KILL),
+        ("IDLE+CLOUD+POWERING_DOWN", "", Health.UNKNOWN),
+        ("DOWN+CLOUD+POWERED_DOWN", "Not responding", Health.UP),
+        ("MIXED+CLOUD+NOT_RESPONDING+POWERING_UP", "", Health.UP),
+    ],
+)
+def test_the_health_of_nodes(state, reason, health):
+    text = (
+        f"NodeName=a NodeHostName=x.example State={state} BootTime=50 Reason={reason}\n"
+        "NodeName=b State=IDLE BootTime=None Comment=two\nlines\n"
+    )
+    survey = NodeSurvey(cluster.health(text))
+    assert survey.find("a") == survey.find("x.example")
+    assert (survey.find("a").health, survey.find("a").booted_at) == (health, 50)
+    assert (survey.find("b").health, survey.find("b").booted_at) == (Health.UP, None)
+
+
+@pytest.mark.parametrize("text", ["NodeName=a Sta", "a idle\n"])
+def test_a_list_of_nodes_that_is_not_understood_proves_nothing(text):
     with pytest.raises(DriverError, match="cannot understand"):
-        replies.reachable_nodes("a a\n")
+        cluster.health(text)

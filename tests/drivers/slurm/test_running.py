@@ -75,8 +75,9 @@ async def test_packing_is_invisible(bench):
         assert bench.output(job) == expected
 
 
-async def test_srun_sees_the_jobs_variables_and_none_of_an_enclosing_job(bench):
+async def test_srun_sees_the_jobs_variables_and_none_of_an_enclosing_job(bench, slurm):
     caller = {
+        "PATH": slurm.env["PATH"],
         "MINE": "a b",
         "SLURM_JOB_ID": "77777",
         "SLURM_NTASKS": "9",
@@ -112,9 +113,9 @@ async def test_output_patterns_give_the_names_that_slurm_would(bench):
     ]
 
 
-async def test_parked_jobs_say_why(bench):
+async def test_parked_jobs_say_why(bench, slurm):
     [held] = await bench.submit("true", native=HELD, uid=NOBODY)
-    [huge] = await bench.submit("true", cpus=999)
+    [huge] = await bench.submit("true", queue=slurm.hopeless()["queue"], time_limit=3600)
     [later] = await bench.submit("true", native=("--begin=now+1hour",))
     await bench.until(huge, lambda seen: seen.phase is Phase.BLOCKED)
     await bench.until(later, lambda seen: seen.why)
@@ -122,7 +123,7 @@ async def test_parked_jobs_say_why(bench):
         (Phase.BLOCKED, "it is held, and its owner can release it (Slurm: JobHeldUser)"),
         (
             Phase.BLOCKED,
-            "it asks for more than its partition has or allows (Slurm: PartitionConfig)",
+            "its time limit is longer than its partition allows (Slurm: PartitionTimeLimit)",
         ),
         (Phase.QUEUED, "its start time has not come (Slurm: BeginTime)"),
     ]
