@@ -91,7 +91,7 @@ class Proof:
         found = self.findings = self._nodes.judge(
             where, host_is_clear, self._written_off, self.survey, self._listed_at, settings
         )
-        if found.doubted or (locked and not found.lock_is_stale):
+        if found.doubted or (locked and not found.host_is_dead):
             self.settled_at = None
             return Reason.NODE_DOWN if found.doubted else Reason.LOCK_HELD
         if found.cannot_tell:

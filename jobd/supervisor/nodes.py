@@ -34,7 +34,7 @@ class Whereabouts(Struct, frozen=True, kw_only=True):
 class Findings(Struct, frozen=True, kw_only=True):
     doubted: dict[str, Health] = {}  # The nodes where its processes may be alive.
     cannot_tell: str | None = None  # Why nothing is known of some node's health.
-    lock_is_stale: bool = False
+    host_is_dead: bool = False  # So a lock that is still held is only the file server's memory.
     may_linger: bool = False  # A node that has returned may still be ending its processes.
 
 
@@ -69,9 +69,11 @@ class NodeCheck:
             names += _could_have_run_on(where, survey, written_off)
         dead = Hosts((name, name) for name in where.dead)
         names = [name for name in names if not dead.find(name)]
-        stale = host is not None and bool(dead.find(host))
+        host_is_dead = host is not None and bool(dead.find(host))
         if isinstance(survey, Trouble):
-            return Findings(cannot_tell=survey.message if names else None, lock_is_stale=stale)
+            return Findings(
+                cannot_tell=survey.message if names else None, host_is_dead=host_is_dead
+            )
 
         doubted: dict[str, Health] = {}
         since: dict[str, float] = {}
@@ -80,7 +82,7 @@ class NodeCheck:
             node = survey.find(name)
             health = Health.DOWN if written_off else node.health
             if (node.booted_at or 0) > (where.listed_start or float("inf")):
-                stale |= name == host
+                host_is_dead |= name == host
             elif health is Health.UP or (health is Health.UNKNOWN and believed):
                 any_up = True
             else:
@@ -88,11 +90,11 @@ class NodeCheck:
                 if now - since[name] < settings.node_down_after:
                     doubted[name] = health
                 else:
-                    stale |= name == host
+                    host_is_dead |= name == host
         self._doubted_since = since
         self._ever_doubted |= bool(doubted)
         may_linger = any_up and (self._ever_doubted or not where.watched)
-        return Findings(doubted=doubted, lock_is_stale=stale, may_linger=may_linger)
+        return Findings(doubted=doubted, host_is_dead=host_is_dead, may_linger=may_linger)
 
 
 def _could_have_run_on(

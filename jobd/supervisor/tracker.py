@@ -328,7 +328,8 @@ class Tracker:
         if trail.started:
             self.accounting.want(trail.attempt, trail.tracked())
             result = verdict.of_started(job, trail.markers, trail.outcome)
-            if trail.markers.exit is None and not self._lock_is_visible(trail):
+            proven = trail.markers.exit is not None or trail.proof.findings.host_is_dead
+            if not (proven or self._lock_is_visible(trail)):
                 result = replace(result, unproven=True)
         elif trail.forgotten and not self._info.local:
             result = verdict.of_forgotten(job)

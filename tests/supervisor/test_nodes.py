@@ -143,6 +143,7 @@ def test_what_overrules_the_lock_of_a_crashed_node(rig, proof, exited):
         rig.step(after=1)
         rig.start(rig.queued(), replace(ALONE, boot_id="second"))
     assert then(rig, job, down, locked)[0] == ("succeeded" if exited else "failed")
+    assert not rig.row(job)["unproven"]
 
 
 def test_a_lock_on_a_node_that_is_up_stands_for_good(rig):
