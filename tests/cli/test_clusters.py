@@ -1,7 +1,7 @@
 """Commands that are passed on to a batch system."""
 
 from tests.drivers.loadleveler import test_conformance as loadleveler
-from tests.drivers.roster import daemon_for
+from tests.drivers.simulated import daemon_for
 
 
 def test_native_operations_reach_loadleveler(make_daemon, tmp_path):

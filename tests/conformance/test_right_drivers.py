@@ -22,7 +22,6 @@ class TestThorough(Conformance):
     backend = {"driver": "thorough"}  # noqa: RUF012
     plugin_dirs = TestToy.plugin_dirs
     has_fixed_mark = False
-    test_cancel_with_a_later_node_down = None
 
 
 class Modest(Toy):

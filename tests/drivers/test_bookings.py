@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 from jobd.drivers.contract import Booking, Driver
 from jobd.wire.terms import Resources
 from tests.drivers.lsf import test_conformance
-from tests.drivers.roster import daemon_for
+from tests.drivers.simulated import daemon_for
 from tests.harness import ApiError
 from tests.plugins.support import driver_for
 

@@ -7,7 +7,9 @@ from jobd.drivers.contract import Action, Management, Task, Verb
 from jobd.drivers.directives import identifier
 from jobd.drivers.loadleveler import replies, request
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.drivers.roster import Entry, Request, waiting
+from jobd.drivers.loadleveler.steps import Step
+from jobd.drivers.rows import Progress, Row
+from jobd.drivers.skeleton import Request
 
 _PLAIN = {
     Verb.CANCEL: Request(("llcancel",)),
@@ -44,10 +46,10 @@ OPERATIONS = {
 }  # fmt: skip
 
 
-def requests(action: Action, entry: Entry, owner_is_daemon: bool) -> list[Request]:
+def requests(action: Action, row: Row[Step], owner_is_daemon: bool) -> list[Request]:
     """For every verb but MODIFY."""
-    verb, state = action.verb, entry.seen.native_state
-    if verb in (Verb.HOLD, Verb.SYSTEM_HOLD) and not waiting(entry):
+    verb, state = action.verb, row.facts.state
+    if verb in (Verb.HOLD, Verb.SYSTEM_HOLD) and row.progress is not Progress.WAITING:
         raise ValueError("it has started, and a hold would not stop it; suspend it instead")
     if verb is Verb.RELEASE and state == "HS" and owner_is_daemon:
         raise ValueError("release its system hold first: an administrator's llhold -r lifts that")

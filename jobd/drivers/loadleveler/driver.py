@@ -1,7 +1,7 @@
 """Which of LoadLeveler's commands run, and when."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,9 +11,9 @@ from jobd.drivers.contract import (
     Booking,
     Capabilities,
     DriverError,
-    Listing,
+    Gone,
     Management,
-    Present,
+    Observation,
     ScriptWishes,
     Submission,
     SubmitAnswer,
@@ -24,24 +24,30 @@ from jobd.drivers.contract import (
 )
 from jobd.drivers.loadleveler import controls, keywords, replies, request, scripts, steps
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.drivers.roster import (
-    Entry,
-    Request,
-    Roster,
-    RosterDriver,
-    first_label,
-    id_of,
-    on_silent_hosts,
-)
+from jobd.drivers.loadleveler.steps import Step
+from jobd.drivers.rows import Row, Rows
+from jobd.drivers.skeleton import Plan, QueueDriver, Request, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.hosts import Hosts
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
+_HOST, _HOSTS = "JOBD_LOADL_HOST", "JOBD_LOADL_HOSTS"
+# The variable is unset for a large step, older releases have no file, and on a Blue Gene neither
+# holds hosts. A `?` tells jobd that the nodes are not known. Nothing says which of several has
+# the script, so the frame then gives its own host name.
+_FIND_HOSTS = r"""
+jobd_hosts=$(cat "${LOADL_HOSTFILE:-/dev/null}") || jobd_hosts=
+jobd_hosts=$(echo $(printf '%s\n' $jobd_hosts ${LOADL_PROCESSOR_LIST-} | sort -u))
+case ${LOADL_STEP_TYPE-}:$jobd_hosts in BLUE*) jobd_hosts= ;; PARALLEL:) jobd_hosts='?' ;; esac
+case $jobd_hosts in *[' ?']*) jobd_host= ;; *) jobd_host=$jobd_hosts ;; esac
+"""
 
-class LoadLevelerDriver(RosterDriver):
+
+class LoadLevelerDriver(QueueDriver[Step]):
     Settings = LoadLevelerSettings
     settings: LoadLevelerSettings
     capabilities = Capabilities(
@@ -96,60 +102,71 @@ class LoadLevelerDriver(RosterDriver):
         return {"LOADL_STEP_INITDIR": launch.cwd}
 
     def setup(self, submission: Submission) -> list[str]:
-        return ["jobd_job=${LOADL_STEP_ID%.*}", f"export {scripts.JOB_NUMBER}=${{jobd_job##*.}}"]
+        return [
+            "jobd_job=${LOADL_STEP_ID%.*}",
+            *_FIND_HOSTS.strip().splitlines(),
+            f"export {scripts.JOB_NUMBER}=${{jobd_job##*.}}",
+            f'export {_HOST}="$jobd_host" {_HOSTS}="$jobd_hosts"',
+        ]
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         return FrameSettings(
             kill_grace=float(self.settings.kill_grace),
             poll_interval=float(self.settings.poll_interval),
             slot_variable=None,
+            node_variable=_HOST,
+            nodes_variable=_HOSTS,
             forward_signals=True,
-            unset=(scripts.JOB_NUMBER,),
+            unset=(scripts.JOB_NUMBER, _HOST, _HOSTS),
             follow_suspension=True,
         )
 
-    async def enter(self, submission: Submission, description: str) -> SubmitAnswer:
+    async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         uid = submission.uid
         return replies.submitted(await self.command("llsubmit", "-", uid=uid, stdin=description))
 
     # Observing
 
-    def identity(self, native_id: str) -> str:
-        return steps.identity(native_id)
+    def identity(self, job_id: str) -> str:
+        return steps.identity(job_id)
 
-    async def list_users(self, users: Sequence[str]) -> Roster:
-        done = await self.command("llq", "-u", *users, "-r", *steps.CODES)
-        return steps.roster(done, self.context.instance)
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Step]:
+        done = await self.command("llq", "-u", *map(user_name, uids), "-r", *steps.CODES)
+        return steps.rows(done, self.context.instance)
 
-    async def list_ids(self, ids: Sequence[str], uid: int) -> Roster:
+    async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Step]:
         done = await self.command("llq", "-r", *steps.CODES, *ids, uid=uid)
-        return steps.roster(done, self.context.instance, ids)
+        return steps.rows(done, self.context.instance, ids)
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        listing = await super().observe(attempts)
+    def sight(self, row: Row[Step], attempt: Tracked) -> Observation:
         # Taken for queued, a step that still runs would be cancelled as a requeued copy.
-        unsure = {
-            attempt.job: Unknown("it started, and is now Not Queued: its schedd may be down")
+        if row.facts.state == steps.NOT_QUEUED and attempt.may_be_running:
+            return Unknown("it started, and is now Not Queued: its schedd may be down")
+        return steps.sight(row)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Step]
+    ) -> None:
+        """The negotiator hears of steps from their schedd, so a silent one hides them."""
+        unproven = {
+            attempt.job: (steps.schedd(step), gone)
             for attempt in attempts
-            if attempt.may_be_running
-            if isinstance(seen := listing.observations[attempt.job], Present)
-            if seen.native_state == steps.NOT_QUEUED
+            if attempt.may_be_running or len(attempt.nodes) > 1
+            if isinstance(gone := seen[attempt.job], Gone)
+            if (step := self.job_id(attempt) or gone.native_id)
         }
-        return replace(listing, observations={**listing.observations, **unsure})
+        if not unproven:
+            return
+        try:
+            schedds = Hosts((each.node.name, each.has_schedd) for each in await self._machines())
+        except DriverError as error:
+            seen |= dict.fromkeys(unproven, Unknown(f"cannot tell if its schedd is up: {error}"))
+            return
+        for job, (schedd, gone) in unproven.items():
+            seen[job] = replace(gone, node_down=set(schedds.find(schedd)) != {True})
 
     async def _machines(self) -> list[replies.Machine]:
         return replies.machines(await self._ask("llstatus", "-r", *replies.MACHINE_CODES))
-
-    async def cut_off(self, attempts: Sequence[Tracked]) -> Collection[int]:
-        machines = await self._machines()
-        hosts = [(each.node.name, each.node.state != "down") for each in machines]
-        # The negotiator hears of steps from their schedd, so a silent one hides them too.
-        schedds = {first_label(each.node.name) for each in machines if each.has_schedd}
-        return on_silent_hosts(attempts, hosts) | {
-            attempt.job
-            for attempt in attempts
-            if (step := id_of(attempt)) and steps.schedd(step) not in schedds
-        }
 
     async def _long(self, ids: Iterable[str], *flags: str) -> list[dict[str, str]]:
         found = []
@@ -157,23 +174,20 @@ class LoadLevelerDriver(RosterDriver):
             found += replies.blocks(await self._ask("llq", *flags, "-l", *some))
         return found
 
-    async def _block(self, entry: Entry) -> dict[str, str]:
-        if not (found := await self._long([entry.id])):
-            raise DriverError(f"LoadLeveler no longer has step {entry.id}")
-        return found[0]
-
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         jobs = {(job_name(each.token), user_name(each.uid)): each.job for each in attempts}
         found = {}
-        for step in await self._long(filter(None, map(id_of, attempts)), "-x"):
+        for step in await self._long(filter(None, map(self.job_id, attempts)), "-x"):
             job = jobs.get((step.get("Job Name", ""), step.get("Owner", "")))
             if job is not None and (usage := replies.usage(step)) != Usage():
                 found[job] = usage
         return found
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        step = await self._block(await self.entry_of(attempt))
-        return {key: value for key, value in step.items() if value and key != "Env"}
+        row = await self.row_of(attempt)
+        for step in await self._long([row.native_id]):
+            return {key: value for key, value in step.items() if value and key != "Env"}
+        raise DriverError(f"LoadLeveler no longer has step {row.native_id}")
 
     async def nodes(self) -> Sequence[Node]:
         return [machine.node for machine in await self._machines()]
@@ -183,13 +197,24 @@ class LoadLevelerDriver(RosterDriver):
 
     # Controlling
 
-    async def requests(self, action: Action, entry: Entry, uid: int) -> Sequence[Request]:
-        if action.verb is not Verb.MODIFY:
-            return controls.requests(action, entry, owner_is_daemon=uid == os.geteuid())
-        step = await self._block(entry) if action.resources.time_limit else {}
-        return controls.modifications(action, step, self.settings)
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Step], Tracked], listed: Rows[Step]
+    ) -> Plan[Step]:
+        asked = [row.native_id for row in targets] if action.resources.time_limit else []
+        blocks = {steps.identity(b.get("Job Step Id", "")): b for b in await self._long(asked)}
 
-    def failures(self, action: Action, done: Completed, ids: Sequence[str]) -> Mapping[str, str]:
+        def requests(row: Row[Step]) -> list[Request]:
+            if action.verb is not Verb.MODIFY:
+                return controls.requests(action, row, targets[row].uid == os.geteuid())
+            if asked and row.job not in blocks:
+                raise ValueError(f"LoadLeveler no longer has step {row.native_id}")
+            return controls.modifications(action, blocks.get(row.job, {}), self.settings)
+
+        return plan_each(targets, requests)
+
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Step]]
+    ) -> Mapping[Row[Step], str]:
         replies.checked(done)  # It never says which of the steps it means.
         return {}
 

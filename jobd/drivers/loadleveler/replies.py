@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jobd.drivers.contract import DriverError, Lasting, Refused, SubmitAnswer, Unknown
+from jobd.drivers.contract import Accepted, DriverError, Lasting, Refused, SubmitAnswer, Unknown
 from jobd.drivers.loadleveler.steps import MESSAGE_NUMBER
-from jobd.drivers.roster import accepted
 from jobd.host.commands import Completed
 from jobd.wire.views import Node, Queue, Usage
 
@@ -15,7 +14,8 @@ MACHINE_CODES = ("%n", "%sta", "%sca", "%sts", "%cpu", "%m", "%r")
 # Tried in order, on a refusal. None means that a schedd may have taken the job.
 _COMPLAINTS = (
     (None, "connect|transmi|receiving|timed out"),
-    (Lasting.FOR_NOW, "schedd|drain"),
+    # Only llsubmit's own lines count here, since a site's submit filter can print anything.
+    (Lasting.FOR_NOW, "(?m)^llsubmit: (?!.*Submit Filter).*(schedd|drain)"),
     (Lasting.FOR_GOOD, r"not valid|invalid|syntax|not (permitted|allowed)|exceed|\broot\b|uid"),
     (Lasting.UNCLEAR, ""),
 )
@@ -25,7 +25,7 @@ def submitted(done: Completed) -> SubmitAnswer:
     pattern = r'^llsubmit: The job "(\w[\w.-]*\.[0-9]+)" has been submitted'
     jobs = re.findall(pattern, done.stdout, re.MULTILINE)
     if len(jobs) == 1:
-        return accepted(f"{jobs[0]}.0")
+        return Accepted({"version": 1, "id": f"{jobs[0]}.0"}, [f"{jobs[0]}.0"])
     output = done.stdout + done.stderr
     if jobs or "This job has not been submitted" not in output:
         return Unknown(done.complaint)

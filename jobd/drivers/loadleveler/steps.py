@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
-from jobd.drivers.roster import Entry, Roster, first_label
+from jobd.drivers.rows import Progress, Row, Rows
 from jobd.host.commands import Completed
 
 # The name comes last, since it can hold the separator.
@@ -43,39 +44,58 @@ _ENDED = {
 }
 
 
+class Step(NamedTuple):
+    state: str
+    completion_code: str
+
+
 def schedd(step: str) -> str:
-    """A step's id is `host.N.S`, where the host may come with its domain."""
-    return first_label(step.rsplit(".", 2)[0])
+    """The host in a step's id, which is `host.N.S`."""
+    return step.rsplit(".", 2)[0]
 
 
 def identity(step: str) -> str:
-    """The host is part of it, since each schedd has a counter of its own."""
-    return ".".join([schedd(step), *step.split(".")[-2:]])
+    """Each schedd has a counter of its own. llsubmit may print its domain, and llq may not."""
+    host = schedd(step)
+    label = host if re.fullmatch("[0-9.]+", host) else host.partition(".")[0].lower()
+    return label + step.removeprefix(host)
 
 
-def roster(done: Completed, instance: str, asked: Sequence[str] = ()) -> Roster:
+def rows(done: Completed, instance: str, asked: Sequence[str] = ()) -> Rows[Step]:
     """Raises DriverError if the negotiator did not answer."""
-    entries, others = [], []
+    found, others = [], []
     for line in filter(str.strip, done.stdout.split("\n")):
-        if row := _ROW.fullmatch(line):
-            step, user, state, code, name = row.groups()
-            entries.append(Entry(step, user, token_in(name, instance), _seen(step, state, code)))
+        if fields := _ROW.fullmatch(line):
+            step, user, state, code, name = fields.groups()
+            row = Row(
+                job=identity(step), native_id=step, owner=user, token=token_in(name, instance),
+                progress=_progress(state), facts=Step(state, code.strip()),
+            )  # fmt: skip
+            found.append(row)
         else:
             others.append(line.strip())
     if done.status != 0 or MESSAGE_NUMBER.search(done.stderr):
         raise DriverError(done.complaint)
-    if not entries and others != [_NOTHING]:
+    if not found and others != [_NOTHING]:
         raise DriverError(done.complaint if others else "llq printed nothing")
-    if entries and (others or not done.stdout.endswith("\n")):
+    if found and (others or not done.stdout.endswith("\n")):
         line = others[0] if others else done.stdout.rpartition("\n")[2]
-        return Roster(entries, doubt=f"cannot understand this line from llq: {line[:200]!r}")
-    return Roster(entries, absent=asked)
+        return Rows(found, doubt=f"cannot understand this line from llq: {line[:200]!r}")
+    return Rows(found, absent=list(map(identity, asked)))
 
 
-def _seen(step: str, state: str, code: str) -> Present | Gone:
-    if state == "C" and code.strip() not in ("", "0"):
+def _progress(state: str) -> Progress:
+    if state in _ENDED:
+        return Progress.ENDED
+    waits = state in _PRESENT and _PRESENT[state][0] in (Phase.QUEUED, Phase.BLOCKED)
+    return Progress.WAITING if waits else Progress.STARTED
+
+
+def sight(row: Row[Step]) -> Present | Gone:
+    step, (state, code) = row.native_id, row.facts
+    if state == "C" and code not in ("", "0"):
         # It may be an exit code or a wait status, so it is only quoted.
-        failed = Outcome(Ending.FAILED, message=f"LoadLeveler: completion code {code.strip()}")
+        failed = Outcome(Ending.FAILED, message=f"LoadLeveler: completion code {code}")
         return Gone(failed, step, state)
     if state in _ENDED:
         return Gone(_ENDED[state], step, state)

@@ -1,5 +1,6 @@
 """Which of LSF's commands run, and when."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -13,9 +14,7 @@ from jobd.drivers.contract import (
     Context,
     DriverError,
     Gone,
-    Health,
     Management,
-    NodeSurvey,
     Present,
     ScriptWishes,
     Submission,
@@ -60,6 +59,12 @@ class LsfDriver(QueueDriver[Record]):
     def _environment(self, uid: int) -> dict[str, str]:
         # Without this, every command waits for the master for ever.
         return {"LSB_NTRIES": "2"} | super()._environment(uid)
+
+    async def check(self) -> str:
+        # The usual listing shows only jobd's jobs, and a new site has none to parse.
+        if doubt := (await self._bjobs("-u", user_name(os.geteuid()))).doubt:
+            raise DriverError(doubt)
+        return await super().check()
 
     async def version(self) -> str:
         await self.queues()  # lsid asks another daemon than the one that has the jobs.
@@ -140,10 +145,6 @@ class LsfDriver(QueueDriver[Record]):
         for whole in await self._bjobs(row.job, fields=jobs.DETAILS, uid=attempt.uid):
             return {name.lower(): value for name, value in whole.facts.items() if value}
         raise DriverError(f"LSF no longer has job {row.job}")
-
-    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
-        # A host that has joined by itself is dropped from the list once it has long been silent.
-        return NodeSurvey.of(await self.nodes(), unlisted=Health.DOWN)
 
     async def nodes(self) -> Sequence[Node]:
         # Without -X, a group of hosts can be shown as one.

@@ -1,14 +1,15 @@
 """LoadLeveler's commands, from its manuals and from what other drivers report of it.
 
 The real one refuses root, who runs these tests, so this one does only with `refuse_root` in the
-queue's `extra`. That can also name a daemon that is `down`; an entry's can give it a `state`.
+queue's `extra`. That can also have `schedd_down` and `host_variables`, and an entry's a `state`.
 """
 
 import os
 import re
 from itertools import takewhile
+from pathlib import Path
 
-from jobd.conformance import Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 SCHEDD = "sched1.example.org"
 STATES = {
@@ -46,9 +47,23 @@ class LoadLeveler(StandIn):
         "llstatus", "llclass", "llhold", "llprio", "llfavorjob", "llfavoruser", "llpreempt",
         "llmodify", "llctl",
     )  # fmt: skip
+    features = (
+        Feature.SEVERAL_NODES,
+        Feature.DOWN_NODES,
+        Feature.RENAMING,
+        Feature.GARBLED_LISTING,
+    )
 
     def variables(self, entry):
-        return {"LOADL_STEP_ID": f"{SCHEDD}.{entry.id}.0", "LOADL_STEP_INITDIR": entry.cwd}
+        hosts = Path(self.queue.folder, f"hosts.{entry.id}")
+        hosts.write_text("".join(f"{node}\n" for node in entry.nodes * 2))  # A line for each task.
+        return {
+            "LOADL_STEP_ID": f"{SCHEDD}.{entry.id}.0",
+            "LOADL_STEP_INITDIR": entry.cwd,
+        } | self.queue.extra.get("host_variables", {"LOADL_HOSTFILE": str(hosts)})
+
+    def garbled(self, call):
+        return Reply(self.llq(call).stdout.replace("!", " "))
 
     def outage(self, call):
         words = f'{call.command}: 2539-463 Cannot connect to cm "LoadL_negotiator" on port 9614\n'
@@ -131,11 +146,11 @@ class LoadLeveler(StandIn):
         if call.arguments == ["-v"]:
             return Reply("llstatus 5.1.0.16 rsat2s016a 2013/07/25 RHEL 6.0 250\n")
         assert call.arguments == ["-r", "%n", "%sta", "%sca", "%sts", "%cpu", "%m", "%r"]
-        down = self.queue.extra.get("down")
-        startd = "0!0!Down" if down == "startd" else "1!0!Run"
-        # Its jobs run here, and a claim has the host's own name.
-        node = f"{os.uname().nodename}!{startd}!8!16384!1\n"
-        return Reply(f"{node}{SCHEDD}!0!{int(down != 'schedd')}!Down!2!4096!0\n")
+        # Its jobs run here, and the claim of a parallel one has the host's own name.
+        nodes = (self.queue.nodes | {os.uname().nodename: True}).items()
+        rows = [f"{name}!{'1!0!Run' if up else '0!0!Down'}!8!16384!1\n" for name, up in nodes]
+        answers = int(not self.queue.extra.get("schedd_down"))
+        return Reply("".join(rows) + f"{SCHEDD}!0!{answers}!Down!2!4096!0\n")
 
     def llclass(self, call):
         return Reply(CLASSES)

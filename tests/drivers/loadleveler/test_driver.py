@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from jobd.conformance.queue import Fault
+from jobd.conformance.queue import NODE, Fault
 from jobd.drivers.contract import (
     DriverError,
     Gone,
+    Health,
     Lasting,
     Management,
     PartlyRefused,
@@ -19,7 +20,14 @@ from jobd.drivers.contract import (
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 from tests.drivers.loadleveler import test_conformance
-from tests.drivers.roster import bench_for, control, daemon_for, lose_sight_of, set_site
+from tests.drivers.simulated import (
+    bench_for,
+    control,
+    daemon_for,
+    health_of,
+    lose_sight_of,
+    set_site,
+)
 
 SUITE = test_conformance.TestLoadLeveler()
 STEP = "sched1.101.0"
@@ -38,11 +46,31 @@ def test_a_silent_schedd_or_startd_leaves_a_doubt(bench):
     assert isinstance(bench.look(job)[0], Unknown)
 
     lose_sight_of(bench, job)
-    for down in "schedd", "startd", None:
-        set_site(bench, down=down)
-        assert bench.becomes(Gone, job).node_down is bool(down)
+    for down in True, False:
+        set_site(bench, schedd_down=down)
+        assert bench.becomes(Gone, job).node_down is down
+    for answering, health in ({NODE: False}, Health.DOWN), ({"another": True}, Health.UNKNOWN):
+        bench.cluster.set_nodes(answering)
+        assert health_of(bench, NODE) is health
     with bench.cluster.failing(Fault.DOWN, "llstatus"):
         assert isinstance(bench.look(job)[0], Unknown)
+
+
+@pytest.mark.parametrize(
+    ("kind", "variables", "claimed"),
+    [
+        ("SERIAL", {}, (None, None)),
+        ("PARALLEL", {"LOADL_PROCESSOR_LIST": "a a "}, ("a", "a")),
+        ("PARALLEL", {"LOADL_PROCESSOR_LIST": "b a b "}, (None, "a b")),
+        ("PARALLEL", {}, (None, "?")),
+        ("PARALLEL", {"LOADL_HOSTFILE": "/no/such/file"}, (None, "?")),
+        ("BLUE GENE", {"LOADL_PROCESSOR_LIST": ".0 Task"}, (None, None)),
+    ],
+)
+def test_the_claim_names_the_nodes_or_says_that_it_cannot(bench, kind, variables, claimed):
+    set_site(bench, host_variables={"LOADL_STEP_TYPE": kind} | variables)
+    claim = bench.markers(bench.running()).claim
+    assert (claim.node, claim.nodes) == claimed
 
 
 def test_a_listing_that_is_not_understood_settles_only_the_jobs_whose_ids_are_known(bench):
@@ -107,7 +135,7 @@ def test_the_controls_of_a_running_step(bench):
 
 def test_the_site(bench):
     assert bench.ask(lambda driver: driver.check()) == "LoadLeveler 5.1.0.16"
-    assert [node.state for node in bench.ask(lambda driver: driver.nodes())] == ["up", "down"]
+    assert [node.state for node in bench.ask(lambda driver: driver.nodes())] == ["up", "up", "down"]
     [queue] = bench.ask(lambda driver: driver.queues())
     assert (queue.name, queue.cpus_used, queue.time_limit_seconds) == ("normal", 2, 3610)
 

@@ -13,12 +13,12 @@ REFUSAL = "llsubmit: This job has not been submitted to LoadLeveler.\n"
 
 
 def llq(stdout, stderr="", status=0):
-    return steps.roster(Completed("llq", status, stdout, stderr), "abc", ["s1.9.0"])
+    return steps.rows(Completed("llq", status, stdout, stderr), "abc", ["s1.example.org.9.0"])
 
 
 def seen(state, code=""):
-    [entry] = llq(f"s1.4711.0!ann!{state}!{code}!jobd-abc1\n").entries
-    return entry.seen
+    [row] = llq(f"s1.4711.0!ann!{state}!{code}!jobd-abc1\n")
+    return steps.sight(row)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_host_has_two_spellings_and_its_own_counter():
 
 
 def test_absence_needs_an_answer_that_is_fully_understood():
-    assert llq(NOTHING).absent == llq(ROW).absent == ["s1.9.0"]
+    assert llq(NOTHING).absent == llq(ROW).absent == {"s1.9.0"}
     for spoilt in ROW + OUTAGE, ROW + "s1.9.0!an", ROW[:-3]:
         assert llq(spoilt).doubt
         assert not llq(spoilt).absent
@@ -59,9 +59,9 @@ def test_absence_needs_an_answer_that_is_fully_understood():
 
 
 def test_a_name_is_never_taken_for_an_error_or_a_field():
-    roster = llq("s1.1.0!ann!R!!2539-463 a!C!0!jobd-abc1\n")
-    assert roster.doubt is None
-    assert [entry.token for entry in roster.entries] == [None]
+    rows = llq("s1.1.0!ann!R!!2539-463 a!C!0!jobd-abc1\n")
+    assert rows.doubt is None
+    assert [row.token for row in rows] == [None]
 
 
 def test_submissions():
@@ -71,7 +71,10 @@ def test_submissions():
     taken = answer('llsubmit: The job "s1.example.org.4711" has been submitted.\n')
     assert taken.native_ids == ["s1.example.org.4711.0"]
     assert answer(stderr='Class "x" is not valid.\n' + REFUSAL).lasting is Lasting.FOR_GOOD
-    assert answer(stderr="Unable to find a schedd.\n" + REFUSAL).lasting is Lasting.FOR_NOW
+    no_schedd = "llsubmit: Unable to find a schedd.\n"
+    assert answer(stderr=no_schedd + REFUSAL).lasting is Lasting.FOR_NOW
+    filtered = 'Ask to be let in after the drain.\nllsubmit: Submit Filter: "/schedd/filter".\n'
+    assert answer(stderr=filtered + REFUSAL).lasting is Lasting.UNCLEAR
     assert answer(REFUSAL).lasting is Lasting.UNCLEAR
     assert isinstance(answer(stderr="Error transmitting the job.\n" + REFUSAL), Unknown)
     assert isinstance(answer(), Unknown)

@@ -80,7 +80,8 @@ class Lsf(StandIn):
                 entry
                 for entry in listed
                 if call.option("-u") in ("all", entry.owner)
-                if fnmatchcase(entry.name, call.option("-J")) and not entry.extra.get("unlisted")
+                if fnmatchcase(entry.name, call.option("-J") or "*")
+                if not entry.extra.get("unlisted")
             ]
             if not entries:
                 return Reply(stderr="No job found\n", status=255)

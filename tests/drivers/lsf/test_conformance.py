@@ -6,4 +6,3 @@ class TestLsf(Conformance):
     stand_in = Lsf
     backend = {"driver": "lsf"}  # noqa: RUF012
     has_fixed_mark = False
-    test_cancel_with_a_later_node_down = None

@@ -22,7 +22,7 @@ from jobd.drivers.contract import (
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 from tests.drivers.lsf import test_conformance
-from tests.drivers.roster import (
+from tests.drivers.simulated import (
     bench_for,
     commands_run,
     control,
@@ -30,6 +30,7 @@ from tests.drivers.roster import (
     health_of,
     lose_sight_of,
 )
+from tests.harness import until
 
 SUITE = test_conformance.TestLsf()
 
@@ -65,11 +66,29 @@ def test_an_end_proves_little_if_it_was_forced_or_the_host_is_silent(bench):
         queue.entries.clear()
     assert bench.look(job) == [Gone(native_id="101")]
     assert health_of(bench, NODE) is Health.UP
-    for answering in {NODE: False}, {"another": True}:
+    for answering, health in ({NODE: False}, Health.DOWN), ({"another": True}, Health.UNKNOWN):
         bench.cluster.set_nodes(answering)
-        assert health_of(bench, NODE) is Health.DOWN
+        assert health_of(bench, NODE) is health
     with bench.cluster.failing(Fault.DOWN, "bhosts"), pytest.raises(DriverError):
         health_of(bench, NODE)
+
+
+def test_check_reads_the_rows_of_jobs_that_are_not_jobds(bench):
+    with bench.cluster.paused():
+        with bench.changing(bench.submit()) as entry:
+            entry.name = entry.comment = "sent by hand"
+        with bench.cluster.failing(Fault.GARBLED, "bjobs"), pytest.raises(DriverError, match="101"):
+            bench.ask(lambda driver: driver.check())
+
+
+def test_a_job_waits_while_bsub_sleeps_on_a_full_queue(tmp_path, make_daemon):
+    with daemon_for(SUITE, tmp_path, make_daemon) as (daemon, cluster):
+        with cluster.failing(Fault.FULL, "bsub"):
+            job = daemon.submit("true")
+            until(lambda: "threshold reached" in (daemon.show(job)["message"] or ""))
+            assert not cluster.entries()
+        assert daemon.ended(job)["state"] == "succeeded"
+        assert len(cluster.entries()) == 1
 
 
 def test_strays_are_reported_and_cancelled_together(bench):

@@ -1,4 +1,4 @@
-"""What the tests of the roster drivers share."""
+"""Helpers for a driver's own tests on the conformance suite's simulated cluster."""
 
 from contextlib import contextmanager
 
