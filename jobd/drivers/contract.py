@@ -1,14 +1,13 @@
 """What a driver is asked, and what it may answer.
 
 Every call takes many jobs. An exception from a call, or an item left out of its answer, means
-"could not tell".
+"could not tell". The types in `bookings` and `health` are part of it, and are imported from here.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, ClassVar
 
 from anyio.to_thread import run_sync
@@ -16,10 +15,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.bookings import Booking as Booking
+from jobd.drivers.bookings import ScriptWishes as ScriptWishes
+from jobd.drivers.bookings import Vetting as Vetting
+from jobd.drivers.health import Health as Health
+from jobd.drivers.health import NodeHealth as NodeHealth
+from jobd.drivers.health import NodeSurvey as NodeSurvey
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch, Maker
-from jobd.wire.hosts import Hosts
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -189,54 +193,6 @@ class Listing(Struct, frozen=True):
     trouble: str | None = None
 
 
-# The nodes that attempts ran on
-
-
-class Health(StrEnum):
-    """From the best to the worst."""
-
-    UP = "up"  # It answers, or the batch system has powered it off.
-    UNKNOWN = "unknown"  # The site hides its state, or the batch system no longer has it.
-    COULD_NOT_KILL = "could-not-kill"  # The batch system gave up on ending a job's processes there.
-    DOWN = "down"
-
-
-class NodeHealth(Struct, frozen=True, gc=False):
-    name: str
-    health: Health
-    host: str | None = None  # Its host name, if that is another.
-    booted_at: float | None = None  # By the controller's clock, since a node's own can be wrong.
-
-
-class NodeSurvey(Struct, frozen=True, dict=True):
-    nodes: Sequence[NodeHealth] = ()
-    unlisted: Health = Health.UNKNOWN  # That of every other node.
-    hidden: str | None = None  # The batch system's words, if it refuses to show its nodes.
-
-    @classmethod
-    def of(cls, nodes: Iterable[Node], unlisted: Health = Health.UNKNOWN) -> "NodeSurvey":
-        healths = [
-            NodeHealth(n.name, Health.DOWN if n.state == "down" else Health.UP) for n in nodes
-        ]
-        return cls(healths, unlisted)
-
-    def find(self, name: str) -> NodeHealth:
-        """A name that could mean several nodes is in the worst state of any, with no known boot."""
-        found = self._by_name.find(name) or self._by_host.find(name)
-        if len(found) == 1:
-            return found[0]
-        healths = [node.health for node in found]
-        return NodeHealth(name, max(healths, key=list(Health).index, default=self.unlisted))
-
-    @cached_property
-    def _by_name(self) -> Hosts[NodeHealth]:
-        return Hosts((node.name, node) for node in self.nodes)
-
-    @cached_property
-    def _by_host(self) -> Hosts[NodeHealth]:
-        return Hosts((node.host, node) for node in self.nodes if node.host)
-
-
 # Reports, from a driver that sees events itself and need not be polled for them
 
 
@@ -324,52 +280,7 @@ class Management(Struct, frozen=True):
     all_hosts: bool = False
 
 
-# Scripts
-
-
-class Booking(Struct, frozen=True, kw_only=True):
-    """What the batch system's own options ask for, where `Resources` can say exactly the same."""
-
-    queue: str | None = None
-    account: str | None = None
-    time_limit: float | None = None  # Seconds.
-
-    def added_to(self, resources: Resources) -> Resources:
-        """What the spec gave stays."""
-        return replace(
-            resources,
-            queue=resources.queue or self.queue,
-            account=resources.account or self.account,
-            time_limit=resources.time_limit or self.time_limit,
-        )
-
-    def taken_from(self, resources: Resources) -> Resources:
-        """Without the values that only repeat these."""
-        same = (n for n in Booking.__struct_fields__ if getattr(resources, n) == getattr(self, n))
-        return replace(resources, **dict.fromkeys(same))
-
-
-class ScriptWishes(Booking, frozen=True, kw_only=True):
-    """What a script's own directives ask for. The spec's options win over them."""
-
-    directives: tuple[str, ...] = ()  # For the batch system. The rest are jobd's to carry out.
-    name: str | None = None
-    array: str | None = None  # As `--array` takes it.
-    cwd: str | None = None
-    stdout: str | None = None  # As `--stdout` takes it, and with `{env:NAME}`.
-    stderr: str | None = None
-    append: bool = False  # What those files hold already is kept.
-    interpreter: tuple[str, ...] = ()  # In place of the one on its first line.
-    arguments: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    notices: tuple[str, ...] = ()  # What was overridden or ignored.
-
-
-class Vetting(Struct, frozen=True):
-    objection: str | None = None
-    wishes: ScriptWishes | None = None
-    provisional: bool = False  # It could not be asked. The job waits here if nobody else takes it.
-    booking: Booking = Booking()  # The script's, with `native` laid over it.
+# The driver
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
