@@ -123,6 +123,10 @@ class BatchDriver(Driver):
         """Lines of shell that come before the frame, for what is known only on the node."""
         return []
 
+    def command_variables(self) -> dict[str, str]:
+        """What every command needs in its environment. These win over the site's `env`."""
+        return {}
+
     # The contract
 
     async def check(self) -> str:
@@ -252,7 +256,7 @@ class BatchDriver(Driver):
         passed = (*_ALWAYS_PASSED, *self.locating_variables)
         environment = login_environment(uid)
         environment |= {name: os.environ[name] for name in passed if name in os.environ}
-        environment |= self.settings.env
+        environment |= self.settings.env | self.command_variables()
         if self.settings.bin_dir:
             environment["PATH"] = f"{self.settings.bin_dir}:{environment['PATH']}"
         return environment

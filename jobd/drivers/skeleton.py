@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name
+from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Action,
     Context,
@@ -84,13 +84,14 @@ class QueueDriver(BatchDriver, Generic[Facts]):
     ) -> Plan[Facts]:
         """What carries out the action on these live rows. `plan_each` serves most drivers."""
 
-    @abstractmethod
+    # What a driver may change
+
     def failures(
         self, action: Action, done: Completed, rows: Sequence[Row[Facts]]
     ) -> Mapping[Row[Facts], str]:
         """What a request's reply complains of. Raising DriverError stands for all of them."""
-
-    # What a driver may change
+        succeeded(done)
+        return {}
 
     def job_id(self, attempt: Tracked) -> str | None:
         """The id to ask for, which for a task is its array's."""

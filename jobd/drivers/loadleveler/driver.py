@@ -62,9 +62,9 @@ class LoadLevelerDriver(QueueDriver[Step]):
     locating_variables = ("LOADL_CONFIG",)
     dropped_variables = ("LOADL_*", "LOADLBATCH", scripts.JOB_NUMBER)
 
-    def _environment(self, uid: int) -> dict[str, str]:
+    def command_variables(self) -> dict[str, str]:
         # Its messages are translated, and it is their English words that are recognised.
-        return super()._environment(uid) | {"LC_ALL": "C"}
+        return {"LC_ALL": "C"}
 
     async def _ask(self, *argv: str, uid: int | None = None) -> str:
         return replies.checked(await self.command(*argv, uid=uid))

@@ -56,9 +56,9 @@ class LsfDriver(QueueDriver[Record]):
         if not self.settings.max_priority:
             self.capabilities = replace(self.capabilities, verbs=frozenset(Verb) - {Verb.PRIORITY})
 
-    def _environment(self, uid: int) -> dict[str, str]:
+    def command_variables(self) -> dict[str, str]:
         # Without this, every command waits for the master for ever.
-        return {"LSB_NTRIES": "2"} | super()._environment(uid)
+        return {"LSB_NTRIES": self.settings.env.get("LSB_NTRIES", "2")}
 
     async def check(self) -> str:
         # The usual listing shows only jobd's jobs, and a new site has none to parse.
