@@ -8,6 +8,7 @@ from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
 from jobd.wire.terms import Resources
 
 _DELETED = "91"  # A substate.
+_HOOK_ERROR = 15136 % 256  # qsub exits with the server's error number.
 _OWN_CODES = {
     -4: (Ending.NODE_FAILURE, "PBS was restarted on its node"),
     -10: (Ending.FAILED, "its owner has no valid account on the node"),
@@ -73,11 +74,13 @@ PBS = Dialect(
         ("-W sandbox", options.DIRECTORY),
     ),
     shape=_shape,
+    site_refused=lambda done: done.status == _HOOK_ERROR,
     array_option="-J",
     index_variable="PBS_ARRAY_INDEX",
     output_path=lambda path, array: path.replace("^array_index^", "{index}") if array else path,
     jobs=lambda text: replies.blocks(text, "Job Id: "),
     denial=r"(?m)^qstat: (?:Unknown Job Id (?=\S+$)|(?=\S+ Job has finished, ))([0-9]\S*)",
+    fixed_mark=None,  # The owner can set even Submit_arguments.
     final_states=frozenset("FX"),
     outcome=_outcome,
     kill_delay=10,

@@ -7,8 +7,7 @@ from jobd.drivers.contract import Submission
 from jobd.drivers.pbs.dialect import PBS
 from jobd.drivers.pbsfamily import node, options, replies
 from jobd.drivers.pbsfamily.dialect import Fields
-from jobd.drivers.pbsfamily.driver import FamilyDriver
-from jobd.drivers.pbsfamily.search import ONE_BY_ONE, Inquiry
+from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
 from jobd.wire.views import Node
 
 # Text with one value to a line, since one job's odd value can spoil the whole of a JSON answer.
@@ -30,10 +29,10 @@ class PbsDriver(FamilyDriver):
 
     async def version(self) -> str:
         name = await super().version()
-        return f"{name}, {'with' if self.site.history else 'without'} job history"
+        return f"{name}, {'with' if self.site.current.history else 'without'} job history"
 
     def max_array(self) -> int:
-        return self.site.max_array
+        return self.site.current.max_array
 
     def setup(self, submission: Submission) -> list[str]:
         return [*super().setup(submission), node.showing_the_array(submission.launches)]
@@ -49,7 +48,7 @@ class PbsDriver(FamilyDriver):
 
     def inquiries(self) -> list[Inquiry]:
         # -E makes one request of them all, but passes over unknown ids in silence.
-        history = [Inquiry((*_IN_FULL, "-x", "-E"))] if self.site.history else []
+        history = [Inquiry((*_IN_FULL, "-x", "-E"))] if self.site.current.history else []
         return [*history, Inquiry(_IN_FULL, ONE_BY_ONE)]
 
     def node(self, name: str, fields: Fields) -> Node:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from jobd.drivers.contract import Outcome
+from jobd.host.commands import Completed
 from jobd.wire.terms import Resources
 
 # qsub's options by key, such as `-q`. Each resource and attribute is one: `-l mem`, `-W depend`.
@@ -22,6 +23,9 @@ class Dialect(Struct, frozen=True, kw_only=True):
     # Lays a spec's CPUs, memory, GPUs and nodes over the options. Raises ValueError.
     shape: Callable[[Options, Resources], Options]
 
+    # Whether qsub's failure is the refusal of a site's hook or filter, whose words are its own.
+    site_refused: Callable[[Completed], bool]
+
     array_option: str
     index_variable: str
     # The file that a script's output goes to, from its -o or -e and whether it is an array.
@@ -29,6 +33,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
 
     jobs: Callable[[str], list[tuple[str, Fields]]]  # Raises DriverError unless the text is whole.
     denial: str  # Matches a line in which qstat says that a job has left. Its group is the id.
+    fixed_mark: str | None  # The field with qsub's command line, if nobody can change it.
     final_states: frozenset[str]
     # For a job in one of those, given whether the frame is known to have run.
     outcome: Callable[[Fields, bool], Outcome | None]

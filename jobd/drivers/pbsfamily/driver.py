@@ -1,17 +1,14 @@
 """Which commands run, and when."""
 
-import math
 import os
+import random
+import re
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
-
-import anyio
-from msgspec.structs import replace
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name, succeeded
+from jobd.drivers.batch import chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -20,10 +17,10 @@ from jobd.drivers.contract import (
     Context,
     DriverError,
     Gone,
-    Listing,
     Management,
+    NodeSurvey,
     Observation,
-    PartlyRefused,
+    Present,
     ScriptWishes,
     Submission,
     SubmitAnswer,
@@ -33,27 +30,29 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.directives import identifier, single_line
-from jobd.drivers.pbsfamily import controls, node, options, replies, scripts
+from jobd.drivers.pbsfamily import controls, node, options, queue, replies, scripts, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
-from jobd.drivers.pbsfamily.queue import JobId, Row, Sightings, host_of
-from jobd.drivers.pbsfamily.search import Inquiry, Missing, Search, key
-from jobd.host.agents import FILE_DEADLINE, AgentError
-from jobd.jobdirs.files import replace_file
+from jobd.drivers.pbsfamily.queue import JobId
+from jobd.drivers.recall import SiteFacts
+from jobd.drivers.rows import Progress, Row, Rows
+from jobd.drivers.skeleton import Plan, QueueDriver, Request
+from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
-_SITE_LIFETIME = 600.0
-_PAUSE_AFTER_FAILURE = 60.0
 _SYSTEMS = {"pbs": "PBS", "torque": "Torque"}
+# Asked one by one, each id uses up one of the host's 512 privileged ports for a minute.
+ONE_BY_ONE = 100
 
 
-class WrongSystem(DriverError):
-    """The commands are those of the other member of the family."""
+class Inquiry(NamedTuple):
+    arguments: Sequence[str]  # For qstat, before the ids.
+    most_ids: int | None = None
 
 
-class FamilyDriver(BatchDriver):
+class FamilyDriver(QueueDriver[Fields]):
     capabilities = Capabilities(
         verbs=controls.VERBS,
         tasks=frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DRAIN_QUEUE, Task.RESUME_QUEUE}),
@@ -65,9 +64,9 @@ class FamilyDriver(BatchDriver):
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.site = replies.Site()
-        self._site_due = -math.inf
-        self._search = Search(self, self.dialect, context.instance)
+        self.site = SiteFacts(self._read_site, replies.Site())
+        # Confirming an end takes several listings, so its answer is kept here, by token and id.
+        self._ends: dict[tuple[str, str | None], Rows[Fields]] = {}
 
     # What each of the two supplies
 
@@ -92,7 +91,15 @@ class FamilyDriver(BatchDriver):
     # The site
 
     async def version(self) -> str:
-        return f"{self.dialect.name} {(await self._read_site()).version}"
+        site = await self.site.read()
+        await self.refresh_site()
+        return f"{self.dialect.name} {site.version}"
+
+    async def refresh_site(self) -> None:
+        await self.site.refresh()
+        # The same letters mean other things in the other system, so no answer can be believed.
+        if mismatch := self.site.current.mismatch:
+            raise DriverError(mismatch)
 
     async def _read_site(self) -> replies.Site:
         found = replies.flavour(await self.command("qstat", "--version"))
@@ -101,13 +108,12 @@ class FamilyDriver(BatchDriver):
             raise DriverError(f"this qstat is not {self.dialect.name}'s; check bin_dir in {where}")
         driver, version = found
         if driver != self.dialect.driver:
-            raise WrongSystem(
-                f"this is {_SYSTEMS[driver]} {version}, and not {self.dialect.name};"
+            return replies.Site(
+                mismatch=f"this is {_SYSTEMS[driver]} {version}, and not {self.dialect.name};"
                 f' set driver = "{driver}" in {where}'
             )
         server, queues = await self._server_and_queues()
-        self.site = replies.site(version, server, list(queues.values()))
-        return self.site
+        return replies.site(version, server, list(queues.values()))
 
     async def _server_and_queues(self) -> tuple[Fields, dict[str, Fields]]:
         servers = await self._blocks("Server: ", "qstat", "-B", "-f")
@@ -117,17 +123,6 @@ class FamilyDriver(BatchDriver):
 
     async def _blocks(self, heading: str, *command: str) -> list[tuple[str, Fields]]:
         return replies.blocks(succeeded(await self.command(*command)).stdout, heading)
-
-    async def _refresh_site(self) -> None:
-        if anyio.current_time() < self._site_due:
-            return
-        try:
-            await self._read_site()
-            self._site_due = anyio.current_time() + _SITE_LIFETIME
-        except WrongSystem:
-            raise  # The same letters mean other things there, so no answer can be believed.
-        except DriverError:
-            self._site_due = anyio.current_time() + _PAUSE_AFTER_FAILURE
 
     # Submitting
 
@@ -149,110 +144,135 @@ class FamilyDriver(BatchDriver):
         return values
 
     def setup(self, submission: Submission) -> list[str]:
-        return [node.naming_the_node()]
+        return [node.NAMING_THE_NODES]
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         # The frame has to write its exit marker before the system's own SIGKILL arrives.
-        delay = self.site.kill_delay or self.dialect.kill_delay
+        delay = self.site.current.kill_delay or self.dialect.kill_delay
         return FrameSettings(
             kill_grace=min(float(self.settings.kill_grace), max(delay - 2, delay / 2)),
             poll_interval=float(self.settings.poll_interval),
             slot_variable=self.dialect.index_variable,
             node_variable=node.NAME,
-            unset=(self.dialect.index_variable, node.NAME),
+            nodes_variable=node.NAMES,
+            unset=(self.dialect.index_variable, node.NAME, node.NAMES),
             shared_session=True,
             output_names=scripts.OUTPUT_NAMES,
         )
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         uid, count = submission.uid, len(submission.launches)
-        self._search.owners.add(uid)
+        shell = node.shell_for(await self.save_description(submission, node.SHELL))
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
-            "-N", job_name(submission.token), "-S", await self._shell(submission),
+            "-N", job_name(submission.token), "-S", shell,
             "-o", os.devnull, "-e", os.devnull, *self.submit_options(count),
         ]  # fmt: skip
-        job = replies.submitted(await self.command("qsub", *arguments, uid=uid, stdin=description))
+        done = await self.command("qsub", *arguments, uid=uid, stdin=description)
+        job = replies.submitted(done, self.dialect)
         if not isinstance(job, str):
             return job
         return Accepted({"version": 1, "id": job}, list(map(JobId.parse(job).part, range(count))))
 
-    async def _shell(self, submission: Submission) -> str:
-        if (path := node.shell_path(submission.layout, submission.token)) is None:
-            return node.LOGIN_SHELL
-        try:
-            uid = submission.uid
-            await self.context.agents.call(
-                uid, FILE_DEADLINE, replace_file, path, node.SHELL, 0o700
-            )
-        except AgentError as error:
-            raise NotStarted(f"cannot write the job's shell: {error}") from None
-        return path
-
     # Observing
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        sightings = await self._search.begin(attempts)
-        await self._refresh_site()
-        missing = await self._search.follow_up(attempts, sightings)
-        self._search.keep_only(attempts)
-        seen = {each.job: sightings.observe(each) or missing[key(each)] for each in attempts}
-        seen |= await self._with_nodes(attempts, seen)
-        return Listing(seen, sightings.strays(attempts, self._search.owners), self.max_array())
+    def job_id(self, attempt: Tracked) -> str | None:
+        return (name := super().job_id(attempt)) and JobId.parse(name).part()
 
-    def max_array(self) -> int:
-        return 1
+    def identity(self, job_id: str) -> str:
+        return JobId.parse(job_id).number
 
-    async def _with_nodes(
-        self, attempts: Sequence[Tracked], seen: Mapping[int, Observation]
-    ) -> dict[int, Observation]:
-        """The server can end the jobs of a silent node, while their processes live on."""
-        unproven = [
-            (each, end)
-            for each in attempts
-            if isinstance(end := seen[each.job], Gone) and each.may_be_running
-        ]
-        try:
-            nodes = await self._nodes() if unproven else []
-        except DriverError as error:
-            unknown = Unknown(f"cannot tell whether its node is up: {error}")
-            return {attempt.job: unknown for attempt, _ in unproven}
-        hosts = {each.job: host_of(each) for each, _ in unproven}
-        down = {host: replies.is_down(host, nodes) for host in set(hosts.values())}
-        return {each.job: replace(end, node_down=down[hosts[each.job]]) for each, end in unproven}
+    async def list_owners(self, uids: Sequence[int], uid: int | None = None) -> Rows[Fields]:
+        arguments = self.listing(list(map(self.owner_name, uids)))
+        done = succeeded(await self.command("qstat", *arguments, uid=uid))
+        if done.stderr.strip():  # Some failures show nowhere else.
+            raise DriverError(done.complaint)
+        return Rows(queue.rows(done.stdout, self.dialect, self.context.instance))
+
+    async def look_again(
+        self, attempts: Sequence[Tracked], uid: int, listed: Rows[Fields]
+    ) -> Rows[Fields]:
+        """A server can hide jobs from all but their owner, and lists none that has moved."""
+        await self.refresh_site()  # It says whether there is a history to ask.
+        keys = {(attempt.token, self.job_id(attempt)) for attempt in attempts}
+        answers = [self._ends[key] for key in keys if key in self._ends]
+        keys -= self._ends.keys()
+        own: list[Row[Fields]] = []
+        if keys and uid != os.geteuid():
+            marks = {(token, self.owner_name(uid)) for token, _ in keys}
+            own = [r for r in await self.list_owners([uid], uid) if (r.token, r.owner) in marks]
+        shown = {(row.token, row.job) for row in own}
+        asked = [(t, name) for t, name in keys if name and (t, self.identity(name)) not in shown]
+        told, complaint = await self._inquire(sorted({name for _, name in asked}), uid)
+        # A failure casts doubt on all of these attempts, so it counts only if none has an answer.
+        if complaint and not told and not answers and len(asked) == len(keys):
+            raise DriverError(complaint)
+        for token, name in asked:
+            if name in told and all(row.progress is Progress.ENDED for row in told[name]):
+                self._ends[token, name] = told[name]
+        return Rows.joined([Rows(own), *answers, *told.values()])
+
+    async def _inquire(
+        self, names: list[str], uid: int
+    ) -> tuple[dict[str, Rows[Fields]], str | None]:
+        """The server's word on each id that it answers for, and any complaint besides."""
+        told: dict[str, Rows[Fields]] = {}
+        complaint = None
+        for arguments, most_ids in self.inquiries():
+            names = [name for name in names if name not in told]
+            # They are drawn by lot, so that ids which never get an answer cannot keep out the rest.
+            some = random.sample(names, most_ids) if most_ids and len(names) > most_ids else names
+            if not (ids := next(chunks(some), None)):
+                break
+            done = await self.command("qstat", *arguments, *ids, uid=uid)
+            shown = Rows(queue.rows(done.stdout, self.dialect, self.context.instance))
+            # The exit status tells of only one id.
+            denied = set(map(self.identity, re.findall(self.dialect.denial, done.stderr)))
+            for name, job in zip(ids, map(self.identity, ids), strict=True):
+                if job in denied or shown.in_job(job):
+                    told[name] = Rows(shown.in_job(job), denied & {job})
+            if done.status and not denied:
+                complaint = done.complaint
+        return told, complaint
+
+    def sight(self, row: Row[Fields], attempt: Tracked) -> Observation:
+        if why := queue.unlisted_subjob(row):
+            return Unknown(why)
+        state, nodes = row.facts.get("job_state", ""), queue.hosts(row.facts)
+        if row.progress is Progress.ENDED:
+            outcome = self.dialect.outcome(row.facts, attempt.started)
+            return Gone(outcome, row.native_id, state, nodes=nodes)
+        phase, why = states.phase(row.facts)
+        return Present(phase, row.native_id, state, why, nodes)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Fields]
+    ) -> None:
+        """Has nothing to add, and forgets the ends that no attempt rests on any longer."""
+        gone = {(a.token, self.job_id(a)) for a in attempts if isinstance(seen[a.job], Gone)}
+        self._ends = {key: rows for key, rows in self._ends.items() if key in gone}
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         # An ended job's figures came with its outcome, and the server never adds to them.
         running = [attempt for attempt in attempts if not attempt.exited]
         if not running:
             return {}
-        sightings, _ = await self._find(running)
+        findings, _ = await self.find(running)
         return {
             attempt.job: figures
-            for attempt in running
-            for row in sightings.rows_of(attempt)
-            if (figures := replies.usage(row.fields)) != Usage()
+            for attempt, rows in zip(running, findings, strict=True)
+            if isinstance(rows, list) and (figures := replies.usage(rows[0].facts)) != Usage()
         }
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        sightings, missing = await self._find([attempt])
-        for row in sightings.live_rows_of(attempt) or sightings.rows_of(attempt):
-            return {name: value for name, value in row.fields.items() if name != "Variable_List"}
-        raise DriverError(self._why_missing(missing[key(attempt)]))
-
-    async def _find(self, attempts: Sequence[Tracked]) -> tuple[Sightings, Missing]:
-        sightings = await self._search.begin(attempts)
-        return sightings, await self._search.follow_up(attempts, sightings)
-
-    def _why_missing(self, absence: Gone | Unknown) -> str:
-        return absence.why if isinstance(absence, Unknown) else f"it has left {self.dialect.name}"
-
-    async def _nodes(self) -> list[tuple[Node, Fields]]:
-        listed = await self._blocks("", "pbsnodes", self.list_nodes)
-        return [(self.node(name, fields), fields) for name, fields in listed]
+        fields = (await self.row_of(attempt)).facts
+        return {name: value for name, value in fields.items() if name != "Variable_List"}
 
     async def nodes(self) -> Sequence[Node]:
-        return [each for each, _ in await self._nodes()]
+        return [self.node(*each) for each in await self._blocks("", "pbsnodes", self.list_nodes)]
+
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
+        return replies.survey(await self.command("pbsnodes", self.list_nodes))
 
     async def queues(self) -> Sequence[Queue]:
         server, queues = await self._server_and_queues()
@@ -260,48 +280,24 @@ class FamilyDriver(BatchDriver):
 
     # Controlling
 
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        verb = action.verb
-        if verb not in self.capabilities.verbs:
-            raise self.cannot(verb)
-        # No command can be told to check a name, so a fresh listing guards against reused ids.
-        sightings, missing = await self._find(attempts)
-        refusals: dict[int, str] = {}
-        groups: defaultdict[tuple[int | None, controls.Command], list[tuple[Row, int]]]
-        groups = defaultdict(list)
-        for attempt in attempts:
-            rows, absence = sightings.live_rows_of(attempt), missing.get(key(attempt), Gone())
-            if not rows and (verb is not Verb.CANCEL or isinstance(absence, Unknown)):
-                refusals[attempt.job] = self._why_missing(absence)
-            uid = None if verb in controls.PRIVILEGED else attempt.uid
-            try:
-                for row in rows:
-                    for command in controls.commands(action, row, self.dialect):
-                        groups[uid, command].append((row, attempt.job))
-            except ValueError as error:
-                refusals[attempt.job] = str(error)
-        for (uid, command), members in groups.items():
-            ids, unreachable = controls.targets(verb, members, sightings)
-            failed = await self._request(verb, command, ids, uid)
-            refusals |= unreachable | {
-                job: why for each, why in failed.items() for job in ids[each]
-            }
-        if refusals:
-            raise PartlyRefused(refusals)
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Fields], Tracked], listed: Rows[Fields]
+    ) -> Plan[Fields]:
+        if action.verb is not Verb.CANCEL:  # The rest of an array matters, even if it is hidden.
+            subjobs = (row for row in targets if row.slot is not None)
+            for uid in {targets[row].uid for row in subjobs if not listed.in_job(row.job)}:
+                listed = Rows.joined([listed, await self.list_owners([uid], uid)])
+        return controls.plan(action, targets, listed, self.dialect)
 
-    async def _request(
-        self, verb: Verb, command: controls.Command, ids: Iterable[str], uid: int | None
-    ) -> dict[str, str]:
-        """Returns what went wrong, so that one owner's trouble spares the others' requests."""
-        failed: dict[str, str] = {}
-        for some in chunks(ids):
-            try:
-                failed |= controls.failures(
-                    verb, await self.command(*command, *some, uid=uid), some
-                )
-            except DriverError as error:
-                failed |= dict.fromkeys(some, str(error))
-        return failed
+    def command_line(self, request: Request, rows: Sequence[Row[Fields]]) -> Sequence[str]:
+        return [*request.argv, *controls.targets(request.argv[0], rows)]
+
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Fields]]
+    ) -> Mapping[Row[Fields], str]:
+        ids = controls.targets(done.program, rows)
+        failed = controls.failures(action.verb, done, list(ids))
+        return {row: why for name, why in failed.items() for row in ids[name]}
 
     async def manage(self, request: Management) -> None:
         if request.task not in self.capabilities.tasks:

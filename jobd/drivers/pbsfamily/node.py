@@ -3,10 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Launch
 
-NAME = "JOBD_PBS_NODE"
+NAME, NAMES = "JOBD_PBS_NODE", "JOBD_PBS_NODES"
+# The server's names for the hosts need not be their own. The file repeats one for each rank.
+# `exec` would fail on a huge list, so it is cut at a length that the frame rejects as too long.
+NAMING_THE_NODES = (
+    f'[ ! -r "${{PBS_NODEFILE-}}" ] || export {NAME}="$(head -n 1 "$PBS_NODEFILE")"'
+    f' {NAMES}="$(uniq "$PBS_NODEFILE" | paste -s -d , - | cut -c 1-100000)"'
+)
 # They describe the job that the caller is in.
 ENCLOSING = (
     "PBS_O_*", "PBS_JOB*", "PBS_ARRAY*", "PBS_NODE*", "PBS_NUM_*", "PBS_QUEUE",
@@ -16,7 +21,7 @@ ENCLOSING = (
 
 # The node gives the script's path to a shell, sends that shell every signal that the job gets, and
 # kills the job when it dies. So a login shell would turn any warning into the job's end.
-SHELL = b"""#!/bin/sh
+SHELL = """#!/bin/sh
 trap : HUP INT QUIT USR1 USR2 ALRM XCPU XFSZ
 # This runs once the script has left, and keeps the exit status that a deleted job has.
 trap 'trap - TERM; kill $$' TERM
@@ -25,15 +30,9 @@ eval "$(cat)"
 LOGIN_SHELL = "/bin/sh"  # For where that cannot be used.
 
 
-def shell_path(layout: Layout, token: str) -> str | None:
-    """Where `SHELL` goes. None if `qsub -S` could not carry that path."""
-    path = f"{layout.submission(token)}/shell"
-    return path if re.fullmatch(r"[\w./+-]+", path, re.ASCII) else None
-
-
-def naming_the_node() -> str:
-    """The server's name for it, which need not be its own."""
-    return f'[ ! -r "${{PBS_NODEFILE-}}" ] || export {NAME}="$(head -n 1 "$PBS_NODEFILE")"'
+def shell_for(path: str) -> str:
+    """The path at which `SHELL` was saved, if `qsub -S` can carry that."""
+    return path if re.fullmatch(r"[\w./+-]+", path, re.ASCII) else LOGIN_SHELL
 
 
 def showing_the_array(launches: Sequence[Launch]) -> str:

@@ -1,16 +1,14 @@
-"""Finding attempts among the jobs that qstat has shown."""
+"""The jobs that qstat has shown, as rows."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
 from jobd.drivers.batch import token_in
-from jobd.drivers.contract import DriverError, Gone, Observation, Present, Stray, Tracked
+from jobd.drivers.contract import DriverError
 from jobd.drivers.pbsfamily import states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
-from jobd.host.users import user_name
+from jobd.drivers.rows import Progress, Row
 
 _ID = re.compile(r"([0-9]+)(\[([0-9]*)\])?([.@]\S+)?")
 
@@ -33,97 +31,52 @@ class JobId(Struct, frozen=True, gc=False):
         """The id of those subjobs. With none, or outside an array, that of the whole."""
         return f"{self.number}[{indices}]{self.server}" if self.array else self.number + self.server
 
-    def __str__(self) -> str:
-        return self.part("" if self.index is None else self.index)
+
+def rows(text: str, dialect: Dialect, instance: str) -> list[Row[Fields]]:
+    """Raises DriverError unless the text is whole."""
+    # The record of a move says nothing of the job, which a query without history follows.
+    jobs = [
+        (name, JobId.parse(name), fields)
+        for name, fields in dialect.jobs(text)
+        if "Job_Owner" in fields and fields.get("job_state") != "M"
+    ]
+    # A subjob that starts after its array was renamed bears no token, but its siblings do.
+    tokens = {job.number: token for _, job, fields in jobs if (token := _token(fields, instance))}
+    found = []
+    for name, job, fields in jobs:
+        state, whole_array = fields.get("job_state", ""), "[]" in name
+        if state in dialect.final_states:
+            progress = Progress.ENDED
+        elif state in states.WAITING and not whole_array:  # An array's own row is no stray.
+            progress = Progress.WAITING
+        else:
+            progress = Progress.STARTED
+        # An array's exit status is not that of any subjob.
+        if not (whole_array and progress is Progress.ENDED):
+            row = Row(
+                job=job.number, slot=job.index, native_id=name, token=tokens.get(job.number),
+                owner=fields["Job_Owner"].rpartition("@")[0], progress=progress, facts=fields,
+                certain=dialect.fixed_mark in fields,
+            )  # fmt: skip
+            found.append(row)
+    return found
 
 
-class Row(Struct, frozen=True, gc=False):
-    id: JobId
-    owner: str
-    fields: Fields
-
-    @property
-    def state(self) -> str:
-        return self.fields.get("job_state", "")
+def _token(job: Fields, instance: str) -> str | None:
+    """The command line that gave the name outlasts a change of name."""
+    line = job.get("Submit_arguments") or job.get("submit_args", "")
+    names = [*re.findall(r"(?:^| )-N (\S+)", line), job.get("Job_Name", "")]
+    return next(filter(None, (token_in(name, instance) for name in names)), None)
 
 
-def host_of(attempt: Tracked) -> str | None:
-    return (attempt.claim.node or attempt.claim.host) if attempt.claim else None
+def unlisted_subjob(row: Row[Fields]) -> str | None:
+    """An attempt is given its array's own row only if the answer left its subjob out."""
+    return (
+        f"PBS shows the array {row.native_id}, but not this job" if "[]" in row.native_id else None
+    )
 
 
-def known_id(attempt: Tracked) -> JobId | None:
-    text = attempt.handle["id"] if attempt.handle else attempt.native_id
-    return JobId.parse(text) if text else None
-
-
-class Sightings:
-    """What a listing has shown, and what the questions that followed it have added."""
-
-    def __init__(self, dialect: Dialect, instance: str) -> None:
-        self._dialect = dialect
-        self._instance = instance
-        self._rows: defaultdict[tuple[str, int | None], dict[str, Row]] = defaultdict(dict)
-        self._waiting: defaultdict[str, set[int]] = defaultdict(set)
-
-    def add(self, jobs: Iterable[tuple[str, Fields]]) -> None:
-        rows = [Row(JobId.parse(name), _owner(fields), fields) for name, fields in jobs]
-        # A subjob that starts after its array was renamed bears no token, but its siblings do.
-        tokens = {row.id.number: token for row in rows if (token := self._token(row.fields))}
-        for row in rows:
-            token = tokens.get(row.id.number)
-            if token and (row.id.index is not None or not row.id.array):
-                self._rows[token, row.id.index][row.id.number] = row
-                if row.id.index is not None and row.state in states.WAITING:
-                    self._waiting[row.id.number].add(row.id.index)
-
-    def _token(self, job: Fields) -> str | None:
-        """The owner can change the name, but not the command line that gave it."""
-        line = job.get("Submit_arguments") or job.get("submit_args", "")
-        names = [*re.findall(r"(?:^| )-N (\S+)", line), job.get("Job_Name", "")]
-        return next(filter(None, (token_in(name, self._instance) for name in names)), None)
-
-    def bears_token(self, attempt: Tracked, job: Fields) -> bool:
-        return (self._token(job), _owner(job)) == (attempt.token, user_name(attempt.uid))
-
-    def rows_of(self, attempt: Tracked) -> list[Row]:
-        """Ids are reused and names can be copied, so token, owner and id must all fit."""
-        # With no handle, any copy could be the one that runs. A stray is one particular copy.
-        wanted = known_id(attempt) if attempt.handle or attempt.job == 0 else None
-        return [
-            row
-            for index in ((0, None) if attempt.slot == 0 else (attempt.slot,))
-            for row in self._rows.get((attempt.token, index), {}).values()
-            if row.owner == user_name(attempt.uid)
-            if wanted is None or wanted.number == row.id.number
-        ]
-
-    def live_rows_of(self, attempt: Tracked) -> list[Row]:
-        return [row for row in self.rows_of(attempt) if row.state not in self._dialect.final_states]
-
-    def waiting_subjobs(self, array: JobId) -> set[int]:
-        return self._waiting[array.number]
-
-    def observe(self, attempt: Tracked) -> Observation | None:
-        """None if it has not been seen."""
-        for row in self.live_rows_of(attempt):
-            phase, why = states.phase(row.fields)
-            return Present(phase, str(row.id), row.state, why)
-        for row in self.rows_of(attempt):
-            return Gone(self._dialect.outcome(row.fields, attempt.started), str(row.id), row.state)
-        return None
-
-    def strays(self, attempts: Sequence[Tracked], owners: Collection[int]) -> list[Stray]:
-        asked = {row.id for attempt in attempts for row in self.rows_of(attempt)}
-        names = set(map(user_name, owners))
-        owner_of = {attempt.token: user_name(attempt.uid) for attempt in attempts}
-        return [
-            Stray(token, index or 0, str(row.id))
-            for (token, index), rows in self._rows.items()
-            for row in rows.values()
-            if row.state in states.WAITING and row.id not in asked
-            if row.owner in names and row.owner == owner_of.get(token, row.owner)
-        ]
-
-
-def _owner(job: Fields) -> str:
-    return job.get("Job_Owner", "").rpartition("@")[0]
+def hosts(job: Fields) -> tuple[str, ...]:
+    """From `n1/0*2+n2/0-3,5`. A host's vnodes, which only `exec_vnode` names, share its fate."""
+    parts = job.get("exec_host", "").split("+")
+    return tuple(dict.fromkeys(part.partition("/")[0] for part in parts if part))

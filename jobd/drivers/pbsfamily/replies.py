@@ -6,20 +6,32 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
-from jobd.drivers.pbsfamily.dialect import Fields
+from jobd.drivers.batch import succeeded
+from jobd.drivers.contract import (
+    DriverError,
+    Health,
+    Lasting,
+    NodeHealth,
+    NodeSurvey,
+    Refused,
+    Unknown,
+)
+from jobd.drivers.pbsfamily.dialect import Dialect, Fields
 from jobd.host.commands import Completed
-from jobd.wire.views import Node, Queue, Usage
+from jobd.wire.views import Queue, Usage
 
+# The system's verdict comes straight after this. It may end in a user's words, such as a resource.
+_VERDICT = r"(?im)^\[?qsub: +(?:submit error \(|Error \([0-9]+ - )?"
+_CAPPED = "maximum number of jobs|would exceed (?!.*limit on resource)"
 # Tried in order. None means that the server may have taken the job.
 _COMPLAINTS = (
-    (None, "cannot connect|communication|connection|timed? ?out|end of file|protocol"),
-    (Lasting.FOR_NOW, "would exceed|maximum number of jobs|not enabled|temporarily"),
+    (None, "cannot connect|invalid credential"),
+    (Lasting.FOR_NOW, f"{_CAPPED}|would exceed|queue is not enabled|resource temporarily"),
     (Lasting.UNCLEAR, "array job exceeds"),
     (
         Lasting.FOR_GOOD,
-        "unknown (queue|resource)|illegal|invalid|usage:|directive error|cannot be used with"
-        "|bad [ug]id|unauthorized|violates|exceeds|rejected by all|cannot locate feasible",
+        ".*(unknown (queue|resource)|illegal|invalid|directive error|cannot be used with|is denied"
+        "|bad [ug]id|unauthorized|violates|exceeds|rejected by all|cannot locate feasible)",
     ),
 )
 _SILENT_NODE = {"down", "state-unknown", "stale", "unresolvable"}
@@ -35,19 +47,24 @@ def flavour(done: Completed) -> tuple[str, str] | None:
     return None
 
 
-def submitted(done: Completed) -> str | Refused | Unknown:
+def submitted(done: Completed, dialect: Dialect) -> str | Refused | Unknown:
     """The new job's id, if there is one."""
     ids: list[str] = re.findall(r"^[0-9]+(?:\[\])?(?:\.\S+)?$", done.stdout, re.MULTILINE)
     if done.status == 0:
         return ids[0] if len(ids) == 1 else Unknown(f"qsub printed no id: {done.stdout[:200]!r}")
-    if done.status > 0 and not ids:
-        for lasting, words in _COMPLAINTS:
-            if re.search(words, done.stderr, re.IGNORECASE):
-                # The cause comes first, and a page of usage would crowd it out.
-                cause = done.stderr.partition("\nusage:")[0]
-                words = Completed(done.program, done.status, "", cause).complaint
-                return Refused(words, lasting) if lasting else Unknown(words)
-    return Unknown(done.complaint)
+    if done.status < 0 or ids:
+        return Unknown(done.complaint)
+    # The cause comes first, and a page of usage would crowd it out.
+    cause, *usage = re.split("(?m)^usage:", done.stderr)
+    message = Completed(done.program, done.status, "", cause or done.stderr).complaint
+    if dialect.site_refused(done):
+        broke = "qsub: request rejected as filter hook" in cause  # It crashed, or took too long.
+        return Refused(message, Lasting.UNCLEAR if broke else Lasting.FOR_GOOD)
+    for lasting, words in _COMPLAINTS:
+        if re.search(f"{_VERDICT}(?:{words})", cause):
+            capped = bool(re.search(f"{_VERDICT}(?:{_CAPPED})", cause))
+            return Refused(message, lasting, capped) if lasting else Unknown(message)
+    return Refused(message) if usage else Unknown(message)
 
 
 def blocks(text: str, heading: str) -> list[tuple[str, Fields]]:
@@ -93,6 +110,7 @@ class Site(Struct, frozen=True):
     history: bool = False
     max_array: int = 1
     kill_delay: int | None = None
+    mismatch: str | None = None  # What to configure, if this is the other member of the family.
 
 
 def site(version: str, server: Fields, queues: Sequence[Fields]) -> Site:
@@ -122,15 +140,18 @@ def node_state(fields: Fields) -> Literal["up", "drained", "down"]:
     return "down" if words & _SILENT_NODE else "drained" if words & _DRAINED_NODE else "up"
 
 
-def is_down(host: str | None, nodes: Sequence[tuple[Node, Fields]]) -> bool:
-    """A host that the server does not know counts as down, and no host could be any."""
-
-    def short(name: str) -> str:
-        return name.partition(".")[0].lower()
-
-    def fits(node: Node, fields: Fields) -> bool:
-        names = (node.name, fields.get("Mom", ""), fields.get("resources_available.host", ""))
-        return not host or short(host) in map(short, names)
-
-    states = [node.state for node, fields in nodes if fits(node, fields)]
-    return not states or "down" in states
+def survey(done: Completed) -> NodeSurvey:
+    """From pbsnodes. Jobs name a host as its first vnode, its daemon or its `host` resource do."""
+    if done.status and "Unauthorized Request" in done.stderr:
+        return NodeSurvey(hidden=done.complaint)
+    if done.status and "Server has no node list" in done.stderr:
+        return NodeSurvey()
+    nodes: set[NodeHealth] = set()
+    for name, fields in blocks(succeeded(done).stdout, ""):
+        health = Health.DOWN if node_state(fields) == "down" else Health.UP
+        names = {name}
+        # A stale vnode is one that its host no longer reports, which says nothing of that host.
+        if "stale" not in fields.get("state", "").lower():
+            names |= {*fields.get("Mom", "").split(","), fields.get("resources_available.host", "")}
+        nodes |= {NodeHealth(each, health) for each in names if each}
+    return NodeSurvey(list(nodes))

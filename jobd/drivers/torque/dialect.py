@@ -88,6 +88,7 @@ TORQUE = Dialect(
         ("-x", options.TERMINAL),
     ),
     shape=_shape,
+    site_refused=lambda done: "qsub: submit filter returned an error code" in done.stderr,
     array_option="-t",
     index_variable="PBS_ARRAYID",
     output_path=_output_path,
@@ -97,6 +98,7 @@ TORQUE = Dialect(
         r"(?m)^qstat: (?:Unknown Job Id(?: Error)?|Error \(15001 - [^)]*\) getting status of job)"
         r" +([0-9]\S*)$"
     ),
+    fixed_mark="submit_args",
     final_states=frozenset("C"),
     outcome=_outcome,
     kill_delay=2,

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.pbsfamily import node, options, replies
 from jobd.drivers.pbsfamily.dialect import Fields
-from jobd.drivers.pbsfamily.driver import FamilyDriver
-from jobd.drivers.pbsfamily.search import ONE_BY_ONE, Inquiry
+from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
 from jobd.drivers.torque.dialect import TORQUE
 from jobd.wire.views import Node
 

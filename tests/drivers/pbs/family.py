@@ -1,14 +1,14 @@
 """The conformance suite, and what both drivers of the family must do beyond it."""
 
-import os
-
 import pytest
+from msgspec.structs import replace
 
 from jobd.conformance import NODE, Stage
 from jobd.conformance.suite import Conformance
 from jobd.drivers.contract import (
     Action,
     DriverError,
+    Health,
     Management,
     PartlyRefused,
     Phase,
@@ -18,8 +18,8 @@ from jobd.drivers.contract import (
     Tracked,
     Verb,
 )
-from jobd.jobdirs.records import Claim, Maker
 from jobd.wire.views import Usage
+from tests.drivers.pbs.standin import SERVER
 
 
 def commands_run(bench, call):
@@ -94,15 +94,28 @@ class FamilyCases(Conformance):
                 Stage.ENDED,
             ]
 
-    def test_an_end_with_no_exit_marker_says_whether_the_node_is_down(self, bench):
-        def down(host):
-            lost = Tracked(1, "t", 0, os.geteuid(), claim=Claim(Maker.FRAME, host))
-            return bench.ask(lambda driver: driver.observe([lost])).observations[1].node_down
+    def test_jobs_that_the_last_release_sent_are_followed_and_cancelled(self, bench):
+        """Their shell had another name, and their claims name only the first node."""
+        bench.cluster.set_nodes({NODE: True, "node2": True})
+        bench.cluster.place_jobs_on(NODE, "node2")
+        job = bench.running()
+        token = job.attempt.token
+        with bench.changing(job) as entry:
+            entry.name = "mine"
+            entry.extra["line"] = f"-N jobd-{token} -S /jobs/0/submissions/{token}/shell -r n"
+        job.attempt = replace(job.attempt, handle={"version": 1, "id": f"{entry.id}.{SERVER}"})
+        bench.restart()
+        assert bench.becomes(Present, job).nodes == (NODE, "node2")
+        bench.cancel_to_the_end(job)
+
+    def test_an_offline_node_is_up_and_an_unlisted_one_is_unknown(self, bench):
+        def health(host):
+            return bench.ask(lambda driver: driver.node_health([])).find(host).health
 
         stage(bench, node_state="offline")
-        assert (down(f"{NODE}.example.org"), down("elsewhere")) == (False, True)
+        assert (health(f"{NODE}.example.org"), health("elsewhere")) == (Health.UP, Health.UNKNOWN)
         stage(bench, node_state="down,offline")
-        assert down(NODE)
+        assert health(NODE) is Health.DOWN
 
     def test_managing_needs_names(self, bench):
         drain = Management(Task.DRAIN_QUEUE, ["workq"])

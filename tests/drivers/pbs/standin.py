@@ -2,7 +2,7 @@
 
 import re
 
-from jobd.conformance import NODE, Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 SERVER = "pbs01"
 STATES = {
@@ -32,6 +32,21 @@ class Family(StandIn):
     other_commands = (
         "pbsnodes", "qhold", "qrls", "qsig", "qalter", "qmove", "qrun", "qstop", "qstart",
     )  # fmt: skip
+
+    features = tuple(Feature)
+
+    def node_file(self, entry):
+        """As for a job with two ranks on each node."""
+        path = f"{self.queue.folder}/nodes.{entry.id}.{entry.slot}"
+        with open(path, "w") as file:
+            file.writelines(f"{node}\n" * 2 for node in entry.nodes)
+        return path
+
+    def garbled(self, call):
+        """A site's wrapper of qstat answers with a table."""
+        if {"--version", "-B", "-Q"} & set(call.arguments):
+            return self.qstat(call)
+        return Reply("".join(f"{e.id}.{SERVER}  {e.name}  R\n" for e in self.queue.live))
 
     def entries(self, name):
         number, first, last = re.match(r"([0-9]+)(?:\[([0-9]*)-?([0-9]*)\])?", name).groups()
@@ -80,17 +95,26 @@ class Family(StandIn):
     def pbsnodes(self, call):
         if not call.arguments[0].startswith("-a"):
             return Reply()
-        state = self.queue.extra.get("node_state", "free")
-        return Reply(block(NODE, {"state": state, **self.node_fields}))
+        usual = self.queue.extra.get("node_state", "free")
+        states = {name: usual if up else "down" for name, up in self.queue.nodes.items()}
+        return Reply("".join(self.node(*each) for each in states.items()))
 
 
 class Pbs(Family):
     """`extra` may also turn on `history`, and hold the ids that are `unlisted`."""
 
-    node_fields = {"Mom": NODE, "resources_available.ncpus": 16}  # noqa: RUF012
+    def node(self, name, state):
+        fields = {"Mom": name, "state": state, "resources_available.ncpus": 16}
+        return block(name, fields) + block(f"{name}[0]", fields)
+
+    def rename(self, entry):
+        entry.name = entry.extra["line"] = "renamed"
+
+    def full(self, call):
+        return Reply(stderr="qsub: would exceed queue generic's per-user limit\n", status=38)
 
     def variables(self, entry):
-        own = {"PBS_JOBID": self.name(entry), "PBS_NODEFILE": self.queue.extra.get("nodefile", "")}
+        own = {"PBS_JOBID": self.name(entry), "PBS_NODEFILE": self.node_file(entry)}
         if entry.slot is None:
             return own
         return own | {"PBS_ARRAY_INDEX": str(entry.slot), "PBS_ARRAY_ID": f"{entry.id}[].{SERVER}"}
@@ -157,6 +181,8 @@ class Pbs(Family):
         }
         if entry.node:
             fields |= {"resources_used.cput": "00:00:02", "resources_used.mem": "7164kb"}
+            fields["exec_host"] = "+".join(f"{node}/0*2" for node in entry.nodes)
+            fields["exec_vnode"] = "+".join(f"({node}[0]:ncpus=2)" for node in entry.nodes)
         if entry.ended and entry.slot is not None and not entry.node:
             fields |= {"comment": "Subjob finished", "Exit_status": 0}
         elif entry.ended:

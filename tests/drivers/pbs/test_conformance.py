@@ -10,6 +10,7 @@ class TestPbs(FamilyCases):
     stand_in = Pbs
     backend = {"driver": "pbs"}  # noqa: RUF012
     other_driver = "torque"
+    has_fixed_mark = False
 
     def test_a_job_that_the_listing_leaves_out_is_found_by_id(self, bench):
         with bench.cluster.paused():

@@ -11,6 +11,7 @@ from jobd.drivers.contract import (
     Action,
     Ending,
     Gone,
+    Health,
     Management,
     PartlyRefused,
     Phase,
@@ -207,6 +208,7 @@ async def test_ends_with_and_without_history(bench, pbs, history):
     for job in lone, packed:
         gone = await bench.until(started(job, node.name), Gone)
         assert not gone.node_down
+        assert (await bench.driver.node_health([job])).find(node.name).health is Health.UP
         ending = gone.outcome and (gone.outcome.ending, gone.outcome.exit_code)
         assert ending == ((Ending.FAILED, 3) if history else None)
 

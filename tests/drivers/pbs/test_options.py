@@ -11,7 +11,6 @@ from jobd.drivers.pbs.driver import PbsSettings
 from jobd.drivers.pbsfamily import node, options
 from jobd.drivers.pbsfamily.scripts import read_script
 from jobd.drivers.torque.dialect import TORQUE
-from jobd.jobdirs.layout import Layout
 from jobd.wire.terms import Resources
 
 GIB = 1 << 30
@@ -128,7 +127,7 @@ def test_other_scripts():
 
 def test_the_shell_outlives_a_warning_and_dies_of_a_deletion_after_its_script(tmp_path):
     shell, script = tmp_path / "shell", tmp_path / "script"
-    shell.write_bytes(node.SHELL)
+    shell.write_text(node.SHELL)
     script.write_text("trap 'echo warned' USR1; trap 'echo saved; exit' TERM; echo ready\n"
                       "while :; do sleep 0.05; done\n")  # fmt: skip
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -144,6 +143,16 @@ def test_the_shell_outlives_a_warning_and_dies_of_a_deletion_after_its_script(tm
         assert (job.stdout.read(), job.wait()) == ("saved\n", -signal.SIGTERM)
 
 
+@pytest.mark.parametrize(("hosts", "ranks"), [(2, 3), (20_000, 1)])
+def test_the_node_file_names_each_host_once_and_a_huge_one_stops_no_job(tmp_path, hosts, ranks):
+    names = [f"node{number}.example.org" for number in range(hosts)]
+    (tmp_path / "nodes").write_text("".join(f"{name}\n" * ranks for name in names))
+    shell = f"{node.NAMING_THE_NODES}\nexec printenv {node.NAME} {node.NAMES}"
+    env = {"PATH": os.defpath, "PBS_NODEFILE": tmp_path / "nodes"}
+    seen = subprocess.check_output(["sh", "-c", shell], env=env, text=True)
+    assert seen.split() == [names[0], ",".join(names)[:100_000]]
+
+
 def test_only_a_plain_path_is_given_to_qsub():
-    assert node.shell_path(Layout("/a-b", "", 7), "t") == "/a-b/7/submissions/t/shell"
-    assert node.shell_path(Layout("/a,b", "", 7), "t") is None
+    assert node.shell_for("/a-b/7/submissions/t/jobd-t") == "/a-b/7/submissions/t/jobd-t"
+    assert node.shell_for("/a,b/7/submissions/t/jobd-t") == node.LOGIN_SHELL

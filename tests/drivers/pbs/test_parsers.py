@@ -10,6 +10,7 @@ from jobd.drivers.contract import (
     Action,
     DriverError,
     Ending,
+    Health,
     Lasting,
     Phase,
     Refused,
@@ -17,10 +18,11 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.pbs.dialect import PBS
-from jobd.drivers.pbsfamily import controls, replies, states
-from jobd.drivers.pbsfamily.queue import JobId, Row
+from jobd.drivers.pbsfamily import controls, queue, replies, states
+from jobd.drivers.rows import Progress, Row
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
+from tests.drivers.pbs.standin import block
 
 ENTRY = re.compile(
     r"^\$ (.*?)\n.*?^exit: (-?\d+)\n.*?^--- stdout.*?\n(.*?)^--- stderr.*?\n(.*?)^--- end$",
@@ -52,22 +54,69 @@ def test_the_version_tells_the_system():
     ],
 )
 def test_refusals(words, lasting, message):
-    answer = replies.submitted(captured("submit", words))
+    answer = replies.submitted(captured("submit", words), PBS)
     assert answer.lasting is lasting
     assert re.search(message, answer.message)
 
 
 def test_other_answers_of_qsub():
-    assert replies.submitted(captured("submit", "mem=2G ")) == "6.pbs01"
+    assert replies.submitted(captured("submit", "mem=2G "), PBS) == "6.pbs01"
     full = "qsub: would exceed queue generic's per-user limit"
-    assert replies.submitted(Completed("qsub", 38, "", full)) == Refused(full, Lasting.FOR_NOW)
+    assert replies.submitted(Completed("qsub", 38, "", full), PBS) == Refused(
+        full, Lasting.FOR_NOW, capped=True
+    )
     for doubtful in (
         captured("server-down", "qsub"),
         captured("server-frozen", "qsub"),
         Completed("qsub", 0, "Welcome\n", ""),
         Completed("qsub", -9, "", "qsub: Unknown queue"),
     ):
-        assert isinstance(replies.submitted(doubtful), Unknown)
+        assert isinstance(replies.submitted(doubtful, PBS), Unknown)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "lasting"),
+    [
+        (39, "would exceed per-user limit on resource ncpus in complex", Lasting.FOR_NOW),
+        (173, "Queue is not enabled", Lasting.FOR_NOW),
+        (174, "Access to queue is denied", Lasting.FOR_GOOD),
+        (187, "Unknown resource: connection_timeout", Lasting.FOR_GOOD),
+        (32, "would exceed your budget; temporarily closed, so try again", Lasting.FOR_GOOD),
+        (32, "request rejected as filter hook 'h' got an alarm call.", Lasting.UNCLEAR),
+    ],
+)
+def test_only_the_servers_own_verdict_counts(status, words, lasting):
+    done = Completed("qsub", status, "", f"qsub: {words}\n")
+    assert replies.submitted(done, PBS) == Refused(f"qsub: {words}", lasting, capped=False)
+
+
+def test_a_jobs_nodes_are_hosts_and_not_vnodes():
+    job = {"exec_host": "n1/0*2+n1/1*2+n2.east/0", "exec_vnode": "(n1[0]:ncpus=2)+(n1[1]:ncpus=2)"}
+    assert queue.hosts(job) == ("n1", "n2.east")
+
+
+def test_a_host_is_found_by_any_of_its_names_whatever_its_stale_vnodes():
+    def vnode(name, state, mom, host):
+        return block(name, {"Mom": mom, "state": state, "resources_available.host": host})
+
+    text = (
+        vnode("big", "free", "n1.east", "n1-ib")
+        + vnode("big[0]", "Stale", "n1.east", "n1-ib")
+        + vnode("other", "state-unknown,down", "n1.west", "w1")
+    )
+    survey = replies.survey(Completed("pbsnodes", 0, text, ""))
+    assert {survey.find(name).health for name in ("big", "n1.east", "n1-ib")} == {Health.UP}
+    assert {survey.find(name).health for name in ("other", "n1.west", "w1", "n1")} == {Health.DOWN}
+
+
+def test_nodes_that_are_hidden_or_all_deleted_are_no_outage():
+    def survey(words):
+        return replies.survey(Completed("pbsnodes", 1, "", f"pbsnodes: {words}\n"))
+
+    assert "Unauthorized" in survey("Unauthorized Request ").hidden
+    assert survey("Server has no node list").find("n1").health is Health.UNKNOWN
+    with pytest.raises(DriverError, match="cannot connect"):
+        survey("cannot connect to server pbs01, error=15010")
 
 
 def test_a_listing():
@@ -156,7 +205,14 @@ def test_why_a_job_waits(fields, phase, why):
 
 def test_no_signal_is_sent_that_would_lose_the_job():
     def commands(owner, shell):
-        row = Row(JobId.parse("1.pbs01"), owner, {"Shell_Path_List": shell})
+        row = Row(
+            job="1",
+            native_id="1.pbs01",
+            owner=owner,
+            token="t",
+            progress=Progress.STARTED,
+            facts={"Shell_Path_List": shell},
+        )
         return controls.commands(Action(Verb.SIGNAL, signal="USR1"), row, PBS)
 
     assert commands("ann", "/jobs/shell") == [("qsig", "-s", "SIGUSR1")]

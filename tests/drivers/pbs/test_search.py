@@ -4,9 +4,19 @@ import os
 
 import pytest
 
-from jobd.drivers.contract import DriverError, Gone, Present, Tracked, Unknown
-from jobd.drivers.pbs.dialect import PBS
-from jobd.drivers.pbsfamily.search import ONE_BY_ONE, Inquiry, Search, key
+from jobd.drivers.contract import (
+    Action,
+    Context,
+    DriverError,
+    Gone,
+    PartlyRefused,
+    Present,
+    Tracked,
+    Unknown,
+    Verb,
+)
+from jobd.drivers.pbsfamily.driver import ONE_BY_ONE
+from jobd.drivers.registry import make_driver
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from tests.drivers.pbs.standin import block
@@ -20,30 +30,40 @@ class Server:
 
     def __init__(self, answer):
         self._answer = answer
-        self._search = Search(self, PBS, "t")
+        self.requests = []
+        context = Context(
+            name="c", instance="t", state_dir="", layout=None, agents=None, report=None
+        )
+        self.driver = make_driver({"driver": "pbs"}, context)
+        self.driver.command = self._command
 
-    def listing(self, owners):
-        return ["list"]
-
-    def inquiries(self):
-        return [Inquiry(["history"]), Inquiry(["each"], ONE_BY_ONE)]
-
-    async def command(self, program, kind, *ids, uid=None):
-        return Completed(program, 0, *self._answer(kind, ids, uid))
+    async def _command(self, program, *words, uid=None):
+        if program != "qstat":
+            self.requests.append(" ".join([program, *words]))
+            return Completed(program, 0, "", "")
+        site = {
+            "--version": "pbs_version = 23.06.06\n",
+            "-B": block("Server: s", {"job_history_enable": True}),
+            "-Q": "",
+        }
+        if words[0] in site:
+            return Completed(program, 0, site[words[0]], "")
+        kind = "list" if "-u" in words else "history" if "-x" in words else "each"
+        stdout, stderr = self._answer(kind, [word for word in words if word.endswith(".s")], uid)
+        return Completed(program, int(kind == "each" and bool(stderr)), stdout, stderr)
 
     async def see(self, *attempts):
-        sightings = await self._search.begin(attempts)
-        missing = await self._search.follow_up(attempts, sightings)
-        return [type(sightings.observe(each) or missing[key(each)]) for each in attempts]
+        listing = await self.driver.observe(attempts)
+        return [type(listing.observations[each.job]) for each in attempts]
 
 
 def attempt(number, handle=True):
     return Tracked(number, f"t{number}", 0, OTHER, {"id": f"{number}.s"} if handle else None)
 
 
-def record(number, state):
+def record(number, state, index=""):
     fields = {"Job_Name": f"jobd-t{number}", "Job_Owner": f"{user_name(OTHER)}@h"}
-    return block(f"Job Id: {number}.s", fields | {"job_state": state})
+    return block(f"Job Id: {number}{index}.s", fields | {"job_state": state})
 
 
 async def test_a_job_that_only_its_owner_can_see_is_present_even_with_no_handle():
@@ -74,3 +94,35 @@ async def test_many_ends_are_confirmed_over_several_listings():
     server, attempts = Server(answer), [attempt(number) for number in range(1, ONE_BY_ONE + 51)]
     assert (await server.see(*attempts)).count(Gone) == ONE_BY_ONE
     assert set(await server.see(*attempts)) == {Gone}
+
+
+async def test_one_ids_trouble_holds_up_no_other():
+    def answer(kind, ids, uid):
+        return record(1, "F") if kind == "history" else "", "qstat: no route" * (kind == "each")
+
+    server = Server(answer)
+    for _ in range(2):
+        assert await server.see(attempt(1), attempt(2)) == [Gone, Unknown]
+    assert "no route" in (await server.driver.observe([attempt(2)])).observations[2].why
+
+
+def subjob(slot):
+    return Tracked(slot + 1, "t7", slot, OTHER, {"id": "7[].s"})
+
+
+async def test_an_arrays_own_row_never_stands_for_a_subjob():
+    server = Server(lambda *_: (record(7, "Q", "[]") + record(7, "Q", "[0]"), ""))
+    assert await server.see(subjob(0), subjob(1)) == [Present, Unknown]
+    assert (await server.driver.observe([subjob(0)])).strays == []
+    with pytest.raises(PartlyRefused, match="but not this job"):
+        await server.driver.control(Action(Verb.CANCEL), [subjob(1)])
+    assert server.requests == []
+
+
+async def test_an_array_that_only_its_owner_can_see_is_held_only_as_a_whole():
+    rows = record(7, "Q", "[0]") + record(7, "Q", "[1]")
+    server = Server(lambda kind, ids, uid: (rows if uid == OTHER else "", ""))
+    with pytest.raises(PartlyRefused, match="only all together"):
+        await server.driver.control(Action(Verb.HOLD), [subjob(0)])
+    await server.driver.control(Action(Verb.HOLD), [subjob(0), subjob(1)])
+    assert server.requests == ["qhold -h u 7[].s"]

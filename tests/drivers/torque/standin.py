@@ -1,7 +1,7 @@
 """Torque's commands, as the source of version 6 has them. No real server has confirmed this."""
 
 from jobd.conformance import Reply, Stage
-from tests.drivers.pbs.standin import SERVER, STATES, Family, ids_in
+from tests.drivers.pbs.standin import SERVER, STATES, Family, block, ids_in
 
 
 def element(name, value):
@@ -14,15 +14,18 @@ def element(name, value):
 class Torque(Family):
     """`extra` in the queue may say that it `forgets` ended jobs, as with `keep_completed = 0`."""
 
-    node_fields = {  # noqa: RUF012
-        "np": 8,
-        "note": "new disk",
-        "jobs": "0-1,3/41.head,2/42.head",
-        "status": "opsys=linux,physmem=2048kb,ncpus=8",
-    }
+    def node(self, name, state):
+        jobs, status = "0-1,3/41.head,2/42.head", "opsys=linux,physmem=2048kb,ncpus=8"
+        return block(
+            name, {"state": state, "np": 8, "note": "new disk", "jobs": jobs, "status": status}
+        )
+
+    def full(self, call):
+        words = "Maximum number of jobs already in queue for user MSG=total number of jobs"
+        return Reply(stderr=f"qsub: submit error ({words})\n", status=1)
 
     def variables(self, entry):
-        return {"PBS_JOBID": f"{entry.id}.{SERVER}"}
+        return {"PBS_JOBID": f"{entry.id}.{SERVER}", "PBS_NODEFILE": self.node_file(entry)}
 
     def outage(self, call):
         if "--version" in call.arguments:
@@ -70,7 +73,7 @@ class Torque(Family):
             "submit_args": entry.extra["line"],
         }
         if entry.node:
-            fields["exec_host"] = f"{entry.node}/0"
+            fields["exec_host"] = "+".join(f"{node}/0-1,3" for node in entry.nodes)
             fields["resources_used"] = {"cput": "00:00:02", "mem": "7164kb"}
         if entry.node and entry.ended:
             signal = 15 if entry.cancelled else entry.signal

@@ -68,4 +68,13 @@ def test_endings(status, ending):
 )
 def test_refusals(words, lasting):
     done = Completed("qsub", 1, "", f"qsub: submit error ({words})\n")
-    assert replies.submitted(done).lasting is lasting
+    answer = replies.submitted(done, TORQUE)
+    assert (answer.lasting, answer.capped) == (lasting, lasting is Lasting.FOR_NOW)
+
+
+def test_a_submit_filters_words_are_not_the_servers():
+    words = (
+        "qsub: would exceed your budget, so try again\n"
+        "qsub: submit filter returned an error code, aborting job submission.\n"
+    )
+    assert replies.submitted(Completed("qsub", 1, "", words), TORQUE).lasting is Lasting.FOR_GOOD
