@@ -25,7 +25,8 @@ SHELL = """#!/bin/sh
 trap : HUP INT QUIT USR1 USR2 ALRM XCPU XFSZ
 # This runs once the script has left, and keeps the exit status that a deleted job has.
 trap 'trap - TERM; kill $$' TERM
-eval "$(cat)"
+# Torque built with --enable-shell-use-argv gives the path as an argument, and no input.
+if [ $# -gt 0 ]; then /bin/sh "$@"; else eval "$(cat)"; fi
 """
 LOGIN_SHELL = "/bin/sh"  # For where that cannot be used.
 

@@ -125,14 +125,18 @@ def test_other_scripts():
             read_script(f"#PBS {line}\n", PBS)
 
 
-def test_the_shell_outlives_a_warning_and_dies_of_a_deletion_after_its_script(tmp_path):
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_the_shell_outlives_a_warning_and_dies_of_a_deletion_after_its_script(
+    tmp_path, as_argument
+):
     shell, script = tmp_path / "shell", tmp_path / "script"
     shell.write_text(node.SHELL)
     script.write_text("trap 'echo warned' USR1; trap 'echo saved; exit' TERM; echo ready\n"
                       "while :; do sleep 0.05; done\n")  # fmt: skip
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["sh", shell], start_new_session=True, **pipes) as job:
-        job.stdin.write(f"sh {script}\n")
+    argv = ["sh", shell, script] if as_argument else ["sh", shell]
+    with subprocess.Popen(argv, start_new_session=True, **pipes) as job:
+        job.stdin.write("" if as_argument else f"sh {script}\n")
         job.stdin.close()
         try:
             assert job.stdout.readline() == "ready\n"

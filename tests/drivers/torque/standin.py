@@ -12,7 +12,9 @@ def element(name, value):
 
 
 class Torque(Family):
-    """`extra` in the queue may say that it `forgets` ended jobs, as with `keep_completed = 0`."""
+    """`extra` in the queue may say that it `forgets` ended jobs, as with `keep_completed = 0`,
+    or that it was built with `shell_use_argv`.
+    """
 
     def node(self, name, state):
         jobs, status = "0-1,3/41.head,2/42.head", "opsys=linux,physmem=2048kb,ncpus=8"
@@ -36,7 +38,9 @@ class Torque(Family):
     def qsub(self, call):
         assert "-f" not in call.arguments, "to Torque, that asks for a fault-tolerant job"
         line = " ".join(call.arguments)
-        job = self.queue.submit(call.stdin, name=call.option("-N"), extra={"line": line})
+        # The simulated node gives a script's path to the program on its first line.
+        shell = f"#!{call.option('-S')}\n" if self.queue.extra.get("shell_use_argv") else ""
+        job = self.queue.submit(shell + call.stdin, name=call.option("-N"), extra={"line": line})
         return Reply(f"{job}.{SERVER}\n")
 
     def qstat(self, call):

@@ -17,6 +17,15 @@ class TestTorque(FamilyCases):
             bench.cancel(*jobs)
         assert bench.look(*jobs) == [Gone(native_id=job.attempt.native_id) for job in jobs]
 
+    def test_a_node_that_gives_the_script_as_an_argument(self, bench):
+        stage(bench, shell_use_argv=True)
+        with bench.cluster.paused():
+            job = bench.submit()
+        assert bench.entry(job).script.partition("\n")[0].endswith(job.attempt.token)
+        job.payload.wait_for_start()
+        bench.finish(job, 3)
+        assert bench.becomes(Gone, job).outcome.exit_code == 3
+
     def test_a_change_keeps_the_rest_of_the_request(self, bench):
         change = Action(Verb.MODIFY, resources=Resources(cpus=4, memory=1 << 30, queue="long"))
         with bench.cluster.paused():
