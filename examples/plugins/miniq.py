@@ -1,32 +1,31 @@
 """A jobd driver for miniq."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from jobd import plugin
 
 PHASES = {"WAIT": plugin.Phase.QUEUED, "RUN": plugin.Phase.RUNNING}
+PROGRESS = {"WAIT": plugin.Progress.WAITING, "DONE": plugin.Progress.ENDED}
 
-
-class Row(NamedTuple):
-    id: str
-    owner: str
-    state: str
-    name: str
+# All that this driver keeps of a row, beyond what the skeleton needs, is its state word.
+Row = plugin.Row[str]
+Rows = plugin.Rows[str]
 
 
 class MiniqSettings(plugin.BatchSettings, frozen=True, kw_only=True):
     spool: str = "/var/spool/miniq"
 
 
-class Miniq(plugin.BatchDriver):
+class Miniq(plugin.QueueDriver[str]):
     api_version = 1
     template_name = "miniq.j2"
     Settings = MiniqSettings
     settings: MiniqSettings
 
+    def command_variables(self) -> dict[str, str]:
+        return {"MQ_SPOOL": self.settings.spool}
+
     async def version(self) -> str:
-        await self.unfinished()
         return f"miniq in {self.settings.spool}"
 
     def directives(self, resources: plugin.Resources, priority: int) -> list[str]:
@@ -46,42 +45,42 @@ class Miniq(plugin.BatchDriver):
 
     async def send(self, submission: plugin.Submission, description: str) -> plugin.SubmitAnswer:
         name = plugin.job_name(submission.token)
-        output = await self.miniq("mqsub", name, uid=submission.uid, stdin=description)
-        if not (job := output.strip()):
+        done = await self.command("mqsub", name, uid=submission.uid, stdin=description)
+        if not (job := plugin.succeeded(done).stdout.strip()):
             return plugin.Unknown("mqsub printed no id")
         return plugin.Accepted({"version": 1, "id": job}, [job])
 
-    async def observe(self, attempts: Sequence[plugin.Tracked]) -> plugin.Listing:
-        rows = await self.unfinished()
-        seen: dict[int, plugin.Observation] = {}
-        for attempt in attempts:
-            if row := rows.get(key(attempt)):
-                phase = PHASES.get(row.state, plugin.Phase.UNFAMILIAR)
-                seen[attempt.job] = plugin.Present(phase, row.id, row.state)
-            else:
-                seen[attempt.job] = plugin.Gone()
-        return plugin.Listing(seen)
+    async def list_owners(self, uids: Sequence[int]) -> Rows:
+        listing = plugin.succeeded(await self.command("mqstat")).stdout
+        lines = [line.split(" ") for line in listing.splitlines()]
+        rows = [self.row(*words) for words in lines if len(words) == 4]
+        doubt = None if len(rows) == len(lines) else "mqstat printed a line that is not understood"
+        return Rows(rows, doubt=doubt)
 
-    async def control(self, action: plugin.Action, attempts: Sequence[plugin.Tracked]) -> None:
-        if action.verb is not plugin.Verb.CANCEL:
-            raise self.cannot(action.verb)
-        rows = await self.unfinished()  # Afresh, since an old id may be someone else's by now.
-        for attempt in attempts:
-            if row := rows.get(key(attempt)):
-                await self.miniq("mqdel", row.id, uid=attempt.uid)
+    async def list_ids(self, ids: Sequence[str], uid: int) -> Rows:
+        # mqstat takes no ids. It leaves out no job either, so one that it lacks does not exist.
+        listed = await self.list_owners([uid])
+        return Rows(listed, absent=set(ids) - {row.job for row in listed}, doubt=listed.doubt)
 
-    async def unfinished(self) -> dict[tuple[str, str], Row]:
-        lines = [line.split(" ") for line in (await self.miniq("mqstat")).splitlines()]
-        if any(len(words) != 4 for words in lines):
-            raise plugin.DriverError("mqstat printed a line that is not understood")
-        rows = (Row(*words) for words in lines)
-        return {(row.owner, row.name): row for row in rows if row.state != "DONE"}
+    def row(self, job: str, owner: str, state: str, name: str) -> Row:
+        return Row(
+            job=job,
+            native_id=job,
+            owner=owner,
+            token=plugin.token_in(name, self.context.instance),
+            certain=True,  # miniq has no way to rename a job.
+            progress=PROGRESS.get(state, plugin.Progress.STARTED),
+            facts=state,
+        )
 
-    async def miniq(self, *argv: str, uid: int | None = None, stdin: str = "") -> str:
-        env = {"MQ_SPOOL": self.settings.spool}
-        return plugin.succeeded(await self.command(*argv, uid=uid, stdin=stdin, env=env)).stdout
+    def sight(self, row: Row, attempt: plugin.Tracked) -> plugin.Observation:
+        if row.progress is plugin.Progress.ENDED:
+            return plugin.Gone()
+        phase = PHASES.get(row.facts, plugin.Phase.UNFAMILIAR)
+        return plugin.Present(phase, row.native_id, row.facts)
 
-
-def key(attempt: plugin.Tracked) -> tuple[str, str]:
-    """Anyone can copy a job's name, so it is known by its owner too."""
-    return plugin.user_name(attempt.uid), plugin.job_name(attempt.token)
+    async def plan(
+        self, action: plugin.Action, targets: Mapping[Row, plugin.Tracked], listed: Rows
+    ) -> dict[Row, list[plugin.Request]]:
+        # It declares no verbs, so it is only ever asked to cancel.
+        return {row: [plugin.Request(("mqdel",))] for row in targets}

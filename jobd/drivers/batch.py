@@ -99,7 +99,7 @@ class BatchDriver(Driver):
 
     @abstractmethod
     async def version(self) -> str:
-        """The system's name and version. Raises unless its server answers."""
+        """The system's name and version. Raises DriverError if it cannot be used."""
 
     @abstractmethod
     def directives(self, resources: Resources, priority: int) -> list[str]:

@@ -55,7 +55,7 @@ def test_nothing_is_gone_while_the_plugin_crashes(site, tmp_path):
     pid = pid_of(site, stubborn)
     site.reach(patient, state="running")
 
-    segfault = "async def unfinished(self): ctypes.string_at(0)"
+    segfault = "async def list_owners(self, uids): ctypes.string_at(0)"
     variant(tmp_path, "miniq", segfault, top="import ctypes")
     says(lambda: trouble(site, "site"), "died of signal 11")
     site.act(stubborn, "cancel")

@@ -1,12 +1,13 @@
 """miniq's commands, over the conformance suite's simulated queue."""
 
-from jobd.conformance import Call, Entry, Reply, Stage, StandIn
+from jobd.conformance import Call, Entry, Feature, Reply, Stage, StandIn
 
 WORDS = {Stage.QUEUED: "WAIT", Stage.HELD: "WAIT", Stage.ENDED: "DONE", Stage.STRANGE: "ODD"}
 
 
 class MiniqStandIn(StandIn):
     submit_command, list_command, cancel_command = "mqsub", "mqstat", "mqdel"
+    features = (Feature.GARBLED_LISTING,)
 
     def variables(self, entry: Entry) -> dict[str, str]:
         return {}
@@ -16,6 +17,9 @@ class MiniqStandIn(StandIn):
 
     def allowed(self, name: str) -> str:
         return "".join(name.split())
+
+    def garbled(self, call: Call) -> Reply:
+        return Reply(self.mqstat(call).stdout.replace(" ", "|"))
 
     def mqsub(self, call: Call) -> Reply:
         return Reply(f"{self.queue.submit(call.stdin, name=call.arguments[0])}\n")

@@ -69,10 +69,6 @@ class Thorough(plugin.QueueDriver):
     async def plan(self, action, targets, listed):
         return {row: [plugin.Request(("mydel",))] for row in targets}
 
-    def failures(self, action, done, rows):
-        plugin.succeeded(done)
-        return {}
-
     async def nodes(self):
         lines = plugin.succeeded(await self.command("mynodes")).stdout.splitlines()
         rows = map(str.split, lines)

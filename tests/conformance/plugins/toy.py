@@ -1,4 +1,7 @@
-"""A small, correct driver for the manual's stand-in. Each decision is a method, to be got wrong."""
+"""A small, correct driver for the manual's stand-in. Each decision is a method, to be got wrong.
+
+It and its stand-in use only what the first release had, and so show that such plugins still work.
+"""
 
 import re
 from typing import NamedTuple
