@@ -57,7 +57,8 @@ def _health(flags: set[str], reason: str) -> Health:
         return Health.UP  # It is off, or was a moment ago, so nothing is left on it.
     if flags & {"DOWN", "NOT_RESPONDING", "UNKNOWN", "FUTURE"} or "*" in "".join(flags):
         return Health.DOWN
-    if "Kill task failed" in reason:  # From 25.05 the job's id follows.
+    # The reason can outlast a resume, and from 25.05 the job's id follows it.
+    if "DRAIN" in flags and "Kill task failed" in reason:
         return Health.COULD_NOT_KILL
     # As it begins to power a node down, Slurm forgets whether the node was answering.
     return Health.UNKNOWN if "POWERING_DOWN" in flags else Health.UP

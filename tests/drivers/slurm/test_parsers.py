@@ -257,6 +257,7 @@ def test_accounting_reads_folded_tasks_and_long_times():
         ("UNKNOWN", "", Health.DOWN),
         ("IDLE+DRAIN", "Kill task failed", Health.COULD_NOT_KILL),
         ("MIXED+DRAIN", "Kill task failed (JobId=7 StepId=0)", Health.COULD_NOT_KILL),
+        ("IDLE", "Kill task failed", Health.UP),
         ("IDLE+CLOUD+POWERING_DOWN", "", Health.UNKNOWN),
         ("DOWN+CLOUD+POWERED_DOWN", "Not responding", Health.UP),
         ("MIXED+CLOUD+NOT_RESPONDING+POWERING_UP", "", Health.UP),
