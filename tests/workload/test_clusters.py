@@ -279,7 +279,8 @@ class TwoNodes(Slurm):
         self._ports["other"] = port  # Slurm gives up on a job that it sends to a closed port.
 
     def _commands(self):
-        return super()._commands() | {"other": _on_loopback("slurmd", "-D", "-N", "other")}
+        other = _on_loopback(*self.generation.slurmd, "-N", "other")
+        return super()._commands() | {"other": other}
 
 
 @pytest.fixture
