@@ -90,6 +90,7 @@ class Daemon:
             "LANG": "C.UTF-8",
             "JOBD_SOCKET": str(self.socket),
         }
+        self.program = JOBD  # For the daemon and the command line alike.
         self.launcher = []  # Words before the daemon's command. They must end by exec'ing it.
         self.process = None
 
@@ -115,7 +116,7 @@ class Daemon:
 
     def _launch(self, log):
         return subprocess.Popen(
-            [*self.launcher, *JOBD, "serve", "--config", self.config],
+            [*self.launcher, *self.program, "serve", "--config", self.config],
             env=self.env,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -142,7 +143,7 @@ class Daemon:
         options = {"env": self.env, "cwd": self.root, "text": True, "timeout": 120, **options}
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run([*JOBD, *map(str, args)], capture_output=True, **options)
+        done = subprocess.run([*self.program, *map(str, args)], capture_output=True, **options)
         assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
         return done
 
@@ -150,7 +151,7 @@ class Daemon:
         """Starts the command line without waiting for it."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"env": self.env, "cwd": self.root, "text": True, **pipes, **options}
-        return subprocess.Popen([*JOBD, *map(str, args)], **options)
+        return subprocess.Popen([*self.program, *map(str, args)], **options)
 
     def request(self, method, path, body=None):
         """The status and the bytes of one HTTP exchange."""

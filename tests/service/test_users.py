@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 
 import jobd
 from jobd.host.agents import Agents
-from tests import harness
 from tests.clusters.servers import require
 from tests.harness import LOCAL, ApiError, alive, until
 from tests.service.support import GATE, becoming, reload, seen_by, unused_id
@@ -187,7 +186,7 @@ def install_for_everyone(folder):
                     shutil.copy2(file.locate(), folder / file)
 
 
-def test_an_unprivileged_community_account_serves_a_gateway(open_daemon, people, monkeypatch):
+def test_an_unprivileged_community_account_serves_a_gateway(open_daemon, people):
     daemon, community, python = (
         open_daemon,
         people.sam,
@@ -202,7 +201,7 @@ def test_an_unprivileged_community_account_serves_a_gateway(open_daemon, people,
         f"--regid={community.pw_gid}",
         "--init-groups",
     ]
-    monkeypatch.setattr(harness, "JOBD", [*become, python, "-P", "-m", "jobd"])
+    daemon.program = [*become, python, "-P", "-m", "jobd"]
     daemon.env["PYTHONPATH"] = str(daemon.root / "lib")
     daemon.write_config()
     assert (

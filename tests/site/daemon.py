@@ -35,7 +35,7 @@ class SiteDaemon(Daemon):
             "jobs_dir": self.root / "jobs",
         }
         self.settings = places | settings
-        self.launcher, self.process = [], None
+        self.program, self.launcher, self.process = ["jobd"], [], None
         host.run("mkdir", "-p", self.root, user=user)
         host.run("install", "-d", "-o", user, disk, self.config.parent)
 
@@ -46,10 +46,10 @@ class SiteDaemon(Daemon):
         return view
 
     def jobd(self, *args, **options):
-        return self.host.run("jobd", *args, **self._as_its_user | options)
+        return self.host.run(*self.program, *args, **self._as_its_user | options)
 
     def spawn(self, *args, **options):
-        return self.host.spawn("jobd", *args, **self._as_its_user | options)
+        return self.host.spawn(*self.program, *args, **self._as_its_user | options)
 
     def request(self, method, path, body=None):
         # The daemon asks the kernel who calls, so the caller has to be a process of that user.
@@ -74,7 +74,7 @@ class SiteDaemon(Daemon):
 
     def _launch(self, log):
         self.host.run("mkdir", "-p", self.socket.parent)  # A crash empties /run.
-        argv = [*self.launcher, "jobd", "serve", "--config", self.config]
+        argv = [*self.launcher, *self.program, "serve", "--config", self.config]
         return self.host.spawn(*argv, user=self.user, env=self.env, cwd="/", stdout=log, stderr=log)
 
     def _on_machine(self, path):
