@@ -214,6 +214,8 @@ class LocalDriver(Driver):
             link.request("look", key)
 
     def _start(self, key: Key) -> None:
+        if self._phase(key) is Phase.RUNNING:
+            return  # It found a free slot before the daemon heard of that.
         self._require(key, Phase.QUEUED)
         self._pool.hurry(key)
 

@@ -151,6 +151,8 @@ async def test_a_job_can_be_started_beyond_the_capacity(rig):
         first, waiting, urgent = [await rig.submit(show + GATE, gpus=1) for _ in range(3)]
         await urgent.control(Verb.START, nodes=[os.uname().nodename])
         await urgent.pid()
+        await first.pid()
+        await first.control(Verb.START)  # The daemon may not have heard that it runs.
         [node] = await driver.nodes()
         assert (node.name, node.cpus, node.cpus_used) == (os.uname().nodename, 1, 2)
         assert urgent.out.read_text() == "0\n"
