@@ -1,2 +1,2 @@
-# A stand-in for a network mount.
-install_packages bindfs
+# A stand-in for a network mount, and a file system that lacks hard links and named pipes.
+install_packages bindfs sshfs openssh-sftp-server
