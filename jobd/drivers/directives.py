@@ -44,6 +44,11 @@ def late_notices(directives: list[Directive], prefix: str) -> list[str]:
     return [f"{prefix} lines after the first command are ignored, from line {late[0]} on"]
 
 
+def by_name(*groups: tuple[str, str]) -> dict[str, str]:
+    """From groups of names between spaces, each with the text that they share."""
+    return {name: text for names, text in groups for name in names.split()}
+
+
 def identifier(what: str, value: str) -> str:
     """A queue's or an account's name, or a list of them, that needs no quotes in any system."""
     if not _IDENTIFIER.fullmatch(value):

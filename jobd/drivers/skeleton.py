@@ -21,11 +21,13 @@ from jobd.drivers.contract import (
     Gone,
     Health,
     Listing,
+    Management,
     NodeSurvey,
     Observation,
     PartlyRefused,
     Submission,
     SubmitAnswer,
+    Task,
     Tracked,
     Unknown,
     Unsupported,
@@ -90,7 +92,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         self, action: Action, done: Completed, rows: Sequence[Row[Facts]]
     ) -> Mapping[Row[Facts], str]:
         """What a request's reply complains of. Raising DriverError stands for all of them."""
-        succeeded(done)
+        self.check_reply(done)
         return {}
 
     def job_id(self, attempt: Tracked) -> str | None:
@@ -124,6 +126,14 @@ class QueueDriver(BatchDriver, Generic[Facts]):
 
     def command_line(self, request: Request, rows: Sequence[Row[Facts]]) -> Sequence[str]:
         return [*request.argv, *(row.native_id for row in rows)]
+
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        """The command lines for one of its tasks. Raises ValueError to refuse the order."""
+        raise self.cannot(order.task)
+
+    def check_reply(self, done: Completed) -> None:
+        """Raises DriverError unless a command that acts has worked."""
+        succeeded(done)
 
     # Submitting and observing
 
@@ -191,6 +201,12 @@ class QueueDriver(BatchDriver, Generic[Facts]):
                     attempts[each], sought[each], listed, again
                 )
         return findings, listed
+
+    async def rows_of(self, attempts: Sequence[Tracked]) -> list[tuple[Tracked, Row[Facts]]]:
+        """Asks afresh, if there are any. Those that are not listed are left out."""
+        findings = (await self.find(attempts))[0] if attempts else []
+        found = zip(attempts, findings, strict=True)
+        return [(attempt, rows[0]) for attempt, rows in found if isinstance(rows, list)]
 
     async def row_of(self, attempt: Tracked) -> Row[Facts]:
         """Asks afresh. Raises DriverError unless it is listed."""
@@ -285,6 +301,24 @@ class QueueDriver(BatchDriver, Generic[Facts]):
                 except DriverError as error:
                     refused |= dict.fromkeys(rows, str(error))
         return refused
+
+    async def manage(self, request: Management) -> None:
+        if request.task not in self.capabilities.tasks:
+            raise self.cannot(request.task)
+        if not request.names and request.task is not Task.NATIVE:
+            raise DriverError(f"{request.task} needs at least one name")
+        try:
+            lines = await self.management(request)
+        except ValueError as error:
+            raise DriverError(str(error)) from None
+        problems = []
+        for argv in lines:  # One host's trouble spares the others.
+            try:
+                self.check_reply(await self.command(*argv))
+            except DriverError as error:
+                problems.append(f"{' '.join(argv)}: {error}" if len(lines) > 1 else str(error))
+        if problems:
+            raise DriverError("; ".join(problems))
 
 
 def plan_each(

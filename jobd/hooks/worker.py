@@ -2,9 +2,6 @@
 
 import inspect
 import linecache
-import os
-import select
-import signal
 import sys
 import threading
 import time
@@ -15,7 +12,7 @@ from types import ModuleType
 
 from jobd.hooks.events import Decided, Event, Item, changes
 from jobd.hooks.protocol import HookSpec, Turn, Verdict
-from jobd.host.agent import frame, received, send, take_channel
+from jobd.host.agent import die_on_hang_up, frame, received, send, take_channel
 
 _TURN_SECONDS = 0.25  # After this, other callers get a chance at the worker.
 _MAX_WORDS = 2000
@@ -93,18 +90,10 @@ def _sendable(text: str) -> str:
     return text[:_MAX_WORDS].encode(errors="replace").decode()
 
 
-def _die_with_the_daemon(requests: int) -> None:
-    """Once the daemon is gone, nobody would end a hook that hangs."""
-    hang_up = select.poll()
-    hang_up.register(requests, select.POLLHUP)
-    hang_up.poll()
-    os.killpg(0, signal.SIGKILL)
-
-
 def main() -> None:
     requests, replies = take_channel()
     sys.stdout = sys.stderr
-    threading.Thread(target=_die_with_the_daemon, args=[requests.fileno()], daemon=True).start()
+    threading.Thread(target=die_on_hang_up, args=[requests], daemon=True).start()
     send(replies, frame(Verdict()))  # Ready. Starting Python does not count against a hook's time.
     for turn in received(requests, Turn):
         for verdict in _verdicts(turn):

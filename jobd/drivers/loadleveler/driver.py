@@ -212,24 +212,8 @@ class LoadLevelerDriver(QueueDriver[Step]):
 
         return plan_each(targets, requests)
 
-    def failures(
-        self, action: Action, done: Completed, rows: Sequence[Row[Step]]
-    ) -> Mapping[Row[Step], str]:
-        replies.checked(done)  # It never says which of the steps it means.
-        return {}
+    def check_reply(self, done: Completed) -> None:
+        replies.checked(done)
 
-    async def manage(self, request: Management) -> None:
-        if request.task not in self.capabilities.tasks:
-            raise self.cannot(request.task)
-        try:
-            commands = controls.management(request)
-        except ValueError as error:
-            raise DriverError(str(error)) from None
-        problems = []
-        for argv in commands:  # One host's trouble spares the others.
-            try:
-                await self._ask(*argv)
-            except DriverError as error:
-                problems.append(f"{' '.join(argv)}: {error}")
-        if problems:
-            raise DriverError("; ".join(problems))
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        return controls.management(order)

@@ -4,27 +4,23 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, clock_seconds, find_directives, single_line
+from jobd.drivers.directives import booked, by_name, clock_seconds, find_directives, single_line
 
 Keywords = dict[str, str]
 
 # Keywords that would break supervision, each with the end of a sentence that says why.
-RESERVED = {
-    name: why
-    for names, why in (
-        ("job_name", "jobd finds its jobs by their name; use --name"),
-        ("output error", "jobd opens the output itself; use --stdout and --stderr"),
-        ("input", "a job's input is empty; redirect it in the command"),
-        ("initialdir", "jobd changes directory itself; use --cwd"),
-        ("executable arguments shell", "it would replace the job's command"),
-        ("environment", "jobd sets the environment itself; use --env"),
-        ("restart restart_from_ckpt checkpoint", "an attempt must never run twice"),
-        ("queue dependency coschedule", "a job has one step; submit each, with --after"),
-        ("dstg_in_script dstg_out_script", "it adds a step; use --input, or --after"),
-        ("cluster_list", "jobd could not follow the job; add a backend there"),
-    )
-    for name in names.split()
-}
+RESERVED = by_name(
+    ("job_name", "jobd finds its jobs by their name; use --name"),
+    ("output error", "jobd opens the output itself; use --stdout and --stderr"),
+    ("input", "a job's input is empty; redirect it in the command"),
+    ("initialdir", "jobd changes directory itself; use --cwd"),
+    ("executable arguments shell", "it would replace the job's command"),
+    ("environment", "jobd sets the environment itself; use --env"),
+    ("restart restart_from_ckpt checkpoint", "an attempt must never run twice"),
+    ("queue dependency coschedule", "a job has one step; submit each, with --after"),
+    ("dstg_in_script dstg_out_script", "it adds a step; use --input, or --after"),
+    ("cluster_list", "jobd could not follow the job; add a backend there"),
+)
 
 
 def _statements(script: str) -> list[str]:

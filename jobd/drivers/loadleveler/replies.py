@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jobd.drivers.contract import Accepted, DriverError, Lasting, Refused, SubmitAnswer, Unknown
 from jobd.drivers.loadleveler.steps import MESSAGE_NUMBER
+from jobd.drivers.printed import count, seconds
 from jobd.host.commands import Completed
 from jobd.wire.views import Node, Queue, Usage
 
@@ -52,10 +53,10 @@ def machines(llstatus: str) -> list[Machine]:
         if len(fields := line.split("!")) != len(MACHINE_CODES):
             raise DriverError(f"cannot understand this line from llstatus: {line[:200]!r}")
         name, startd, schedd, state, cpus, megabytes, steps = (each.strip() for each in fields)
-        memory = _count(megabytes)
+        memory = count(megabytes)
         node = Node(
-            name=name, state="drained", native_state=state, cpus=_count(cpus),
-            cpus_used=_count(steps), memory_bytes=memory and memory * 2**20,
+            name=name, state="drained", native_state=state, cpus=count(cpus),
+            cpus_used=count(steps), memory_bytes=memory and memory * 2**20,
         )  # fmt: skip
         if startd != "1" or state == "Down":
             node.state = "down"
@@ -81,7 +82,7 @@ def queues(llclass: str) -> list[Queue]:
     for fields in blocks(llclass):
         if "Name" not in fields:
             raise DriverError("cannot understand llclass: one of its classes has no name")
-        slots, free = (_count(fields.get(key, "")) for key in ("Maximum_slots", "Free_slots"))
+        slots, free = (count(fields.get(key, "")) for key in ("Maximum_slots", "Free_slots"))
         found.append(
             Queue(
                 name=fields["Name"],
@@ -103,14 +104,6 @@ def limit(text: str) -> int | None:
 
 def usage(step: Mapping[str, str]) -> Usage:
     """From `llq -x -l`, which has these figures only with detailed accounting."""
-    clock = r"(?:([0-9]+)\+)?([0-9]+):([0-9]+):([0-9]+(?:\.[0-9]+)?)"
-    cpu = None
-    if found := re.match(clock, step.get("Step Total Time", "")):
-        days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
-        cpu = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    kilobytes = _count(step.get("Step maxrss", ""))
+    cpu = seconds(step.get("Step Total Time", "").partition(" ")[0])
+    kilobytes = count(step.get("Step maxrss", ""))
     return Usage(cpu_seconds=cpu, max_rss_bytes=kilobytes * 1024 if kilobytes else None)
-
-
-def _count(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None

@@ -85,8 +85,8 @@ def modifications(action: Action, job: Record | None, site: LsfSettings) -> list
 
 
 def badmin(order: Management) -> list[str]:
-    # With no name badmin acts on the local host or the default queue, and with `all` on every one.
-    if not order.names or "all" in order.names:
+    # To badmin, `all` means every host or queue.
+    if "all" in order.names:
         raise ValueError(f"{order.task} needs the name of each host or queue")
     reason = ["-C", single_line("reason", order.reason)] if order.reason else []
     return ["badmin", _BADMIN[order.task], *reason, *(identifier("name", n) for n in order.names)]

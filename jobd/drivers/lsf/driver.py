@@ -133,12 +133,8 @@ class LsfDriver(QueueDriver[Record]):
         return jobs.sight(row.facts)
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        findings, _ = await self.find(attempts)
-        return {
-            attempt.job: usage
-            for attempt, found in zip(attempts, findings, strict=True)
-            if isinstance(found, list) and (usage := jobs.usage(found[0].facts)) != Usage()
-        }
+        found = {each.job: jobs.usage(row.facts) for each, row in await self.rows_of(attempts)}
+        return {job: usage for job, usage in found.items() if usage != Usage()}
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
         row = await self.row_of(attempt)
@@ -175,11 +171,5 @@ class LsfDriver(QueueDriver[Record]):
         by_id = replies.failures(done, [row.job for row in rows], action.verb is Verb.CANCEL)
         return {row: by_id[row.job] for row in rows if row.job in by_id}
 
-    async def manage(self, request: Management) -> None:
-        if request.task not in controls.TASKS:
-            raise self.cannot(request.task)
-        try:
-            argv = controls.badmin(request)
-        except ValueError as error:
-            raise DriverError(str(error)) from None
-        succeeded(await self.command(*argv))
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        return [controls.badmin(order)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
+from jobd.drivers.printed import count, seconds, size
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
@@ -141,23 +142,14 @@ def _outcome(record: Record) -> Outcome:
         return Outcome(Ending.COMPLETED, exit_code=0, usage=usage(record))
     reason, status = record.get("EXIT_REASON", ""), record.get("EXIT_CODE", "")
     ending = next((ending for words, ending in _ENDINGS if re.match(words, reason)), Ending.FAILED)
-    code = int(status) if status.isdecimal() else None
+    code = count(status)
     signal = code - 128 if code and 128 < code <= 192 else None
     message = f"LSF: {reason or (f'exit {status}' if status else 'EXIT')}"
     return Outcome(ending, None if signal else code, signal, message, usage(record))
 
 
 def usage(record: Record) -> Usage:
-    memory = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ([KMGT])bytes", record.get("MAX_MEM", ""))
-    return Usage(
-        _seconds(record.get("CPU_USED", "")),
-        _seconds(record.get("RUN_TIME", "")),
-        int(float(memory[1]) * 1024 ** ("KMGT".index(memory[2]) + 1)) if memory else None,
-    )
-
-
-def _seconds(text: str) -> float | None:
-    """From `12.5 second(s)`, or from `00:00:12` where the site prefers that."""
-    if not (found := re.fullmatch(r"(?:([0-9]+):([0-9]+):)?([0-9]+(?:\.[0-9]+)?)( sec.*)?", text)):
-        return None
-    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3])
+    # A time is `12.5 second(s)`, or `00:00:12` where the site prefers that.
+    cpu, wall = (record.get(field, "").partition(" sec")[0] for field in ("CPU_USED", "RUN_TIME"))
+    memory = record.get("MAX_MEM", "")  # A bare number would be in a unit of the site's.
+    return Usage(seconds(cpu), seconds(wall), size(memory) if memory.endswith("bytes") else None)

@@ -5,28 +5,24 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, clock_seconds, sole, split_options
+from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
-RESERVED = {
-    name: why
-    for names, why in (
-        ("J Jd", "jobd finds its jobs by their name and description; use --name and --array"),
-        ("o oo e eo outdir", "jobd opens the output itself; use --stdout and --stderr"),
-        ("i is", "a job's input is empty; redirect it in the command"),
-        ("cwd", "jobd changes directory itself; use --cwd"),
-        ("env", "jobd sets the environment itself; use --env"),
-        ("f", "LSF does not know the job's directory; use --input"),
-        ("r Q k mig", "an attempt must never run twice"),
-        ("Ep", "it could still be running when the job's directory is removed"),
-        ("clusters", "jobd could not follow the job; add a backend there"),
-        ("K", "jobd needs the job's id at once"),
-        ("I Ip Is IS ISp ISs IX XF tty", "jobs are not interactive"),
-        ("Zs pack json yaml jsdl jsdl_strict", "it would replace the job's command"),
-        ("h V", "nothing would be submitted"),
-    )
-    for name in names.split()
-}
+RESERVED = by_name(
+    ("J Jd", "jobd finds its jobs by their name and description; use --name and --array"),
+    ("o oo e eo outdir", "jobd opens the output itself; use --stdout and --stderr"),
+    ("i is", "a job's input is empty; redirect it in the command"),
+    ("cwd", "jobd changes directory itself; use --cwd"),
+    ("env", "jobd sets the environment itself; use --env"),
+    ("f", "LSF does not know the job's directory; use --input"),
+    ("r Q k mig", "an attempt must never run twice"),
+    ("Ep", "it could still be running when the job's directory is removed"),
+    ("clusters", "jobd could not follow the job; add a backend there"),
+    ("K", "jobd needs the job's id at once"),
+    ("I Ip Is IS ISp ISs IX XF tty", "jobs are not interactive"),
+    ("Zs pack json yaml jsdl jsdl_strict", "it would replace the job's command"),
+    ("h V", "nothing would be submitted"),
+)
 
 _FLAGS = {
     "ar", "B", "H", "h", "hl", "I", "Ip", "Is", "IS", "ISp", "ISs", "IX", "K", "N", "Ne", "r",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from jobd.drivers.contract import Accepted, DriverError, Lasting, Refused, SubmitAnswer, Unknown
+from jobd.drivers.printed import count
 from jobd.host.commands import Completed
 from jobd.wire.views import Node, Queue
 
@@ -69,7 +70,7 @@ def _node(row: dict[str, str]) -> Node:
     status = row["STATUS"]
     node = Node(
         name=row["HOST_NAME"], state="down", native_state=status,
-        cpus=_count(row["MAX"]), cpus_used=_count(row["NJOBS"]),
+        cpus=count(row["MAX"]), cpus_used=count(row["NJOBS"]),
     )  # fmt: skip
     if status in ("ok", "closed_Full", "closed_Busy", "closed_Excl", "closed_Cu_Excl"):
         node.state = "up"
@@ -85,8 +86,8 @@ def queues(bqueues: str) -> list[Queue]:
             accepting=row["STATUS"].startswith("Open"),
             starting=row["STATUS"].endswith(":Active"),
             native_state=row["STATUS"],
-            cpus=_count(row["MAX"]),
-            cpus_used=_count(row["RUN"]),
+            cpus=count(row["MAX"]),
+            cpus_used=count(row["RUN"]),
         )
         for row in _table(bqueues, "QUEUE_NAME", "STATUS", "MAX", "RUN")
     ]
@@ -99,7 +100,3 @@ def _table(text: str, *columns: str) -> list[dict[str, str]]:
         if set(columns) <= set(heading) and all(len(row) == len(heading) for row in lines[number:]):
             return [dict(zip(heading, row, strict=True)) for row in lines[number:]]
     raise DriverError(f"cannot understand this table of LSF's: {text[:200]!r}")
-
-
-def _count(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None

@@ -3,8 +3,6 @@
 import inspect
 import logging
 import os
-import select
-import signal
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -150,10 +148,7 @@ def _end_with_the_daemon(requests: BinaryIO, replies: BinaryIO) -> None:
     """
     if os.fork() == 0:
         replies.close()
-        hang_up = select.poll()
-        hang_up.register(requests, select.POLLHUP)
-        hang_up.poll()
-        os.killpg(0, signal.SIGKILL)
+        agent.die_on_hang_up(requests)
 
 
 def main() -> None:
