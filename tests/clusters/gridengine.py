@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -87,6 +87,16 @@ class GridEngine:
             said = done.stdout + done.stderr
             raise RuntimeError(f"{' '.join(argv)} exited {done.returncode}: {said}")
         return done.stdout
+
+    @contextmanager
+    def configured(self, **values: object) -> Iterator[None]:
+        """Changes the cluster's configuration for a while."""
+        before = self.run("qconf", "-sconf")
+        self.run("qconf", "-Mconf", self._edited("global", before, **values))
+        try:
+            yield
+        finally:
+            self.run("qconf", "-Mconf", self._edited("global", before))
 
     def stop_controller(self) -> None:
         # It tries to reconnect only every half minute, so it should not try too early.

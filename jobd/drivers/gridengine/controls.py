@@ -2,41 +2,35 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Sequence
 
 from jobd.drivers.contract import Action, DriverError, Task, Verb
 from jobd.drivers.gridengine.jobs import JobInfo
-from jobd.drivers.gridengine.queue import Queue, Row
+from jobd.drivers.gridengine.queue import HIDDEN, Entry
 from jobd.drivers.gridengine.request import GridEngineSettings, alteration, native_priority
-from jobd.drivers.gridengine.states import waiting
+from jobd.drivers.rows import Progress, Row
+from jobd.drivers.skeleton import Request
 from jobd.wire.units import format_ids
 
 _FAVOR = 1_000_000  # Override tickets.
 
-
-class Step(NamedTuple):
-    command: tuple[str, ...]  # The ids follow it.
-    only_if: str = ""  # A letter that the job's state must have.
-    as_owner: bool = True
-
-
-_RESUME = Step(("qmod", "-usj"), only_if="s")
-_STEPS = {
+_RESUME, _CLEAR = Request(("qmod", "-usj")), Request(("qmod", "-cj"))
+_ONLY_IF = {_RESUME: "s", _CLEAR: "E"}  # A letter that the job's state must have.
+_REQUESTS = {
     # A frame that stayed stopped would miss its warning, and leave no exit marker.
-    Verb.CANCEL: [_RESUME, Step(("qdel",))],
-    Verb.HOLD: [Step(("qalter", "-h", "u"))],
-    Verb.RELEASE: [Step(("qmod", "-cj"), only_if="E"), Step(("qalter", "-h", "U"))],
-    Verb.SYSTEM_HOLD: [Step(("qalter", "-h", "s"), as_owner=False)],
-    Verb.SYSTEM_RELEASE: [Step(("qalter", "-h", "S"), as_owner=False)],
-    Verb.SUSPEND: [Step(("qmod", "-sj"))],
+    Verb.CANCEL: [_RESUME, Request(("qdel",))],
+    Verb.HOLD: [Request(("qalter", "-h", "u"))],
+    Verb.RELEASE: [_CLEAR, Request(("qalter", "-h", "U"))],
+    Verb.SYSTEM_HOLD: [Request(("qalter", "-h", "s"), as_owner=False)],
+    Verb.SYSTEM_RELEASE: [Request(("qalter", "-h", "S"), as_owner=False)],
+    Verb.SUSPEND: [Request(("qmod", "-sj"))],
     Verb.RESUME: [_RESUME],
-    Verb.FAVOR: [Step(("qalter", "-ot", str(_FAVOR)), as_owner=False)],
-    Verb.UNFAVOR: [Step(("qalter", "-ot", "0"), as_owner=False)],
+    Verb.FAVOR: [Request(("qalter", "-ot", str(_FAVOR)), as_owner=False)],
+    Verb.UNFAVOR: [Request(("qalter", "-ot", "0"), as_owner=False)],
 }
 # These can only change a native array as a whole.
 _WHOLE = {Verb.PRIORITY, Verb.FAVOR, Verb.UNFAVOR, Verb.MODIFY}
-VERBS = frozenset({*_STEPS, *_WHOLE})
+VERBS = frozenset({*_REQUESTS, *_WHOLE})
 
 # qmod's option, and what makes a list of queue instances out of a name.
 DRAINS = {
@@ -49,39 +43,41 @@ USER_TICKETS = {Task.FAVOR_USER: _FAVOR, Task.UNFAVOR_USER: 0}
 TASKS = frozenset({*DRAINS, *USER_TICKETS})
 
 
-def objections(verb: Verb, rows: Collection[Row], listed: Queue) -> dict[Row, str]:
-    """Where Grid Engine would say yes, and then do nothing, or too much."""
-    shared = {
-        job
-        for job in {row.id for row in rows if verb in _WHOLE}
-        if any(waiting(row.state) and row not in rows for row in listed.rows_in(job))
-    }
-    found = {}
-    for row in rows:
-        if verb is Verb.SUSPEND and waiting(row.state):
-            found[row] = "it has not started, so there is nothing to suspend"
-        elif verb is Verb.MODIFY and not waiting(row.state):
-            found[row] = "Grid Engine cannot change the resources of a job that has started"
-        elif row.id in shared:
-            found[row] = f"it shares Grid Engine's job {row.id} with others, which would change too"
-    return found
+def requests(
+    action: Action,
+    row: Row[Entry],
+    shared: Container[str],
+    job: JobInfo | None,
+    site: GridEngineSettings,
+) -> list[Request]:
+    """Raises ValueError where Grid Engine would say yes, and then do nothing, or too much.
 
-
-def steps(action: Action, row: Row, job: JobInfo | None, site: GridEngineSettings) -> list[Step]:
-    """Raises ValueError. Only MODIFY needs `job`."""
-    if action.verb is Verb.PRIORITY:
-        return [Step(("qalter", "-p", native_priority(action.priority)))]
-    if action.verb is Verb.MODIFY:
+    `shared` are the arrays with other waiting tasks. Only MODIFY needs `job`.
+    """
+    verb, state, waiting = action.verb, row.facts.state, row.progress is Progress.WAITING
+    if not state:
+        raise ValueError(HIDDEN.format(row.job))
+    if verb is Verb.SUSPEND and waiting:
+        raise ValueError("it has not started, so there is nothing to suspend")
+    if verb is Verb.MODIFY and not waiting:
+        raise ValueError("Grid Engine cannot change the resources of a job that has started")
+    if verb in _WHOLE and row.job in shared:
+        others = "with others, which would change too"
+        raise ValueError(f"it shares Grid Engine's job {row.job} {others}")
+    if verb is Verb.PRIORITY:
+        return [Request(("qalter", "-p", native_priority(action.priority)))]
+    if verb is Verb.MODIFY:
         arguments = job and alteration(action.resources, action.native, job, site)
-        return [Step(("qalter", *arguments))] if arguments else []
-    return [step for step in _STEPS[action.verb] if step.only_if in row.state]
+        return [Request(("qalter", *arguments))] if arguments else []
+    return [each for each in _REQUESTS[verb] if _ONLY_IF.get(each, "") in state]
 
 
-def targets(verb: Verb, rows: Sequence[Row]) -> Iterator[str]:
+def targets(request: Request, rows: Sequence[Row[Entry]]) -> Iterator[str]:
     """Ids as the commands take them, with one for each run of an array's tasks."""
+    whole = request.argv[0] == "qalter" and request.argv[1] != "-h"
     tasks: defaultdict[str, list[int]] = defaultdict(list)
     for row in rows:
-        tasks[row.id] += [] if row.task is None or verb in _WHOLE else [row.task]
+        tasks[row.job] += [] if row.slot is None or whole else [row.slot + 1]
     for job, numbers in tasks.items():
         yield from [f"{job}.{run}" for run in format_ids(numbers).split(",")] if numbers else [job]
 

@@ -1,10 +1,8 @@
 """Which of Grid Engine's commands run, and when."""
 
 import math
-import os
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, chunks, job_name, succeeded
+from jobd.drivers.batch import chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -20,43 +18,34 @@ from jobd.drivers.contract import (
     Capabilities,
     Context,
     DriverError,
-    Gone,
-    Listing,
     Management,
     Observation,
-    PartlyRefused,
     Present,
     ScriptWishes,
     Submission,
     SubmitAnswer,
     Tracked,
-    Unknown,
     Verb,
 )
-from jobd.drivers.gridengine import (
-    controls,
-    history,
-    jobs,
-    queue,
-    replies,
-    scripts,
-    site,
-    variables,
-)
+from jobd.drivers.gridengine import controls, jobs, queue, replies, scripts, site, variables
+from jobd.drivers.gridengine.history import Ends, key
 from jobd.drivers.gridengine.options import Option, booking, last
+from jobd.drivers.gridengine.queue import Entry
 from jobd.drivers.gridengine.request import GridEngineSettings, request
-from jobd.host.users import user_name
+from jobd.drivers.recall import History, SiteFacts
+from jobd.drivers.rows import Progress, Row, Rows
+from jobd.drivers.skeleton import NOT_LISTED, Plan, QueueDriver, Request, plan_each
+from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
-_SITE_LIFETIME = 600.0
-_SITE_RETRY = 60.0
 _QACCT_TIMEOUT = 5.0  # It reads the whole accounting file, and a listing is waiting.
+_TaskKey = tuple[str, int]  # A native id, and the task's number.
 
 
-class GridEngineDriver(BatchDriver):
+class GridEngineDriver(QueueDriver[Entry]):
     Settings = GridEngineSettings
     settings: GridEngineSettings
     capabilities = Capabilities(
@@ -72,15 +61,16 @@ class GridEngineDriver(BatchDriver):
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._owners = {os.geteuid()}  # Only their jobs are listed.
-        self._site = site.Site()
-        self._site_due = -math.inf
-        self._errors: dict[str | None, str | None] = {}  # Why each parked job could not start.
+        self._site = SiteFacts(self._read_site, site.Site())
+        self._errors = History(self._read_errors, tries=math.inf)
         timeout = min(_QACCT_TIMEOUT, float(settings.command_timeout))
-        self._history = history.History(partial(self.command, "qacct", timeout=timeout))
+        self._ends = Ends(partial(self.command, "qacct", timeout=timeout))
 
     async def version(self) -> str:
-        await self._read_site()
+        await self._site.read()
+        # Everyone's rows are read, since the daemon's user may have none.
+        if doubt := (await self._qstat("*")).doubt:
+            raise DriverError(doubt)
         name = (await self.command("qconf", "-help")).stdout.partition("\n")[0]
         return f"Grid Engine ({name})"
 
@@ -91,17 +81,15 @@ class GridEngineDriver(BatchDriver):
     async def _queue_configuration(self) -> str:
         return succeeded(await self.command("qconf", "-sq", "*")).stdout
 
-    async def _refresh_site(self) -> None:
-        if anyio.current_time() >= self._site_due:
-            self._site_due = anyio.current_time() + _SITE_RETRY
-            with suppress(DriverError):
-                self._site = await self._read_site()
-                self._site_due = anyio.current_time() + _SITE_LIFETIME
+    async def refresh_site(self) -> None:
+        await self._site.refresh()
+
+    def max_array(self) -> int:
+        return self._site.current.max_array
 
     # Submitting
 
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
-        await self._refresh_site()
         return await super().submit(list(map(self._with_merged_output, submissions)))
 
     def _with_merged_output(self, submission: Submission) -> Submission:
@@ -140,13 +128,14 @@ class GridEngineDriver(BatchDriver):
         if any(option.resource == "s_rt" for option in asked):
             wanted.add("USR1")
         # The frame has to write its exit marker before Grid Engine's own SIGKILL arrives.
-        longest_grace = max(self._site.notify - 5, self._site.notify / 3)
+        notify = self._site.current.notify
         return FrameSettings(
-            kill_grace=min(float(self.settings.kill_grace), longest_grace),
+            kill_grace=min(float(self.settings.kill_grace), max(notify - 5, notify / 3)),
             poll_interval=float(self.settings.poll_interval),
             slot_variable=variables.SLOT,
             first_slot=1,
             node_variable="HOSTNAME",
+            nodes_variable=variables.HOSTS,
             forward_signals=True,
             stop_signals=("TERM", "INT", "HUP", "USR2"),
             unset=variables.HIDDEN,
@@ -157,8 +146,6 @@ class GridEngineDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         name, count = job_name(submission.token), len(submission.launches)
-        uid = submission.uid
-        self._owners.add(uid)
         # The command line beats directives and sge_request, so neither can undo any of this.
         arguments = [
             "-terse", "-N", name, "-ac", f"{jobs.MARK}={name}", "-r", "n", "-notify", "-sync", "n",
@@ -167,103 +154,95 @@ class GridEngineDriver(BatchDriver):
         ]  # fmt: skip
         if count > 1:
             arguments += ["-t", f"1-{count}"]
-        job = replies.submitted(await self.command("qsub", *arguments, uid=uid, stdin=description))
+        script = await self.save_description(submission, description)
+        job = replies.submitted(await self.command("qsub", *arguments, script, uid=submission.uid))
         if not isinstance(job, str):
             return job
-        ids = [queue.native_id(job, slot + 1) for slot in range(count)] if count > 1 else [job]
+        ids = [f"{job}.{slot + 1}" for slot in range(count)] if count > 1 else [job]
         return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
 
     # Observing
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        listed = await self._list(attempts)
-        seen = {attempt.job: listed.observe(attempt) for attempt in attempts}
-        await self._refresh_site()
-        await self._add_errors(attempts, seen, listed)
-        outcomes = await self._history.outcomes(attempts, seen, listed, self._site.accounting_lag)
-        for job, end in seen.items():
-            if isinstance(end, Gone):
-                seen[job] = replace(end, outcome=outcomes.get(job))
-        await self._add_nodes(attempts, seen)
-        return Listing(seen, listed.strays(attempts), self._site.max_array)
+    def identity(self, job_id: str) -> str:
+        return job_id.partition(".")[0]
 
-    async def _list(self, attempts: Sequence[Tracked]) -> queue.Queue:
-        self._owners.update(attempt.uid for attempt in attempts)
-        users = ",".join(sorted(map(user_name, self._owners)))
-        done = await self.command("qstat", "-xml", "-s", "prsz", "-u", users)
-        listed = queue.Queue(done, self.context.instance)
-        # A new name, or a filter in sge_qstat, hides a live job from the listing without a word.
-        try:
-            await self._look_up([each for each in attempts if not listed.rows_of(each)], listed)
-        except DriverError as error:
-            listed.doubt = str(error)
-        return listed
+    async def _qstat(self, users: str) -> Rows[Entry]:
+        done = await self.command("qstat", "-xml", "-s", "prsz", "-g", "t", "-u", users)
+        return queue.read_rows(done, self.context.instance)
 
-    async def _look_up(self, attempts: Iterable[Tracked], listed: queue.Queue) -> None:
-        for keys in chunks(sorted(set(map(queue.lookup_key, attempts)))):
-            listed.add(jobs.read_jobs(await self.command("qstat", "-xml", "-j", ",".join(keys))))
+    async def _look_up(self, ids_or_names: Iterable[str]) -> dict[str, jobs.JobInfo]:
+        found = []
+        for some in chunks(sorted(set(map(self.identity, ids_or_names)))):
+            done = await self.command("qstat", "-xml", "-j", ",".join(some))
+            found += jobs.read_jobs(done, self.context.instance)
+        return {job.id: job for job in found}
 
-    async def _add_errors(
-        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: queue.Queue
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Entry]:
+        return await self._qstat(",".join(map(self.owner_name, uids)))
+
+    async def look_again(
+        self, attempts: Sequence[Tracked], uid: int, listed: Rows[Entry]
+    ) -> Rows[Entry]:
+        wanted = {self.identity(self.job_id(each) or job_name(each.token)) for each in attempts}
+        if not all(map(self.job_id, attempts)):
+            # One whose id was never heard may have been renamed, and so be any of these.
+            live = (row for row in listed if row.progress is not Progress.ENDED)
+            wanted |= {row.job for row in live if not row.token}
+        return Rows(queue.verified(listed, await self._look_up(wanted)), wanted, listed.doubt)
+
+    def sight(self, row: Row[Entry], attempt: Tracked) -> Observation:
+        return queue.sight(row)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Entry]
     ) -> None:
-        parked = [
-            (attempt, sight)
+        parked = {
+            (sight.native_id or "", attempt.slot + 1): (attempt.job, sight)
             for attempt in attempts
             if isinstance(sight := seen[attempt.job], Present) and "E" in (sight.native_state or "")
-        ]
-        known, self._errors = self._errors, {}
-        with suppress(DriverError):
-            await self._look_up((a for a, sight in parked if sight.native_id not in known), listed)
-        for attempt, sight in parked:
-            if info := listed.info(attempt):
-                task = info.tasks.get(attempt.slot + 1)
-                known[sight.native_id] = task.error if task else None
-            if sight.native_id in known:
-                error = self._errors[sight.native_id] = known[sight.native_id]
-                if error:
-                    seen[attempt.job] = replace(sight, why=f"{sight.why} (Grid Engine: {error})")
+        }
+        for task, error in (await self._errors.recall(parked)).items():
+            if error:
+                job, sight = parked[task]
+                seen[job] = replace(sight, why=f"{sight.why} (Grid Engine: {error})")
+        await self._ends.explain(attempts, seen, self._site.current.accounting_lag)
 
-    async def _add_nodes(self, attempts: Sequence[Tracked], seen: dict[int, Observation]) -> None:
-        """`qdel -f` drops the jobs of a silent node, while their processes may live on."""
-        unproven = [
-            (attempt.job, claim.node or claim.host, end)
-            for attempt in attempts
-            if isinstance(end := seen[attempt.job], Gone) and attempt.may_be_running
-            if (claim := attempt.claim)
-        ]
-        if not unproven:
-            return
-        try:
-            up = {node.name.partition(".")[0]: node.state != "down" for node in await self.nodes()}
-        except DriverError as error:
-            unknown = Unknown(f"cannot tell whether its node is up: {error}")
-            seen |= {job: unknown for job, _, _ in unproven}
-            return
-        for job, node, end in unproven:
-            # A claim that names no node could have been made on any.
-            answers = up.get(node.partition(".")[0], False) if node else all(up.values())
-            seen[job] = replace(end, node_down=not answers)
+    async def _tasks(self, wanted: Collection[_TaskKey]) -> dict[_TaskKey, jobs.TaskInfo]:
+        """Those that have been started."""
+        shown = await self._look_up(native_id for native_id, _ in wanted)
+        return {
+            (native_id, number): job.tasks[number]
+            for native_id, number in wanted
+            if (job := shown.get(self.identity(native_id))) and number in job.tasks
+        }
+
+    async def _read_errors(self, parked: Collection[_TaskKey]) -> dict[_TaskKey, str | None]:
+        tasks = await self._tasks(parked)
+        return {each: tasks[each].error if each in tasks else None for each in parked}
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        ended = {history.key(each, each.native_id): each.job for each in attempts if each.exited}
-        records = await self._history.records(ended) or {}
-        found = {job: records[key].usage for key, job in ended.items() if key in records}
-        if running := [attempt for attempt in attempts if not attempt.exited]:
-            listed = await self._list(running)
-            await self._look_up(running, listed)
-            for attempt in running:
-                if (info := listed.info(attempt)) and (task := info.tasks.get(attempt.slot + 1)):
-                    found[attempt.job] = task.usage(time.time())
+        ended = {key(each, each.native_id): each.job for each in attempts if each.exited}
+        records = await self._ends.records.fetch(ended)
+        found = {job: records[each].usage for each, job in ended.items() if each in records}
+        if live := [attempt for attempt in attempts if not attempt.exited]:
+            findings, _ = await self.find(live)
+            listed = {
+                (rows[0].native_id, attempt.slot + 1): attempt.job
+                for attempt, rows in zip(live, findings, strict=True)
+                if isinstance(rows, list) and rows[0].progress is Progress.STARTED
+            }
+            tasks = await self._tasks(listed)
+            found |= {listed[each]: task.usage(time.time()) for each, task in tasks.items()}
         return found
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        if not (rows := (await self._list([attempt])).rows_of(attempt)):
-            raise DriverError("Grid Engine no longer lists it")
-        row = rows[0]
-        shown = succeeded(await self.command("qstat", "-j", row.id)).stdout
-        fields = {"state": row.state} | jobs.native_fields(shown, row.task or 1)
-        if row.state == "qw":  # This only asks the scheduler why, and exits 1 if there is a reason.
-            why = await self.command("qalter", "-w", "p", row.id, uid=attempt.uid)
+        if (row := await self.row_of(attempt)).progress is Progress.ENDED:
+            raise DriverError(NOT_LISTED)
+        shown = succeeded(await self.command("qstat", "-j", row.job)).stdout
+        fields = {"state": row.facts.state} | jobs.native_fields(shown, (row.slot or 0) + 1)
+        # This only asks the scheduler why, and exits 1 if there is a reason.
+        if row.facts.state == "qw":
+            why = await self.command("qalter", "-w", "p", row.job, uid=attempt.uid)
             fields["verification"] = "; ".join(why.stdout.splitlines())
         return fields
 
@@ -276,38 +255,27 @@ class GridEngineDriver(BatchDriver):
 
     # Controlling
 
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        if action.verb not in self.capabilities.verbs:
-            raise self.cannot(action.verb)
-        listed = await self._list(attempts)  # The guard against reused ids.
-        rows = {row: attempt for attempt in attempts for row in listed.rows_of(attempt)}
-        refused = {
-            attempt.job: sight.why
-            for attempt in attempts
-            if isinstance(sight := listed.observe(attempt), Unknown)
-        }
-        for row, why in controls.objections(action.verb, rows, listed).items():
-            refused[rows.pop(row).job] = why
-        if action.verb is Verb.MODIFY:
-            await self._look_up(rows.values(), listed)
-        batches: defaultdict[tuple[int, tuple[str, ...]], list[queue.Row]] = defaultdict(list)
-        for row, attempt in rows.items():
-            try:
-                for step in controls.steps(action, row, listed.info(attempt), self.settings):
-                    batches[attempt.uid if step.as_owner else os.geteuid(), step.command].append(
-                        row
-                    )
-            except ValueError as error:
-                refused[attempt.job] = str(error)
-        # In reverse, qmod comes before qdel.
-        for (uid, command), batch in sorted(batches.items(), reverse=True):
-            try:
-                for ids in chunks(controls.targets(action.verb, batch)):
-                    replies.acted(await self.command(*command, *ids, uid=uid))
-            except DriverError as error:
-                refused |= {rows[row].job: str(error) for row in batch}
-        if refused:
-            raise PartlyRefused(refused)
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Entry], Tracked], listed: Rows[Entry]
+    ) -> Plan[Entry]:
+        ids = {row.job for row in targets}
+        # The listing leaves the tasks of a renamed array folded.
+        tasks = Rows(task for row in listed if row.job in ids for task in queue.unfolded(row))
+        shared = tasks.shared_arrays(targets)
+        shown = await self._look_up(ids) if action.verb is Verb.MODIFY else {}
+        return plan_each(
+            targets,
+            lambda row: controls.requests(action, row, shared, shown.get(row.job), self.settings),
+        )
+
+    def command_line(self, request: Request, rows: Sequence[Row[Entry]]) -> Sequence[str]:
+        return [*request.argv, *controls.targets(request, rows)]
+
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Entry]]
+    ) -> Mapping[Row[Entry], str]:
+        replies.acted(done)
+        return {}
 
     async def manage(self, request: Management) -> None:
         if request.task not in self.capabilities.tasks:

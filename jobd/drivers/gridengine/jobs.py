@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
+from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError
 from jobd.drivers.gridengine.replies import document
 from jobd.host.commands import Completed
@@ -12,6 +13,7 @@ from jobd.wire.views import Usage
 
 MARK = "jobd"  # The context variable that repeats the name, which owners like to change.
 _FINISHED = "65536"
+_PIPED = "STDIN"  # The script of a job that an earlier jobd sent, which only its names mark.
 
 
 class TaskInfo(Struct, frozen=True):
@@ -28,18 +30,19 @@ class TaskInfo(Struct, frozen=True):
 class JobInfo(Struct, frozen=True):
     id: str
     owner: str
-    names: tuple[str, str]  # Its name, and its mark.
+    token: str | None
+    certain: bool  # Its script has a path, which qalter cannot change.
     tasks: dict[int, TaskInfo]  # Those that have been started. A lone job is task 1.
     resources: tuple[str, ...]  # As `-l` takes them.
     amounts: dict[str, float]
     parallel: str  # As `-pe` takes it, or empty.
 
 
-def read_jobs(done: Completed) -> list[JobInfo]:
+def read_jobs(done: Completed, instance: str) -> list[JobInfo]:
     """Jobs that do not exist are left out. Raises unless the master itself has said so."""
     root = document(done, "detailed_job_info", "unknown_jobs")
     try:
-        found = [_job(each) for each in root.iterfind("djob_info/*")]
+        found = [_job(each, instance) for each in root.iterfind("djob_info/*")]
     except ValueError as error:
         raise DriverError(f"cannot understand `qstat -j`: {error}") from None
     if root.tag == "detailed_job_info" and not found:
@@ -47,16 +50,19 @@ def read_jobs(done: Completed) -> list[JobInfo]:
     return found
 
 
-def _job(job: Element) -> JobInfo:
+def _job(job: Element, instance: str) -> JobInfo:
     context = _pairs(job, "JB_context/*", "VA_variable", "VA_value")
     requests = _pairs(job, "JB_hard_resource_list/*", "CE_name", "CE_stringval")
     amounts = _pairs(job, "JB_hard_resource_list/*", "CE_name", "CE_doubleval")
     environment, slots = job.findtext("JB_pe"), job.findtext("JB_pe_range//RN_min")
     tasks = job.iterfind("JB_ja_tasks/*")
+    script = job.findtext("JB_script_file") or _PIPED
+    marks = script.rpartition("/")[2], job.findtext("JB_job_name", ""), context.get(MARK, "")
     return JobInfo(
         id=str(int(job.findtext("JB_job_number", ""))),
         owner=job.findtext("JB_owner", ""),
-        names=(job.findtext("JB_job_name", ""), context.get(MARK, "")),
+        token=next(filter(None, (token_in(mark, instance) for mark in marks)), None),
+        certain=script != _PIPED,
         tasks={int(task.findtext("JAT_task_number", "")): _task(task) for task in tasks},
         resources=tuple(f"{name}={value}" for name, value in requests.items()),
         amounts={name: float(value) for name, value in amounts.items()},

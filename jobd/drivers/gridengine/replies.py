@@ -7,15 +7,13 @@ from jobd.drivers.batch import succeeded
 from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
 from jobd.host.commands import Completed
 
+_CAPPED = "only [0-9]+ jobs are allowed per user"
 # Tried in order. None means that the master may have taken the job.
 _COMPLAINTS = (
     (None, "commlib|unable to (send|contact)|failed receiving|error reading answer|got .*timeout"),
-    (
-        Lasting.FOR_NOW,
-        "jobs are allowed|allowed per (user|cluster)|try again|cell directory|SGE_ROOT"
-        "|rejected.*later",
-    ),
-    (Lasting.UNCLEAR, "more than [0-9]+ tasks"),
+    (Lasting.FOR_NOW, "only [0-9]+ jobs are allowed|JSV temporarily|cell directory|SGE_ROOT"),
+    # qsub passes on a JSV's own words, and not whether it refused for now or for good.
+    (Lasting.UNCLEAR, r"more than [0-9]+ tasks|try again|\blater\b"),
     (
         Lasting.FOR_GOOD,
         "no suitable queues|unknown|does not exist|denied|rejected|invalid|not allowed|is not an? "
@@ -36,9 +34,11 @@ def submitted(done: Completed) -> str | Refused | Unknown:
     if done.status == 0:
         return ids[0] if len(ids) == 1 else Unknown(f"qsub printed no id: {done.stdout[:200]!r}")
     if done.status > 0 and not ids:
+        capped = re.search(_CAPPED, done.stderr) is not None
         for lasting, words in _COMPLAINTS:
             if re.search(words, done.stderr, re.IGNORECASE | re.MULTILINE):
-                return Refused(done.complaint, lasting) if lasting else Unknown(done.complaint)
+                why = done.complaint
+                return Refused(why, lasting, capped) if lasting else Unknown(why)
     return Unknown(done.complaint)
 
 

@@ -1,6 +1,9 @@
 """What Grid Engine's state letters mean."""
 
 from jobd.drivers.contract import Phase
+from jobd.drivers.rows import Progress
+
+ENDED = "z"  # The master remembers the last few jobs that have left.
 
 # A state is a set of letters. The first of these that it has decides.
 _MEANINGS = (
@@ -25,5 +28,7 @@ def phase(state: str) -> tuple[Phase, str | None]:
     return Phase.UNFAMILIAR, f"jobd does not know Grid Engine's state {state}"
 
 
-def waiting(state: str) -> bool:
-    return "q" in state
+def progress(state: str) -> Progress:
+    if state == ENDED:
+        return Progress.ENDED
+    return Progress.WAITING if "q" in state else Progress.STARTED

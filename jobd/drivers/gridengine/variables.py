@@ -6,7 +6,8 @@ from jobd.jobdirs.records import Launch
 
 SLOT = "JOBD_SGE_SLOT"  # The task that Grid Engine started, whatever the job is told.
 SUFFIX = "JOBD_SGE_SUFFIX"  # What follows the id in the name of an output file.
-HIDDEN = (SLOT, SUFFIX)
+HOSTS = "JOBD_SGE_HOSTS"
+HIDDEN = (SLOT, SUFFIX, HOSTS)
 # What describes an enclosing job. Grid Engine sets each of these anew.
 ENCLOSING = (
     "SGE_*", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NHOSTS", "NQUEUES", "NSLOTS", "PE", "PE_HOSTFILE",
@@ -30,16 +31,18 @@ def of_launch(launch: Launch) -> dict[str, str]:
 
 
 def on_the_node(launches: Sequence[Launch]) -> list[str]:
-    """Lines of shell that hide the native array."""
+    """Lines of shell that name a parallel job's hosts, and hide the native array."""
+    hosts = f"""[ -z "${{PE_HOSTFILE-}}" ] || export {HOSTS}="$(cut -d ' ' -f 1 "$PE_HOSTFILE")\""""
     if len(launches) == 1:
-        return []
+        return [hosts]
     hide = [f"SGE_TASK_{part}=undefined" for part in ("ID", "FIRST", "LAST", "STEPSIZE")]
     indices = {launch.index for launch in launches}
     if None in indices or len(indices) < len(launches):
         # Jobs name their files after it, so unrelated ones must not share it.
         hide.insert(0, f"JOB_ID=$JOB_ID.${SLOT}")
     # `qrsh -inherit` needs the true values to reach a job's other nodes.
-    return [f"export {SLOT}=$SGE_TASK_ID", f'[ "$NHOSTS" -gt 1 ] || export {" ".join(hide)}']
+    hidden = f'[ "$NHOSTS" -gt 1 ] || export {" ".join(hide)}'
+    return [hosts, f"export {SLOT}=$SGE_TASK_ID", hidden]
 
 
 def output_names(merged: bool) -> tuple[str, str]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from jobd.drivers.contract import Action, Verb
 from jobd.drivers.directives import identifier
 from jobd.drivers.htcondor import states, submitting
-from jobd.drivers.htcondor.ads import quoted
-from jobd.drivers.htcondor.queue import Row
+from jobd.drivers.htcondor.ads import Ad, quoted
 from jobd.drivers.htcondor.states import Status
+from jobd.drivers.skeleton import Request
 
 # Without -forward, a running job would keep its old time limit.
 _EDIT = ("condor_qedit", "-forward")
@@ -20,7 +20,7 @@ class Control(NamedTuple):
 
 
 CONTROLS = {
-    Verb.CANCEL: Control(("condor_rm",), (Status.REMOVED, Status.COMPLETED)),
+    Verb.CANCEL: Control(("condor_rm",), (Status.REMOVED,)),
     # It would evict a job that has started.
     Verb.HOLD: Control(("condor_hold",), (Status.HELD,), (Status.IDLE,)),
     Verb.RELEASE: Control(("condor_release",), (Status.IDLE, Status.RUNNING), (Status.HELD,)),
@@ -31,21 +31,25 @@ CONTROLS = {
 }
 
 
-def objection(action: Action, row: Row | None) -> str | None:
-    """Why the action cannot be taken on this job."""
-    if row is None:
-        return None if action.verb is Verb.CANCEL else "HTCondor no longer lists it"
-    _, needless, only = CONTROLS[action.verb]
-    if only is not None and row.status not in (*only, *needless):
-        return f"HTCondor cannot {action.verb} a job that is {states.word(row.ad).lower()}"
-    wanted = action.resources
-    if (wanted.cpus or wanted.memory or wanted.account) and row.status not in states.WAITING:
-        return "its CPUs, memory and account cannot change once it has started"
-    return None
+def requests(action: Action, ad: Ad, owner: str) -> list[Request]:
+    """Raises ValueError if the action cannot be taken on this job."""
+    argv, needless, only = CONTROLS[action.verb]
+    status, wanted = ad.whole("JobStatus"), action.resources
+    if status in needless:
+        return []
+    if only is not None and status not in only:
+        raise ValueError(f"HTCondor cannot {action.verb} a job that is {states.word(ad).lower()}")
+    if (wanted.cpus or wanted.memory or wanted.account) and status not in states.WAITING:
+        raise ValueError("its CPUs, memory and account cannot change once it has started")
+    return [Request((*argv, *_edits(action, owner)))]
 
 
-def edits(action: Action, owner: str) -> list[str]:
-    """What follows the ids in the command. Raises ValueError."""
+def command_line(request: Request, ids: list[str]) -> list[str]:
+    """The ids come before any edits."""
+    return [*request.argv[: len(_EDIT)], *ids, *request.argv[len(_EDIT) :]]
+
+
+def _edits(action: Action, owner: str) -> list[str]:
     if action.verb is Verb.PRIORITY:
         return [f"JobPrio={action.priority}"]
     if action.verb is not Verb.MODIFY:

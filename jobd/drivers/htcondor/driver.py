@@ -1,18 +1,14 @@
 """Which of HTCondor's commands run, and when."""
 
-import math
-import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated
 
-import anyio
 from msgspec import Meta, field
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.batch import BatchDriver, BatchSettings, NotStarted, chunks, job_name, succeeded
+from jobd.drivers.batch import BatchSettings, chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -20,23 +16,25 @@ from jobd.drivers.contract import (
     Context,
     DriverError,
     Gone,
-    Listing,
+    Health,
     Management,
+    NodeSurvey,
     Observation,
-    PartlyRefused,
     Present,
     Submission,
     SubmitAnswer,
     Task,
     Tracked,
-    Unknown,
     Verb,
 )
 from jobd.drivers.directives import avoided, identifier, single_line
 from jobd.drivers.htcondor import ads, controls, machines, queue, replies, states, submitting
-from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.drivers.htcondor.ads import Ad
+from jobd.drivers.recall import History
+from jobd.drivers.rows import Progress, Row, Rows
+from jobd.drivers.skeleton import Plan, QueueDriver, Request, plan_each
+from jobd.host.commands import Completed
 from jobd.host.users import user_name
-from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
@@ -44,8 +42,9 @@ from jobd.wire.views import Node, Queue, Usage
 _TIME_TO_RECORD = 10.0  # Between the frame's SIGKILL and HTCondor's, for the exit marker.
 _HISTORY_TIMEOUT = 10.0
 _HISTORY_TRIES = 2
-_PAUSE_AFTER_FAILURE = 60.0
 _TASKS = (Task.DRAIN_NODE, Task.RESUME_NODE, Task.FAVOR_USER, Task.UNFAVOR_USER)
+# Never with -global, which calls the queue empty when the schedd is down.
+_CONDOR_Q = ("condor_q", "-allusers")
 
 
 class HTCondorSettings(BatchSettings, frozen=True, kw_only=True):
@@ -61,7 +60,7 @@ class HTCondorSettings(BatchSettings, frozen=True, kw_only=True):
         submitting.commands(Resources(), 0, self.directives)
 
 
-class HTCondorDriver(BatchDriver):
+class HTCondorDriver(QueueDriver[Ad]):
     Settings = HTCondorSettings
     settings: HTCondorSettings
     capabilities = Capabilities(
@@ -73,18 +72,19 @@ class HTCondorDriver(BatchDriver):
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._uids = {os.geteuid()}  # Only their jobs can be strays.
-        # By token and slot, for attempts that are gone but not yet confirmed.
-        self._records: dict[tuple[str, int], queue.Row] = {}
-        self._history_tries: dict[tuple[str, int], int] = {}
-        self._history_due = -math.inf
+        self._history = History(self._read_history, _HISTORY_TRIES)
 
     async def version(self) -> str:
-        await self._list()
+        # Anyone's rows are read, since this daemon may have none.
+        if doubt := (await self._rows(*_CONDOR_Q, "-limit", "100")).doubt:
+            raise DriverError(doubt)
         words = succeeded(await self.command("condor_version")).stdout.split()
         return f"HTCondor {words[1] if len(words) > 1 else 'of an unknown version'}"
 
-    def _owner(self, uid: int) -> str:
+    def max_array(self) -> int:
+        return self.settings.max_array
+
+    def owner_name(self, uid: int) -> str:
         return self.settings.owners.get(user_name(uid), user_name(uid))
 
     # Submitting
@@ -105,17 +105,10 @@ class HTCondorDriver(BatchDriver):
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         uid, count = submission.uid, len(submission.launches)
-        self._uids.add(uid)
-        path = f"{submission.layout.submission(submission.token)}/description"
-        try:
-            await self.context.agents.call(
-                uid, FILE_DEADLINE, replace_file, path, description.encode(), 0o700
-            )
-        except AgentError as error:
-            raise NotStarted(f"cannot write the job description: {error}") from None
+        path = await self.save_description(submission, description)
         grace = max(launch.eviction_grace or 0 for launch in submission.launches)
         text = submitting.submit_file(
-            description, path, job_name(submission.token), self._owner(uid), count,
+            description, path, job_name(submission.token), self.owner_name(uid), count,
             vacate_time=grace + self.settings.kill_grace + _TIME_TO_RECORD,
             avoid=await self._avoidable(avoided(submission.resources)),
         )  # fmt: skip
@@ -136,87 +129,72 @@ class HTCondorDriver(BatchDriver):
 
     # Observing
 
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        self._uids.update(attempt.uid for attempt in attempts)
-        listed = await self._list()
-        rows = {attempt.job: listed.row_of(attempt) for attempt in attempts}
-        absent = [attempt for attempt in attempts if rows[attempt.job] is None]
-        await self._recall(absent)
-        seen: dict[int, Observation] = {}
-        # An empty queue prints nothing, as a lost answer does, so one absence is not enough.
-        if unexplained := [each for each in absent if _key(each) not in self._records]:
-            try:
-                again = await self._list()  # Naming them all would cost the schedd far more.
-                rows |= {each.job: again.row_of(each) for each in unexplained}
-            except DriverError as error:
-                seen = {each.job: Unknown(str(error)) for each in unexplained}
-        ends: list[tuple[Tracked, queue.Row | None]] = []
-        for attempt in [each for each in attempts if each.job not in seen]:
-            if (row := rows[attempt.job]) is None or row.status == states.Status.COMPLETED:
-                ends.append((attempt, row))
-            else:
-                phase, why = states.phase(row.ad)
-                seen[attempt.job] = Present(phase, row.native_id, states.word(row.ad), why)
-        gone = [(each, _gone(each, row or self._records.get(_key(each)))) for each, row in ends]
-        seen |= await self._with_machines(gone)
-        return Listing(seen, listed.strays(attempts, self._uids), self.settings.max_array)
+    def job_id(self, attempt: Tracked) -> str | None:
+        return str(attempt.handle["cluster"]) if attempt.handle else attempt.native_id
 
-    async def _list(self) -> queue.Queue:
-        # Never with -global, which calls the queue empty when the schedd is down.
-        return await self._query(
-            "condor_q", "-allusers", "-constraint", queue.of_instance(self.context.instance),
-            "-attributes", queue.ATTRIBUTES,
-        )  # fmt: skip
+    def identity(self, job_id: str) -> str:
+        return job_id.partition(".")[0]
 
-    async def _query(self, *argv: str, timeout: float | None = None) -> queue.Queue:
-        done = await self.command(*argv, "-json", timeout=timeout)
-        return queue.Queue(ads.read(done), self.context.instance, self._owner)
+    def _key(self, attempt: Tracked) -> queue.Key:
+        cluster = self.job_id(attempt) if attempt.handle else None
+        return queue.Key(attempt.token, self.owner_name(attempt.uid), attempt.slot, cluster)
 
-    async def _recall(self, gone: list[Tracked]) -> None:
-        """Brings `_records` up to date, asking only about attempts that have just left."""
-        tries = {key: self._history_tries.get(key, 0) for key in map(_key, gone)}
-        records = {key: row for key, row in self._records.items() if key in tries}
-        wanted = [a for a in gone if _key(a) not in records and tries[_key(a)] < _HISTORY_TRIES]
-        for attempt in wanted:
-            tries[_key(attempt)] += 1
-        found = await self._history(wanted)
-        records |= {_key(each): found[each.job] for each in wanted if each.job in found}
-        self._records, self._history_tries = records, tries
+    async def _rows(self, *argv: str, timeout: float | None = None) -> Rows[Ad]:
+        done = await self.command(*argv, "-attributes", queue.ATTRIBUTES, "-json", timeout=timeout)
+        return queue.read_rows(ads.read(done), self.context.instance)
 
-    async def _history(self, attempts: Sequence[Tracked]) -> dict[int, queue.Row]:
-        """It explains ends and never decides one, so its failure is no error."""
-        found: dict[int, queue.Row] = {}
-        if anyio.current_time() < self._history_due:
-            return found
-        try:
-            for constraint, count in queue.of_attempts(attempts, self._owner):
-                # It reads from the newest record back, and stops once it has them all.
-                past = await self._query(
-                    "condor_history", "-match", str(count), "-constraint", constraint,
-                    "-attributes", queue.ATTRIBUTES,
-                    timeout=min(_HISTORY_TIMEOUT, float(self.settings.command_timeout)),
-                )  # fmt: skip
-                found |= {each.job: row for each in attempts if (row := past.row_of(each))}
-        except DriverError:
-            self._history_due = anyio.current_time() + _PAUSE_AFTER_FAILURE
-        return found
+    async def list_owners(self, uids: Sequence[int]) -> Rows[Ad]:
+        return await self._rows(*_CONDOR_Q, "-constraint", queue.marked(self.context.instance))
 
-    async def _with_machines(self, ends: list[tuple[Tracked, Gone]]) -> dict[int, Observation]:
+    async def look_again(self, attempts: Sequence[Tracked], uid: int, listed: Rows[Ad]) -> Rows[Ad]:
+        """An empty queue prints nothing, as a lost answer does, so one absence is not enough."""
+        constraint = queue.marked(self.context.instance)
+        if ids := {int(self.identity(job)) for job in map(self.job_id, attempts) if job}:
+            # Naming them all would cost the schedd far more.
+            owner = ads.quoted(self.owner_name(uid))
+            constraint += f" || Owner =?= {owner} && ClusterId >= {min(ids)}"
+            constraint += f" && ClusterId <= {max(ids)}"
+        again = await self._rows(*_CONDOR_Q, "-constraint", constraint)
+        again.absent.update(map(str, ids))
+        return again
+
+    def sight(self, row: Row[Ad], attempt: Tracked) -> Present | Gone:
+        word = states.word(row.facts)
+        if row.progress is Progress.ENDED:
+            return _gone(row, attempt)
+        phase, why = states.phase(row.facts)
+        return Present(phase, row.native_id, word, why)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Ad]
+    ) -> None:
+        ends = {each.job: end for each in attempts if isinstance(end := seen[each.job], Gone)}
+        gone = {self._key(each): each for each in attempts if each.job in ends}
+        records = await self._history.recall(
+            [key for key in gone if not ends[gone[key].job].outcome]
+        )
+        for key, attempt in gone.items():
+            end = _gone(records[key], attempt) if key in records else ends[attempt.job]
+            # Silent machines are not listed, so nothing clears an attempt that names none.
+            unplaced = attempt.may_be_running and not (attempt.nodes or end.nodes)
+            seen[attempt.job] = replace(end, node_down=unplaced)
+
+    async def _read_history(self, keys: Collection[queue.Key]) -> dict[queue.Key, Row[Ad]]:
+        timeout = min(_HISTORY_TIMEOUT, float(self.settings.command_timeout))
+        rows: list[Row[Ad]] = []
+        for constraint, count in queue.of_records(keys, self.context.instance):
+            # It reads from the newest record back, and stops once it has them all.
+            rows += await self._rows(
+                "condor_history", "-match", str(count), "-constraint", constraint, timeout=timeout
+            )
+        return queue.by_key(rows)
+
+    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
         """HTCondor gives up on the jobs of a silent machine, while their processes may live on."""
-        seen: dict[int, Observation] = {attempt.job: end for attempt, end in ends}
-        unproven = [(each, end) for each, end in ends if each.may_be_running]
-        if not unproven:
-            return seen
-        where = {each.job: _machine(each, self._records.get(_key(each))) for each, _ in unproven}
-        try:
-            pool = await self._machines(list(where.values()))
-        except DriverError as error:
-            unknown = Unknown(f"cannot tell whether its machine is up: {error}")
-            return seen | {attempt.job: unknown for attempt, _ in unproven}
-        for attempt, end in unproven:
-            up = pool.has_let_go(where[attempt.job], end.native_id, self._owner(attempt.uid))
-            seen[attempt.job] = replace(end, node_down=not up)
-        return seen
+        names = sorted({name for attempt in attempts for name in attempt.nodes})
+        gone = {(attempt.native_id, self.owner_name(attempt.uid)) for attempt in attempts}
+        pool = await self._machines(names)
+        return NodeSurvey([pool.health(name, gone) for name in names], unlisted=Health.DOWN)
 
     async def _machines(self, names: Sequence[str] | None = None) -> machines.Machines:
         constraints = ["true"]
@@ -232,17 +210,21 @@ class HTCondorDriver(BatchDriver):
         return machines.Machines(slots)
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        rows = await self._history([attempt for attempt in attempts if attempt.exited])
-        if live := [attempt for attempt in attempts if not attempt.exited]:
-            listed = await self._list()
-            rows |= {attempt.job: row for attempt in live if (row := listed.row_of(attempt))}
-        return {job: used for job, row in rows.items() if (used := states.usage(row.ad)) != Usage()}
+        rows = dict(await self._history.fetch([self._key(a) for a in attempts if a.exited]))
+        if not all(attempt.exited for attempt in attempts):
+            rows |= queue.by_key(await self.list_owners(()))
+        found = {
+            a.job: states.usage(row.facts) for a in attempts if (row := rows.get(self._key(a)))
+        }
+        return {job: used for job, used in found.items() if used != Usage()}
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        [(constraint, _)] = queue.of_attempts([attempt], self._owner)
-        for argv in (("condor_q", "-allusers"), ("condor_history", "-match", "1")):
-            if row := (await self._query(*argv, "-constraint", constraint)).row_of(attempt):
-                shown = row.ad.shown().items()
+        key, instance = self._key(attempt), self.context.instance
+        [(constraint, _)] = queue.of_records([key], instance)
+        for argv in (_CONDOR_Q, ("condor_history", "-match", "1")):
+            done = await self.command(*argv, "-constraint", constraint, "-json")
+            if row := queue.by_key(queue.read_rows(ads.read(done), instance)).get(key):
+                shown = row.facts.shown().items()
                 return {name: value for name, value in shown if name not in ("Env", "Environment")}
         raise DriverError("HTCondor has no record of it")
 
@@ -254,35 +236,19 @@ class HTCondorDriver(BatchDriver):
 
     # Controlling
 
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        if action.verb not in controls.CONTROLS:
-            raise self.cannot(f"{action.verb} a job")
-        needless = controls.CONTROLS[action.verb].needless
-        listed = await self._list()  # The guard against reused ids.
-        refused: dict[int, str] = {}
-        targets: defaultdict[int, dict[str, int]] = defaultdict(dict)
-        for attempt in attempts:
-            if why := controls.objection(action, listed.row_of(attempt)):
-                refused[attempt.job] = why
-                continue
-            for row in listed.rows_of(attempt):
-                if row.status not in needless:
-                    targets[attempt.uid][row.native_id] = attempt.job
-        for uid, jobs in targets.items():
-            for ids in chunks(jobs):
-                refusals = await self._act(action, uid, ids)
-                refused |= {jobs[native_id]: why for native_id, why in refusals.items()}
-        if refused:
-            raise PartlyRefused(refused)
+    async def plan(
+        self, action: Action, targets: Mapping[Row[Ad], Tracked], listed: Rows[Ad]
+    ) -> Plan[Ad]:
+        return plan_each(targets, lambda row: controls.requests(action, row.facts, row.owner))
 
-    async def _act(self, action: Action, uid: int, ids: list[str]) -> dict[str, str]:
-        """Returns what went wrong, so that one owner's trouble spares the others' requests."""
-        try:
-            edits = controls.edits(action, self._owner(uid))
-            done = await self.command(*controls.CONTROLS[action.verb].argv, *ids, *edits, uid=uid)
-        except (ValueError, DriverError) as error:
-            return dict.fromkeys(ids, str(error))
-        return replies.refusals(done, ids, cancelling=action.verb is Verb.CANCEL)
+    def command_line(self, request: Request, rows: Sequence[Row[Ad]]) -> Sequence[str]:
+        return controls.command_line(request, [row.native_id for row in rows])
+
+    def failures(
+        self, action: Action, done: Completed, rows: Sequence[Row[Ad]]
+    ) -> Mapping[Row[Ad], str]:
+        by_id = replies.refusals(done, [row.native_id for row in rows], action.verb is Verb.CANCEL)
+        return {row: by_id[row.native_id] for row in rows if row.native_id in by_id}
 
     async def manage(self, request: Management) -> None:
         if request.task not in _TASKS:
@@ -315,18 +281,9 @@ class HTCondorDriver(BatchDriver):
         return [["condor_userprio", "-setfactor", f"{user}@{domain}", factor] for user in users]
 
 
-def _key(attempt: Tracked) -> tuple[str, int]:
-    return attempt.token, attempt.slot
-
-
-def _machine(attempt: Tracked, record: queue.Row | None) -> str:
-    """By its claim, or by the history if the claim could not be read."""
-    slot = (record and (record.ad.text("RemoteHost") or record.ad.text("LastRemoteHost"))) or ""
-    return (attempt.claim and attempt.claim.node) or slot.rpartition("@")[2]
-
-
-def _gone(attempt: Tracked, record: queue.Row | None) -> Gone:
-    if record is None:
-        return Gone(native_id=attempt.native_id)
-    outcome = states.outcome(record.ad, attempt.started)
-    return Gone(outcome, record.native_id, states.word(record.ad))
+def _gone(record: Row[Ad], attempt: Tracked) -> Gone:
+    ad = record.facts
+    # A slot need not be named after its machine, so this serves only if the claim was unreadable.
+    machine = states.machine(ad) if attempt.started and not attempt.nodes else ""
+    outcome, nodes = states.outcome(ad, attempt.started), (machine,) if machine else ()
+    return Gone(outcome, record.native_id, states.word(ad), nodes=nodes)

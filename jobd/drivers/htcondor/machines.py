@@ -1,8 +1,9 @@
 """Reading condor_status, which has an ad for each slot of each machine that reports."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
+from jobd.drivers.contract import Health, NodeHealth
 from jobd.drivers.htcondor.ads import Ad
 from jobd.wire.views import Node
 
@@ -28,14 +29,18 @@ class Machines:
         names = {slot.text("MyAddress"): slot.text("Name") for slot in reversed(slots)}
         return list(filter(None, names.values()))
 
-    def has_let_go(self, machine: str, native_id: str | None, owner: str) -> bool:
-        """Whether it has reported without that job. A silent machine's last ads linger."""
-        slots = [slot for slot in self._slots.get(machine, ()) if not slot.whole("Offline")]
-        return bool(slots) and not any(
+    def health(self, machine: str, gone: Container[tuple[str | None, str]]) -> NodeHealth:
+        """Up once it has reported without the jobs that are `gone`, by their ids and owners.
+
+        A silent machine's last ads linger, and then the collector drops them.
+        """
+        jobs = [
             (slot.text("JobId"), (slot.text("RemoteUser") or "").partition("@")[0])
-            == (native_id, owner)
-            for slot in slots
-        )
+            for slot in self._slots.get(machine, ())
+            if not slot.whole("Offline")
+        ]
+        has_let_go = jobs and not any(job in gone for job in jobs)
+        return NodeHealth(machine, Health.UP if has_let_go else Health.DOWN)
 
 
 def _node(name: str, slots: list[Ad]) -> Node:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from jobd.drivers.contract import Lasting, Refused, Unknown
 from jobd.host.commands import Completed
 
+_CAPPED = "Number of submitted jobs would exceed MAX_JOBS_PER_OWNER"
 # Tried in order. After any other words, the schedd may have taken the job.
 _COMPLAINTS = (
-    # These quote the user's own text, which could pass for any of the others.
+    # These quote the user's text or the site's, which could pass for any of the others.
     (Lasting.FOR_GOOD, "Parse error|on Line [0-9]+ of submit file"),
+    (Lasting.FOR_GOOD, f"Failed to commit job submission.*\nERROR: (?!{_CAPPED})"),
     (Lasting.FOR_NOW, "Can't find address|Failed to connect to local queue manager"),
     (Lasting.FOR_NOW, "MAX_JOBS_(SUBMITTED|PER_OWNER)"),
     (Lasting.FOR_GOOD, "MAX_JOBS_PER_SUBMISSION|submit requirement|not permitted|invalid"),
-    (Lasting.UNCLEAR, "Failed to commit job submission.*\nERROR: "),  # With the site's own words.
 )
 _TOO_LATE = re.compile("not found|already (marked for removal|completed)")
 
@@ -31,7 +32,8 @@ def submitted(done: Completed, count: int) -> int | Refused | Unknown:
         hint = "; check `owners` in the backend's table" if "active owner" in done.stderr else ""
         for lasting, words in _COMPLAINTS:
             if re.search(words, done.stderr, re.IGNORECASE):
-                return Refused(done.complaint + hint, lasting)
+                capped = lasting is Lasting.FOR_NOW and _CAPPED in done.stderr
+                return Refused(done.complaint + hint, lasting, capped)
     return Unknown(done.complaint)
 
 

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from jobd.drivers.contract import Ending, Outcome, Phase
 from jobd.drivers.htcondor.ads import Ad
+from jobd.drivers.rows import Progress
 from jobd.wire.views import Usage
 
 ATTRIBUTES = (
@@ -51,6 +52,18 @@ _CANNOT_EXEC: dict[int | None, str] = {
 def word(ad: Ad) -> str:
     status = ad.whole("JobStatus")
     return _WORDS.get(status, f"JobStatus {status}")
+
+
+def progress(ad: Ad) -> Progress:
+    status = ad.whole("JobStatus")
+    if status == Status.COMPLETED:
+        return Progress.ENDED
+    return Progress.WAITING if status in WAITING else Progress.STARTED
+
+
+def machine(ad: Ad) -> str:
+    """Where it last ran, or empty."""
+    return (ad.text("RemoteHost") or ad.text("LastRemoteHost") or "").rpartition("@")[2]
 
 
 def was_evicted(ad: Ad, status: str = "JobStatus") -> bool:

@@ -2,8 +2,9 @@
 
 from fnmatch import fnmatchcase
 from html import escape
+from pathlib import Path
 
-from jobd.conformance import NODE, Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 STATES = {
     Stage.QUEUED: "qw",
@@ -31,10 +32,25 @@ class GridEngine(StandIn):
     submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
     other_commands = ("qacct", "qconf", "qhost")
     stop_signal = "USR2"
+    features = frozenset(Feature)
 
     def variables(self, entry):
-        task = str(entry.slot or "undefined")
-        return {"JOB_ID": str(entry.id), "SGE_TASK_ID": task, "HOSTNAME": NODE, "NHOSTS": "1"}
+        variables = {
+            "JOB_ID": str(entry.id), "SGE_TASK_ID": str(entry.slot or "undefined"),
+            "HOSTNAME": entry.node, "NHOSTS": str(len(entry.nodes)),
+        }  # fmt: skip
+        if entry.later_nodes:
+            path = Path(self.queue.folder, f"pe_hostfile.{entry.id}.{entry.slot}")
+            path.write_text("".join(f"{node} 2 all.q@{node} UNDEFINED\n" for node in entry.nodes))
+            variables["PE_HOSTFILE"] = str(path)
+        return variables
+
+    def garbled(self, call):
+        return Reply(self.qstat(call).stdout.replace("state>", "status>"))
+
+    def full(self, call):
+        words = "job rejected: only 2 jobs are allowed per user (current job count: 2)"
+        return Reply("", f"Unable to run job: {words}\nExiting.\n", 25)
 
     def outage(self, call):
         if call.command == "qacct":
@@ -53,7 +69,8 @@ class GridEngine(StandIn):
     def qsub(self, call):
         tasks = call.option("-t")
         job = self.queue.submit(
-            call.stdin,
+            Path(call.arguments[-1]).read_text(),
+            extra={"script": call.arguments[-1]},
             name=call.option("-N"),
             comment=call.option("-ac").partition("=")[2],
             slots=range(1, int(tasks.partition("-")[2]) + 1) if tasks else None,
@@ -65,17 +82,23 @@ class GridEngine(StandIn):
             return self._look_up(wanted.split(","))
         users = call.option("-u").split(",")
         entries = [entry for entry in self.queue.entries if entry.owner in users]
-        running = (self._row(entry) for entry in entries if entry.on_node)
+        running = (
+            self._row(entry, f"all.q@{node}", "MASTER" if node == entry.node else "SLAVE")
+            for entry in entries
+            if entry.on_node
+            for node in reversed(entry.nodes if call.option("-g") == "t" else [entry.node])
+        )
         others = (self._row(entry) for entry in entries if not entry.on_node)
         return Reply(
             document("job_info", element("queue_info", *running), element("job_info", *others))
         )
 
-    def _row(self, entry):
+    def _row(self, entry, queue="", role=""):
         again = "R" if entry.requeues and not entry.ended else ""
         return element(
             "job_list", JB_job_number=entry.id, JB_name=entry.name, JB_owner=entry.owner,
-            state=again + STATES[entry.stage], slots=1, tasks=entry.slot,
+            state=again + STATES[entry.stage], queue_name=queue, master=role, slots=1,
+            tasks=entry.slot,
         )  # fmt: skip
 
     def _look_up(self, wanted):
@@ -95,6 +118,7 @@ class GridEngine(StandIn):
         return element(
             "element", element("JB_context", mark), element("JB_ja_tasks", *tasks),
             JB_job_number=job.id, JB_owner=job.owner, JB_job_name=job.name,
+            JB_script_file=job.extra["script"],
         )  # fmt: skip
 
     def qdel(self, call):
@@ -147,5 +171,8 @@ class GridEngine(StandIn):
         )
 
     def qhost(self, call):
-        host = f"<host name='{NODE}'><hostvalue name='load_avg'>0.50</hostvalue></host>"
-        return Reply(document("qhost", host))
+        hosts = (
+            f"<host name='{name}'><hostvalue name='load_avg'>{0.5 if up else '-'}</hostvalue></host>"
+            for name, up in self.queue.nodes.items()
+        )
+        return Reply(document("qhost", *hosts))

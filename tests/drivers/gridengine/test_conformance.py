@@ -4,4 +4,4 @@ from tests.drivers.gridengine.standin import GridEngine
 
 class TestGridEngine(Conformance):
     stand_in = GridEngine
-    backend = {"driver": "gridengine"}  # noqa: RUF012
+    backend = {"driver": "gridengine", "multi_node_environment": "mpi"}  # noqa: RUF012

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Ending, Gone, Lasting, Phase, Stray, Tracked, Unknown
-from jobd.drivers.gridengine import accounting, jobs, replies, site, states
-from jobd.drivers.gridengine.queue import Queue
+from jobd.drivers.contract import DriverError, Ending, Lasting, Phase, Stray, Unknown
+from jobd.drivers.gridengine import accounting, jobs, queue, replies, site, states
+from jobd.drivers.rows import Sought
+from jobd.host.commands import Completed
 from tests.drivers.captures import read_capture
 
 
@@ -33,6 +34,20 @@ def test_an_outage_refuses_nothing_for_good():
     for name in ("outage-down-qsub", "outage-frozen-qsub"):
         assert isinstance(replies.submitted(capture(name)), Unknown)
     assert replies.submitted(capture("outage-bad-cell")).lasting is Lasting.FOR_NOW
+
+
+@pytest.mark.parametrize(
+    ("words", "lasting", "capped"),
+    [
+        ("job rejected: only 2 jobs are allowed per cluster", Lasting.FOR_NOW, False),
+        ("Add a project and try again", Lasting.UNCLEAR, False),
+        ("rejected: come back later", Lasting.UNCLEAR, False),
+        ("JSV temporarily rejected job", Lasting.FOR_NOW, False),
+    ],
+)
+def test_only_grid_engines_own_words_make_a_job_wait_for_ever(words, lasting, capped):
+    answer = replies.submitted(Completed("qsub", 1, "", f"Unable to run job: {words}\nExiting.\n"))
+    assert (answer.lasting, answer.capped) == (lasting, capped)
 
 
 def test_a_control_fails_by_its_words_and_not_by_its_status():
@@ -63,31 +78,33 @@ def test_a_state_is_a_set_of_letters(phase, words):
 
 
 def test_folded_tasks_are_found_by_token_id_and_owner():
-    listed = Queue(capture("status-array-folded-xml", ">array<", ">jobd-ab1<"), "ab")
-    tasks = [Tracked(n + 1, "ab1", n, 0, {"id": "26", "array": True}) for n in range(6)]
-    assert [listed.observe(task).native_state for task in tasks] == ["r", "r", *["qw"] * 3, None]
-    assert listed.observe(replace(tasks[3], handle=None)).native_id == "26.4"
-    for change in ({"uid": 65534}, {"token": "ab2"}, {"handle": {"id": "27", "array": True}}):
-        assert listed.observe(replace(tasks[0], **change)) == Gone()
-    assert listed.strays(tasks[:4]) == [Stray("ab1", 4, "26.5")]
+    listed = queue.read_rows(capture("status-array-folded-xml", ">array<", ">jobd-ab1<"), "ab")
+    tasks = [Sought("ab1", "root", slot, "26", False, True, False) for slot in range(6)]
+    found = [[row.facts.state for row in listed.of(task)] for task in tasks]
+    assert found == [["r"], ["r"], ["qw"], ["qw"], ["qw"], []]
+    [unsure] = listed.of(tasks[3]._replace(job=None, any_copy=True, in_array=None))
+    assert unsure.native_id == "26.4"
+    for change in ({"owner": "nobody"}, {"token": "ab2"}, {"job": "27"}):
+        assert listed.of(tasks[0]._replace(**change)) == []
+    assert listed.strays({"26.3", "26.4"}, {"root"}, {}) == [Stray("ab1", 4, "26.5")]
 
 
 def test_a_listing_that_is_not_whole_proves_nothing():
-    for old, new in (("</job_info>", ""), ("<state>s</state>", "")):
-        with pytest.raises(DriverError):
-            Queue(capture("status-array-folded-xml", old, new), "ab")
+    with pytest.raises(DriverError):
+        queue.read_rows(capture("status-array-folded-xml", "</job_info>"), "ab")
+    assert queue.read_rows(capture("status-array-folded-xml", "<state>s</state>"), "ab").doubt
 
 
 def test_a_lookup_tells_an_outage_from_an_absence_though_both_exit_0():
-    assert jobs.read_jobs(capture("status-unknown-alone-xml")) == []
+    assert jobs.read_jobs(capture("status-unknown-alone-xml"), "ab") == []
     with pytest.raises(DriverError, match="unable to send message"):
-        jobs.read_jobs(capture("outage-down-qstat-j-xml"))
+        jobs.read_jobs(capture("outage-down-qstat-j-xml"), "ab")
 
 
 def test_the_broken_xml_of_a_restarted_master_is_understood():
-    array, lone = jobs.read_jobs(capture("status-after-restart-xml"))
+    array, lone = jobs.read_jobs(capture("status-after-restart-xml", ">b<", ">jobd-ab1<"), "ab")
     assert (array.id, list(array.tasks), array.resources) == ("1", [1, 2], ("h_rt=99",))
-    assert (lone.names, list(lone.tasks)) == (("b", ""), [1])
+    assert (lone.token, list(lone.tasks)) == ("ab1", [1])
 
 
 def test_native_fields_leave_out_the_environment_and_other_tasks():

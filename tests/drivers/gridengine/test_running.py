@@ -3,7 +3,19 @@
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import Ending, Gone, Lasting, Phase, Present, Stray, Unknown
+from jobd.drivers.contract import (
+    Action,
+    Ending,
+    Gone,
+    Health,
+    Lasting,
+    Phase,
+    Present,
+    Stray,
+    Tracked,
+    Unknown,
+    Verb,
+)
 from jobd.jobdirs.records import ArrayFacts
 from tests.clusters.gridengine import MAX_ARRAY, SLOTS, GridEngine
 from tests.drivers.bench import NOBODY, eventually, open_bench, started
@@ -74,10 +86,44 @@ async def test_a_bad_request_is_refused_in_grid_engines_words(bench, resources, 
     assert words in answer.message
 
 
+async def test_a_cap_on_one_users_jobs_is_a_refusal_for_now(bench, gridengine):
+    await bench.submit("true", native=HELD)
+    with gridengine.configured(max_u_jobs=1):
+        [answer] = await bench.driver.submit([await bench.submission("true")])
+    assert (answer.lasting, answer.capped) == (Lasting.FOR_NOW, True)
+
+
 async def test_a_renamed_job_is_still_followed(bench, gridengine):
-    [job] = await bench.submit("true", native=HELD)
-    gridengine.run("qalter", "-N", "a&<b>", job.native_id)
-    assert (await bench.see(job))[0].phase is Phase.BLOCKED
+    [running] = await bench.submit("echo ready; sleep 600")
+    await bench.printed(running, "ready")
+    submission = await bench.submission("true", "true", native=HELD)
+    one, other = await bench.send(submission)
+    for job in (running, one):
+        gridengine.run("qalter", "-N", "a&<b>", "-dc", "jobd", job.handle["id"])
+    assert (await bench.until(running, lambda seen: seen.nodes)).phase is Phase.RUNNING
+    unsure = await bench.see(*bench.unsure(submission))
+    assert [seen.native_id for seen in unsure] == [one.native_id, other.native_id]
+
+    await bench.driver.control(Action(Verb.PRIORITY, priority=-1), [one, other])
+    await bench.cancel(running, one)
+    for job in (running, one):
+        await bench.until(job, Gone)
+    assert (await bench.see(other))[0].phase is Phase.BLOCKED
+
+
+async def test_a_job_that_was_piped_to_qsub_is_known_by_its_name_or_its_context(bench, gridengine):
+    """That is how jobd used to send them."""
+    token = (await bench.submission("true")).token
+    qsub = f"echo true | qsub -terse -h -N jobd-{token} -ac jobd=jobd-{token}"
+    native_id = gridengine.run("sh", "-c", qsub).strip()
+    job = Tracked(1, token, 0, 0, {"version": 1, "id": native_id, "array": False}, native_id)
+    for change, kind in (
+        (("-p", "0"), Present),
+        (("-N", "other", "-dc", "jobd"), Unknown),
+        (("-ac", f"jobd=jobd-{token}"), Present),
+    ):
+        gridengine.run("qalter", *change, native_id)
+        assert isinstance((await bench.see(job))[0], kind)
     await bench.cancel(job)
     assert isinstance((await bench.see(job))[0], Gone)
 
@@ -113,4 +159,5 @@ async def test_a_job_forced_off_a_silent_node_is_gone_with_a_doubt():
             gridengine.start("qmaster")  # It has yet to hear from the node.
             assert (await bench.driver.usage([job]))[job.job].wall_seconds > 0
             gridengine.run("qdel", "-f", job.native_id)
-            assert (await bench.until(started(job), Gone)).node_down
+            await bench.until(started(job), Gone)
+            assert (await bench.driver.node_health([job])).find("localhost").health is Health.DOWN

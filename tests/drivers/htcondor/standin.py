@@ -6,7 +6,7 @@ Constraints are not evaluated, so the driver sees every job and has to pick out 
 import json
 import re
 
-from jobd.conformance import NODE, Reply, Stage, StandIn
+from jobd.conformance import Feature, Reply, Stage, StandIn
 
 STATUS = {
     Stage.QUEUED: 1, Stage.RUNNING: 2, Stage.LEAVING: 3, Stage.ENDED: 4, Stage.HELD: 5,
@@ -22,6 +22,7 @@ OUTAGES = {
 class HTCondor(StandIn):
     submit_command, list_command, cancel_command = "condor_submit", "condor_q", "condor_rm"
     other_commands = ("condor_history", "condor_status", "condor_version")
+    features = frozenset(Feature) - {Feature.SEVERAL_NODES}
 
     def variables(self, entry):
         text = entry.extra["environment"].replace("$(ProcId)", str(entry.slot))
@@ -29,6 +30,17 @@ class HTCondor(StandIn):
 
     def outage(self, call):
         return Reply(stderr=OUTAGES[call.command], status=1) if call.command in OUTAGES else None
+
+    def rename(self, entry):
+        super().rename(entry)
+        entry.extra["arguments"] = "renamed"
+
+    def garbled(self, call):
+        return Reply(self.condor_q(call).stdout.replace('"ProcId"', '"Process"'))
+
+    def full(self, call):
+        words = "Number of submitted jobs would exceed MAX_JOBS_PER_OWNER"
+        return Reply(stderr=f"\nERROR: Failed to create proc\n{words}\n", status=1)
 
     def condor_submit(self, call):
         *lines, last = call.stdin.splitlines()
@@ -40,7 +52,7 @@ class HTCondor(StandIn):
             name=given["batch_name"],
             comment=given["MY.JobdName"].strip('"'),
             slots=range(count),
-            extra={"environment": given["environment"]},
+            extra={"environment": given["environment"], "arguments": given["arguments"][1:-1]},
         )
         return Reply(f"{cluster}.0 - {cluster}.{count - 1}\n")
 
@@ -62,7 +74,9 @@ class HTCondor(StandIn):
         return Reply(done, missed, 0 if done else 1)
 
     def condor_status(self, call):
-        return Reply(as_json([{"Machine": NODE, "Name": f"slot1@{NODE}", "State": "Unclaimed"}]))
+        names = (name for name, answers in self.queue.nodes.items() if answers)
+        slots = ({"Machine": name, "Name": f"slot1@{name}", "State": "Unclaimed"} for name in names)
+        return Reply(as_json(slots))
 
     def condor_version(self, call):
         return Reply("$CondorVersion: 23.9.6 2026-07-12 $\n$CondorPlatform: X86_64-Debian_13 $\n")
@@ -79,6 +93,7 @@ def job_ad(entry):
         "ClusterId": entry.id,
         "ProcId": entry.slot,
         "Owner": entry.owner,
+        "Arguments": entry.extra["arguments"],
         "JobBatchName": entry.name,
         "JobdName": entry.comment,
         "JobStatus": 3 if entry.cancelled else STATUS[entry.stage],

@@ -43,7 +43,7 @@ async def test_hold_parks_a_waiting_job_and_spares_a_running_one(bench):
     await bench.driver.control(Action(Verb.RELEASE), [behind])
     assert (await bench.until(behind, Gone)).outcome.ending is Ending.COMPLETED
     await bench.cancel(behind)
-    with pytest.raises(PartlyRefused, match="no longer lists"):
+    with pytest.raises(PartlyRefused, match="no longer has"):
         await bench.driver.control(Action(Verb.RELEASE), [behind])
 
 

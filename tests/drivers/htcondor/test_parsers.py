@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Ending, Lasting, Phase, Refused, Tracked, Unknown
+from jobd.drivers.contract import DriverError, Ending, Health, Lasting, Phase, Refused, Unknown
 from jobd.drivers.htcondor import ads, queue, replies, states
 from jobd.drivers.htcondor.ads import Ad
 from jobd.drivers.htcondor.machines import Machines
@@ -115,13 +115,18 @@ def test_only_a_cancel_is_content_with_a_job_that_has_ended():
 
 
 def test_a_job_with_no_owner_spoils_the_listing():
-    with pytest.raises(DriverError, match="no id or no owner"):
-        queue.Queue([Ad({"ClusterId": 1, "ProcId": 0})], "abc", str)
+    assert "no id or no owner" in queue.read_rows([Ad({"ClusterId": 1, "ProcId": 0})], "abc").doubt
+
+
+def test_a_job_that_only_mentions_a_submission_is_not_taken_for_it():
+    ad = {"ClusterId": 1, "ProcId": 0, "Owner": "ann"}
+    [row] = queue.read_rows([Ad(ad | {"Arguments": "/j/submissions/abc1/description"})], "abc")
+    assert row.token is None
 
 
 def test_history_is_asked_about_many_submissions_in_few_commands():
-    attempts = [Tracked(n, f"abc{n}", 0, 7, {"cluster": n}) for n in range(1, 3001)]
-    constraints = queue.of_attempts(attempts, str)
+    keys = [queue.Key(f"abc{n}", "ann", 0, str(n)) for n in range(1, 3001)]
+    constraints = queue.of_records(keys, "abc")
     assert sum(count for _, count in constraints) == 3000
     assert len(constraints) <= 4
     assert all(len(text) < 128 << 10 for text, _ in constraints)  # Linux's limit on one argument.
@@ -134,9 +139,12 @@ def test_a_machine_has_let_go_once_it_reports_without_the_job():
             Ad({"Machine": "asleep", "Offline": True}),
         ]
     )
-    assert pool.has_let_go("a", "5.1", "ann")
-    assert pool.has_let_go("a", "5.0", "bob")  # That id is another schedd's.
-    assert not pool.has_let_go("a", "5.0", "ann")
-    assert not pool.has_let_go("asleep", "5.0", "ann")
-    assert not pool.has_let_go("unheard-of", "5.0", "ann")
+    for machine, job, health in (
+        ("a", ("5.1", "ann"), Health.UP),
+        ("a", ("5.0", "bob"), Health.UP),  # That id is another schedd's.
+        ("a", ("5.0", "ann"), Health.DOWN),
+        ("asleep", ("5.0", "ann"), Health.DOWN),
+        ("unheard-of", ("5.0", "ann"), Health.DOWN),
+    ):
+        assert pool.health(machine, {job}).health is health
     assert [node.state for node in pool.nodes()] == ["up", "down"]

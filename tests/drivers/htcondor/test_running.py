@@ -6,11 +6,23 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from jobd.drivers.contract import Ending, Gone, Lasting, Phase, Present, Refused, Stray, Unknown
+from jobd.drivers.contract import (
+    DriverError,
+    Ending,
+    Gone,
+    Health,
+    Lasting,
+    PartlyRefused,
+    Phase,
+    Present,
+    Refused,
+    Stray,
+    Unknown,
+)
 from jobd.jobdirs import stamp
 from jobd.jobdirs.layout import Layout
-from tests.clusters.htcondor import CPUS, MACHINE
-from tests.drivers.bench import eventually, started
+from tests.clusters.htcondor import CPUS, MACHINE, HTCondor
+from tests.drivers.bench import eventually, open_bench, started
 
 pytestmark = pytest.mark.anyio
 
@@ -94,6 +106,49 @@ async def test_refusals(bench):
     assert "check `owners`" in answer.message
 
 
+async def test_a_pool_with_a_cap_a_requirement_and_a_transform():
+    settings = {
+        "MAX_JOBS_PER_OWNER": 1,
+        "SUBMIT_REQUIREMENT_NAMES": "Good",
+        "SUBMIT_REQUIREMENT_Good": "Bad =!= true",
+        "SUBMIT_REQUIREMENT_Good_REASON": '"Mind MAX_JOBS_PER_OWNER, and try again"',
+        "JOB_TRANSFORM_NAMES": "Rename",
+        "JOB_TRANSFORM_Rename": '[set_JobdName = "site"; set_JobBatchName = "site"]',
+    }
+    with HTCondor(settings) as pool:
+        async with open_bench(pool.backend) as bench:
+            bad = await bench.submission("true", native=("+Bad = true",))
+            [answer] = await bench.driver.submit([bad])
+            assert answer == Refused(answer.message, Lasting.FOR_GOOD)
+
+            submission = await bench.submission("true", native=HELD)
+            [job] = await bench.send(submission)
+            [answer] = await bench.driver.submit([await bench.submission("true")])
+            assert answer == Refused(answer.message, Lasting.FOR_NOW, capped=True)
+
+            assert (await bench.driver.details(job))["JobdName"] == "site"
+            assert isinstance((await bench.see(*bench.unsure(submission)))[0], Present)
+            await bench.cancel(job)
+            assert (await bench.until(job, Gone)).outcome.ending is Ending.CANCELLED
+
+
+async def test_a_job_with_no_mark_left_is_in_doubt_and_gets_no_control(bench, htcondor):
+    [job] = await bench.submit("true", native=HELD)
+    arguments = htcondor.run("condor_q", job.native_id, "-af:r", "Arguments").strip()
+    edits = (f'{name}="other"' for name in ("JobdName", "JobBatchName", "Arguments"))
+    htcondor.run("condor_qedit", job.native_id, *edits)
+    assert isinstance((await bench.see(job))[0], Unknown)
+    with pytest.raises(PartlyRefused, match="cannot tell whose it is"):
+        await bench.cancel(job)
+
+    # This is where jobd used to save the script.
+    arguments = arguments.replace(f"/jobd-{job.token}", "/description")
+    htcondor.run("condor_qedit", job.native_id, f"Arguments={arguments}")
+    assert (await bench.see(job))[0].phase is Phase.BLOCKED
+    await bench.cancel(job)
+    await bench.until(job, Gone)
+
+
 async def test_a_machine_that_cannot_see_jobs_dir(bench, htcondor):
     [job] = await bench.submit("true", native=HELD)
     shutil.rmtree(bench.layout(job.uid).submission(job.token))
@@ -170,16 +225,18 @@ async def test_history_is_asked_once_about_jobs_that_have_just_ended(bench, htco
     assert bench.calls() == ["condor_q"]
 
     htcondor.reset()
-    for expected in (["condor_q", "condor_history"], ["condor_q"]):
+    for expected in (["condor_q", "condor_q", "condor_history"], ["condor_q", "condor_q"]):
         assert {seen.outcome.ending for seen in await bench.see(*jobs)} == {Ending.CANCELLED}
         assert bench.calls() == expected
 
     # With neither history nor collector, only a job that left no exit marker is in doubt.
     os.remove(folder / "condor_history")
     bench.configure(bin_dir=str(folder))
-    plain, unproven = await bench.see(jobs[0], started(jobs[1]))
+    plain, unproven = await bench.see(jobs[0], started(jobs[1], node=None))
     assert plain == Gone(native_id=jobs[0].native_id)
-    assert isinstance(unproven, Unknown)
+    assert unproven.node_down
+    with pytest.raises(DriverError, match="condor_status"):
+        await bench.driver.node_health([replace(jobs[1], nodes=(MACHINE,))])
 
 
 async def test_a_job_that_is_forced_out_is_in_doubt_until_its_machine_lets_go(bench, htcondor):
@@ -188,14 +245,20 @@ async def test_a_job_that_is_forced_out_is_in_doubt_until_its_machine_lets_go(be
     async def advertised():
         return job.native_id in htcondor.run("condor_status", "-af", "JobId").split()
 
+    async def has_let_go(machine=MACHINE):
+        survey = await bench.driver.node_health([replace(job, nodes=(machine,))])
+        return survey.find(machine).health is Health.UP
+
     await eventually(advertised)
     htcondor.freeze("startd")
     await bench.cancel(job)
     htcondor.run("condor_rm", "-forcex", job.native_id)
-    assert (await bench.until(started(job, MACHINE), Gone)).node_down
+    await bench.until(job, Gone)
+    assert not await has_let_go()
 
     htcondor.thaw("startd")
     htcondor.run("condor_vacate", "-fast")  # Or it waits out the whole time to vacate.
-    await bench.until(started(job, MACHINE), lambda seen: not seen.node_down)
-    assert not (await bench.see(started(job, node=None)))[0].node_down
-    assert (await bench.see(started(job, "vanished")))[0].node_down
+    await eventually(has_let_go)
+    [unplaced] = await bench.see(started(job, node=None))
+    assert (unplaced.nodes, unplaced.node_down) == ((MACHINE,), False)
+    assert not await has_let_go("vanished")
