@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from benchmarks import clusters, local, scale
+from benchmarks import clusters, local, mounts, scale
 from benchmarks.rig import report
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
     "pbs-submission": clusters.pbs_submission,
     "slurm-latency": clusters.latency,
     "slurm-tracking": clusters.tracking,
+    "network-mount": mounts.short_jobs,
     "many-jobs": scale.many_jobs,
 }
 

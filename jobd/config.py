@@ -148,6 +148,7 @@ class Config(Table, frozen=True, kw_only=True):
     jobs_dir: str = ""
     plugin_dirs: tuple[str, ...] = ()
     default_backend: str | None = None
+    cache_time: Duration | None = None  # By default, it follows from the hosts' mounts.
     cleanup: Cleanup = field(default_factory=Cleanup)
     access: Access = field(default_factory=Access)
     limits: Limits = field(default_factory=Limits)

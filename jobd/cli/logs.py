@@ -68,7 +68,7 @@ class Follower:
         self._outputs = outputs
         # By file, since a new attempt may start a new one or add to the last.
         self._offsets: dict[str, int] = {}
-        self.troubles: set[str] = set()
+        self.troubles: dict[str, Code] = {}
 
     def follow(self) -> Json:
         """Returns the job once it is final and all of its output is copied."""
@@ -85,6 +85,11 @@ class Follower:
             job = self._look()
         self._drain(job)
         return job
+
+    @property
+    def fell_short(self) -> bool:
+        """Some of the output never came to be seen."""
+        return Code.CONFLICT in self.troubles.values()
 
     def _look(self) -> Json:
         """The job, once all of its earlier attempts are copied. Several can pass between looks."""
@@ -107,6 +112,8 @@ class Follower:
 
     def _copy(self, job: Json) -> bool:
         """One chunk of each stream, so that a torrent on one does not hide the other."""
+        if not job["started_at"]:
+            return False  # Its node may yet choose the names of its files.
         copied = False
         # Where both streams go to one file, it is read once, as the first of them.
         for path, stream in {job[stream]: stream for stream in reversed(self._outputs)}.items():
@@ -122,11 +129,11 @@ class Follower:
         try:
             return paging.log_chunk(self._connection, self._job, stream, attempt, offset)
         except JobdError as error:
-            if error.code is not Code.UNAVAILABLE:
+            if error.code not in (Code.REFUSED, Code.CONFLICT):
                 raise
             # A file that cannot be read is no reason to leave a running job unattended.
             if error.message not in self.troubles:
-                self.troubles.add(error.message)
+                self.troubles[error.message] = error.code
                 say(error.message)
             return b""
 

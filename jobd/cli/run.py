@@ -12,6 +12,7 @@ from jobd.cli.show import print_plans
 from jobd.cli.submit import send, single_job
 from jobd.cli.wait import until_final
 from jobd.client.connection import Connection, Json
+from jobd.client.patience import PatientConnection
 from jobd.wire.states import Reason, State
 
 # Wrappers such as timeout(1) deliver one signal twice: to the process, and to its group.
@@ -42,8 +43,10 @@ def run(args: Args) -> int:
         print_plans(receipt["plans"])
         return Exit.DONE
     job_id = int(receipt["ids"][0])
+    connection = connect_patiently()
+    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
     try:
-        job = _attend(job_id, interruption)
+        job = _attend(connection, follower, job_id, interruption)
     except KeyboardInterrupt:
         say(f"job {job_id} may still be running; `jobd cancel {job_id}` waits until it is gone")
         raise
@@ -51,7 +54,7 @@ def run(args: Args) -> int:
         say(describe(job))
     if interruption.signal and job["state"] == State.CANCELLED:
         return 128 + interruption.signal
-    return exit_status(job)
+    return exit_status(job) or (Exit.RUN_ERROR if follower.fell_short else Exit.DONE)
 
 
 def exit_status(job: Json) -> int:
@@ -95,9 +98,9 @@ class _Interruption:
             raise KeyboardInterrupt
 
 
-def _attend(job_id: int, interruption: _Interruption) -> Json:
-    connection = connect_patiently()
-    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
+def _attend(
+    connection: PatientConnection, follower: Follower, job_id: int, interruption: _Interruption
+) -> Json:
     try:
         try:
             interruption.arm()

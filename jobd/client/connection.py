@@ -17,6 +17,7 @@ else:
     Json = dict
 
 REPLY_SECONDS = 60.0
+LOG_SECONDS = 600.0  # The daemon may wait out a mount's cache before it answers with output.
 
 
 class Unreachable(JobdError):

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from jobd.client import following
-from jobd.client.connection import target
+from jobd.client.connection import LOG_SECONDS, target
 from jobd.client.link import Link, deadline_in
 from jobd.client.steps import Awaiting, Blocking, Steps, Stream, call, stream
 from jobd.wire.spec import OPERATIONS, Cancel, Operation, Selector
@@ -76,7 +76,8 @@ class BaseJob:
         data = bytearray()
         while True:
             query = {"stream": stream, "attempt": attempt, "offset": offset + len(data)}
-            chunk = yield from self._link.exchange("GET", target(f"{self._route}/logs", query))
+            route = target(f"{self._route}/logs", query)
+            chunk = yield from self._link.exchange("GET", route, reply_seconds=LOG_SECONDS)
             if not chunk:
                 return bytes(data)
             data += chunk

@@ -65,6 +65,7 @@ class Link:
         repeatable: bool = True,
         deadline: float | None = None,
         starts: bool = False,
+        reply_seconds: float = REPLY_SECONDS,
     ) -> Steps[bytes]:
         """With a `deadline`, it outlasts any outage until then, and raises TimeoutError.
 
@@ -73,7 +74,7 @@ class Link:
         lost: ReplyLost | None = None
         pause, failed_at = 0.02, math.inf
         while True:
-            limit = REPLY_SECONDS if method == "GET" else STORE_SECONDS
+            limit = reply_seconds if method == "GET" else STORE_SECONDS
             if deadline is not None:
                 limit = min(limit, time_left(deadline) + LAST_REPLY_SECONDS)
             try:

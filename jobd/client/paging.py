@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jobd.client.connection import REPLY_SECONDS, Connection, Json, target
+from jobd.client.connection import LOG_SECONDS, Connection, Json, target
 from jobd.wire.units import parse_ids
 
 _PAGE = 1000
@@ -45,7 +45,7 @@ def log_chunk(
 ) -> bytes:
     """The next part of a job's output, which is empty at the end."""
     query = {"stream": stream, "attempt": attempt, "offset": offset}
-    return connection.exchange("GET", target(f"/v1/jobs/{job}/logs", query), b"", REPLY_SECONDS)
+    return connection.exchange("GET", target(f"/v1/jobs/{job}/logs", query), b"", LOG_SECONDS)
 
 
 def _event_pages(

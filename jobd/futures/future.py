@@ -53,7 +53,12 @@ def update(future: Future[T], view: JobView | None) -> None:
         future.set_running_or_notify_cancel()
     if not ended or future.cancelled():
         return
-    outcome = _collect(future.job, view)
+    try:
+        outcome = _collect(future.job, view)
+    except JobdError as error:
+        if error.code not in (Code.REFUSED, Code.CONFLICT):
+            raise
+        outcome = call.Outcome(error=JobDied(error.message, view))  # Asking again will not help.
     if outcome.error is not None:
         future.set_exception(outcome.error)
         return

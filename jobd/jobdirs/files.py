@@ -9,8 +9,8 @@ from contextlib import suppress
 
 _statx = getattr(ctypes.CDLL(None, use_errno=True), "statx", None)
 _AT_FDCWD = -100
-_AT_SYMLINK_NOFOLLOW = 0x100
-_STATX_TYPE, _STATX_INO, _STATX_BTIME = 0x1, 0x100, 0x800
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC = 0x100, 0x1000, 0x2000
+_STATX_TYPE, _STATX_INO, _STATX_SIZE, _STATX_BTIME = 0x1, 0x100, 0x200, 0x800
 # Of `struct statx`: mask, mode, inode, and the birth time's seconds and nanoseconds.
 _STATX = struct.Struct("=I24xH2xQ40xqI164x")
 
@@ -51,6 +51,14 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(file)
+
+
+def fetch_size(file: int) -> int:
+    """Asks the file server, where the kernel can, since reads stop at the size that it knows."""
+    if _statx:
+        answer = ctypes.create_string_buffer(_STATX.size)
+        _statx(file, b"", _AT_EMPTY_PATH | _AT_STATX_FORCE_SYNC, _STATX_SIZE, answer)
+    return os.fstat(file).st_size
 
 
 def identify(path: str, parent: int = _AT_FDCWD) -> str | None:

@@ -40,10 +40,19 @@ marker() {
     printf '%s\nat=%s\nend\n' "$text" "${at%.*[!0-9]*}"
 }
 
+# Succeeds if the marker $1 is there. A host remembers a name that it looked up too early as
+# missing, but it lists afresh.
+marked() {
+    for listed in "$dir"/.[!.]*; do
+        [ "$listed" != "$dir/$1" ] || return 0
+    done
+    return 1
+}
+
 # Returns only to the one frame that may run the command.
 claim() {
     [ -d "$dir" ] || die "the job directory $dir does not exist"
-    [ ! -e "$dir/.STARTED" ] || exit 0
+    ! marked .STARTED || exit 0
     # The lock comes first, so whoever sees the claim and a free lock knows that we have left.
     exec 9<>"$dir/.LOCK"
     locked=''
@@ -53,23 +62,50 @@ claim() {
     read -r unique </proc/sys/kernel/random/uuid
     draft=$dir/.draft.$$.$unique
     [ "${#node_list}" -le 30000 ] || node_list='?' # A longer one could make the claim unreadable.
+    # Until it has been emptied, a file that the job named may hold another run's output.
+    truncates=''
+    for file in "$stdout" "$stderr"; do
+        case $file in "$home"/*) ;; *) truncates=$truncate ;; esac
+    done
     marker maker=frame "host=$host" "node=$node" "nodes=$node_list" "boot_id=$boot_id" \
         "locked=$locked" "stdout=${expanded:+$stdout}" "stderr=${expanded:+$stderr}" \
-        >"$draft" && ln "$draft" "$dir/.STARTED" 2>/dev/null
+        "truncates=$truncates" >"$draft" && ln "$draft" "$dir/.STARTED" 2>/dev/null
     # Over NFS, ln can report a failure although it made the link.
     [ "$draft" -ef "$dir/.STARTED" ] && return
     rm -f "$draft"
-    [ -e "$dir/.STARTED" ] || die "cannot write the claim in $dir"
+    marked .STARTED || die "cannot write the claim in $dir"
     exit 0
 }
 
+# Sets `mounts` to each kind of mount here, from which jobd tells for how long this node caches.
+list_mounts() {
+    mounts=$newline
+    while read -r _ _ kind options _; do
+        case $kind in nfs | nfs4) ;; *) options=${options%%,*} ;; esac
+        case $mounts in
+        *"$newline$kind $options$newline"*) ;;
+        *) mounts="$mounts$kind $options$newline" ;;
+        esac
+    done </proc/self/mounts
+    [ "${#mounts}" -le 30000 ] || mounts='' # A longer one could make the marker unreadable.
+}
+
+size_of() {
+    [ -f "$1" ] && stat -Lc %s -- "$1"
+} 2>/dev/null
+
 write_exit() {
+    # Closing sends the output to the file server, and its sizes tell a reader when it has it all.
+    exec 3>&- 4>&-
+    [ ! -f "$attrs" ] || [ -h "$attrs" ] || ln "$attrs" "$dir/.ATTRS" 2>/dev/null
+    list_mounts
     code=$status signal=''
     if [ "${status:-0}" -gt 128 ] && [ "$status" -le 192 ]; then
         code='' signal=$((status - 128))
     fi
     marker "code=$code" "signal=$signal" "stopped=$stopped" "received=$received" "error=$error" \
         "cpu_seconds=${cpu:+${cpu}e-2}" "wall_seconds=${wall:+${wall}e-2}" "noticed=$noticed" \
+        "stdout_bytes=$(size_of "$stdout")" "stderr_bytes=$(size_of "$stderr")" "mounts=$mounts" \
         >"$dir/.draft.exit" && mv -f "$dir/.draft.exit" "$dir/.EXITED"
 }
 
@@ -82,7 +118,7 @@ command_runs() {
 
 # Acts on .VACATE, once. The top process alone gets the signal, so that its child can finish.
 heed_vacate() {
-    [ -z "$heeded" ] && [ -e "$dir/.VACATE" ] || return
+    [ -z "$heeded" ] && marked .VACATE || return
     heeded=yes
     [ "$notice_signal" ] && command_runs && kill "-$notice_signal" "$child" || return
     noticed=true
@@ -105,12 +141,18 @@ sit_out_eviction() {
 
 # Sets `stopped`, and succeeds, if the job has been told to end.
 told_to_stop() {
-    if [ -e "$dir/.CANCEL" ]; then
+    if marked .CANCEL; then
         stopped=cancel
     elif [ "$received" ]; then
         stopped=${stopped:-signal}
     fi
     [ "$stopped" ]
+}
+
+# A batch system signals processes one by one, so the command may only have had its turn first.
+await_stop_signal() {
+    sleep 0.05 2>/dev/null
+    [ -z "$received" ] || told_to_stop
 }
 
 # Sets `found` to the processes whose file /proc/PID/$1 matches $2. Fails if it could not look.
@@ -249,12 +291,19 @@ refuse() {
 # Opens the file $2 for appending, as descriptor $1.
 open_output() {
     case $2 in "$home"/*) ;; *) umask 022 ;; esac
+    # A host that remembers the name as missing can fail to open it, until it has listed the folder.
+    [ -e "$2" ] || { true >>"$2"; } 2>/dev/null || : "${2%/*}"/*
     { [ -z "$truncate" ] || true >"$2"; } 2>/dev/null && eval "command exec $1>>\"\$2\"" || {
         why=$({ true >>"$2"; } 2>&1)
         refuse 126 "cannot open the output file $2: ${why##*: }"
     }
     umask 077
     [ -z "$error" ]
+}
+
+open_outputs() {
+    open_output 4 "$stderr" && open_output 3 "$stdout" || return
+    [ -z "$truncates" ] || true >"$dir/.OPENED" || true # Without it, the output is merely late.
 }
 
 enter_cwd() {
@@ -297,7 +346,8 @@ become_command() {
 on_signal() {
     case " $stop_signals " in
     *" $1 "*) received=$1 ;;
-    *) [ -z "$forward_signals" ] || [ -z "$child" ] || kill "-$1" "$child" 2>/dev/null ;;
+    # The command is the frame's only background job, and $! names it even before `child` does.
+    *) [ -z "$forward_signals" ] || [ -z "$!" ] || kill "-$1" "$!" 2>/dev/null ;;
     esac
 }
 
@@ -318,7 +368,7 @@ reap() {
 run_command() {
     default_signals=--default-signal
     env --default-signal true 2>/dev/null || default_signals=''
-    if [ -e "$dir/.VACATE" ]; then
+    if marked .VACATE; then
         noticed=true
         return
     fi
@@ -330,7 +380,7 @@ run_command() {
         heed_vacate
         [ "$received" ] || reap || told_to_stop
     do :; done
-    told_to_stop
+    told_to_stop || await_stop_signal
     # That settles how it ended. No signal may now disturb the sweep or the tools that it runs.
     trap '' $signals URG
     echo "status=$status stopped=$stopped" >&8
@@ -362,23 +412,21 @@ done
 . "$submission/launches.${launches:-0}"
 [ "$dir" ] || die "the submission $submission has no slot $slot"
 
-if [ "$role" = watchdog ]; then
-    watchdog "$frame"
-    exit
-fi
-
 if [ "$stdout_name" ]; then
     [ ! -d "$stdout" ] || stdout=${stdout%/}/$stdout_name expanded=yes
     [ ! -d "$stderr" ] || stderr=${stderr%/}/$stderr_name expanded=yes
+fi
+
+if [ "$role" = watchdog ]; then
+    watchdog "$frame"
+    exit
 fi
 
 for name in $signals; do trap "on_signal $name" "$name"; done
 trap : URG
 exec 4>&-
 claim
-start_watchdog && ! told_to_stop &&
-    open_output 4 "$stderr" && open_output 3 "$stdout" && enter_cwd && find_program &&
-    run_command "$@"
+start_watchdog && ! told_to_stop && open_outputs && enter_cwd && find_program && run_command "$@"
 trap '' $signals
 [ "$child" ] || told_to_stop # A stop may be what spoiled the start.
 write_exit && echo finished=yes 2>/dev/null >&8

@@ -16,6 +16,8 @@ KILLED = ".KILLED"
 CANCEL = ".CANCEL"
 VACATE = ".VACATE"
 LOCK = ".LOCK"
+ATTRS = ".ATTRS"
+OPENED = ".OPENED"
 
 _HEAD = "jobd-marker 1\n"
 _END = "\nend\n"

@@ -3,17 +3,20 @@
 import errno
 import fcntl
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 from msgspec.structs import replace
 
 from jobd.host.agent import progress
-from jobd.jobdirs import attrs, stamp
+from jobd.jobdirs import attrs, caches, stamp
 from jobd.jobdirs.files import sync
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import (
+    ATTRS,
     CANCEL,
     EXITED,
     FAILED,
@@ -29,6 +32,7 @@ from jobd.jobdirs.records import Claim, Exit, Inspection, Maker, Markers, Troubl
 from jobd.wire.views import Usage
 
 _UNREADABLE = Claim(Maker.FRAME)
+_READ = (STARTED, EXITED, FAILED, KILLED, ATTRS)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _NO_LOCK_FILE = (errno.ENOENT, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 _SYNCS_AT_ONCE = 32
@@ -41,10 +45,12 @@ def inspect(layout: Layout, inspections: list[Inspection]) -> list[Markers | Tro
     stamp.check(layout)
     answers: list[Markers | Trouble] = []
     voided: dict[int, str] = {}
+    own_cache_time = cache(lambda: caches.cache_time(caches.own_mounts()))
     for inspection in inspections:
         job_dir = layout.job_dir(inspection.job, inspection.token)
         try:
-            markers = _with_attrs(layout, inspection, _inspect(job_dir, inspection))
+            markers = _inspect(job_dir, inspection, own_cache_time)
+            markers = _with_attrs(layout, inspection, markers)
         except OSError as error:
             answers.append(Trouble(f"cannot inspect {job_dir}: {error.strerror}"))
         else:
@@ -64,26 +70,26 @@ def inspect(layout: Layout, inspections: list[Inspection]) -> list[Markers | Tro
     return answers
 
 
-def _inspect(job_dir: str, inspection: Inspection) -> Markers:
+def _inspect(job_dir: str, inspection: Inspection, own_cache_time: Callable[[], float]) -> Markers:
     try:
-        folder = os.open(job_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        os.close(os.open(job_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
     except (FileNotFoundError, NotADirectoryError):
         return Markers(_UNREADABLE, False if inspection.probe_lock else None, lockless=True)
-    try:
-        if inspection.cancel:
-            _leave_word(job_dir, CANCEL)
-        if inspection.vacate:
-            _leave_word(job_dir, VACATE)
-        if inspection.take_claim and not os.path.lexists(f"{job_dir}/{STARTED}"):
-            take_claim(job_dir, {"maker": Maker.DAEMON, "seal": inspection.seal})
-        held = _probe(job_dir) if inspection.probe_lock else False
-        _refresh(folder)
-    finally:
-        os.close(folder)
-    # Read in the reverse of the order they are written in, so an exit comes with all the rest.
-    ended = _exit(read_fields(job_dir, EXITED))
-    failed, killed = read_note(job_dir, FAILED), read_note(job_dir, KILLED)
-    started = read_fields(job_dir, STARTED)
+    if inspection.cancel:
+        _leave_word(job_dir, CANCEL)
+    if inspection.vacate:
+        _leave_word(job_dir, VACATE)
+    if inspection.take_claim and STARTED not in _listed(job_dir):
+        take_claim(job_dir, {"maker": Maker.DAEMON, "seal": inspection.seal})
+    held = _probe(job_dir) if inspection.probe_lock else False
+    ended = None
+    if EXITED in (names := _listed(job_dir)):
+        ended = _exit(read_fields(job_dir, EXITED), own_cache_time())
+        names = _listed(job_dir)  # The exit is written last, so now all the rest is there.
+    notes = {name: read_note(job_dir, name) for name in (FAILED, KILLED) if name in names}
+    if None in notes.values():
+        ended = None  # This host still takes the note for missing, and it may spell failure.
+    started = read_fields(job_dir, STARTED) if STARTED in names else None
     claim = None if started is None else _claim(started)
     void = claim is not None and claim.maker is Maker.DAEMON
     imitated = void and (started or {}).get("seal", "") != inspection.seal
@@ -93,8 +99,8 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
         claim=claim,
         lock_held=bool(held) if inspection.probe_lock else None,
         exit=ended,
-        failed=failed,
-        killed=killed,
+        failed=notes.get(FAILED),
+        killed=notes.get(KILLED),
         lockless=held is None or (started or {}).get("locked") == "no",
     )
 
@@ -102,25 +108,32 @@ def _inspect(job_dir: str, inspection: Inspection) -> Markers:
 def _with_attrs(layout: Layout, inspection: Inspection, markers: Markers) -> Markers:
     """Comes after the markers, so that an exit is never seen without the job's last words."""
     path, changes, failure = layout.attrs(inspection.job), inspection.set_attrs, None
-    if markers.exit:
-        with suppress(FileNotFoundError):
-            _refresh(layout.attrs_folder)
+    job_dir, paths = layout.job_dir(inspection.job, inspection.token), [path]
+    if markers.exit and ATTRS in _listed(job_dir):
+        # The frame's link to the same file, under a name of which no host has an old view.
+        paths.append(f"{job_dir}/{ATTRS}")
+    elif markers.exit or changes:
+        caches.refresh(path)
     if changes:
         try:
-            attrs.update(path, changes)
+            for each in paths:
+                attrs.update(each, changes)
         except OSError as error:  # The job's end must still be seen.
             failure = f"cannot write the attribute file: {error.strerror}"
-    values, trouble = attrs.read(path)
+    values, trouble = attrs.read(paths[-1])
     # The daemon merges what it is told, so a key that is merely missing would stay.
     if removed := {key: "" for key, value in changes.items() if not value}:
         values = removed | (values or {})
     return replace(markers, attrs=values, attrs_trouble=failure or trouble)
 
 
-def _refresh(folder: int | str) -> None:
-    """Listing makes an NFS client forget which names it found missing before."""
-    with os.scandir(folder) as entries:
-        next(entries, None)
+def _listed(job_dir: str) -> set[str]:
+    """The markers that are there. Only those are opened.
+
+    A host remembers a name that it looked up too early as missing, but it lists afresh.
+    """
+    with os.scandir(job_dir) as entries:
+        return {entry.name for entry in entries if entry.name in _READ}
 
 
 def _leave_word(job_dir: str, marker: str) -> None:
@@ -170,7 +183,7 @@ def _claim(fields: dict[str, str]) -> Claim:
         return _UNREADABLE
 
 
-def _exit(fields: dict[str, str] | None) -> Exit | None:
+def _exit(fields: dict[str, str] | None, own_cache_time: float) -> Exit | None:
     if not fields:
         return None
     rss = _number(fields, "max_rss_bytes")
@@ -179,10 +192,12 @@ def _exit(fields: dict[str, str] | None) -> Exit | None:
         wall_seconds=_number(fields, "wall_seconds"),
         max_rss_bytes=None if rss is None else int(rss),
     )
+    cache_time = None
+    if mounts := fields.get("mounts"):
+        cache_time = max(caches.cache_time(mounts.split("\n")), own_cache_time)
+    worked_out = {"usage": usage, "at": _number(fields, "at"), "cache_time": cache_time}
     try:
-        ended = msgspec.convert(
-            {**fields, "usage": usage, "at": _number(fields, "at")}, Exit, strict=False
-        )
+        ended = msgspec.convert(fields | worked_out, Exit, strict=False)
     except msgspec.ValidationError:
         return None
     has_cause = ended.stopped or ended.error or ended.noticed

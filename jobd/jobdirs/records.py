@@ -80,6 +80,8 @@ class Exit(Struct, frozen=True):
     # The command was sent its notice signal before it exited. Or `.VACATE` kept it from starting,
     # and then it has neither code nor signal.
     noticed: bool = False
+    # The longest that its node or this host can show old files. None if the node did not say.
+    cache_time: float | None = 0.0
 
 
 class Inspection(Struct, frozen=True):

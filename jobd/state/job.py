@@ -100,6 +100,7 @@ class Stop(Struct, frozen=True, gc=False):
     at: float
     message: str | None = None
     late: bool = False  # The job had already been seen to end.
+    unmarked: bool = False  # The batch system was told before `.CANCEL` could be written.
 
 
 class Retention(StrEnum):

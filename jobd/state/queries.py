@@ -181,7 +181,8 @@ def launch_of(where: Filter, number: int | None) -> Reading[Row]:
     """Where one job's output went: the current attempt's, unless a number is given."""
     yield from check_access(where)
     query = f"""
-        SELECT uid, array_index, body, jobs.number AS latest, stdout, stderr
+        SELECT uid, array_index, body, jobs.number AS latest, stdout, stderr, attempts.token,
+               confirmed_at, backend, workdir_state
         FROM jobs JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND claimed_by = 'job'
             AND attempts.number = coalesce(?, jobs.number)

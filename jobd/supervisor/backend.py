@@ -34,7 +34,8 @@ class Backend:
         if job.state in UNSENT:
             self._waiting.leave(job)
         late = job.state is State.FINISHING
-        job.stop = stop = Stop(Reason.REQUESTED, self._books.now.wall, message, late)
+        unmarked = job.stop is not None and job.stop.unmarked
+        job.stop = stop = Stop(Reason.REQUESTED, self._books.now.wall, message, late, unmarked)
         self._books.move(job, Event.STOP, stop.reason, stop.message)
         self._books.save(job)
         if job.attempt is None:
@@ -99,6 +100,8 @@ class Backend:
         """For a job whose attempt is confirmed gone, or that has none."""
         books, attempt = self._books, job.attempt
         cancelled = job.stop is not None and job.stop.reason is Reason.REQUESTED
+        if result.cache_time is not None:
+            self._waiting.cache_times.learn(self.info.name, result.cache_time)
         if result.unproven:
             job.unproven = True
             books.save_terms(job)
@@ -117,6 +120,7 @@ class Backend:
         if result.event in (Event.GONE_UNSTARTED, Event.GONE_TO_RERUN):
             books.move(job, result.event, result.reason, result.message)
             job.setbacks += result.setback
+            self._waiting.will_run_again(job)
             job.leave_attempt()
             self._waiting.place(job)
             return

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from msgspec.structs import replace
+
 from jobd.drivers.contract import Action, Verb
 from jobd.jobdirs.records import Inspection, Markers, Trouble
 from jobd.supervisor.books import Books
@@ -110,12 +112,21 @@ class Cancels:
             return
         longest = self._info.settings.poll_interval
         for trail in self._wanted:
+            self._note_if_unmarked(trail)
             trail.cancels_sent += 1
             pause = back_off(trail.cancels_sent, 0.5, longest)
             trail.cancel_again_at = self._books.now.steady + pause
         attempts = [trail.tracked() for trail in self._wanted]
         self._books.effects.append(Control(self._info.name, Action(Verb.CANCEL), attempts))
         self._wanted, self._under_way = {}, True
+
+    def _note_if_unmarked(self, trail: Trail) -> None:
+        """Without `.CANCEL`, a frame can take the work of this cancel for an ordinary exit."""
+        job = trail.job
+        had_ended = trail.markers.exit is not None or trail.absent_since is not None
+        if job.stop and not (trail.cancel_marked or had_ended or self._info.local):
+            job.stop = replace(job.stop, unmarked=True)
+            self._books.save(job)
 
     def done(self, news: Controlled) -> None:
         if news.effect.action.verb is Verb.CANCEL:

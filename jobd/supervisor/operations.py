@@ -188,8 +188,8 @@ class Operations:
             job.resources, job.not_before = resources, None
             job.retention, job.purge, job.retries_used, job.setbacks = None, False, 0, 0
             self._books.save_terms(job)
-            self._books.move(job, Event.RETRY, None, f"retried by {caller.name}")
             self._waiting.reopened(job)
+            self._books.move(job, Event.RETRY, None, f"retried by {caller.name}")
             self._waiting.place(job)
 
         return Plan(apply, resources=resources)

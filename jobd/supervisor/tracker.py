@@ -234,6 +234,8 @@ class Tracker:
                 self._books.explain(trail.job, Reason.JOBS_DIR_UNAVAILABLE, message, log=True)
             else:
                 self._learn(trail, inspection, found)
+            if trail.job.stop and not (inspection.cancel or trail.cancel_marked):
+                continue  # It began before the stop, and `.CANCEL` should precede the cancel.
             if trail.unwanted and not trail.cancels_sent and not isinstance(trail.answer, Refused):
                 self.cancels.want(trail)
 

@@ -3,6 +3,7 @@
 import signal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
 from jobd.jobdirs.records import Exit, Markers, Stopped
@@ -23,10 +24,12 @@ class Verdict(Struct, frozen=True, gc=False):
     retention: Retention | None = None
     setback: bool = False
     unproven: bool = False  # It left no exit marker, and its lock cannot be seen from here.
+    cache_time: float | None = None  # This comes from its exit marker.
 
 
 WITHDRAWN = Verdict(Event.GONE_UNSTARTED, None, "it was taken back before it started")
 _SUCCESS = Verdict(Event.GONE_SUCCEEDED, retention=Retention.SUCCEEDED)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _KILLED_BY_BATCH_SYSTEM = {
     Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
     Ending.OUT_OF_MEMORY: (Reason.OUT_OF_MEMORY, "the batch system ended it for lack of memory"),
@@ -90,6 +93,11 @@ def of_forgotten(job: Job) -> Verdict:
 
 
 def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
+    cache_time = markers.exit.cache_time if markers.exit else None
+    return replace(_of_started(job, markers, outcome), cache_time=cache_time)
+
+
+def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     exited, stop = markers.exit, job.stop
     order = exited.stopped if exited else None
     if _made_way(job, exited, outcome):
@@ -108,13 +116,27 @@ def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if outcome and outcome.ending in _KILLED_BY_BATCH_SYSTEM:
         reason, message = _KILLED_BY_BATCH_SYSTEM[outcome.ending]
         return failure(reason, _with_details(message, outcome))
-    if stop and not stop.late and (exited is None or order is not None):
+    if stop and not stop.late and _was_stopped(stop, exited, outcome):
         return stopped(stop)
+    if stop and not stop.late and stop.unmarked and outcome is None:
+        # Nothing shows whether the stop ended it. It may have finished, so its work is kept.
+        result = stopped(stop)
+        return replace(result, retention=result.retention and Retention.FAILED)
     if stop and (exited is not None or (outcome and outcome.ending is Ending.CANCELLED)):
         outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
     return _of_exit(markers, outcome)
+
+
+def _was_stopped(stop: Stop, exited: Exit | None, outcome: Outcome | None) -> bool:
+    """A batch system signals processes one by one, so the command can go before its frame hears.
+
+    With no `.CANCEL` to tell the frame, that looks like an ordinary exit, with any code.
+    """
+    if exited is None or exited.stopped is not None or exited.signal in _STOP_SIGNALS:
+        return True
+    return stop.unmarked and outcome is not None and outcome.ending is Ending.CANCELLED
 
 
 def _made_way(job: Job, exited: Exit | None, outcome: Outcome | None) -> bool:

@@ -1,6 +1,7 @@
 """`jobs_dir` and `state_dir` on a stand-in for a network mount."""
 
 import os
+import signal
 from pathlib import Path
 
 import anyio
@@ -38,6 +39,19 @@ def test_markers_that_come_late_and_unannounced(slurm, host, hosted):
     assert [view["state"] for view in ends] == ["succeeded", "failed", "cancelled"]
     assert ends[1]["exit_code"] == 7
     assert all(job.unharmed and not job.workdir.exists() for job in jobs)
+
+
+@pytest.mark.parametrize(("cache", "settle", "comes"), [(6, "60s", True), (600, "3s", False)])
+def test_output_that_a_cache_hides_is_waited_for(slurm, host, hosted, cache, settle, comes):
+    folder = hosted.root / "results"
+    host.network_mount(folder, "-o", f"negative_timeout={cache}")
+    daemon = on_slurm(hosted, slurm, settle=settle)
+    assert not host.view(folder / "out").exists()  # On this mount, no listing undoes that.
+
+    done = daemon.jobd("run", "--stdout", folder / "out", "echo", "hello", status=None)
+
+    assert (done.returncode, done.stdout) == ((0, "hello\n") if comes else (125, ""))
+    assert ("left 6 bytes" in done.stderr) is not comes
 
 
 def test_an_invisible_lock_is_not_taken_for_a_free_one(slurm, host, hosted, tmp_path):
@@ -86,6 +100,23 @@ def test_a_hang_stops_neither_control_nor_a_cancel_nor_a_restart(slurm, host, ho
     assert ending.unharmed
     assert cancelled.unharmed
     until(lambda: not any(alive(each.pid) for each in agents))
+
+
+@pytest.mark.parametrize("first", ["", "trap 'exit 0' TERM"])
+def test_a_cancel_that_reaches_the_command_before_the_frame_is_a_cancel(slurm, host, hosted, first):
+    mount = host.network_mount(hosted.settings["jobs_dir"])
+    # The epilogue keeps the job in Slurm, as a slurmstepd would that has yet to signal the frame.
+    daemon = on_slurm(hosted, slurm, epilogue="sleep 600")
+    job = Witness(daemon, first).ready()
+    daemon.reach(job.id, state="running")
+
+    with mount.hung():  # So the frame is told nothing by `.CANCEL` either.
+        os.kill(job.runs[0], signal.SIGTERM)
+        until(lambda: list(hosted.settings["jobs_dir"].glob("*/jobs/*/*/.EXITED")))
+        daemon.act(job.id, "cancel")
+        daemon.reach(job.id, native_state="CANCELLED")
+
+    assert daemon.ended(job.id)["state"] == "cancelled"
 
 
 @pytest.mark.anyio

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jobd.host.processes import boot_id
+from jobd.jobdirs import caches, frame, logs
+from jobd.jobdirs.markerfiles import read_fields
 from jobd.jobdirs.records import Maker, Stopped
-from tests.harness import process_state, until
 from tests.jobdirs.support import PATH, alive, launch, wait_until
 
 # Each process writes its id only once it is as stubborn as it will get.
@@ -66,6 +68,20 @@ def test_exit_statuses(frames, script, frame_code, code, number):
     assert attempt.run() == frame_code
     ended = attempt.look().exit
     assert (ended.code, ended.signal, ended.stopped) == (code, number, None)
+
+
+def test_the_exit_comes_with_what_a_caching_host_needs(frames):
+    attempt = frames.script("echo hello")
+    attrs = Path(frames.layout.attrs(attempt.launch.job))
+    attrs.write_text("last=words\n")
+    attempt.run()
+    attrs.unlink()
+
+    fields = read_fields(str(attempt.dir), ".EXITED")
+    assert (fields["stdout_bytes"], fields["stderr_bytes"]) == ("6", "0")
+    assert "proc rw" in fields["mounts"].split("\n")
+    assert attempt.look().attrs == {"last": "words"}
+    assert attempt.look().exit.cache_time == caches.cache_time(caches.own_mounts())
 
 
 def test_only_one_of_many_copies_runs_the_command(frames):
@@ -153,11 +169,50 @@ def test_a_warning_is_passed_on_and_is_not_the_end(frames):
     attempt = frames.script(f"trap 'exit 7' USR1; {WAITING}", forward_signals=True)
     process = attempt.start()
     attempt.pid("command")
-    # The frame forwards nothing until it has noted the command's pid, and then it sleeps.
-    until(lambda: process_state(process.pid) == "S")
     process.send_signal(signal.SIGUSR1)
     assert process.wait(30) == 7
     assert attempt.look().exit.stopped is None
+
+
+def pause_frame(attempt, line):
+    """Makes the frame stop itself after that line of its text, and starts it."""
+    entry = Path(frame.entry(attempt.frames.layout, attempt.token))
+    before, after = entry.read_text().split(f"{line}\n")
+    entry.write_text(f"{before}{line}\nkill -STOP $$\n{after}")
+    process = attempt.start()
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    return process
+
+
+def test_a_warning_just_after_the_fork_is_passed_on(frames):
+    attempt = frames.script(f"trap 'exit 7' USR1; {WAITING}", forward_signals=True)
+    process = pause_frame(attempt, 'become_command "$@" &')
+    attempt.pid("command")
+    process.send_signal(signal.SIGUSR1)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(30) == 7
+
+
+def test_the_output_of_an_earlier_run_is_not_taken_for_this_one(frames, tmp_path):
+    (tmp_path / "out").write_text("an earlier run\n")
+    script = "echo new; exec sleep 600"
+    attempt = frames.attempt("sh", "-c", script, stdout=str(tmp_path / "out"), truncate=True)
+    process = pause_frame(attempt, "open_outputs() {")
+    read = partial(logs.read_live, str(attempt.stdout), 0, 100, str(attempt.dir))
+    assert attempt.look().claim
+    assert read() == b""
+    process.send_signal(signal.SIGCONT)
+    wait_until(read)
+    assert read() == b"new\n"
+
+
+def test_a_stop_that_reaches_the_command_first_is_recorded(frames):
+    attempt = frames.script("trap 'exit 0' TERM; kill $$")
+    process = pause_frame(attempt, "await_stop_signal() {")
+    process.terminate()
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(30) == 0
+    assert attempt.look().exit.stopped is Stopped.SIGNAL
 
 
 def test_a_cancel_during_the_sweep_does_not_change_a_normal_exit(frames):

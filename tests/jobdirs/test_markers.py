@@ -1,5 +1,6 @@
 import errno
 import fcntl
+import math
 import os
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from jobd.host.agents import Agents
-from jobd.jobdirs import logs, stamp
+from jobd.jobdirs import caches, logs, stamp
 from jobd.jobdirs.markerfiles import take_claim, write_exit
 from jobd.jobdirs.markers import inspect
 from jobd.jobdirs.prepare import Preparation, Ready, prepare
@@ -39,7 +40,7 @@ def test_what_a_runner_writes_is_read_back(layout, job_dir):
 
     assert look(layout) == Markers(
         claim=Claim(Maker.RUNNER, host="h", at=1.5),
-        exit=Exit(None, 9, Stopped.TIME_LIMIT, error, Usage(max_rss_bytes=7)),
+        exit=Exit(None, 9, Stopped.TIME_LIMIT, error, Usage(max_rss_bytes=7), cache_time=None),
         failed="no licence",
         killed="",
     )
@@ -54,7 +55,7 @@ def test_the_folder_is_listed_before_its_markers_are_read(layout, job_dir, monke
         return scandir(folder)
 
     monkeypatch.setattr(os, "scandir", as_on_nfs)
-    assert look(layout).exit == Exit(0)
+    assert look(layout).exit == Exit(0, cache_time=None)
 
 
 @pytest.mark.parametrize("marker", [".STARTED", ".EXITED", ".FAILED"])
@@ -64,8 +65,19 @@ def test_a_marker_that_cannot_be_read_is_not_taken_for_absent(layout, job_dir, m
             raise OSError(errno.EIO, os.strerror(errno.EIO), path)
         return real(path, *args, **options)
 
+    (job_dir / marker).touch()
     monkeypatch.setattr(os, "open", failing)
     assert "Input/output error" in look(layout).message
+
+
+def test_an_exit_is_not_seen_without_a_note_that_a_cache_hides(layout, job_dir, monkeypatch):
+    def stale(path, *args, real=os.open, **options):
+        return real(str(path).replace(".FAILED", "missing"), *args, **options)
+
+    write_exit(str(job_dir), {"code": 0})
+    (job_dir / ".FAILED").touch()
+    monkeypatch.setattr(os, "open", stale)
+    assert look(layout).exit is None
 
 
 def test_the_daemon_voids_an_attempt_only_if_it_is_first(layout, job_dir):
@@ -82,9 +94,10 @@ def test_an_attempt_that_ran_and_lost_its_claim_is_not_void(layout, job_dir):
 
 
 def test_no_part_of_an_exit_marker_is_an_exit(layout, job_dir):
+    whole = Exit(code=0, cache_time=None)
     for length in range(len(GOOD_EXIT) + 1):
         (job_dir / ".EXITED").write_bytes(GOOD_EXIT[:length])
-        assert look(layout).exit == (Exit(code=0) if length == len(GOOD_EXIT) else None)
+        assert look(layout).exit == (whole if length == len(GOOD_EXIT) else None)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +112,7 @@ def test_a_damaged_exit_marker_is_not_an_exit(layout, job_dir, body):
 
 def test_a_bad_figure_does_not_spoil_an_exit(layout, job_dir):
     write_exit(str(job_dir), {"code": 2, "at": 1e300, "cpu_seconds": "nan", "max_rss_bytes": "x"})
-    assert look(layout).exit == Exit(code=2)
+    assert look(layout).exit == Exit(code=2, cache_time=None)
 
 
 @pytest.mark.parametrize("kind", ["fifo", "folder", "link", "text"])
@@ -178,5 +191,26 @@ def test_logs_are_read_only_from_regular_files(tmp_path):
     assert logs.read(str(path), 2, 3) == b"234"
     assert logs.read(str(path), 99, 3) == b""
     os.mkfifo(tmp_path / "fifo")
-    with pytest.raises(ValueError, match="not a regular file"):
-        logs.read(str(tmp_path / "fifo"), 0, 10)
+    assert "not a regular file" in logs.read(str(tmp_path / "fifo"), 0, 10).message
+
+
+def test_output_that_only_the_node_has_is_not_taken_for_none(job_dir, tmp_path):
+    write_exit(str(job_dir), {"code": 0, "stdout_bytes": 6})
+    path = str(tmp_path / "scratch/out")
+    assert "wrote 6 bytes" in logs.read_ended(path, 0, 10, str(job_dir), "stdout").message
+    assert logs.read_ended(path, 0, 10, str(job_dir), "stderr") == b""
+
+
+@pytest.mark.parametrize(
+    ("mounts", "seconds"),
+    [
+        (["ext4 rw", "lustre rw", "gpfs rw", "fuse.lxcfs rw", "fusectl rw", "fuse ro"], 0),
+        (["xfs rw", "nfs4 rw,relatime,vers=4.2,hard,proto=tcp"], 60),
+        (["nfs rw,vers=3,acregmin=3,acregmax=3,acdirmin=3,acdirmax=5,hard"], 5),
+        (["nfs rw,vers=3,acregmax=3,hard"], 60),
+        (["nfs4 rw,sync,acregmin=0,acregmax=0,acdirmin=0,acdirmax=0,hard,noac"], 0),
+        (["nfs4 rw", "fuse.sshfs rw"], math.inf),
+    ],
+)
+def test_the_cache_time_follows_from_the_mounts(mounts, seconds):
+    assert caches.cache_time(mounts) == seconds

@@ -52,12 +52,12 @@ class Rig:
         self._tokens = count()
         self.restart(*backends)
 
-    def restart(self, *backends, seen=QUEUED):
+    def restart(self, *backends, seen=QUEUED, **config):
         local = self._can.slots is not None
         site = Site(
             host="login",
             boot_id="boot",
-            config=Config(cleanup=Cleanup(records=RECORDS_STAY)),
+            config=Config(cleanup=Cleanup(records=RECORDS_STAY), **config),
             backends={name: BackendInfo(name, SETTINGS, self._can, local) for name in backends},
             new_token=lambda: f"t{next(self._tokens)}",
         )

@@ -12,6 +12,7 @@ from jobd.wire.terms import Policy, Resources
 
 CANCEL = {"stop": Stop(Reason.REQUESTED, 0)}
 LATE_CANCEL = {"stop": Stop(Reason.REQUESTED, 0, late=True)}
+UNMARKED_CANCEL = {"stop": Stop(Reason.REQUESTED, 0, unmarked=True)}
 STALL = {"stop": Stop(Reason.STALLED, 0)}
 NOTICE = {"notice": Notice(Reason.VACATED, "notice", 0, 10)}
 GRACE_OVER = NOTICE | {"stop": Stop(Reason.VACATED, 0)}
@@ -20,6 +21,7 @@ WORN_OUT = {"setbacks": verdict.MAX_SETBACKS}
 
 SUCCEEDED = Event.GONE_SUCCEEDED, None, Retention.SUCCEEDED
 CANCELLED = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.CANCELLED
+CANCELLED_BUT_KEPT = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.FAILED
 CANCELLED_OUTSIDE = Event.GONE_CANCELLED, Reason.EXTERNAL, Retention.FAILED
 VACATED = Event.GONE_TO_RERUN, Reason.VACATED, None
 EVICTED = Event.GONE_TO_RERUN, Reason.PREEMPTED, None
@@ -71,8 +73,22 @@ def gist(result):
         (CANCEL, None, None, CANCELLED),
         (CANCEL, Exit(0), Ending.CANCELLED, SUCCEEDED),
         (CANCEL, Exit(1), Ending.CANCELLED, failed(Reason.EXIT)),
+        (UNMARKED_CANCEL, Exit(0), Ending.COMPLETED, SUCCEEDED),
+        (CANCEL, Exit(signal=11), None, failed(Reason.SIGNAL)),
+        (LATE_CANCEL, Exit(0), Ending.CANCELLED, SUCCEEDED),
+        (LATE_CANCEL, Exit(signal=15), Ending.CANCELLED, failed(Reason.SIGNAL)),
         (LATE_CANCEL, None, Ending.CANCELLED, failed(Reason.LOST)),
         (STALL, Exit(0, stopped=Stopped.CANCEL), None, failed(Reason.STALLED)),
+        # The batch system's signal reached the command, and the frame did not hear of it.
+        (UNMARKED_CANCEL, Exit(0), Ending.CANCELLED, CANCELLED),
+        (UNMARKED_CANCEL, Exit(1), Ending.CANCELLED, CANCELLED),
+        (UNMARKED_CANCEL, Exit(0), None, CANCELLED_BUT_KEPT),
+        (CANCEL, Exit(signal=15), None, CANCELLED),
+        (CANCEL, Exit(signal=15), Ending.FAILED, CANCELLED),
+        (STALL, Exit(signal=15), Ending.CANCELLED, failed(Reason.STALLED)),
+        ({}, Exit(0), Ending.CANCELLED, CANCELLED_OUTSIDE),
+        ({}, Exit(0), Ending.TIME_LIMIT, failed(Reason.TIME_LIMIT)),
+        (PREEMPTIBLE, Exit(0), Ending.PREEMPTED, EVICTED),
         # Notice
         (NOTICE, Exit(75), None, VACATED),
         (NOTICE, Exit(0, noticed=True), None, VACATED),
