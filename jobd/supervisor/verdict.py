@@ -118,10 +118,6 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
         return failure(reason, _with_details(message, outcome))
     if stop and not stop.late and _was_stopped(stop, exited, outcome):
         return stopped(stop)
-    if stop and not stop.late and stop.unmarked and outcome is None:
-        # Nothing shows whether the stop ended it. It may have finished, so its work is kept.
-        result = stopped(stop)
-        return replace(result, retention=result.retention and Retention.FAILED)
     if stop and (exited is not None or (outcome and outcome.ending is Ending.CANCELLED)):
         outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:

@@ -209,16 +209,25 @@ class Batch:
         else:
             self.kill(entry, entry.ending)
 
-    def cut_node(self):
-        """Its jobs are written off at once, and live until about when it is back."""
-        [node], away = self.nodes.choose(1), self.random.uniform(1, 300)
-        if node.down:
-            return
+    def later_nodes(self):
+        """Those that hold a rank of a job whose frame is elsewhere."""
+        runs = (self.runs[job][-1] for job in self.disk.processes)
+        return [node for run in runs for node in run.ranks]
+
+    def cut_node(self, candidates):
+        """Its jobs are written off at once, and live until about when it is back.
+
+        Returns how long that takes.
+        """
+        if not candidates or (node := self.random.choice(candidates)).down:
+            return 0.0
+        away = self.random.uniform(1, 300)
         node.down, node.due_back = True, self.clock.now + away
         self.clock.after(away, self._bring_back, node)
         for run in self._runs_on(node):
             self._write_off(run)
             self.clock.after(away * self.random.random(), self._die_soon, run, node)
+        return away
 
     def _die_soon(self, run, node):
         # jobd can know of the absence only if it lasts for a while after the job has left.

@@ -31,7 +31,7 @@ class Daemon:
             poll_interval=Duration(choose((5, 30))),
             settle=Duration(1.5 * CACHE_TIME),
             shared_locks=disk.locks_cross,
-            node_down_after=DurationOrNever(choose((math.inf, math.inf, 1000))),
+            node_down_after=DurationOrNever(choose((math.inf, math.inf, 600))),
             max_active=choose((40, 5000, 5000)),
         )
         self.site = Site(

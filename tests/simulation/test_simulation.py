@@ -142,14 +142,14 @@ def nothing_is_voided(monkeypatch):
 RULES = {
     any_listing_counts: ("late submission", "straggler", "brief job", "delay"),
     no_listing_is_needed: (),
-    the_lock_is_not_probed: (),
+    the_lock_is_not_probed: ("lasting false gone", "false gone"),
     late_markers_are_not_awaited: (),
     a_node_that_is_down_is_trusted: ("node cut off",),
     a_node_that_could_not_kill_is_trusted: ("unkillable rank",),
     a_hidden_node_is_trusted: ("node cut off", "hidden nodes"),
-    only_the_first_node_counts: ("node cut off",),
-    a_node_that_returns_is_trusted_at_once: ("node cut off",),
-    an_absence_that_nobody_saw_is_ruled_out: ("node cut off", "long absence"),
+    only_the_first_node_counts: ("node cut off under a rank",),
+    a_node_that_returns_is_trusted_at_once: ("node cut off under a rank",),
+    an_absence_that_nobody_saw_is_ruled_out: ("cut that the daemon misses",),
     a_failed_survey_is_as_good_as_any: ("node cut off", "failed survey"),
     any_boot_counts_as_a_reboot: ("node cut off",),
     nothing_is_voided: (),
@@ -171,7 +171,7 @@ def a_reboot_proves_nothing(monkeypatch):
 
 
 def a_dead_nodes_lock_stands(monkeypatch):
-    _finding(monkeypatch, lock_is_stale=False)
+    _finding(monkeypatch, host_is_dead=False)
 
 
 @pytest.mark.parametrize("remove_a_rule", [a_reboot_proves_nothing, a_dead_nodes_lock_stands])
@@ -186,7 +186,7 @@ def test_each_way_out_of_a_nodes_doubt_is_needed(monkeypatch, remove_a_rule):
 
 def violation_at(seed, often):
     try:
-        World(seed, often).run()
+        World(seed, often).run(time_to_settle=2500)
     except Violation as violation:
         return str(violation)
     return None

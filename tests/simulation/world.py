@@ -11,7 +11,7 @@ from tests.simulation.daemon import BACKEND, Daemon
 from tests.simulation.disk import Disk
 
 FAULTY_FOR = 300.0
-ADMINISTRATORS_DELAY = 1500.0
+ADMINISTRATORS_DELAY = 700.0
 TIME_TO_SETTLE = 20_000.0
 CALLER = Caller(1000, 1000, "user", admin=True, runs_as=1000)
 OPERATIONS = (
@@ -38,7 +38,7 @@ class World:
         self._after = {}
         self._judged = 0
 
-    def run(self):
+    def run(self, time_to_settle=TIME_TO_SETTLE):
         """Raises Violation, or returns once every job has settled."""
         clock = self.clock
         clock.after(0, self._user)
@@ -47,7 +47,7 @@ class World:
             clock.advance()
         clock.faulty = False
         while self._unsettled():
-            if clock.now > TIME_TO_SETTLE:
+            if clock.now > time_to_settle:
                 raise Violation(f"these never settled: {[tuple(row) for row in self._unsettled()]}")
             held = [row[0] for row in self._query("SELECT id FROM jobs WHERE holds")]
             self.daemon.post(Change(CALLER, spec.Release(), held), self.daemon.core)
@@ -121,7 +121,11 @@ class World:
         if clock.fault("unmounted jobs_dir", 0.01):
             self._for_a_while(self.disk, "mounted")
         if clock.fault("node cut off", 0.03):
-            self.batch.cut_node()
+            self.batch.cut_node(self.batch.nodes.choose(1))
+        if clock.fault("node cut off under a rank", 0.02):
+            self.batch.cut_node(self.batch.later_nodes())
+        if clock.fault("cut that the daemon misses", 0.005) and self.daemon.core is not None:
+            self.daemon.crash(away=self.batch.cut_node(self.batch.later_nodes()))
         if clock.fault("crashed node", 0.02):
             self.batch.crash_node()
         if clock.fault("early word on a dead node", 0.1):

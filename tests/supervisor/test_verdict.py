@@ -21,7 +21,6 @@ WORN_OUT = {"setbacks": verdict.MAX_SETBACKS}
 
 SUCCEEDED = Event.GONE_SUCCEEDED, None, Retention.SUCCEEDED
 CANCELLED = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.CANCELLED
-CANCELLED_BUT_KEPT = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.FAILED
 CANCELLED_OUTSIDE = Event.GONE_CANCELLED, Reason.EXTERNAL, Retention.FAILED
 VACATED = Event.GONE_TO_RERUN, Reason.VACATED, None
 EVICTED = Event.GONE_TO_RERUN, Reason.PREEMPTED, None
@@ -74,6 +73,7 @@ def gist(result):
         (CANCEL, Exit(0), Ending.CANCELLED, SUCCEEDED),
         (CANCEL, Exit(1), Ending.CANCELLED, failed(Reason.EXIT)),
         (UNMARKED_CANCEL, Exit(0), Ending.COMPLETED, SUCCEEDED),
+        (UNMARKED_CANCEL, Exit(0), None, SUCCEEDED),
         (CANCEL, Exit(signal=11), None, failed(Reason.SIGNAL)),
         (LATE_CANCEL, Exit(0), Ending.CANCELLED, SUCCEEDED),
         (LATE_CANCEL, Exit(signal=15), Ending.CANCELLED, failed(Reason.SIGNAL)),
@@ -82,7 +82,6 @@ def gist(result):
         # The batch system's signal reached the command, and the frame did not hear of it.
         (UNMARKED_CANCEL, Exit(0), Ending.CANCELLED, CANCELLED),
         (UNMARKED_CANCEL, Exit(1), Ending.CANCELLED, CANCELLED),
-        (UNMARKED_CANCEL, Exit(0), None, CANCELLED_BUT_KEPT),
         (CANCEL, Exit(signal=15), None, CANCELLED),
         (CANCEL, Exit(signal=15), Ending.FAILED, CANCELLED),
         (STALL, Exit(signal=15), Ending.CANCELLED, failed(Reason.STALLED)),
