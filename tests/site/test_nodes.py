@@ -125,6 +125,8 @@ def test_a_slow_clock_does_not_shorten_a_run(site):
 
     view = daemon.ended(daemon.submit("sleep 3", native=["--nodelist=node1"]))
 
-    times = [datetime.fromisoformat(view[f"{each}_at"]) for each in ("submitted", "started", "ended")]
+    times = [
+        datetime.fromisoformat(view[f"{each}_at"]) for each in ("submitted", "started", "ended")
+    ]
     assert times == sorted(times)
     assert (times[2] - times[1]).total_seconds() >= 3

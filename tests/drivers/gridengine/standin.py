@@ -172,7 +172,8 @@ class GridEngine(StandIn):
 
     def qhost(self, call):
         hosts = (
-            f"<host name='{name}'><hostvalue name='load_avg'>{0.5 if up else '-'}</hostvalue></host>"
+            f"<host name='{name}'>"
+            f"<hostvalue name='load_avg'>{0.5 if up else '-'}</hostvalue></host>"
             for name, up in self.queue.nodes.items()
         )
         return Reply(document("qhost", *hosts))
