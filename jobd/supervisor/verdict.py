@@ -116,23 +116,18 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if outcome and outcome.ending in _KILLED_BY_BATCH_SYSTEM:
         reason, message = _KILLED_BY_BATCH_SYSTEM[outcome.ending]
         return failure(reason, _with_details(message, outcome))
-    if stop and not stop.late and _was_stopped(stop, exited, outcome):
+    if stop and not stop.late and (exited is None or order or exited.signal in _STOP_SIGNALS):
         return stopped(stop)
+    if stop and not stop.late and stop.unmarked and outcome and outcome.ending is Ending.CANCELLED:
+        # A batch system signals processes one by one, so the command can go before its frame hears,
+        # with any exit code. It may also have just finished its work, which is therefore kept.
+        result = stopped(stop)
+        return replace(result, retention=result.retention and Retention.FAILED)
     if stop and (exited is not None or (outcome and outcome.ending is Ending.CANCELLED)):
         outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
     return _of_exit(markers, outcome)
-
-
-def _was_stopped(stop: Stop, exited: Exit | None, outcome: Outcome | None) -> bool:
-    """A batch system signals processes one by one, so the command can go before its frame hears.
-
-    With no `.CANCEL` to tell the frame, that looks like an ordinary exit, with any code.
-    """
-    if exited is None or exited.stopped is not None or exited.signal in _STOP_SIGNALS:
-        return True
-    return stop.unmarked and outcome is not None and outcome.ending is Ending.CANCELLED
 
 
 def _made_way(job: Job, exited: Exit | None, outcome: Outcome | None) -> bool:

@@ -190,7 +190,9 @@ class Batch:
 
     def disputes(self, run):
         """Whether the batch system may have said anything but "completed" of it."""
-        return run.entry.ending is not None or run.job in self.cancelled_outside
+        # It keeps one record for a job, so a copy that it has requeued gives that its ending.
+        copy_was_cancelled = run in self.requeued and run.entry.outcome == Outcome(Ending.CANCELLED)
+        return bool(run.entry.ending) or copy_was_cancelled or run.job in self.cancelled_outside
 
     # Nodes
 

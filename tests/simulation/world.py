@@ -174,19 +174,21 @@ class World:
             elif isinstance(request.operation, spec.Retry):
                 self.batch.retried.update(request.jobs)
         endings = self._query(
-            """SELECT seq, events.job, attempt, state, events.reason, exit_code FROM events
+            """SELECT seq, events.job, attempt, state, events.reason, exit_code,
+                   (SELECT retention FROM jobs WHERE id = events.job)
+               FROM events
                LEFT JOIN attempts
                    ON attempts.job = events.job AND number = attempt AND claimed_by = 'job'
                WHERE seq > ? AND kind = 'state'
                    AND state IN ('succeeded', 'failed', 'cancelled')""",
             self._judged,
         )
-        for seq, job, number, state, reason, code in endings:
+        for seq, job, number, state, reason, *rest in endings:
             self._judged = seq
-            if lie := self._lie_in(job, number, state, reason, code):
+            if lie := self._lie_in(job, number, state, reason, *rest):
                 raise Violation(f"job {job} is said to have {state} ({reason}), but {lie}")
 
-    def _lie_in(self, job, number, state, reason, code):
+    def _lie_in(self, job, number, state, reason, code, retention):
         if self.disk.processes.get(job):
             return "it is still running"
         run = next((run for run in self.batch.runs[job] if run.number == number), None)
@@ -202,6 +204,8 @@ class World:
         unfinished = exited and (exited.stopped or exited.noticed or exited.code == 75)
         if reason == "requested" and exited and not unfinished and not self.batch.disputes(run):
             return "it had exited before the cancel"
+        if run and run.did_its_work and retention == "cancelled":
+            return "it had done its work, which is to be deleted"
         if reason == "external" and job not in self.batch.cancelled_outside:
             return "nobody cancelled it there"
         return None

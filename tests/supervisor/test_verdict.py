@@ -21,6 +21,7 @@ WORN_OUT = {"setbacks": verdict.MAX_SETBACKS}
 
 SUCCEEDED = Event.GONE_SUCCEEDED, None, Retention.SUCCEEDED
 CANCELLED = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.CANCELLED
+CANCELLED_BUT_KEPT = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.FAILED
 CANCELLED_OUTSIDE = Event.GONE_CANCELLED, Reason.EXTERNAL, Retention.FAILED
 VACATED = Event.GONE_TO_RERUN, Reason.VACATED, None
 EVICTED = Event.GONE_TO_RERUN, Reason.PREEMPTED, None
@@ -80,8 +81,8 @@ def gist(result):
         (LATE_CANCEL, None, Ending.CANCELLED, failed(Reason.LOST)),
         (STALL, Exit(0, stopped=Stopped.CANCEL), None, failed(Reason.STALLED)),
         # The batch system's signal reached the command, and the frame did not hear of it.
-        (UNMARKED_CANCEL, Exit(0), Ending.CANCELLED, CANCELLED),
-        (UNMARKED_CANCEL, Exit(1), Ending.CANCELLED, CANCELLED),
+        (UNMARKED_CANCEL, Exit(0), Ending.CANCELLED, CANCELLED_BUT_KEPT),
+        (UNMARKED_CANCEL, Exit(1), Ending.CANCELLED, CANCELLED_BUT_KEPT),
         (CANCEL, Exit(signal=15), None, CANCELLED),
         (CANCEL, Exit(signal=15), Ending.FAILED, CANCELLED),
         (STALL, Exit(signal=15), Ending.CANCELLED, failed(Reason.STALLED)),
