@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
-from jobd.drivers.contract import Action, DriverError, Task, Verb
+from jobd.drivers.contract import Action, Task, Verb
 from jobd.drivers.gridengine.jobs import JobInfo
 from jobd.drivers.gridengine.queue import HIDDEN, Entry
 from jobd.drivers.gridengine.request import GridEngineSettings, alteration, native_priority
@@ -84,11 +84,9 @@ def targets(request: Request, rows: Sequence[Row[Entry]]) -> Iterator[str]:
 
 def plain_names(names: Sequence[str]) -> Sequence[str]:
     """Grid Engine would take a pattern, or a group of hosts, for many."""
-    if not names:
-        raise DriverError("no node, queue or user was named")
     for name in names:
         if not re.fullmatch(r"\w[\w.-]*", name):
-            raise DriverError(f"{name!r} is not the name of one node, queue or user")
+            raise ValueError(f"{name!r} is not the name of one node, queue or user")
     return names
 
 

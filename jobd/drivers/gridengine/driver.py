@@ -277,16 +277,14 @@ class GridEngineDriver(QueueDriver[Entry]):
         replies.acted(done)
         return {}
 
-    async def manage(self, request: Management) -> None:
-        if request.task not in self.capabilities.tasks:
-            raise self.cannot(request.task)
-        names = controls.plain_names(request.names)
-        if request.task in controls.USER_TICKETS:
-            for user in names:
-                await self._give_tickets(user, controls.USER_TICKETS[request.task])
-        else:
-            option, prefix = controls.DRAINS[request.task]
-            succeeded(await self.command("qmod", option, *(prefix + name for name in names)))
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        names = controls.plain_names(order.names)
+        if order.task in controls.DRAINS:
+            option, prefix = controls.DRAINS[order.task]
+            return [["qmod", option, *(prefix + name for name in names)]]
+        for user in names:  # Each needs a file, which has to outlast its command.
+            await self._give_tickets(user, controls.USER_TICKETS[order.task])
+        return []
 
     async def _give_tickets(self, user: str, tickets: int) -> None:
         shown = (await self.command("qconf", "-suser", user)).stdout

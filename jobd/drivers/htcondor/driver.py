@@ -250,18 +250,9 @@ class HTCondorDriver(QueueDriver[Ad]):
         by_id = replies.refusals(done, [row.native_id for row in rows], action.verb is Verb.CANCEL)
         return {row: by_id[row.native_id] for row in rows if row.native_id in by_id}
 
-    async def manage(self, request: Management) -> None:
-        if request.task not in _TASKS:
-            raise self.cannot(request.task)
-        if not request.names:
-            raise DriverError(f"{request.task} needs at least one name")
-        on_nodes = request.task in (Task.DRAIN_NODE, Task.RESUME_NODE)
-        try:
-            argvs = await (self._drains(request) if on_nodes else self._favors(request))
-        except ValueError as error:
-            raise DriverError(str(error)) from None
-        for argv in argvs:
-            succeeded(await self.command(*argv))
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        on_nodes = order.task in (Task.DRAIN_NODE, Task.RESUME_NODE)
+        return await (self._drains(order) if on_nodes else self._favors(order))
 
     async def _drains(self, request: Management) -> list[list[str]]:
         pool = await self._machines([identifier("machine", name) for name in request.names])

@@ -299,22 +299,16 @@ class FamilyDriver(QueueDriver[Fields]):
         failed = controls.failures(action.verb, done, list(ids))
         return {row: why for name, why in failed.items() for row in ids[name]}
 
-    async def manage(self, request: Management) -> None:
-        if request.task not in self.capabilities.tasks:
-            raise self.cannot(request.task)
-        try:
-            names = [identifier("name", name) for name in request.names]
-            reason = single_line("reason", request.reason or "")
-        except ValueError as error:
-            raise DriverError(str(error)) from None
-        if not names:
-            raise DriverError(f"{request.task} needs at least one name")
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        reason = single_line("reason", order.reason or "")
         command = {
             Task.DRAIN_NODE: ["pbsnodes", *self.node_options(True, reason)],
             Task.RESUME_NODE: ["pbsnodes", *self.node_options(False, "")],
             Task.DRAIN_QUEUE: ["qstop"],
             Task.RESUME_QUEUE: ["qstart"],
-        }[request.task]
-        done = await self.command(*command, *names)
+        }[order.task]
+        return [[*command, *(identifier("name", name) for name in order.names)]]
+
+    def check_reply(self, done: Completed) -> None:
         if done.status or done.stderr:
             raise DriverError(done.complaint)
