@@ -1,5 +1,6 @@
 """Reading the directives in a script, and checking what goes into jobd's own."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -81,6 +82,10 @@ def clock_seconds(text: str | None, units: Sequence[int] = (3600, 60, 1)) -> int
     if len(parts) > len(units) or not all(re.fullmatch("[0-9]{1,10}", part) for part in parts):
         return None
     return sum(int(part) * unit for part, unit in zip(parts, units[-len(parts) :], strict=True))
+
+
+def mebibytes(size: float) -> int:
+    return math.ceil(size / 2**20)
 
 
 def avoided(resources: Resources) -> list[str]:

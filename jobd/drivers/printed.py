@@ -4,7 +4,7 @@ import re
 
 # These are what sh exits with when it cannot exec the frame.
 _CANNOT_START = {
-    126: "the node could not execute the frame; jobs_dir may be mounted noexec there",
+    126: "the node could not execute the frame; it may mount jobs_dir noexec, or use another user",
     127: "the node could not find the frame; jobs_dir may not be shared with it",
 }
 

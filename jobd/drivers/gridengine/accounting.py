@@ -12,11 +12,6 @@ Key = tuple[str, str, str]  # The native id, the owner and the name, since ids a
 
 _LIMIT = 37
 _AFTER_THE_JOB = 100  # Its script died of a signal.
-# What sh exits with when it cannot exec the frame.
-_CANNOT_EXEC = {
-    126: "the node could not execute the frame, or the frame its command",
-    127: "the node could not find the frame, or the frame its command",
-}
 
 
 def records(done: Completed) -> dict[Key, Outcome]:
@@ -44,7 +39,7 @@ def _outcome(fields: dict[str, str]) -> Outcome:
         return Outcome(ending, code, signal, f"Grid Engine: {words}", usage)
     if failed not in (0, _AFTER_THE_JOB):
         return Outcome(Ending.FAILED, message=f"Grid Engine: failed {failed}, {words}", usage=usage)
-    how = f"signal {signal}" if signal else _CANNOT_EXEC.get(status, f"exit {code}")
+    how = f"signal {signal}" if signal else f"exit {code}"
     ending = Ending.FAILED if status or failed else Ending.COMPLETED
     return Outcome(ending, code, signal, f"Grid Engine: {how}", usage)
 

@@ -12,6 +12,7 @@ from jobd.drivers.batch import job_name
 from jobd.drivers.contract import Ending, Gone, Observation, Outcome, Present, Tracked
 from jobd.drivers.gridengine import accounting, states
 from jobd.drivers.gridengine.accounting import Key
+from jobd.drivers.printed import why_not_started
 from jobd.drivers.recall import History
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
@@ -57,6 +58,8 @@ class Ends:
             outcome = records.get(each)
             if each in self._deleted or now - self._unrecorded_since.get(each, now) > lag:
                 outcome = replace(_DELETED, usage=(outcome or _DELETED).usage)
+            elif outcome and (cause := why_not_started(outcome.exit_code or 0, attempt.started)):
+                outcome = replace(outcome, message=cause)
             seen[attempt.job] = replace(end, outcome=outcome)
 
     async def _ask(self, keys: Collection[Key]) -> Mapping[Key, Outcome]:

@@ -5,27 +5,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, clock_seconds, sole, split_options
+from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_options
 
 # Options that would break supervision, each with the end of a sentence that says why.
-RESERVED = {
-    name: why
-    for names, why in (
-        ("t tc", "jobd makes arrays itself; use its --array"),
-        ("N dc sc", "jobd finds its jobs by their name and context"),
-        ("o e", "jobd opens the output itself; use --stdout and --stderr"),
-        ("i", "a job's input is empty; redirect it in the command"),
-        ("cwd wd", "jobd changes directory itself; use --cwd"),
-        ("v V", "jobd sets the environment itself; use --env"),
-        ("S b shell C", "jobd starts the command itself"),
-        ("r ckpt c", "an attempt must never run twice"),
-        ("sync now", "jobd needs the job's id at once"),
-        ("hold_jid_ad", "Grid Engine sees jobd's array indices, and not the job's"),
-        ("@", "jobd cannot check the options in a file"),
-        ("verify help", "nothing would be submitted"),
-    )
-    for name in names.split()
-}
+RESERVED = by_name(
+    ("t tc", "jobd makes arrays itself; use its --array"),
+    ("N dc sc", "jobd finds its jobs by their name and context"),
+    ("o e", "jobd opens the output itself; use --stdout and --stderr"),
+    ("i", "a job's input is empty; redirect it in the command"),
+    ("cwd wd", "jobd changes directory itself; use --cwd"),
+    ("v V", "jobd sets the environment itself; use --env"),
+    ("S b shell C", "jobd starts the command itself"),
+    ("r ckpt c", "an attempt must never run twice"),
+    ("sync now", "jobd needs the job's id at once"),
+    ("hold_jid_ad", "Grid Engine sees jobd's array indices, and not the job's"),
+    ("@", "jobd cannot check the options in a file"),
+    ("verify help", "nothing would be submitted"),
+)
 _CUMULATIVE = ("ac", "jsv", "hold_jid")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from jobd.drivers.batch import BatchSettings
-from jobd.drivers.directives import avoided, identifier
+from jobd.drivers.directives import avoided, identifier, mebibytes
 from jobd.drivers.gridengine.jobs import JobInfo
 from jobd.drivers.gridengine.options import Option, last, overridden, parse, permitted
 from jobd.wire.terms import Resources
@@ -97,7 +97,7 @@ def _from_spec(
         yield Option("l", f"h_rt={math.ceil(resources.time_limit)}")
     if resources.memory:
         share = resources.memory / (cpus if site.memory_per_slot else 1)
-        yield Option("l", f"{site.memory_resource}={math.ceil(share / 2**20)}M")
+        yield Option("l", f"{site.memory_resource}={mebibytes(share)}M")
     if resources.gpus:
         if site.gpu_resource is None:
             raise ValueError("it has no gpu_resource, so a job cannot ask for GPUs")

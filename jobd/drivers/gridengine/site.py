@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from jobd.drivers.contract import DriverError
 from jobd.drivers.gridengine.replies import document
+from jobd.drivers.printed import count, size
 from jobd.host.commands import Completed
 from jobd.wire.limits import MAX_ARRAY_SIZE
-from jobd.wire.units import parse_size
 from jobd.wire.views import Node, Queue
 
 
@@ -52,14 +52,13 @@ def _node(host: Element) -> Node:
     states = [queue.get("state_string", "") for queue in queues.values()]
     silent = values.get("load_avg", "-") == "-" or any("u" in state for state in states)
     closed = all(set(state) & set("dDsSCEco") for state in states)
-    cpus, memory = values.get("num_proc", "-"), values.get("mem_total", "-")
     return Node(
         name=host.get("name", ""),
         state="down" if silent else "drained" if closed else "up",
         native_state="".join(sorted(set("".join(states)))) or "ok",
-        cpus=int(cpus) if cpus.isdigit() else None,
+        cpus=count(values.get("num_proc")),
         cpus_used=sum(int(queue.get("slots_used", 0)) for queue in queues.values()),
-        memory_bytes=parse_size(memory) if memory[-1:].isalpha() else None,
+        memory_bytes=size(values.get("mem_total")) or None,
         queues=tuple(queues),
     )
 

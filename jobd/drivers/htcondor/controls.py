@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jobd.drivers.contract import Action, Verb
-from jobd.drivers.directives import identifier
+from jobd.drivers.directives import identifier, mebibytes
 from jobd.drivers.htcondor import states, submitting
 from jobd.drivers.htcondor.ads import Ad, quoted
 from jobd.drivers.htcondor.states import Status
@@ -63,7 +63,7 @@ def _edits(action: Action, owner: str) -> list[str]:
     account = wanted.account and identifier("account", wanted.account)
     values = {
         "RequestCpus": wanted.cpus,
-        "RequestMemory": wanted.memory and submitting.mebibytes(wanted.memory),
+        "RequestMemory": wanted.memory and mebibytes(wanted.memory),
         submitting.TIME_LIMIT: wanted.time_limit and submitting.backstop(wanted.time_limit),
         "AcctGroup": account and quoted(account),
         "AccountingGroup": account and quoted(f"{account}.{owner}"),

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from jobd.drivers.contract import Ending, Outcome, Phase
 from jobd.drivers.htcondor.ads import Ad
+from jobd.drivers.printed import why_not_started
 from jobd.drivers.rows import Progress
 from jobd.wire.views import Usage
 
@@ -41,11 +42,6 @@ _HOLD_ENDINGS: dict[int | None, Ending] = {
     34: Ending.OUT_OF_MEMORY,
     46: Ending.TIME_LIMIT,
     47: Ending.TIME_LIMIT,
-}
-# What sh exits with when it cannot exec the job description.
-_CANNOT_EXEC: dict[int | None, str] = {
-    126: "the machine could not execute the frame; it may run jobs as another user",
-    127: "the machine could not find the frame; jobs_dir may not be shared with it",
 }
 
 
@@ -99,8 +95,7 @@ def outcome(ad: Ad, claimed: bool) -> Outcome | None:
         return Outcome(Ending.FAILED, None, signal, f"HTCondor: signal {signal}", used)
     if (code := ad.whole("ExitCode")) is None:
         return None
-    # After a claim these codes are the command's own, which the frame passes on.
-    cause = None if claimed else _CANNOT_EXEC.get(code)
+    cause = why_not_started(code, claimed)
     ending = Ending.FAILED if code else Ending.COMPLETED
     return Outcome(ending, code, None, cause or f"HTCondor: exit {code}", used)
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from jobd.drivers.directives import find_directives, identifier, single_line
+from jobd.drivers.directives import find_directives, identifier, mebibytes, single_line
 from jobd.drivers.htcondor.ads import among, quoted
 from jobd.wire.terms import Resources
 
@@ -62,10 +62,6 @@ def commands(resources: Resources, priority: int, site: Sequence[str]) -> list[s
     }
     given = [permitted(line) for line in (*site, *resources.native)]
     return given + [f"{key} = {value}" for key, value in values.items() if value]
-
-
-def mebibytes(size: int) -> int:
-    return math.ceil(size / 2**20)
 
 
 def backstop(time_limit: float) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from jobd.drivers.contract import Action, Management, Task, Verb
-from jobd.drivers.directives import identifier
+from jobd.drivers.directives import identifier, mebibytes
 from jobd.drivers.loadleveler import replies, request
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.drivers.loadleveler.steps import Step
@@ -71,7 +71,7 @@ def modifications(
         raise ValueError("LoadLeveler cannot change a job's GPUs or nodes")
     wanted = {
         "consumable_cpus": change.cpus,
-        "consumable_memory": change.memory and request.megabytes(change.memory),
+        "consumable_memory": change.memory and mebibytes(change.memory),
         "wclimit_add_min": change.time_limit and _minutes_to_add(change.time_limit, step, site),
         "job_class": change.queue,
         "account_no": change.account,

@@ -3,7 +3,7 @@
 import math
 import re
 
-from jobd.drivers.directives import avoided, identifier
+from jobd.drivers.directives import avoided, identifier, mebibytes
 from jobd.drivers.loadleveler.keywords import Keywords, parse, permitted
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.wire.terms import Resources
@@ -40,10 +40,6 @@ def hard_limit(seconds: float, site: LoadLevelerSettings) -> int:
     return math.ceil(seconds + site.limit_margin)
 
 
-def megabytes(size: int) -> int:
-    return math.ceil(size / 2**20)
-
-
 def _consumables(resources: Resources, site: LoadLevelerSettings) -> dict[str, str]:
     wanted = {}
     if resources.gpus:
@@ -57,7 +53,7 @@ def _consumables(resources: Resources, site: LoadLevelerSettings) -> dict[str, s
     if resources.cpus:
         wanted["ConsumableCpus"] = str(resources.cpus)
     if resources.memory:
-        wanted["ConsumableMemory"] = f"{megabytes(resources.memory)} mb"
+        wanted["ConsumableMemory"] = f"{mebibytes(resources.memory)} mb"
     return wanted
 
 

@@ -3,6 +3,7 @@
 import re
 
 from jobd.drivers.contract import Ending, Outcome
+from jobd.drivers.directives import mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
 from jobd.wire.terms import Resources
@@ -36,7 +37,7 @@ def _shape(given: Options, wanted: Resources) -> Options:
     values = {name: given.pop(f"-l {name}", None) for name in _PER_CHUNK}
     asked = {
         "ncpus": wanted.cpus,
-        "mem": wanted.memory and options.megabytes(wanted.memory),
+        "mem": wanted.memory and f"{mebibytes(wanted.memory)}mb",
         "ngpus": wanted.gpus,
     }
     values |= {name: str(value) for name, value in asked.items() if value}

@@ -8,6 +8,7 @@ from jobd.drivers.pbs.dialect import PBS
 from jobd.drivers.pbsfamily import node, options, replies
 from jobd.drivers.pbsfamily.dialect import Fields
 from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
+from jobd.drivers.printed import size
 from jobd.wire.views import Node
 
 # Text with one value to a line, since one job's odd value can spoil the whole of a JSON answer.
@@ -59,7 +60,7 @@ class PbsDriver(FamilyDriver):
             reason=fields.get("comment") or None,
             cpus=replies.number(fields.get("resources_available.ncpus")),
             cpus_used=replies.number(fields.get("resources_assigned.ncpus")),
-            memory_bytes=replies.size(fields.get("resources_available.mem")),
+            memory_bytes=size(fields.get("resources_available.mem")),
             queues=(fields["queue"],) if "queue" in fields else (),
         )
 

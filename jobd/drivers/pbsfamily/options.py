@@ -133,7 +133,3 @@ def resized(name: str, chunk: str, count: int | None, values: Mapping[str, objec
     changes = {key: value for key, value in values.items() if value}
     kept = [part for part in parts if part.partition("=")[0] not in changes]
     return ":".join([str(count or first), *(f"{k}={v}" for k, v in changes.items()), *kept])
-
-
-def megabytes(size: int) -> str:
-    return f"{math.ceil(size / 2**20)}mb"

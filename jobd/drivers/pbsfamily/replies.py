@@ -17,6 +17,7 @@ from jobd.drivers.contract import (
     Unknown,
 )
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
+from jobd.drivers.printed import seconds, size
 from jobd.host.commands import Completed
 from jobd.wire.views import Queue, Usage
 
@@ -81,18 +82,6 @@ def blocks(text: str, heading: str) -> list[tuple[str, Fields]]:
 
 def number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch("-?[0-9]{1,18}", text) else None
-
-
-def seconds(text: str | None) -> float | None:
-    """From `[[H:]M:]S`."""
-    if not text or not re.fullmatch(r"([0-9]+:){0,2}[0-9]+(\.[0-9]*)?", text):
-        return None
-    return float(sum(float(part) * 60**n for n, part in enumerate(reversed(text.split(":")))))
-
-
-def size(text: str | None) -> int | None:
-    found = re.fullmatch("([0-9]+)([kmgtp]?)b?", (text or "").lower())
-    return int(found[1]) << 10 * " kmgtp".index(found[2] or " ") if found else None
 
 
 def usage(job: Fields) -> Usage:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from jobd.drivers.contract import Ending, Outcome, Phase
 from jobd.drivers.pbsfamily.dialect import Fields
+from jobd.drivers.printed import why_not_started
 from jobd.wire.views import Usage
 
 WAITING = frozenset("QHWT")
@@ -16,12 +17,7 @@ _HOLDS = {
     "o": "it is held by an operator",
     "u": "it is held, and its owner can release it",
 }
-# What a shell exits with when it cannot run the frame, and the node when it cannot run the shell.
-_CANNOT_START = {
-    126: "the node could not execute the frame; jobs_dir may be mounted noexec there",
-    127: "the node could not find the frame; jobs_dir may not be shared with it",
-    254: "the node could not start the job's shell; jobs_dir may not be shared with it",
-}
+_NO_SHELL = "the node could not start the job's shell; jobs_dir may not be shared with it"
 
 
 def phase(job: Fields) -> tuple[Phase, str | None]:
@@ -56,6 +52,6 @@ def outcome(
         return Outcome(ending, message=f"{why}, exit status {status}", usage=usage)
     if status > 256:
         return Outcome(Ending.FAILED, None, status - 256, f"exit status {status}", usage)
-    # After a claim these codes are the command's own, which the frame passes on.
-    message = (None if claimed else _CANNOT_START.get(status)) or f"exit status {status}"
+    cause = _NO_SHELL if status == 254 and not claimed else why_not_started(status, claimed)
+    message = cause or f"exit status {status}"
     return Outcome(Ending.FAILED if status else Ending.COMPLETED, status, None, message, usage)

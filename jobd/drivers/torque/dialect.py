@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Ending, Outcome
+from jobd.drivers.directives import mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
 from jobd.wire.terms import Resources
@@ -34,7 +35,7 @@ def _shape(given: Options, wanted: Resources) -> Options:
         # Torque's `mem` is for the whole job. Each part of `nodes` is a count or a host's name.
         parts = given.get("-l nodes", "1").split("+")
         count = sum(replies.number(part.partition(":")[0]) or 1 for part in parts)
-        given["-l mem"] = options.megabytes(wanted.memory * count)
+        given["-l mem"] = f"{mebibytes(wanted.memory * count)}mb"
     return given
 
 

@@ -11,6 +11,7 @@ from jobd.drivers.batch import BatchSettings
 from jobd.drivers.pbsfamily import node, options, replies
 from jobd.drivers.pbsfamily.dialect import Fields
 from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
+from jobd.drivers.printed import size
 from jobd.drivers.torque.dialect import TORQUE
 from jobd.wire.views import Node
 
@@ -46,7 +47,7 @@ class TorqueDriver(FamilyDriver):
             reason=fields.get("note") or None,
             cpus=replies.number(fields.get("np")),
             cpus_used=_slots_in(fields.get("jobs", "")),
-            memory_bytes=replies.size(memory[1] if memory else None),
+            memory_bytes=size(memory[1] if memory else None),
         )
 
     def node_options(self, drain: bool, reason: str) -> list[str]:
