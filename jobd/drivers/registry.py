@@ -10,6 +10,7 @@ from jobd.drivers.contract import Context, Driver
 from jobd.drivers.plugins.finding import find_plugins
 from jobd.drivers.plugins.proxy import Proxy
 from jobd.wire.decoding import suggestion
+from jobd.wire.terms import Resources
 
 BUILT_IN = {
     "local": "LocalDriver",
@@ -41,7 +42,10 @@ def make_driver(
         searched = f" (no {name}.py in {', '.join(plugin_dirs)})" if plugin_dirs else ""
         raise ConfigError(f"[{where}] there is no driver {name!r}{searched}{hint}")
     kind = _built_in(name)
-    return kind(read_table(table, kind.Settings, where), context)
+    driver = kind(read_table(table, kind.Settings, where), context)
+    if why := driver.admit(Resources()):  # Such a job has only the site's own directives.
+        raise ConfigError(f"[{where}] directives: {why}")
+    return driver
 
 
 def directive_prefix_in(script: str, configured: Iterable[Driver]) -> str | None:
@@ -55,5 +59,5 @@ def directive_prefix_in(script: str, configured: Iterable[Driver]) -> str | None
 
 
 def _built_in(name: str) -> type[Driver]:
-    kind: type[Driver] = getattr(import_module(f"jobd.drivers.{name}"), BUILT_IN[name])
+    kind: type[Driver] = getattr(import_module(f"jobd.drivers.{name}.driver"), BUILT_IN[name])
     return kind

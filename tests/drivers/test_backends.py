@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jobd.config import ConfigError
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.contract import Verb
 from jobd.drivers.registry import BUILT_IN
@@ -22,6 +23,22 @@ def test_the_table_has_what_each_driver_can_do(name, tmp_path):
     can = driver_for({"driver": name}, tmp_path).capabilities
     assert (verbs | {Verb.CANCEL}, tasks, True) == (can.verbs, can.tasks, can.usage)
     assert (DOCS / page).exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "words"),
+    [
+        ("gridengine", "-N x", "qsub's -N"),
+        ("htcondor", "getenv = true", "the submit command getenv"),
+        ("pbs", "-r y", "qsub's -r"),
+        ("torque", "-t 1-3", "qsub's -t"),
+        ("lsf", "-r", "bsub's -r"),
+        ("loadleveler", "restart = yes", "LoadLeveler's restart"),
+    ],
+)
+def test_a_sites_directives_are_checked_with_the_configuration(name, line, words, tmp_path):
+    with pytest.raises(ConfigError, match=rf"\[backends.site\] directives: {words}"):
+        driver_for({"driver": name, "directives": [line]}, tmp_path)
 
 
 def test_every_common_setting_is_documented():

@@ -32,9 +32,6 @@ class GridEngineSettings(BatchSettings, frozen=True, kw_only=True):
             if name is not None and not re.fullmatch(r"(\w|\*)([\w.*-]|\{cpus\})*", name):
                 raise ValueError(f"{key}: {name!r} is not a name that Grid Engine gives")
 
-    def check_directives(self) -> None:
-        permitted(parse(self.directives))
-
 
 def request(resources: Resources, priority: int, site: GridEngineSettings) -> list[Option]:
     """Each source overrides those before it: the site, the script, `native`, and the spec."""

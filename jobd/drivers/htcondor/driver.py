@@ -56,9 +56,6 @@ class HTCondorSettings(BatchSettings, frozen=True, kw_only=True):
         for owner in self.owners.values():
             identifier("owner", owner)
 
-    def check_directives(self) -> None:
-        submitting.commands(Resources(), 0, self.directives)
-
 
 class HTCondorDriver(QueueDriver[Ad]):
     Settings = HTCondorSettings

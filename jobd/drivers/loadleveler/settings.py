@@ -3,7 +3,6 @@
 from jobd.config import Duration
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.directives import identifier
-from jobd.drivers.loadleveler import keywords
 
 
 class LoadLevelerSettings(BatchSettings, frozen=True, kw_only=True):
@@ -16,6 +15,3 @@ class LoadLevelerSettings(BatchSettings, frozen=True, kw_only=True):
         super().__post_init__()
         if self.gpu_resource is not None:
             identifier("gpu_resource", self.gpu_resource)
-
-    def check_directives(self) -> None:
-        keywords.permitted(keywords.parse(self.directives))

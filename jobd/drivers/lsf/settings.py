@@ -6,7 +6,6 @@ from msgspec import Meta
 
 from jobd.config import Duration
 from jobd.drivers.batch import BatchSettings
-from jobd.drivers.lsf import options
 
 
 class LsfSettings(BatchSettings, frozen=True, kw_only=True):
@@ -14,6 +13,3 @@ class LsfSettings(BatchSettings, frozen=True, kw_only=True):
     memory_per_slot: bool = False
     max_priority: Annotated[int, Meta(ge=0)] = 100
     terminate_interval: Duration = Duration(10)
-
-    def check_directives(self) -> None:
-        options.permitted(options.parse(self.directives))

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from jobd.drivers.batch import BatchSettings
 from jobd.drivers.contract import Submission
 from jobd.drivers.pbs.dialect import PBS
-from jobd.drivers.pbsfamily import node, options, replies
+from jobd.drivers.pbsfamily import node, replies
 from jobd.drivers.pbsfamily.dialect import Fields
 from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
 from jobd.drivers.printed import size
@@ -15,13 +14,7 @@ from jobd.wire.views import Node
 _IN_FULL = ("-f", "-w", "-t")
 
 
-class PbsSettings(BatchSettings, frozen=True, kw_only=True):
-    def check_directives(self) -> None:
-        options.permitted(options.parse(self.directives, PBS), PBS)
-
-
 class PbsDriver(FamilyDriver):
-    Settings = PbsSettings
     dialect = PBS
     template_name = "pbs.j2"
     locating_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC")

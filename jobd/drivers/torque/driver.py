@@ -7,8 +7,7 @@ a slot that is missing from a listing might be yet to come.
 import re
 from collections.abc import Sequence
 
-from jobd.drivers.batch import BatchSettings
-from jobd.drivers.pbsfamily import node, options, replies
+from jobd.drivers.pbsfamily import node, replies
 from jobd.drivers.pbsfamily.dialect import Fields
 from jobd.drivers.pbsfamily.driver import ONE_BY_ONE, FamilyDriver, Inquiry
 from jobd.drivers.printed import size
@@ -16,13 +15,7 @@ from jobd.drivers.torque.dialect import TORQUE
 from jobd.wire.views import Node
 
 
-class TorqueSettings(BatchSettings, frozen=True, kw_only=True):
-    def check_directives(self) -> None:
-        options.permitted(options.parse(self.directives, TORQUE), TORQUE)
-
-
 class TorqueDriver(FamilyDriver):
-    Settings = TorqueSettings
     dialect = TORQUE
     template_name = "torque.j2"
     locating_variables = ("PBS_DEFAULT", "PBS_SERVER")

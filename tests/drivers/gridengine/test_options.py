@@ -54,10 +54,9 @@ def test_what_cannot_be_asked_for_is_refused_with_a_reason(resources, words):
         asked(Resources(**resources))
 
 
-@pytest.mark.parametrize("site", [{"directives": ("-N x",)}, {"memory_resource": "a b"}])
-def test_bad_settings_are_named(site):
-    with pytest.raises(ValueError, match=next(iter(site))):
-        asked(Resources(), **site)
+def test_a_bad_setting_is_named():
+    with pytest.raises(ValueError, match="memory_resource"):
+        asked(Resources(), memory_resource="a b")
 
 
 def test_a_script_is_read_to_its_end():

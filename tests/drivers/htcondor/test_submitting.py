@@ -2,9 +2,7 @@
 
 import pytest
 
-from jobd.config import ConfigError, read_table
 from jobd.drivers.htcondor import submitting
-from jobd.drivers.htcondor.driver import HTCondorSettings
 from jobd.wire.terms import Resources
 
 
@@ -55,8 +53,3 @@ def test_native_lines_that_are_refused(line, why):
 def test_resources_that_are_refused(asked, why):
     with pytest.raises(ValueError, match=why):
         submitting.commands(Resources(**asked), 0, ())
-
-
-def test_the_sites_directives_are_checked_with_the_configuration():
-    with pytest.raises(ConfigError, match="directives: the submit command getenv"):
-        read_table({"driver": "htcondor", "directives": ["getenv = true"]}, HTCondorSettings)

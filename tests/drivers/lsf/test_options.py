@@ -26,8 +26,6 @@ def test_what_varies_by_site():
     assert lines(site=site, memory=4096, native=("-n4",)) == '-n 4 -M 4 -R "rusage[mem=1]"'
     assert [lines(priority) for priority in (-99, 5, 99)] == ["-sp 1", "-sp 55", "-sp 100"]
     assert lines(5, site={"max_priority": 0}) == ""
-    with pytest.raises(ValueError, match="directives: bsub's -r"):
-        lines(site={"directives": ("-r",)})
 
 
 def test_later_sources_remove_their_rivals():

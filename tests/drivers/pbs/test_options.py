@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from jobd.drivers.pbs.dialect import PBS
-from jobd.drivers.pbs.driver import PbsSettings
 from jobd.drivers.pbsfamily import node, options
 from jobd.drivers.pbsfamily.scripts import read_script
 from jobd.drivers.torque.dialect import TORQUE
@@ -76,11 +75,6 @@ def test_requests(dialect, asked, expected):
 def test_what_cannot_be_asked_for(dialect, asked, why):
     with pytest.raises(ValueError, match=why):
         request(dialect, **asked)
-
-
-def test_a_sites_directives_are_checked_with_its_settings():
-    with pytest.raises(ValueError, match="directives: qsub's -r"):
-        PbsSettings(driver="pbs", directives=("-r y",))
 
 
 def test_a_pbs_script():
