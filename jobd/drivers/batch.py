@@ -81,7 +81,7 @@ class BatchDriver(Driver):
     Settings: ClassVar[type[BackendSettings]] = BatchSettings
     settings: BatchSettings
 
-    template_name: ClassVar[str]  # A file in `templates`, or beside the driver.
+    template_name: ClassVar[str] = "directives.j2"  # A file in `templates`, or beside the driver.
     # Commands get only these of the daemon's variables, since others can filter a listing.
     locating_variables: ClassVar[tuple[str, ...]] = ()
     # Patterns for a caller's variables that describe an enclosing job, or change defaults.
@@ -152,6 +152,7 @@ class BatchDriver(Driver):
             name=job_name(submission.token),
             count=len(submission.launches),
             resources=submission.resources,
+            prefix=self.capabilities.directive_prefix or "#",
             directives=directives,
             setup=self.setup(submission),
             prologue=self.settings.prologue.strip(),

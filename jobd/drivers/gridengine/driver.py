@@ -55,7 +55,6 @@ class GridEngineDriver(QueueDriver[Entry]):
         directive_prefix="#$",
         directive_pattern=r"#\$\s+-",
     )
-    template_name = "gridengine.j2"
     locating_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
     dropped_variables = variables.ENCLOSING
 

@@ -45,7 +45,6 @@ class LsfDriver(QueueDriver[Record]):
     capabilities = Capabilities(
         verbs=frozenset(Verb), tasks=controls.TASKS, usage=True, directive_prefix="#BSUB"
     )
-    template_name = "lsf.j2"
     locating_variables = ("LSF_ENVDIR", "LSF_BINDIR", "LSF_LIBDIR", "LSF_SERVERDIR")
     dropped_variables = (
         "LSB_*", "LS_SUBCWD", "LS_EXEC*", "LS_JOBPID", "LSFUSER", "LSF_EAUTH_*", "LSF_JOB_*",

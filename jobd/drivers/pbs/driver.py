@@ -16,7 +16,6 @@ _IN_FULL = ("-f", "-w", "-t")
 
 class PbsDriver(FamilyDriver):
     dialect = PBS
-    template_name = "pbs.j2"
     locating_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC")
     dropped_variables = (*node.ENCLOSING, "TMPDIR")
     list_nodes = "-av"

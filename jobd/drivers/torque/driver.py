@@ -17,7 +17,6 @@ from jobd.wire.views import Node
 
 class TorqueDriver(FamilyDriver):
     dialect = TORQUE
-    template_name = "torque.j2"
     locating_variables = ("PBS_DEFAULT", "PBS_SERVER")
     dropped_variables = node.ENCLOSING
     list_nodes = "-a"
