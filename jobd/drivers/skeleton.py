@@ -50,6 +50,7 @@ class Request(NamedTuple):
     argv: tuple[str, ...]
     as_owner: bool = True  # Or else with the daemon's own rights.
     singly: bool = False  # It takes only one id.
+    after_ids: tuple[str, ...] = ()
 
 
 # For each row, its requests in order, or else why it is refused.
@@ -125,7 +126,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         """Adds to `seen` what only other commands can tell, such as outcomes from accounting."""
 
     def command_line(self, request: Request, rows: Sequence[Row[Facts]]) -> Sequence[str]:
-        return [*request.argv, *(row.native_id for row in rows)]
+        return [*request.argv, *(row.native_id for row in rows), *request.after_ids]
 
     async def management(self, order: Management) -> Sequence[Sequence[str]]:
         """The command lines for one of its tasks. Raises ValueError to refuse the order."""

@@ -223,16 +223,13 @@ class GridEngineDriver(QueueDriver[Entry]):
         ended = {key(each, each.native_id): each.job for each in attempts if each.exited}
         records = await self._ends.records.fetch(ended)
         found = {job: records[each].usage for each, job in ended.items() if each in records}
-        if live := [attempt for attempt in attempts if not attempt.exited]:
-            findings, _ = await self.find(live)
-            listed = {
-                (rows[0].native_id, attempt.slot + 1): attempt.job
-                for attempt, rows in zip(live, findings, strict=True)
-                if isinstance(rows, list) and rows[0].progress is Progress.STARTED
-            }
-            tasks = await self._tasks(listed)
-            found |= {listed[each]: task.usage(time.time()) for each, task in tasks.items()}
-        return found
+        started = {
+            (row.native_id, attempt.slot + 1): attempt.job
+            for attempt, row in await self.rows_of([each for each in attempts if not each.exited])
+            if row.progress is Progress.STARTED
+        }
+        tasks = await self._tasks(started)
+        return found | {started[each]: task.usage(time.time()) for each, task in tasks.items()}
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
         if (row := await self.row_of(attempt)).progress is Progress.ENDED:

@@ -41,12 +41,7 @@ def requests(action: Action, ad: Ad, owner: str) -> list[Request]:
         raise ValueError(f"HTCondor cannot {action.verb} a job that is {states.word(ad).lower()}")
     if (wanted.cpus or wanted.memory or wanted.account) and status not in states.WAITING:
         raise ValueError("its CPUs, memory and account cannot change once it has started")
-    return [Request((*argv, *_edits(action, owner)))]
-
-
-def command_line(request: Request, ids: list[str]) -> list[str]:
-    """The ids come before any edits."""
-    return [*request.argv[: len(_EDIT)], *ids, *request.argv[len(_EDIT) :]]
+    return [Request(argv, after_ids=tuple(_edits(action, owner)))]
 
 
 def _edits(action: Action, owner: str) -> list[str]:

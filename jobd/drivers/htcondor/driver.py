@@ -32,7 +32,7 @@ from jobd.drivers.htcondor import ads, controls, machines, queue, replies, state
 from jobd.drivers.htcondor.ads import Ad
 from jobd.drivers.recall import History
 from jobd.drivers.rows import Progress, Row, Rows
-from jobd.drivers.skeleton import Plan, QueueDriver, Request, plan_each
+from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
@@ -237,9 +237,6 @@ class HTCondorDriver(QueueDriver[Ad]):
         self, action: Action, targets: Mapping[Row[Ad], Tracked], listed: Rows[Ad]
     ) -> Plan[Ad]:
         return plan_each(targets, lambda row: controls.requests(action, row.facts, row.owner))
-
-    def command_line(self, request: Request, rows: Sequence[Row[Ad]]) -> Sequence[str]:
-        return controls.command_line(request, [row.native_id for row in rows])
 
     def failures(
         self, action: Action, done: Completed, rows: Sequence[Row[Ad]]

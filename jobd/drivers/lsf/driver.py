@@ -119,7 +119,7 @@ class LsfDriver(QueueDriver[Record]):
         self, *selection: str, fields: str = jobs.FIELDS, uid: int | None = None
     ) -> Rows[Record]:
         done = await self.command("bjobs", "-a", "-json", "-o", fields, *selection, uid=uid)
-        return jobs.rows(jobs.answer(done), self.context.instance)
+        return jobs.rows(done, self.context.instance)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Record]:
         user = user_name(uids[0]) if len(uids) == 1 else "all"  # -u takes only one.

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
@@ -53,13 +52,7 @@ _ENDINGS = (
 _FORCED = re.compile("TERM_FORCE_|TERM_ZOMBIE|TERM_REMOVE_HUNG_JOB")
 
 
-class Answer(NamedTuple):
-    records: list[Record]
-    absent: list[str]
-    doubt: str | None = None
-
-
-def answer(done: Completed) -> Answer:
+def rows(done: Completed, instance: str) -> Rows[Record]:
     """Raises DriverError if the master did not answer."""
     # Messages about waiting for the master can come before the answer.
     start = re.search(r"^\s*\{", done.stdout, re.MULTILINE)
@@ -68,33 +61,16 @@ def answer(done: Completed) -> Answer:
     try:
         records = _records(done.stdout[start.start() :]) if start else []
     except (ValueError, LookupError, TypeError) as error:
-        return Answer([], [], f"cannot understand the answer of bjobs: {error}")
+        return Rows(doubt=f"cannot understand the answer of bjobs: {error}")
     errors = [record["ERROR"] for record in records if "ERROR" in record]
     last_words = [*errors, *lines[-1:]]
     empty_handed = any(_NOTHING.fullmatch(line) for line in last_words)
     if done.status < 0 or not (empty_handed or (start and done.status == 0)):
         raise DriverError(done.complaint)
-    return Answer(
-        [record for record in records if "ERROR" not in record],
-        [found[1] for line in [*lines, *errors] if (found := _NOT_FOUND.fullmatch(line))],
-        next((f"bjobs: {error}" for error in errors if not _NOTHING.fullmatch(error)), None),
-    )
-
-
-def _records(text: str) -> list[Record]:
-    whole = json.loads(text, strict=False)
-    records = whole["RECORDS"]
-    if int(whole["JOBS"]) != len(records):
-        raise ValueError(f"it counts {whole['JOBS']} jobs, and lists {len(records)}")
-    return [
-        {key: "" if value == "-" else str(value) for key, value in dict(record).items()}
-        for record in records
-    ]
-
-
-def rows(listed: Answer, instance: str) -> Rows[Record]:
-    found, doubt = [], listed.doubt
-    for record in listed.records:
+    absent = [said[1] for line in [*lines, *errors] if (said := _NOT_FOUND.fullmatch(line))]
+    doubt = next((f"bjobs: {error}" for error in errors if not _NOTHING.fullmatch(error)), None)
+    found = []
+    for record in (each for each in records if "ERROR" not in each):
         job, state = record.get("JOBID", ""), record.get("STAT")
         # To bkill, the id 0 means every job.
         if not (re.fullmatch("[1-9][0-9]*", job) and {"STAT", "USER", "JOB_NAME"} <= record.keys()):
@@ -106,7 +82,18 @@ def rows(listed: Answer, instance: str) -> Rows[Record]:
             progress=Progress.ENDED if state in _ENDED else live, facts=record,
         )  # fmt: skip
         found.append(row)
-    return Rows(found, listed.absent, doubt)
+    return Rows(found, absent, doubt)
+
+
+def _records(text: str) -> list[Record]:
+    whole = json.loads(text, strict=False)
+    records = whole["RECORDS"]
+    if int(whole["JOBS"]) != len(records):
+        raise ValueError(f"it counts {whole['JOBS']} jobs, and lists {len(records)}")
+    return [
+        {key: "" if value == "-" else str(value) for key, value in dict(record).items()}
+        for record in records
+    ]
 
 
 def token(record: Record, instance: str) -> str | None:

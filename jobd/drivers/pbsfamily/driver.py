@@ -254,15 +254,9 @@ class FamilyDriver(QueueDriver[Fields]):
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         # An ended job's figures came with its outcome, and the server never adds to them.
-        running = [attempt for attempt in attempts if not attempt.exited]
-        if not running:
-            return {}
-        findings, _ = await self.find(running)
-        return {
-            attempt.job: figures
-            for attempt, rows in zip(running, findings, strict=True)
-            if isinstance(rows, list) and (figures := replies.usage(rows[0].facts)) != Usage()
-        }
+        running = await self.rows_of([attempt for attempt in attempts if not attempt.exited])
+        found = {attempt.job: replies.usage(row.facts) for attempt, row in running}
+        return {job: usage for job, usage in found.items() if usage != Usage()}
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
         fields = (await self.row_of(attempt)).facts

@@ -11,7 +11,7 @@ import anyio
 import msgspec
 
 from jobd.config import BackendSettings
-from jobd.drivers.contract import Changed, Context
+from jobd.drivers.contract import Changed, Context, Note
 from jobd.drivers.plugins import protocol
 from jobd.drivers.plugins.faults import PluginFault, death
 from jobd.drivers.plugins.protocol import LOAD, Kind, Raised, Request, Returned, Setup, Traits
@@ -158,8 +158,8 @@ class Link:
                     self._settle(message)
                 case Raised():
                     self._settle(message)
-                case protocol.Reported(report):
-                    self._report(report)
+                case Changed() | Note():
+                    self._report(message)
                 case protocol.Logged(level, text):
                     log.log(level, "backend %s: %s", self._setup.backend, text)
                 case protocol.Timed(command, seconds, failed):

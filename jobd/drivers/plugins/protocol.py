@@ -62,10 +62,6 @@ class Raised(Struct, frozen=True, tag=True):
     by_job: dict[int, str] = {}
 
 
-class Reported(Struct, frozen=True, tag=True):
-    report: Changed | Note
-
-
 class Logged(Struct, frozen=True, tag=True):
     level: int
     text: str
@@ -85,7 +81,7 @@ class Outdated(Struct, frozen=True, tag=True):
     """One of the plugin's files has changed."""
 
 
-Message = Returned | Raised | Reported | Logged | Timed | Ready | Outdated
+Message = Returned | Raised | Changed | Note | Logged | Timed | Ready | Outdated
 
 
 def doing(method: str) -> str:

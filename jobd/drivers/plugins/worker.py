@@ -129,9 +129,9 @@ class Worker(logging.Handler):
     def _report(self, report: Report) -> None:
         # A plugin's word that a job has finished confirms nothing. It only hastens a listing.
         if isinstance(report, Note):
-            self._send(protocol.Reported(replace(report, text=printable(report.text))))
+            self._send(replace(report, text=printable(report.text)))
         else:
-            self._send(protocol.Reported(Changed()))
+            self._send(Changed())
 
     def emit(self, record: logging.LogRecord) -> None:
         self._send(protocol.Logged(record.levelno, printable(self.format(record))))

@@ -13,7 +13,7 @@ DOWN = "LSF is down. Please wait ...\n"
 
 
 def bjobs(stdout="", stderr="", status=0):
-    return jobs.rows(jobs.answer(Completed("bjobs", status, stdout, stderr)), "abc")
+    return jobs.rows(Completed("bjobs", status, stdout, stderr), "abc")
 
 
 def answer(*records, count=None):
