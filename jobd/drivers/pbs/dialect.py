@@ -1,12 +1,14 @@
-"""How PBS takes resources, and how it records an end."""
+"""The options that PBS's commands take, and how it shows nodes and records an end."""
 
 import re
 
 from jobd.drivers.contract import Ending, Outcome
 from jobd.drivers.directives import mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
-from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
+from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
+from jobd.drivers.printed import size
 from jobd.wire.terms import Resources
+from jobd.wire.views import Node
 
 _DELETED = "91"  # A substate.
 _HOOK_ERROR = 15136 % 256  # qsub exits with the server's error number.
@@ -24,6 +26,8 @@ _OWN_CODES = {
     -28: (Ending.TIME_LIMIT, "it went over its cput"),
     -29: (Ending.TIME_LIMIT, "it went over its walltime"),
 }
+# Text with one value to a line, since one job's odd value can spoil the whole of a JSON answer.
+_IN_FULL = ("-f", "-w", "-t")
 # Beside `select`, qsub takes these only inside it.
 _PER_CHUNK = ("ncpus", "mem", "ngpus", "vmem", "mpiprocs", "ompthreads")
 
@@ -64,6 +68,32 @@ def _outcome(job: Fields, claimed: bool) -> Outcome | None:
     return None if status is None else states.outcome(status, _OWN_CODES, claimed, usage)
 
 
+def _node(name: str, fields: Fields) -> Node:
+    return Node(
+        name=name,
+        state=replies.node_state(fields),
+        native_state=fields.get("state", ""),
+        reason=fields.get("comment") or None,
+        cpus=replies.number(fields.get("resources_available.ncpus")),
+        cpus_used=replies.number(fields.get("resources_assigned.ncpus")),
+        memory_bytes=size(fields.get("resources_available.mem")),
+        queues=(fields["queue"],) if "queue" in fields else (),
+    )
+
+
+def _submit_options(count: int) -> list[str]:
+    # An array cannot refuse to be rerun, but a second run finds its claim taken.
+    shape = ["-J", f"0-{count - 1}"] if count > 1 else ["-r", "n"]
+    # Without -f, a background copy of qsub can queue the job long after we gave up.
+    return ["-f", "-k", "oed", *shape]
+
+
+def _inquiries(history: bool) -> list[Inquiry]:
+    # -E makes one request of them all, but passes over unknown ids in silence.
+    together = [Inquiry((*_IN_FULL, "-x", "-E"))] if history else []
+    return [*together, Inquiry(_IN_FULL, ONE_BY_ONE)]
+
+
 PBS = Dialect(
     name="PBS",
     driver="pbs",
@@ -75,10 +105,13 @@ PBS = Dialect(
         ("-W sandbox", options.DIRECTORY),
     ),
     shape=_shape,
+    submit_options=_submit_options,
     site_refused=lambda done: done.status == _HOOK_ERROR,
     array_option="-J",
     index_variable="PBS_ARRAY_INDEX",
     output_path=lambda path, array: path.replace("^array_index^", "{index}") if array else path,
+    listing=lambda owners: [*_IN_FULL, "-u", ",".join(owners)],
+    inquiries=_inquiries,
     jobs=lambda text: replies.blocks(text, "Job Id: "),
     denial=r"(?m)^qstat: (?:Unknown Job Id (?=\S+$)|(?=\S+ Job has finished, ))([0-9]\S*)",
     fixed_mark=None,  # The owner can set even Submit_arguments.
@@ -86,5 +119,9 @@ PBS = Dialect(
     outcome=_outcome,
     kill_delay=10,
     watches_root=False,
+    list_nodes="-av",
+    resume_node="-r",
+    note_on_node="-C",
+    node=_node,
     node_form="(%s)",
 )

@@ -3,9 +3,8 @@
 import os
 import random
 import re
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from jobd.config import BackendSettings
 from jobd.drivers.batch import chunks, job_name, succeeded
@@ -43,13 +42,6 @@ from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SYSTEMS = {"pbs": "PBS", "torque": "Torque"}
-# Asked one by one, each id uses up one of the host's 512 privileged ports for a minute.
-ONE_BY_ONE = 100
-
-
-class Inquiry(NamedTuple):
-    arguments: Sequence[str]  # For qstat, before the ids.
-    most_ids: int | None = None
 
 
 class FamilyDriver(QueueDriver[Fields]):
@@ -60,33 +52,12 @@ class FamilyDriver(QueueDriver[Fields]):
         directive_prefix="#PBS",
     )
     dialect: ClassVar[Dialect]
-    list_nodes: ClassVar[str]  # The option of pbsnodes.
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.site = SiteFacts(self._read_site, replies.Site())
         # Confirming an end takes several listings, so its answer is kept here, by token and id.
         self._ends: dict[tuple[str, str | None], Rows[Fields]] = {}
-
-    # What each of the two supplies
-
-    @abstractmethod
-    def listing(self, owners: Sequence[str]) -> list[str]:
-        """qstat's arguments for at least these users' unfinished jobs."""
-
-    @abstractmethod
-    def inquiries(self) -> list[Inquiry]:
-        """The ways to ask about jobs by id, to be tried in turn."""
-
-    @abstractmethod
-    def submit_options(self, count: int) -> list[str]:
-        """qsub's options for that many launches, beyond those that both systems take."""
-
-    @abstractmethod
-    def node(self, name: str, fields: Fields) -> Node: ...
-
-    @abstractmethod
-    def node_options(self, drain: bool, reason: str) -> list[str]: ...
 
     # The site
 
@@ -166,7 +137,7 @@ class FamilyDriver(QueueDriver[Fields]):
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
             "-N", job_name(submission.token), "-S", shell,
-            "-o", os.devnull, "-e", os.devnull, *self.submit_options(count),
+            "-o", os.devnull, "-e", os.devnull, *self.dialect.submit_options(count),
         ]  # fmt: skip
         done = await self.command("qsub", *arguments, uid=uid, stdin=description)
         job = replies.submitted(done, self.dialect)
@@ -183,7 +154,7 @@ class FamilyDriver(QueueDriver[Fields]):
         return JobId.parse(job_id).number
 
     async def list_owners(self, uids: Sequence[int], uid: int | None = None) -> Rows[Fields]:
-        arguments = self.listing(list(map(self.owner_name, uids)))
+        arguments = self.dialect.listing(list(map(self.owner_name, uids)))
         done = succeeded(await self.command("qstat", *arguments, uid=uid))
         if done.stderr.strip():  # Some failures show nowhere else.
             raise DriverError(done.complaint)
@@ -218,7 +189,7 @@ class FamilyDriver(QueueDriver[Fields]):
         """The server's word on each id that it answers for, and any complaint besides."""
         told: dict[str, Rows[Fields]] = {}
         complaint = None
-        for arguments, most_ids in self.inquiries():
+        for arguments, most_ids in self.dialect.inquiries(self.site.current.history):
             names = [name for name in names if name not in told]
             # They are drawn by lot, so that ids which never get an answer cannot keep out the rest.
             some = random.sample(names, most_ids) if most_ids and len(names) > most_ids else names
@@ -263,10 +234,13 @@ class FamilyDriver(QueueDriver[Fields]):
         return {name: value for name, value in fields.items() if name != "Variable_List"}
 
     async def nodes(self) -> Sequence[Node]:
-        return [self.node(*each) for each in await self._blocks("", "pbsnodes", self.list_nodes)]
+        return [
+            self.dialect.node(*each)
+            for each in await self._blocks("", "pbsnodes", self.dialect.list_nodes)
+        ]
 
     async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
-        return replies.survey(await self.command("pbsnodes", self.list_nodes))
+        return replies.survey(await self.command("pbsnodes", self.dialect.list_nodes))
 
     async def queues(self) -> Sequence[Queue]:
         server, queues = await self._server_and_queues()
@@ -296,8 +270,8 @@ class FamilyDriver(QueueDriver[Fields]):
     async def management(self, order: Management) -> Sequence[Sequence[str]]:
         reason = single_line("reason", order.reason or "")
         command = {
-            Task.DRAIN_NODE: ["pbsnodes", *self.node_options(True, reason)],
-            Task.RESUME_NODE: ["pbsnodes", *self.node_options(False, "")],
+            Task.DRAIN_NODE: ["pbsnodes", "-o", self.dialect.note_on_node, reason],
+            Task.RESUME_NODE: ["pbsnodes", self.dialect.resume_node, self.dialect.note_on_node, ""],
             Task.DRAIN_QUEUE: ["qstop"],
             Task.RESUME_QUEUE: ["qstart"],
         }[order.task]

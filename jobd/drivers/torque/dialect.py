@@ -1,4 +1,4 @@
-"""How Torque takes resources, shows jobs, and records an end."""
+"""The options that Torque's commands take, and how it shows jobs, nodes and ends."""
 
 import re
 
@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from jobd.drivers.contract import DriverError, Ending, Outcome
 from jobd.drivers.directives import mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
-from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
+from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
+from jobd.drivers.printed import size
 from jobd.wire.terms import Resources
+from jobd.wire.views import Node
 
 _DELETED = 256 + 15  # Its shell died of qdel's SIGTERM.
 _OWN_CODES = {
@@ -76,6 +78,25 @@ def _outcome(job: Fields, claimed: bool) -> Outcome | None:
     return replace(outcome, ending=Ending.CANCELLED) if status == _DELETED else outcome
 
 
+def _node(name: str, fields: Fields) -> Node:
+    memory = re.search(r"\bphysmem=(\w+)", fields.get("status", ""))
+    return Node(
+        name=name,
+        state=replies.node_state(fields),
+        native_state=fields.get("state", ""),
+        reason=fields.get("note") or None,
+        cpus=replies.number(fields.get("np")),
+        cpus_used=_slots_in(fields.get("jobs", "")),
+        memory_bytes=size(memory[1] if memory else None),
+    )
+
+
+def _slots_in(jobs: str) -> int:
+    """From a list such as `0-1,3/41.head,2/42.head`."""
+    spans = re.findall(r"(?:^|,) *([0-9]+)(?:-([0-9]+))?(?=[,/])", jobs)
+    return sum(int(last or first) - int(first) + 1 for first, last in spans)
+
+
 TORQUE = Dialect(
     name="Torque",
     driver="torque",
@@ -89,10 +110,13 @@ TORQUE = Dialect(
         ("-x", options.TERMINAL),
     ),
     shape=_shape,
+    submit_options=lambda count: ["-r", "n"],
     site_refused=lambda done: "qsub: submit filter returned an error code" in done.stderr,
     array_option="-t",
     index_variable="PBS_ARRAYID",
     output_path=_output_path,
+    listing=lambda owners: ["-x"],  # Its -u would turn the answer into a table.
+    inquiries=lambda history: [Inquiry(["-x"], ONE_BY_ONE)],
     jobs=_jobs,
     # The server's own words, which vary with its version, or qstat's when it has none.
     denial=(
@@ -104,5 +128,9 @@ TORQUE = Dialect(
     outcome=_outcome,
     kill_delay=2,
     watches_root=True,
+    list_nodes="-a",
+    resume_node="-c",
+    note_on_node="-N",
+    node=_node,
     node_form="%s",
 )

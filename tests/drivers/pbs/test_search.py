@@ -15,7 +15,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.drivers.pbsfamily.driver import ONE_BY_ONE
+from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE
 from jobd.drivers.registry import make_driver
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
