@@ -141,6 +141,16 @@ async def test_draining_shows_in_the_listings(bench, drain, resume, name):
             await driver.manage(Management(drain, names))
 
 
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [([], "at least one"), (["*"], "not the name of one"), (["nosuch"], "nosuch")],
+)
+async def test_a_drain_of_no_queue_or_of_many_is_refused(bench, names, words):
+    with pytest.raises(DriverError, match=words):
+        await bench.driver.manage(Management(Task.DRAIN_QUEUE, names))
+    assert [queue.starting for queue in await bench.driver.queues()] == [True]
+
+
 async def test_a_user_is_favoured_before_their_first_job(bench, gridengine):
     for task, tickets in ((Task.FAVOR_USER, 1000000), (Task.UNFAVOR_USER, 0)):
         await bench.driver.manage(Management(task, ["daemon"]))

@@ -1,5 +1,7 @@
 """Submitting and observing on a real Grid Engine."""
 
+import shutil
+
 import pytest
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
+from jobd.jobdirs.markerfiles import STARTED, read_fields
 from jobd.jobdirs.records import ArrayFacts
 from tests.clusters.gridengine import MAX_ARRAY, SLOTS, GridEngine
 from tests.drivers.bench import NOBODY, eventually, open_bench, started
@@ -148,6 +151,32 @@ async def test_a_copy_is_a_stray_and_another_users_is_not(bench, gridengine):
     listing = await bench.driver.observe([job])
     assert listing.strays == [Stray(job.token, 0, copy.native_id)]
     assert isinstance(listing.observations[job.job], Present)
+
+
+async def test_a_parallel_job_names_its_hosts_in_the_listing_and_the_claim(bench, gridengine):
+    """qstat repeats it for each slot, and could cut the host off a long name of a queue."""
+    name, settings = "a-queue-whose-name-is-over-thirty-letters.q", bench.root / "queue"
+    settings.write_text(gridengine.run("qconf", "-sq", "all.q").replace("all.q", name))
+    gridengine.run("qconf", "-Aq", str(settings))
+    try:
+        [job] = await bench.submit("echo ready; sleep 600", cpus=3, queue=name)
+        await bench.printed(job, "ready")
+        listing = await bench.driver.observe([job])
+        assert (listing.observations[job.job].nodes, listing.strays) == (("localhost",), [])
+        claim = read_fields(bench.layout(job.uid).job_dir(job.job, job.token), STARTED)
+        assert claim["nodes"] == "localhost"
+    finally:
+        gridengine.reset()
+        gridengine.run("qconf", "-dq", name)
+
+
+async def test_only_a_job_that_never_started_is_said_to_lack_its_frame(bench, gridengine):
+    [lost], [own] = await bench.submit("true", native=HELD), await bench.submit("exit 127")
+    shutil.rmtree(bench.layout(lost.uid).submission(lost.token))
+    gridengine.run("qrls", lost.native_id)
+    for job, words in (lost, "could not find the frame"), (started(own), "Grid Engine: exit 127"):
+        end = await bench.until(job, lambda seen: isinstance(seen, Gone) and seen.outcome)
+        assert words in end.outcome.message
 
 
 async def test_a_job_forced_off_a_silent_node_is_gone_with_a_doubt():
