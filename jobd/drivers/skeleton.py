@@ -62,6 +62,7 @@ Finding = list[Row[Facts]] | Gone | Unknown
 class QueueDriver(BatchDriver, Generic[Facts]):
     # Whether a job that has run keeps its row for a while, so that a missing task never ran.
     lists_ended_jobs: ClassVar[bool] = False
+    task_separator: ClassVar[str | None] = None  # What follows an array's id in its tasks' ids.
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -102,7 +103,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
 
     def identity(self, job_id: str) -> str:
         """What is the same in every spelling of a job's id, and in those of an array's tasks."""
-        return job_id
+        return job_id.partition(self.task_separator)[0] if self.task_separator else job_id
 
     def owner_name(self, uid: int) -> str:
         return user_name(uid)

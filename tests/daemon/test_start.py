@@ -12,7 +12,7 @@ from jobd import config
 from jobd import daemon as serving
 from jobd.daemon.settings import load
 from jobd.drivers.local import LocalDriver
-from jobd.drivers.slurm import SlurmDriver
+from jobd.drivers.slurm.driver import SlurmDriver
 from tests.harness import JOBD, LOCAL, ApiError, until
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"

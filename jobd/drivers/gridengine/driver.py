@@ -21,7 +21,6 @@ from jobd.drivers.contract import (
     Management,
     Observation,
     Present,
-    ScriptWishes,
     Submission,
     SubmitAnswer,
     Tracked,
@@ -35,9 +34,7 @@ from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.drivers.recall import History, SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import NOT_LISTED, Plan, QueueDriver, Request, plan_each
-from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -55,6 +52,7 @@ class GridEngineDriver(QueueDriver[Entry]):
         directive_prefix="#$",
         directive_pattern=r"#\$\s+-",
     )
+    task_separator = "."
     locating_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
     dropped_variables = variables.ENCLOSING
 
@@ -99,8 +97,7 @@ class GridEngineDriver(QueueDriver[Entry]):
                 return replace(submission, launches=launches)
         return submission
 
-    def read_script(self, script: str) -> ScriptWishes | None:
-        return scripts.read_script(script)
+    read_script = staticmethod(scripts.read_script)
 
     def read_booking(self, resources: Resources) -> Booking:
         return booking(resources.directives, resources.native)
@@ -111,8 +108,7 @@ class GridEngineDriver(QueueDriver[Entry]):
     def _asked(self, submission: Submission) -> list[Option]:
         return request(submission.resources, 0, self.settings)
 
-    def job_variables(self, launch: Launch) -> dict[str, str]:
-        return variables.of_launch(launch)
+    job_variables = staticmethod(variables.of_launch)
 
     def setup(self, submission: Submission) -> list[str]:
         return variables.on_the_node(submission.launches)
@@ -161,9 +157,6 @@ class GridEngineDriver(QueueDriver[Entry]):
         return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
 
     # Observing
-
-    def identity(self, job_id: str) -> str:
-        return job_id.partition(".")[0]
 
     async def _qstat(self, users: str) -> Rows[Entry]:
         done = await self.command("qstat", "-xml", "-s", "prsz", "-g", "t", "-u", users)
@@ -267,11 +260,7 @@ class GridEngineDriver(QueueDriver[Entry]):
     def command_line(self, request: Request, rows: Sequence[Row[Entry]]) -> Sequence[str]:
         return [*request.argv, *controls.targets(request, rows)]
 
-    def failures(
-        self, action: Action, done: Completed, rows: Sequence[Row[Entry]]
-    ) -> Mapping[Row[Entry], str]:
-        replies.acted(done)
-        return {}
+    check_reply = staticmethod(replies.acted)
 
     async def management(self, order: Management) -> Sequence[Sequence[str]]:
         names = controls.plain_names(order.names)

@@ -63,6 +63,7 @@ class HTCondorDriver(QueueDriver[Ad]):
     capabilities = Capabilities(
         verbs=frozenset(controls.CONTROLS), tasks=frozenset(_TASKS), usage=True
     )
+    task_separator = "."
     template_name = "htcondor.j2"
     locating_variables = ("CONDOR_CONFIG",)
     dropped_variables = ("_CONDOR_*", "_condor_*", "_CHIRP_*", "BATCH_SYSTEM", "JOBD_CONDOR_*")
@@ -128,9 +129,6 @@ class HTCondorDriver(QueueDriver[Ad]):
 
     def job_id(self, attempt: Tracked) -> str | None:
         return str(attempt.handle["cluster"]) if attempt.handle else attempt.native_id
-
-    def identity(self, job_id: str) -> str:
-        return job_id.partition(".")[0]
 
     def _key(self, attempt: Tracked) -> queue.Key:
         cluster = self.job_id(attempt) if attempt.handle else None

@@ -14,7 +14,6 @@ from jobd.drivers.contract import (
     Gone,
     Management,
     Observation,
-    ScriptWishes,
     Submission,
     SubmitAnswer,
     Task,
@@ -76,8 +75,7 @@ class LoadLevelerDriver(QueueDriver[Step]):
 
     # Submitting
 
-    def read_script(self, script: str) -> ScriptWishes | None:
-        return scripts.read_script(script)
+    read_script = staticmethod(scripts.read_script)
 
     def read_booking(self, resources: Resources) -> Booking:
         return keywords.booking(resources.directives, resources.native)
@@ -127,8 +125,7 @@ class LoadLevelerDriver(QueueDriver[Step]):
 
     # Observing
 
-    def identity(self, job_id: str) -> str:
-        return steps.identity(job_id)
+    identity = staticmethod(steps.identity)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Step]:
         done = await self.command("llq", "-u", *map(user_name, uids), "-r", *steps.CODES)

@@ -54,11 +54,11 @@ def schedd(step: str) -> str:
     return step.rsplit(".", 2)[0]
 
 
-def identity(step: str) -> str:
+def identity(job_id: str) -> str:
     """Each schedd has a counter of its own. llsubmit may print its domain, and llq may not."""
-    host = schedd(step)
+    host = schedd(job_id)
     label = host if re.fullmatch("[0-9.]+", host) else host.partition(".")[0].lower()
-    return label + step.removeprefix(host)
+    return label + job_id.removeprefix(host)
 
 
 def rows(done: Completed, instance: str, asked: Sequence[str] = ()) -> Rows[Step]:

@@ -16,7 +16,6 @@ from jobd.drivers.contract import (
     Gone,
     Management,
     Present,
-    ScriptWishes,
     Submission,
     SubmitAnswer,
     Tracked,
@@ -71,8 +70,7 @@ class LsfDriver(QueueDriver[Record]):
 
     # Submitting
 
-    def read_script(self, script: str) -> ScriptWishes | None:
-        return scripts.read_script(script)
+    read_script = staticmethod(scripts.read_script)
 
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobd.drivers.contract import Gone
+from jobd.drivers.printed import seconds, size
 from jobd.drivers.slurm import states
 from jobd.wire.hosts import expand_hosts
 from jobd.wire.units import parse_array
@@ -55,7 +56,7 @@ def records(text: str, separator: str) -> dict[Key, Record]:
         state = state.partition(" ")[0]  # As in "CANCELLED by 0".
         with suppress(ValueError):
             code, signal = map(int, exit_code.split(":"))
-            peak = max((_bytes(step[6]) for step in steps), default=0)
+            peak = max((size(step[6]) or 0 for step in steps), default=0)
             # Until the steps have been recorded, the job's time reads as zero.
             usage = Usage(seconds(cpu), float(elapsed), peak or None) if steps else Usage()
             nodes = () if node_list == "None assigned" else expand_hosts(node_list)
@@ -85,10 +86,10 @@ def live_usage(text: str) -> dict[str, Usage]:
     for line in text.splitlines():
         with suppress(ValueError):
             step, tasks, average, memory = line.split("|")
-            job, cpu = step.partition(".")[0], seconds(average) * int(tasks)
-            if cpu < _NEVER_SAMPLED:
+            job, each = step.partition(".")[0], seconds(average)
+            if each is not None and (cpu := each * int(tasks)) < _NEVER_SAMPLED:
                 before = found.get(job, Usage())
-                peak = max(before.max_rss_bytes or 0, _bytes(memory))
+                peak = max(before.max_rss_bytes or 0, size(memory) or 0)
                 found[job] = Usage((before.cpu_seconds or 0) + cpu, max_rss_bytes=peak or None)
     return found
 
@@ -98,18 +99,3 @@ def _unfolded(identity: str) -> Iterator[str]:
         yield from (f"{folded[1]}_{task}" for task in parse_array(folded[2])[0])
     else:
         yield identity
-
-
-def seconds(text: str) -> float:
-    """From `[DAYS-][HH:]MM:SS[.mmm]`."""
-    days, _, clock = text.rpartition("-")
-    seconds = 0.0
-    for part in clock.split(":"):
-        seconds = seconds * 60 + float(part)
-    return int(days or 0) * 86400 + seconds
-
-
-def _bytes(text: str) -> int:
-    if not text or text[-1].isdigit():
-        return int(float(text or 0))
-    return int(float(text[:-1]) * 1024 ** ("KMGTP".index(text[-1]) + 1))

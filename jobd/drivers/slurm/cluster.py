@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Health, Management, NodeHealth, Task
 from jobd.drivers.directives import single_line
-from jobd.drivers.slurm import accounting
+from jobd.drivers.printed import seconds
 from jobd.wire.decoding import suggestion
 from jobd.wire.views import Node, Queue
 
@@ -77,7 +77,7 @@ def queues(text: str, separator: str) -> list[Queue]:
                 default=name.endswith("*"),
                 cpus=total,
                 cpus_used=used,
-                time_limit_seconds=accounting.seconds(limit) if limit[:1].isdigit() else None,
+                time_limit_seconds=seconds(limit),
             )
         )
     return found

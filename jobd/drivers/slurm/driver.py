@@ -23,8 +23,6 @@ from jobd.drivers.contract import (
     NodeHealth,
     NodeSurvey,
     Observation,
-    Present,
-    ScriptWishes,
     Submission,
     SubmitAnswer,
     Task,
@@ -32,9 +30,10 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.directives import avoided
+from jobd.drivers.printed import seconds
 from jobd.drivers.recall import History
 from jobd.drivers.rows import Progress, Row, Rows
-from jobd.drivers.skeleton import Finding, Plan, QueueDriver, Request, plan_each
+from jobd.drivers.skeleton import Finding, Plan, QueueDriver, plan_each
 from jobd.drivers.slurm import (
     accounting,
     cluster,
@@ -47,9 +46,7 @@ from jobd.drivers.slurm import (
 )
 from jobd.drivers.slurm.client import Client
 from jobd.drivers.slurm.queue import Job
-from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -64,9 +61,6 @@ _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 class SlurmSettings(BatchSettings, frozen=True, kw_only=True):
     keep_local: bool = False  # In a federation, no job goes to a sibling.
 
-    def check_directives(self) -> None:
-        options.permitted(options.parse(self.directives))
-
 
 class SlurmDriver(QueueDriver[Job]):
     Settings = SlurmSettings
@@ -78,7 +72,7 @@ class SlurmDriver(QueueDriver[Job]):
         directive_prefix="#SBATCH",
     )
     lists_ended_jobs = True
-    template_name = "slurm.j2"
+    task_separator = "_"
     locating_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
     dropped_variables = (
         "SLURM_*", "SLURMD_*", "SBATCH_*", "SRUN_*", "SALLOC_*", "PMI_*", "PMIX_*", "JOBD_PAD*",
@@ -111,8 +105,7 @@ class SlurmDriver(QueueDriver[Job]):
 
     # Submitting
 
-    def read_script(self, script: str) -> ScriptWishes | None:
-        return scripts.read_script(script)
+    read_script = staticmethod(scripts.read_script)
 
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)
@@ -120,17 +113,16 @@ class SlurmDriver(QueueDriver[Job]):
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, options.request(resources, priority, self.settings.directives)))
 
-    def job_variables(self, launch: Launch) -> dict[str, str]:
-        return variables.of_launch(launch)
+    job_variables = staticmethod(variables.of_launch)
 
     def setup(self, submission: Submission) -> list[str]:
         return variables.on_the_node(submission.launches)
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         # The frame has to write its exit marker before Slurm's own SIGKILL arrives.
-        longest_grace = max(self._site.kill_wait - 5, self._site.kill_wait / 3)
+        wait = self._site.kill_wait
         return FrameSettings(
-            kill_grace=min(float(self.settings.kill_grace), longest_grace),
+            kill_grace=min(float(self.settings.kill_grace), max(wait - 5, wait / 3)),
             poll_interval=float(self.settings.poll_interval),
             slot_variable=variables.INDEX,
             node_variable="SLURMD_NODENAME",
@@ -197,9 +189,6 @@ class SlurmDriver(QueueDriver[Job]):
     def owner_name(self, uid: int) -> str:
         return str(uid)
 
-    def identity(self, job_id: str) -> str:
-        return job_id.partition("_")[0]
-
     async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Job]], Rows[Job]]:
         roots = [each for each in attempts if each.uid == 0]
         self._for_root = _question(roots, 0) if roots else None
@@ -232,8 +221,7 @@ class SlurmDriver(QueueDriver[Job]):
         again.absent.update(ids)
         return again
 
-    def sight(self, row: Row[Job], attempt: Tracked) -> Present | Gone:
-        return queue.sight(row, attempt)
+    sight = staticmethod(queue.sight)
 
     async def explain(
         self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Job]
@@ -283,8 +271,7 @@ class SlurmDriver(QueueDriver[Job]):
             steps = await self._slurm.sstat([job.plain_id for job in jobs.values()], uid)
             for number, job in jobs.items():
                 used = steps.get(job.plain_id) or steps.get(job.array_id, Usage())
-                with suppress(ValueError):
-                    found[number] = replace(used, wall_seconds=accounting.seconds(job.time_used))
+                found[number] = replace(used, wall_seconds=seconds(job.time_used))
         return found
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
@@ -317,28 +304,15 @@ class SlurmDriver(QueueDriver[Job]):
             raise DriverError(str(error)) from None
         return plan_each(targets, lambda row: controls.fitted(request, action, row.facts))
 
-    def command_line(self, request: Request, rows: Sequence[Row[Job]]) -> Sequence[str]:
-        return controls.command_line(request, rows)
+    command_line = staticmethod(controls.command_line)
+    failures = staticmethod(controls.refusals)
 
-    def failures(
-        self, action: Action, done: Completed, rows: Sequence[Row[Job]]
-    ) -> Mapping[Row[Job], str]:
-        return controls.refusals(action, done, rows)
-
-    async def manage(self, request: Management) -> None:
-        if request.task not in self.capabilities.tasks:
-            raise self.cannot(request.task)
-        if not request.names:
-            raise DriverError(f"{request.task} needs at least one name")
-        try:
-            if request.task in _NODE_TASKS:
-                updates = cluster.node_updates(request, await self.nodes())
-            else:
-                updates = cluster.queue_updates(request, await self.queues())
-        except ValueError as error:
-            raise DriverError(str(error)) from None
-        for settings in updates:
-            succeeded(await self.command("scontrol", "update", *settings))
+    async def management(self, order: Management) -> Sequence[Sequence[str]]:
+        if order.task in _NODE_TASKS:
+            updates = cluster.node_updates(order, await self.nodes())
+        else:
+            updates = cluster.queue_updates(order, await self.queues())
+        return [["scontrol", "update", *settings] for settings in updates]
 
 
 def _question(attempts: Sequence[Tracked], uid: int) -> str:

@@ -3,6 +3,7 @@
 import re
 
 from jobd.drivers.contract import Ending, Outcome, Phase
+from jobd.drivers.printed import why_not_started
 
 ENDINGS = {
     "COMPLETED": Ending.COMPLETED,
@@ -51,12 +52,6 @@ _WAITING = {
     "PartitionDown": "its partition is down",
 }
 
-# What sh exits with when it cannot exec the frame.
-_CANNOT_EXEC = {
-    126: "the node could not execute the frame; jobs_dir may be mounted noexec there",
-    127: "the node could not find the frame; jobs_dir may not be shared with it",
-}
-
 
 def phase(state: str, reason: str) -> tuple[Phase, str | None]:
     """For a state that is not final: the phase, and why the job is not moving."""
@@ -92,8 +87,7 @@ def outcome(state: str, status: int, claimed: bool, preempted: bool = False) -> 
     if status == 0 and ending is not Ending.COMPLETED:
         return Outcome(ending, message=f"Slurm: {state}")
     if status & 0xFF == 0 and code < 256:
-        # After a claim these codes are the command's own, which the frame passes on.
-        message = None if claimed else _CANNOT_EXEC.get(code)
+        message = why_not_started(code, claimed)
         return Outcome(ending, exit_code=code, message=message or f"Slurm: {state}, exit {code}")
     if code == 0 and 0 < signal <= 64:
         return Outcome(ending, signal=signal, message=f"Slurm: {state}, signal {signal}")
