@@ -376,6 +376,8 @@ run_command() {
     began=$now
     become_command "$@" &
     child=$!
+    # On a network mount a tool that inherited these would wait at its exit for the job's output.
+    exec 3>&- 4>&-
     until
         heed_vacate
         [ "$received" ] || reap || told_to_stop

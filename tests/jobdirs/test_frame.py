@@ -387,3 +387,11 @@ def test_any_text_arrives_unchanged(frames, tmp_path, arguments, name, value):
     assert attempt.run() == 0
     seen = environment_of(attempt)
     assert (seen[name], seen[f"{name}2"], seen["PWD"]) == (value, value, str(cwd))
+
+
+def test_the_frames_tools_do_not_inherit_the_jobs_output(frames):
+    # On a network mount each of them would wait at its exit until that output had been sent.
+    attempt = frames.script(WAITING)
+    running = attempt.start()
+    attempt.pid("command")
+    wait_until(lambda: not {"3", "4"} & set(os.listdir(f"/proc/{running.pid}/fd")))
