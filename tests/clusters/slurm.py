@@ -4,7 +4,8 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,10 @@ from tests.clusters.servers import (
 
 CPUS = 64
 KILL_WAIT = 5
+_JOB_SUBMIT = """
+function slurm_job_submit(job, partitions, uid) %s return slurm.SUCCESS end
+function slurm_job_modify(job, record, partitions, uid) return slurm.SUCCESS end
+"""
 
 
 def require_slurm(accounting: bool = False, generation: Generation = CHOSEN) -> None:
@@ -29,7 +34,10 @@ def require_slurm(accounting: bool = False, generation: Generation = CHOSEN) -> 
 
 
 class Slurm:
-    """A context manager. `settings` are laid over the lines of slurm.conf."""
+    """A context manager. `settings` are laid over the lines of slurm.conf.
+
+    `job_submit` is the body of a site's Lua plugin, which has the request in `job`.
+    """
 
     directory: Path
     env: dict[str, str]  # What a client needs.
@@ -39,8 +47,10 @@ class Slurm:
         accounting: bool = False,
         settings: dict[str, str] | None = None,
         generation: Generation = CHOSEN,
+        job_submit: str | None = None,
     ) -> None:
         self.generation = generation
+        self._job_submit = job_submit
         self._accounting = accounting
         self._settings = settings or {}
         self._servers: dict[str, Server] = {}
@@ -95,6 +105,21 @@ class Slurm:
             self.run("scontrol", "create", "PartitionName=short", "Nodes=localhost", "MaxTime=1")
             self._has_short_partition = True
         return {"queue": "short", "time_limit": "1h"}
+
+    def sibling(self, name: str) -> "Slurm":
+        """Another cluster with this one's accounting and key, as a federation needs."""
+        shared = self._accounting_settings() | {"AuthInfo": f"socket={self.directory}/munged.sock"}
+        return Slurm(settings=self._settings | shared | {"ClusterName": name})
+
+    @contextmanager
+    def dynamic_node(self, name: str) -> Iterator[Server]:
+        """A node that joins by itself, as those of a cloud do. It needs `MaxNodeCount`."""
+        with free_port() as port:
+            own = f"Port={port} CPUs=1 Feature={name} NodeAddr=127.0.0.1"
+            argv = _on_loopback(*self.generation.slurmd, "-Z", "-N", name, "--conf", own)
+            with closing(Server(argv, self.env, self.directory / f"{name}.log")) as server:
+                server.start(lambda: "idle" in self._attempt("sinfo", "-h", "-n", name).stdout)
+                yield server
 
     def stop_controller(self) -> None:
         self._servers["slurmctld"].stop(signal.SIGTERM)
@@ -210,13 +235,19 @@ class Slurm:
         }
         if self._accounting:
             self._configure_accounting(common)
-            settings |= {
-                "AccountingStorageType": "accounting_storage/slurmdbd",
-                "AccountingStorageHost": "127.0.0.1",
-                "AccountingStoragePort": self._ports["slurmdbd"],
-                "AccountingStoragePass": here / "munged.sock",
-            }
+            settings |= self._accounting_settings()
+        if self._job_submit:
+            (here / "job_submit.lua").write_text(_JOB_SUBMIT % self._job_submit)
+            settings["JobSubmitPlugins"] = "lua"
         _write_settings(here / "slurm.conf", settings | self._settings, 0o644)
+
+    def _accounting_settings(self) -> dict[str, Any]:
+        return {
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": "127.0.0.1",
+            "AccountingStoragePort": self._ports["slurmdbd"],
+            "AccountingStoragePass": self.directory / "munged.sock",
+        }
 
     def _configure_accounting(self, common: dict[str, str]) -> None:
         self.run("mariadb-install-db", *self._database_options(), "--skip-test-db")

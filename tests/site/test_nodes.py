@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tests.harness import until
 
-QUICK_SLURM = {"SlurmdTimeout": 10, "KillWait": 2}
+QUICK_SLURM = {"SlurmdTimeout": 10}
 
 
 def submit_on_two_nodes(site, daemon, *options):
@@ -41,7 +41,7 @@ def test_a_cancel_waits_for_a_later_node_that_is_cut_off(make_site):
     site[later].heal()
     assert daemon.ended(job)["state"] == "cancelled"
     assert witness.alive == []
-    until(lambda: not workdir.exists())
+    until(lambda: not workdir.exists(), what=lambda: daemon.show(job)["message"])
     assert witness.unharmed, witness
 
 
@@ -130,3 +130,20 @@ def test_a_slow_clock_does_not_shorten_a_run(site):
     ]
     assert times == sorted(times)
     assert (times[2] - times[1]).total_seconds() >= 3
+
+
+def test_where_nodes_are_private_only_a_job_that_was_ended_on_several_waits(make_site):
+    site = make_site(slurm={"PrivateData": "jobs,nodes,partitions", "KillWait": 2})
+    daemon = site.daemon("ann").start()
+    daemon.jobd("check", "--config", daemon.config)
+    assert daemon.ended(daemon.submit("srun true", nodes=2))["state"] == "succeeded"
+    alone = daemon.submit("witness")
+    site.witness(alone).started()
+    daemon.jobd("cancel", alone)
+
+    view, later = submit_on_two_nodes(site, daemon)
+    daemon.jobd("cancel", "--no-wait", view["id"])
+    message = daemon.reach(view["id"], state="cancelling", reason="node-down")["message"]
+    assert f"jobd node dead {later}" in message
+    daemon.jobd("node", "dead", later)
+    assert daemon.ended(view["id"])["state"] == "cancelled"

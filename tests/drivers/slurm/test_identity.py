@@ -103,3 +103,15 @@ async def test_a_second_copy_is_a_stray_and_is_cancelled_alone(bench, slurm):
     assert waiting(slurm) == {first.native_id}
     [seen] = await bench.see(*bench.unsure(submission))
     assert (type(seen), seen.native_id) == (Present, first.native_id)
+
+
+async def test_root_seldom_asks_for_the_whole_clusters_table(bench):
+    [job] = await bench.submit("true", native=HELD)
+    [nobodys] = await bench.submit("true", native=HELD, uid=NOBODY)
+    bench.wrap("squeue", shell=f'for last; do :; done; echo "$last" >>{bench.root}/calls')
+    bench.use_wrappers(poll_interval="30s")
+    await bench.see(job, nobodys)
+    assert "--user=0" in bench.calls()
+
+    assert [type(seen) for seen in await bench.see(job, nobodys)] == [Present] * 2
+    assert bench.calls()[1::2] == [f"--user={NOBODY}", f"--jobs={job.native_id}"]
