@@ -288,6 +288,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     tasks: frozenset[Task] = frozenset()
     native_operations: frozenset[str] = frozenset()
     usage: bool = False  # Whether `Driver.usage` is worth asking.
+    reports_failed_kills: bool = False  # Whether `node_health` can say COULD_NOT_KILL.
     # Set where jobs run on the daemon's own host: how many can run at once. Only a short queue
     # is then sent ahead, the driver enforces time limits, and claims do not survive a reboot.
     slots: int | None = None
@@ -320,6 +321,8 @@ class Driver(ABC):
 
     Settings: ClassVar[type[BackendSettings]] = BackendSettings
     capabilities: Capabilities = Capabilities()
+    # A node that `nodes` does not list is left to `Gone.node_down`, since its name may only differ.
+    unlisted_nodes: ClassVar[Health] = Health.UP
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         self.settings = settings
@@ -402,9 +405,8 @@ class Driver(ABC):
 
     async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
         """Asks afresh about at least their nodes. They have just been listed as gone."""
-        # A node that is not listed is left to `Gone.node_down`, since its name may only differ.
         try:
-            return NodeSurvey.of(await self.nodes(), unlisted=Health.UP)
+            return NodeSurvey.of(await self.nodes(), self.unlisted_nodes)
         except Unsupported:
             return NodeSurvey(unlisted=Health.UP)
 

@@ -32,7 +32,10 @@ def unconfirmed(doubt: Reason, trail: Trail, backend: BackendInfo) -> str:
         return _nodes_in_doubt(trail, backend.local)
     if doubt is Reason.BACKEND_DOWN:
         why = trail.proof.findings.cannot_tell
-        return f"it is gone, but its nodes' states cannot be read: {why}; {_RUN_CHECK}"
+        return (
+            f"it is gone, but its nodes' states cannot be read: {why}; {_RUN_CHECK}. If that"
+            " lasts, `jobd node dead` or node_down_after ends the wait"
+        )
     if doubt is Reason.LOCK_HELD:
         host = trail.attempt.host
         crashed = f". If {host} has crashed, run `jobd node dead {host}`"

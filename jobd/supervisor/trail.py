@@ -109,8 +109,20 @@ class Trail:
         if not self.started or self.markers.exit is None:
             return self.started
         found = self.proof.findings
-        in_doubt = self.markers.lock_held or found.doubted or found.cannot_tell
+        in_doubt = self.markers.lock_held or found.doubted or found.cannot_tell or self._may_resist
         return bool(in_doubt) or len(self.attempt.nodes) > 1 or not self._knows_its_nodes
+
+    @property
+    def _exited_by_itself(self) -> bool:
+        exited, stop = self.markers.exit, self.job.stop
+        told_to_end = (stop and not stop.late) or (exited and (exited.stopped or exited.noticed))
+        ending = outcome.ending if (outcome := self.outcome) else None
+        return not told_to_end and ending in _ENDINGS_OF_ITS_OWN
+
+    @property
+    def _may_resist(self) -> bool:
+        can = self._books.site.backends[self.job.backend].capabilities
+        return can.reports_failed_kills and not self._exited_by_itself
 
     @property
     def _knows_its_nodes(self) -> bool:
@@ -120,9 +132,8 @@ class Trail:
 
     def whereabouts(self, watched_within: float) -> Whereabouts:
         """Its end counts as watched if it was listed as alive within so many seconds."""
-        attempt, exited, stop = self.attempt, self.markers.exit, self.job.stop
+        attempt = self.attempt
         ending = outcome.ending if (outcome := self.outcome) else None
-        told_to_end = (stop and not stop.late) or (exited and (exited.stopped or exited.noticed))
         recently = self._books.now.steady - self.listed_alive_at <= watched_within
         undisturbed = not attempt.has_copy and ending is not Ending.NODE_FAILURE
         return Whereabouts(
@@ -131,7 +142,8 @@ class Trail:
             complete=self._knows_its_nodes,
             listed_start=attempt.listed_start,
             dead=attempt.dead_nodes,
-            exited_by_itself=not told_to_end and ending in _ENDINGS_OF_ITS_OWN,
+            exited_by_itself=self._exited_by_itself,
+            may_resist=self._may_resist,
             watched=undisturbed and (recently or ending is Ending.COMPLETED),
         )
 

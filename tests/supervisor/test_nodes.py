@@ -182,3 +182,38 @@ def test_a_nodes_wrong_clock_does_not_change_how_long_a_job_ran(rig, error, seen
     times = rig.database.execute("SELECT started_at, ended_at, confirmed_at FROM attempts")
     started, ended, confirmed = times.fetchone()
     assert rig.row(job)["submitted_at"] <= started == ended - 50 <= confirmed - 50
+
+
+@pytest.mark.parametrize("nodes", [survey(n1=Health.COULD_NOT_KILL), Trouble("no answer")])
+def test_an_exit_marker_does_not_answer_for_what_could_not_be_killed_beside_it(rig, nodes):
+    info = rig.core.backends["one"].info
+    info.capabilities = replace(info.capabilities, reports_failed_kills=True)
+    job, markers = cancelled(rig, ALONE), Markers(ALONE, False, OBEYED)
+    assert then(rig, job, nodes, markers)[0] == "cancelling"
+    assert then(rig, job, survey(), markers)[0] == "cancelled"
+
+
+def on_unknown_nodes(rig):
+    claim = replace(CLAIM, nodes=None)
+    return cancelled(rig, claim, resources=Resources(nodes=2)), Markers(claim, False, OBEYED)
+
+
+def test_a_word_on_one_node_and_a_failed_survey_do_not_clear_the_unknown_others(rig):
+    job, markers = on_unknown_nodes(rig)
+    rig.step(Manage(NodesDead("one", ["n1"])))
+    assert then(rig, job, Trouble("no answer"), markers) == ("cancelling", "backend-down")
+
+
+def test_a_node_that_it_may_have_run_on_has_to_settle_after_its_return(rig):
+    job, markers = on_unknown_nodes(rig)
+    assert then(rig, job, survey(n2=Health.DOWN), markers) == ("cancelling", "node-down")
+    rig.time += SETTINGS.poll_interval
+    assert then(rig, job, survey(), markers, settle=False) == ("cancelling", "settling")
+    assert then(rig, job, survey(), markers)[0] == "cancelled"
+
+
+def test_node_down_after_also_ends_the_wait_for_a_survey(rig):
+    job, markers, silence = cancelled(rig), Markers(CLAIM, False, OBEYED), Trouble("no answer")
+    assert then(rig, job, silence, markers) == ("cancelling", "backend-down")
+    rig.time += SETTINGS.node_down_after
+    assert then(rig, job, silence, markers)[0] == "cancelled"
