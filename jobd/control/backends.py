@@ -1,8 +1,10 @@
 """The routes about backends, and the nodes and queues of their batch systems."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
+import anyio
 from msgspec.structs import replace
 
 from jobd.control import changes
@@ -19,6 +21,8 @@ from jobd.wire.hosts import Hosts
 from jobd.wire.spec import Selector
 from jobd.wire.states import ON_A_NODE, STARTED, State
 from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
+
+LISTING_PATIENCE = 2.0
 
 
 async def get_backends(service: Service, call: Call) -> list[BackendStatus]:
@@ -148,7 +152,9 @@ async def declare_dead(service: Service, call: Call) -> Results:
     asked, backend = call.body(management.DeadNodes), service.backend(call.name)
     if backend.info.local:
         raise JobdError(Code.UNSUPPORTED, f"the node of {call.name} is this daemon's own host")
+    listed = await _listed_nodes(service, call.name)
     on_them = backend.tracker.steering.on_nodes(asked.names)
+    _refuse_ambiguous(asked.names, listed or [name for each in on_them.values() for name in each])
     results = [Result(trail.job.id, trail.job.state) for trail in on_them]
     if asked.dry_run:
         return Results(results)
@@ -160,7 +166,8 @@ async def declare_dead(service: Service, call: Call) -> Results:
         await _manage(service, call.name, request)
     except DriverError as error:
         # Then nothing has happened at all, and the name may be misspelled.
-        if not results and not await _has_nodes(service, call.name, asked.names):
+        known = Hosts((name, name) for name in listed)
+        if listed and not results and not all(map(known.find, asked.names)):
             raise
         driver = backend.info.settings.driver.capitalize()
         notice = f"{driver} was not told ({error}), so it keeps its jobs there until it finds out"
@@ -168,14 +175,20 @@ async def declare_dead(service: Service, call: Call) -> Results:
     return Results(results)
 
 
-async def _has_nodes(service: Service, backend: str, names: Sequence[str]) -> bool:
-    """Where they cannot be listed, any name may be right."""
+async def _listed_nodes(service: Service, backend: str) -> list[str]:
+    """A batch system that does not answer must not keep its nodes from being declared dead."""
     driver = service.drivers[backend]
-    try:
-        nodes = await service.recent.get(driver, "nodes", driver.nodes)
-    except DriverError:
-        return True
-    return all(map(Hosts((node.name, node) for node in nodes).find, names))
+    with anyio.move_on_after(LISTING_PATIENCE), suppress(DriverError):
+        return [node.name for node in await service.recent.get(driver, "nodes", driver.nodes)]
+    return []
+
+
+def _refuse_ambiguous(names: Sequence[str], known: Iterable[str]) -> None:
+    hosts = Hosts((name, name) for name in set(known))
+    for name in names:
+        if len(alike := hosts.find(name)) > 1:
+            message = f"{name} could mean {' or '.join(sorted(alike))}; give the whole name"
+            raise JobdError(Code.INVALID, message)
 
 
 async def favor_user(service: Service, call: Call) -> Results:

@@ -24,7 +24,6 @@ Fields = dict[str, Any]
 
 # No valid request has more fields. Without a bound, anyone could fill the store in one call.
 _MOST_FIELDS = 8
-_LISTING_PATIENCE = 2.0
 
 
 async def events(service: Service, what: Audit, call: Call) -> list[ManagementEvent]:
@@ -110,8 +109,7 @@ async def _for_each_name(
     names = [*map(str, given)] if given and isinstance(given, list) else [""]
     states: dict[str, str | None] = {}
     if call.caller.admin:
-        # A batch system that does not answer must not keep its nodes from being declared dead.
-        with anyio.move_on_after(_LISTING_PATIENCE), suppress(JobdError, DriverError):
+        with anyio.move_on_after(backends.LISTING_PATIENCE), suppress(JobdError, DriverError):
             listing = backends.get_nodes if what.objtype is ObjType.NODE else backends.get_queues
             states = {each.name: each.native_state for each in await listing(service, call)}
     else:

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from tests.harness import until
+from tests.plugins.support import miniq, variant
 from tests.promises.rig import Gated
 
 
@@ -34,3 +35,18 @@ def up_to_slurm(pid):
     parent = int(rest.split()[1])
     assert parent > 1 or name.endswith("(slurmstepd")
     return [pid] if name.endswith("(slurmstepd") else [pid, *up_to_slurm(parent)]
+
+
+TWO_ALIKE = """
+async def nodes(self):
+    return [plugin.Node(name=f"n1.{side}", state="up", native_state="up") for side in "ab"]
+"""
+
+
+def test_a_name_that_could_mean_two_nodes_vouches_for_neither(make_daemon, tmp_path):
+    variant(tmp_path, "alike", TWO_ALIKE)
+    backends = {"hpc": miniq(tmp_path, driver="alike")}
+    daemon = make_daemon(backends=backends, plugin_dirs=[tmp_path]).start()
+    until(lambda: daemon.api("GET", "/v1/backends/hpc/nodes"))
+    assert "could mean n1.a or n1.b" in daemon.jobd("node", "dead", "n1", status=2).stderr
+    daemon.jobd("node", "dead", "n1.a")
