@@ -103,3 +103,22 @@ def test_long_lists_are_cut_to_fit():
         ["toolongalone"],
     ]
     assert list(chunks([])) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    {
+        "slurm": "#SBATCH",
+        "pbs": "#PBS",
+        "torque": "#PBS",
+        "lsf": "#BSUB",
+        "gridengine": "#$",
+    }.items(),
+)
+def test_a_plugin_may_name_a_built_in_drivers_template(name, prefix):
+    values = {"directives": ["-q a"], "setup": [], "prologue": "", "epilogue": "", "prefix": "#"}
+    assert (
+        Template(f"{name}.j2", None)
+        .fill("/frame", **values)
+        .startswith(f"#!/bin/sh\n{prefix} -q a\n")
+    )
