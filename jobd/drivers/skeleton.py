@@ -22,7 +22,6 @@ from jobd.drivers.contract import (
     Health,
     Listing,
     Management,
-    NodeSurvey,
     Observation,
     PartlyRefused,
     Submission,
@@ -30,7 +29,6 @@ from jobd.drivers.contract import (
     Task,
     Tracked,
     Unknown,
-    Unsupported,
     Verb,
 )
 from jobd.drivers.rows import Facts, Progress, Row, Rows, Sought
@@ -62,6 +60,7 @@ Finding = list[Row[Facts]] | Gone | Unknown
 class QueueDriver(BatchDriver, Generic[Facts]):
     # Whether a job that has run keeps its row for a while, so that a missing task never ran.
     lists_ended_jobs: ClassVar[bool] = False
+    unlisted_nodes = Health.UNKNOWN
     task_separator: ClassVar[str | None] = None  # What follows an array's id in its tasks' ids.
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
@@ -163,7 +162,8 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         return path
 
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        findings, listed = await self.find(attempts)
+        recent = self._owners_with(each.uid for each in attempts)
+        findings, listed = await self.find(attempts, recent)
         await self.refresh_site()
         seen: dict[int, Observation] = {}
         taken: set[str] = set()
@@ -178,15 +178,12 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         owner_of = {attempt.token: self.owner_name(attempt.uid) for attempt in attempts}
         return Listing(seen, listed.strays(taken, owners, owner_of), self.max_array(), listed.doubt)
 
-    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
-        try:
-            return NodeSurvey.of(await self.nodes())
-        except Unsupported:
-            return NodeSurvey(unlisted=Health.UP)
-
-    async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Facts]], Rows[Facts]]:
+    async def find(
+        self, attempts: Sequence[Tracked], more_owners: Iterable[int] = ()
+    ) -> tuple[list[Finding[Facts]], Rows[Facts]]:
         """Asks afresh. Returns a finding for each attempt, in order, and the first listing."""
-        listed = await self.list_owners(self._owners_with(each.uid for each in attempts))
+        uids = sorted({*more_owners, *(each.uid for each in attempts)})
+        listed = await self.list_owners(uids or [os.geteuid()])  # That is still a health check.
         sought = list(map(self._sought, attempts))
         findings: list[Finding[Facts]] = [_by_weight(listed.of(each)) for each in sought]
         lacking = defaultdict[int, list[int]](list)
@@ -218,11 +215,11 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         return found[0]
 
     def _owners_with(self, uids: Iterable[int]) -> list[int]:
-        """Whose jobs are worth listing. With nobody's, a listing is still the health check."""
+        """Those users, and the others who could have a stray in the queue."""
         now = time.monotonic()
         recent = {uid: at for uid, at in self._owners.items() if now - at < _OWNER_MEMORY}
         self._owners = recent | dict.fromkeys(uids, now)
-        return sorted(self._owners) or [os.geteuid()]
+        return list(self._owners)
 
     def _sought(self, attempt: Tracked) -> Sought:
         job, handle = self.job_id(attempt), attempt.handle

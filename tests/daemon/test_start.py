@@ -11,7 +11,7 @@ import pytest
 from jobd import config
 from jobd import daemon as serving
 from jobd.daemon.settings import load
-from jobd.drivers.local import LocalDriver
+from jobd.drivers.local.driver import LocalDriver
 from jobd.drivers.slurm.driver import SlurmDriver
 from tests.harness import JOBD, LOCAL, ApiError, until
 

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
-from jobd.drivers.batch import token_in
+from jobd.drivers.batch import job_name, token_in
 from jobd.drivers.contract import DriverError
 from jobd.drivers.gridengine.replies import document
 from jobd.host.commands import Completed
@@ -13,7 +13,6 @@ from jobd.wire.views import Usage
 
 MARK = "jobd"  # The context variable that repeats the name, which owners like to change.
 _FINISHED = "65536"
-_PIPED = "STDIN"  # The script of a job that an earlier jobd sent, which only its names mark.
 
 
 class TaskInfo(Struct, frozen=True):
@@ -31,7 +30,7 @@ class JobInfo(Struct, frozen=True):
     id: str
     owner: str
     token: str | None
-    certain: bool  # Its script has a path, which qalter cannot change.
+    certain: bool  # Its script has a path of jobd's, which qalter cannot change.
     tasks: dict[int, TaskInfo]  # Those that have been started. A lone job is task 1.
     resources: tuple[str, ...]  # As `-l` takes them.
     amounts: dict[str, float]
@@ -56,13 +55,13 @@ def _job(job: Element, instance: str) -> JobInfo:
     amounts = _pairs(job, "JB_hard_resource_list/*", "CE_name", "CE_doubleval")
     environment, slots = job.findtext("JB_pe"), job.findtext("JB_pe_range//RN_min")
     tasks = job.iterfind("JB_ja_tasks/*")
-    script = job.findtext("JB_script_file") or _PIPED
-    marks = script.rpartition("/")[2], job.findtext("JB_job_name", ""), context.get(MARK, "")
+    script = job.findtext("JB_script_file", "").rpartition("/")[2]
+    marks = script, job.findtext("JB_job_name", ""), context.get(MARK, "")
     return JobInfo(
         id=str(int(job.findtext("JB_job_number", ""))),
         owner=job.findtext("JB_owner", ""),
         token=next(filter(None, (token_in(mark, instance) for mark in marks)), None),
-        certain=script != _PIPED,
+        certain=script.startswith(job_name("")),
         tasks={int(task.findtext("JAT_task_number", "")): _task(task) for task in tasks},
         resources=tuple(f"{name}={value}" for name, value in requests.items()),
         amounts={name: float(value) for name, value in amounts.items()},

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from jobd.drivers.contract import DriverError
 from jobd.drivers.gridengine.replies import document
-from jobd.drivers.printed import count, size
+from jobd.drivers.printed import count, seconds, size
 from jobd.host.commands import Completed
 from jobd.wire.limits import MAX_ARRAY_SIZE
 from jobd.wire.views import Node, Queue
@@ -97,10 +97,7 @@ def _queue_settings(text: str) -> dict[str, dict[str, str]]:
 
 def _seconds(text: str) -> float:
     """From `[[HH:]MM:]SS` or `INFINITY`, which exceptions for some hosts may follow."""
-    seconds = 0.0
-    try:
-        for part in text.partition(",")[0].split(":"):
-            seconds = seconds * 60 + float(part or 0)
-    except ValueError:
-        raise DriverError(f"cannot understand the time {text!r} that qconf shows") from None
-    return seconds
+    first = ":".join(part or "0" for part in text.partition(",")[0].split(":"))
+    if (found := math.inf if first.upper() == "INFINITY" else seconds(first)) is None:
+        raise DriverError(f"cannot understand the time {text!r} that qconf shows")
+    return found

@@ -5,19 +5,3 @@ over a `link` to runners. In a runner, `runner` takes them one by one, and `exec
 its end.
 Both sides know `protocol` and `ledger`.
 """
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from jobd.drivers.local.driver import LocalDriver
-
-__all__ = ["LocalDriver"]
-
-
-def __getattr__(name: str) -> object:
-    # Runners load this package too, and have only the standard library.
-    if name != "LocalDriver":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jobd.drivers.local.driver import LocalDriver
-
-    return LocalDriver

@@ -62,7 +62,7 @@ class Client:
         return listed
 
     async def read_script(self, row: Row[Job]) -> None:
-        """Finds out whose a piped job is, for later listings, from the frame that it runs."""
+        """Finds out whose an unmarked job is, for later listings, from the frame that it runs."""
         done = await self._driver.command("scontrol", "write", "batch_script", row.job, "-")
         if done.status == 0 and done.stdout.startswith("#!"):  # It can fail with status 0.
             instance = self._driver.context.instance

@@ -1,11 +1,11 @@
 """Which of Slurm's commands run, and when."""
 
 import math
-import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
+import anyio
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
@@ -19,6 +19,7 @@ from jobd.drivers.contract import (
     DriverError,
     Gone,
     Health,
+    Listing,
     Management,
     NodeHealth,
     NodeSurvey,
@@ -53,6 +54,7 @@ from jobd.wire.views import Node, Queue, Usage
 _SACCT_TRIES = 3  # sacct's records come late, or never.
 _SCRIPTS_AT_ONCE = 4  # Each takes a command.
 _POLLS_PER_TABLE = 10  # How seldom the whole cluster's table is searched for strays of root's.
+_MOST_QUESTIONS = 4  # More than these cost the controller about as much as its whole table.
 _NO_JOB = "67108863"  # Above the highest MaxJobId. Asking for it shows that the controller answers.
 _NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DEAD_NODE})
 _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
@@ -69,6 +71,7 @@ class SlurmDriver(QueueDriver[Job]):
         verbs=frozenset(Verb),
         tasks=_NODE_TASKS | _QUEUE_TASKS,
         usage=True,
+        reports_failed_kills=True,
         directive_prefix="#SBATCH",
     )
     lists_ended_jobs = True
@@ -82,8 +85,8 @@ class SlurmDriver(QueueDriver[Job]):
         super().__init__(settings, context)
         self._slurm = Client(self)
         self._history = History(self._slurm.sacct, _SACCT_TRIES)
-        self._for_root: str | None = None  # The question for the attempts of root's at hand.
-        self._table_due = -math.inf
+        self._for_root: list[str] = []  # Any question for root's attempts among those at hand.
+        self._table_due = self._resting_until = -math.inf
         self._sibling_nodes: dict[str, list[NodeHealth]] = {}
 
     @property
@@ -189,18 +192,26 @@ class SlurmDriver(QueueDriver[Job]):
     def owner_name(self, uid: int) -> str:
         return str(uid)
 
-    async def find(self, attempts: Sequence[Tracked]) -> tuple[list[Finding[Job]], Rows[Job]]:
+    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        await anyio.sleep_until(self._resting_until)
+        return await super().observe(attempts)
+
+    async def find(
+        self, attempts: Sequence[Tracked], more_owners: Iterable[int] = ()
+    ) -> tuple[list[Finding[Job]], Rows[Job]]:
         roots = [each for each in attempts if each.uid == 0]
-        self._for_root = _question(roots, 0) if roots else None
-        return await super().find(attempts)
+        self._for_root = [_question(roots, 0)] if roots else []
+        return await super().find(attempts, more_owners)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Job]:
-        questions = [f"--user={uid}" for uid in uids if uid != 0]
-        if 0 in uids and time.monotonic() >= self._table_due:
-            self._table_due = time.monotonic() + _POLLS_PER_TABLE * self.settings.poll_interval
-            questions.append("--user=0")
-        elif self._for_root:
-            questions.append(self._for_root)
+        """The controller filters by one id, or by one user but root. Otherwise it sends all."""
+        now, poll = anyio.current_time(), self.settings.poll_interval
+        questions = [f"--user={uid}" for uid in uids if uid != 0] + self._for_root
+        too_many = len(questions) > _MOST_QUESTIONS or "--user=0" in questions
+        if too_many or (0 in uids and now >= self._table_due):
+            questions = [f"--user={','.join(map(str, uids))}"]
+            self._table_due = now + _POLLS_PER_TABLE * poll
+            self._resting_until = now + too_many * min(5 * self.settings.min_poll_interval, poll)
         questions = questions or [f"--jobs={_NO_JOB}"]
         return Rows.joined([await self._slurm.squeue("--array", each) for each in questions])
 
@@ -208,14 +219,14 @@ class SlurmDriver(QueueDriver[Job]):
         self, attempts: Sequence[Tracked], uid: int, listed: Rows[Job]
     ) -> Rows[Job]:
         ids = {self.identity(job) for job in map(self.job_id, attempts) if job}
-        piped = {
+        unmarked = {
             row.job: row
             for job in ids
             for row in listed.in_job(job)
             if row.owner == str(uid) and row.progress is not Progress.ENDED
             if not (row.token or row.certain)
         }
-        for row in list(piped.values())[:_SCRIPTS_AT_ONCE]:
+        for row in list(unmarked.values())[:_SCRIPTS_AT_ONCE]:
             await self._slurm.read_script(row)
         again = await self._slurm.squeue("--array", _question(attempts, uid), strict=True)
         again.absent.update(ids)
@@ -316,7 +327,6 @@ class SlurmDriver(QueueDriver[Job]):
 
 
 def _question(attempts: Sequence[Tracked], uid: int) -> str:
-    """The controller filters by one id, or by one user but root. Otherwise it sends every job."""
     job, *others = {each.handle and each.handle["id"] for each in attempts}
     return f"--jobs={job}" if job and not others else f"--user={uid}"
 

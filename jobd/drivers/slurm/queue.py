@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from jobd.drivers.batch import token_in
+from jobd.drivers.batch import job_name, token_in
 from jobd.drivers.contract import Gone, Phase, Present, Tracked
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.slurm import states
@@ -98,7 +98,7 @@ def _row(job: Job, instance: str, scripts: Scripts) -> Row[Job] | None:
         native_id=job.array_id,
         owner=job.uid,
         token=token,
-        certain=job.command != PIPED or (found[1], job.submit_time) in scripts,
+        certain=marks[0].startswith(job_name("")) or (found[1], job.submit_time) in scripts,
         progress=Progress.ENDED if job.state in states.ENDINGS else progress,
         facts=job,
     )

@@ -18,7 +18,8 @@ from jobd.drivers.contract import (
     Tracked,
     Verb,
 )
-from jobd.drivers.local import LocalDriver, ledger
+from jobd.drivers.local import ledger
+from jobd.drivers.local.driver import LocalDriver
 from jobd.host import processes
 from jobd.host.agents import Agents
 from jobd.jobdirs import markerfiles

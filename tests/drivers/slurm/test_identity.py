@@ -111,7 +111,30 @@ async def test_root_seldom_asks_for_the_whole_clusters_table(bench):
     bench.wrap("squeue", shell=f'for last; do :; done; echo "$last" >>{bench.root}/calls')
     bench.use_wrappers(poll_interval="30s")
     await bench.see(job, nobodys)
-    assert "--user=0" in bench.calls()
+    assert bench.calls()[1] == f"--user=0,{NOBODY}"
 
     assert [type(seen) for seen in await bench.see(job, nobodys)] == [Present] * 2
     assert bench.calls()[1::2] == [f"--user={NOBODY}", f"--jobs={job.native_id}"]
+
+
+async def test_commands_do_not_grow_with_the_number_of_users(bench):
+    [job] = await bench.submit("true", native=HELD, uid=NOBODY)
+    others = [replace(job, job=100 + uid, uid=uid) for uid in range(1, 9)]
+    bench.wrap("squeue", "scancel", shell=f'echo "$*" | grep -o .-user=1,.* >>{bench.root}/calls')
+    bench.use_wrappers()
+    await bench.see(job, *others)
+    assert bench.calls()[1] == f"--user=1,2,3,4,5,6,7,8,{NOBODY}"
+
+    await bench.cancel(job)
+    assert bench.calls() == ["squeue", "scancel"]
+
+
+async def test_a_renamed_job_is_not_gone_where_a_wrapper_copies_its_script(bench, slurm):
+    copying = f"""for last; do :; done; cp "$last" {bench.root}/copy
+        for word; do shift; [ "$word" = "$last" ] || set -- "$@" "$word"; done
+        set -- "$@" {bench.root}/copy"""
+    bench.wrap("sbatch", shell=copying)
+    bench.use_wrappers()
+    [job] = await bench.submit("true", native=HELD)
+    slurm.run("scontrol", "update", f"JobId={job.native_id}", "Name=mine", "Comment=mine too")
+    assert isinstance((await bench.see(job))[0], Present)
