@@ -12,7 +12,7 @@ import anyio
 
 from jobd.config import Config
 from jobd.host.users import user_name
-from jobd.supervisor.requests import Caller
+from jobd.supervisor.common.requests import Caller
 from jobd.wire.errors import Code, JobdError
 
 _GROUPS_LAST = 30.0

@@ -15,7 +15,7 @@ from jobd.control.service import Service
 from jobd.control.viewer import moment
 from jobd.state import writes
 from jobd.state.sql import to_json
-from jobd.supervisor.requests import Caller, Manage
+from jobd.supervisor.common.requests import Caller, Manage
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import Attrib, Cmd, Flag, ManagementEvent, ObjType, Op, ReplyCode
 from jobd.wire.views import Results

@@ -13,8 +13,9 @@ from jobd.control.health import backend_status
 from jobd.control.service import Service
 from jobd.drivers.contract import DriverError, Management, Task
 from jobd.state import queries
-from jobd.supervisor import requests, resizing
-from jobd.supervisor.requests import Manage
+from jobd.supervisor.common import requests
+from jobd.supervisor.common.requests import Manage
+from jobd.supervisor.wishes import resizing
 from jobd.wire import management, spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.hosts import Hosts

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from jobd.control.http import Request
-from jobd.supervisor.requests import Caller
+from jobd.supervisor.common.requests import Caller
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_DEPTH, MAX_VALUES

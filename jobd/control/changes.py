@@ -12,9 +12,9 @@ from jobd.control.service import Service
 from jobd.drivers.contract import Action, DriverError, PartlyRefused, Tracked, Unsupported, Verb
 from jobd.state import queries
 from jobd.state.sql import to_json
-from jobd.supervisor import resizing
-from jobd.supervisor.requests import Caller, Change, Needs
-from jobd.supervisor.waiting import dependencies_of
+from jobd.supervisor.common.requests import Caller, Change, Needs
+from jobd.supervisor.sending.waiting import dependencies_of
+from jobd.supervisor.wishes import resizing
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Operation, Selector

@@ -16,9 +16,9 @@ from jobd.state import queries, reads, writes
 from jobd.state.job import Setting
 from jobd.state.sql import Row, Write
 from jobd.state.store import Store, StoreError
-from jobd.supervisor.loop import Supervisor
-from jobd.supervisor.requests import Caller, Manage, Needs
-from jobd.supervisor.timers import back_off
+from jobd.supervisor.common.requests import Caller, Manage, Needs
+from jobd.supervisor.common.timers import back_off
+from jobd.supervisor.io.loop import Supervisor
 from jobd.wire.errors import JobdError
 from jobd.wire.text import decode_text
 

@@ -18,7 +18,7 @@ from jobd.jobdirs.records import Trouble
 from jobd.state import queries
 from jobd.state.queries import Filter
 from jobd.state.sql import Row
-from jobd.supervisor.launches import paths
+from jobd.supervisor.sending.launches import paths
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector, Wait
 from jobd.wire.states import FINAL, State, WorkdirState

@@ -13,7 +13,7 @@ from jobd.control.routes import PUBLIC, ROUTES, Route
 from jobd.control.service import Service
 from jobd.drivers.contract import DriverError
 from jobd.state.store import StoreError
-from jobd.supervisor.requests import Caller
+from jobd.supervisor.common.requests import Caller
 from jobd.wire import management
 from jobd.wire.errors import Code, JobdError
 

@@ -18,9 +18,9 @@ from jobd.metrics import Metrics
 from jobd.state import queries
 from jobd.state.queries import Filter
 from jobd.state.store import Store
-from jobd.supervisor.backend import Backend
-from jobd.supervisor.loop import Supervisor
-from jobd.supervisor.requests import Caller
+from jobd.supervisor.common.requests import Caller
+from jobd.supervisor.io.loop import Supervisor
+from jobd.supervisor.wishes.backend import Backend
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import ManagementEvent

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
+from jobd.admission.request import Admission
 from jobd.control.calls import Call, typed
 from jobd.control.service import Service
 from jobd.control.turns import Turn, taking_turns
@@ -14,11 +15,10 @@ from jobd.control.viewer import description_from, resources_view
 from jobd.state import queries
 from jobd.state.job import After
 from jobd.state.reads import Content, Recipe
-from jobd.supervisor import launches
-from jobd.supervisor.admission import Admission
-from jobd.supervisor.messages import Parcel
-from jobd.supervisor.requests import Add, Admitted
-from jobd.supervisor.waiting import dependencies_of
+from jobd.supervisor.common.messages import Parcel
+from jobd.supervisor.common.requests import Add, Admitted
+from jobd.supervisor.sending import launches
+from jobd.supervisor.sending.waiting import dependencies_of
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
 from jobd.wire.spec import Batch, Selector, Spec

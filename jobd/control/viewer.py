@@ -15,8 +15,8 @@ from jobd.state.queries import Filter
 from jobd.state.reads import names_in, shared, usage_in
 from jobd.state.sql import Row
 from jobd.state.store import Store
-from jobd.supervisor.launches import paths
-from jobd.supervisor.loop import Supervisor
+from jobd.supervisor.io.loop import Supervisor
+from jobd.supervisor.sending.launches import paths
 from jobd.wire.management import ManagementEvent
 from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.terms import Policy, Resources

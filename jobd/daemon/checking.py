@@ -16,8 +16,8 @@ from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
 from jobd.jobdirs.lookout import no_answer
 from jobd.metrics import Metrics
 from jobd.state.store import peek_identity
-from jobd.supervisor.effects import AGENT_MODULES
-from jobd.supervisor.loop import Inbox
+from jobd.supervisor.io.effects import AGENT_MODULES
+from jobd.supervisor.io.loop import Inbox
 
 # Someone is waiting for the answer, and a mount that is this slow is at fault anyway.
 _DEADLINE = 15.0

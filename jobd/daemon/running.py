@@ -35,12 +35,12 @@ from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
 from jobd.state import reads, writes
 from jobd.state.store import Store
+from jobd.supervisor.common.messages import Touched
+from jobd.supervisor.common.requests import Caller
+from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Misconfigured
-from jobd.supervisor.effects import AGENT_MODULES, Effects
-from jobd.supervisor.loop import Inbox, Supervisor
-from jobd.supervisor.messages import Touched
-from jobd.supervisor.requests import Caller
-from jobd.supervisor.site import BackendInfo, Site
+from jobd.supervisor.io.effects import AGENT_MODULES, Effects
+from jobd.supervisor.io.loop import Inbox, Supervisor
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import ManagementEvent
 

@@ -14,8 +14,8 @@ from jobd.host.agents import Agents
 from jobd.jobdirs.applications import find_script
 from jobd.jobdirs.layout import Layout
 from jobd.metrics import Metrics
-from jobd.supervisor.loop import Inbox
-from jobd.supervisor.messages import Reported
+from jobd.supervisor.common.messages import Reported
+from jobd.supervisor.io.loop import Inbox
 
 
 class StartError(Exception):

@@ -19,8 +19,8 @@ from jobd.daemon.settings import StartError
 from jobd.host.lock import Locked, hold_lock, network_file_system
 from jobd.host.systemd import ServiceManager
 from jobd.state.store import StoreError, open_store
-from jobd.supervisor import journal
 from jobd.supervisor.core import Misconfigured
+from jobd.supervisor.io import journal
 from jobd.wire.places import SYSTEM_SOCKET
 
 log = logging.getLogger("jobd")

@@ -12,17 +12,25 @@ from jobd.state.job import Job, Retention, Setting
 from jobd.state.machine import Event
 from jobd.state.reads import Snapshot
 from jobd.state.sql import Reading, Write
-from jobd.supervisor import messages
-from jobd.supervisor.arrivals import Arrivals
-from jobd.supervisor.backend import Backend
-from jobd.supervisor.books import Books
-from jobd.supervisor.cleanup import Cleaner
-from jobd.supervisor.messages import Effect, News, Now
-from jobd.supervisor.operations import Operations
-from jobd.supervisor.requests import Add, Change, FavorUser, Manage, NodesDead, Request, Restrain
-from jobd.supervisor.site import Site
-from jobd.supervisor.verdict import Verdict
-from jobd.supervisor.waiting import WaitingRoom
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import Effect, News, Now
+from jobd.supervisor.common.requests import (
+    Add,
+    Change,
+    FavorUser,
+    Manage,
+    NodesDead,
+    Request,
+    Restrain,
+)
+from jobd.supervisor.common.site import Site
+from jobd.supervisor.ending.cleanup import Cleaner
+from jobd.supervisor.ending.verdict import Verdict
+from jobd.supervisor.sending.arrivals import Arrivals
+from jobd.supervisor.sending.waiting import WaitingRoom
+from jobd.supervisor.wishes.backend import Backend
+from jobd.supervisor.wishes.operations import Operations
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL, UNSENT, Reason
 from jobd.wire.views import Restraints

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from jobd.admission.scripts import MAX_SCRIPT
 from jobd.config import Limits
 from jobd.jobdirs import attrs
 from jobd.state.queries import filter_for
-from jobd.supervisor.scripts import MAX_SCRIPT
 from jobd.wire import limits
 from jobd.wire.spec import Selector
 from tests.harness import ApiError

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from itertools import count
 
-from jobd.supervisor.messages import Now
+from jobd.supervisor.common.messages import Now
 
 
 class Violation(AssertionError):

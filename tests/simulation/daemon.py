@@ -9,10 +9,10 @@ from jobd.drivers.contract import Action, Capabilities, Tracked, Verb
 from jobd.jobdirs.records import Trouble
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
-from jobd.supervisor import messages
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.requests import Add, Change
+from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Core, Found
-from jobd.supervisor.requests import Add, Change
-from jobd.supervisor.site import BackendInfo, Site
 from tests.simulation.disk import CACHE_TIME
 
 BACKEND = "cluster"

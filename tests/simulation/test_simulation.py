@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from jobd.drivers.contract import Gone, Health, NodeSurvey, Present
 from jobd.jobdirs.records import Claim, Maker, Markers
-from jobd.supervisor.confirmation import Proof
-from jobd.supervisor.nodes import NodeCheck
-from jobd.supervisor.trail import Trail
+from jobd.supervisor.ending.confirmation import Proof
+from jobd.supervisor.ending.nodes import NodeCheck
+from jobd.supervisor.following.trail import Trail
 from tests.simulation.batch import Batch
 from tests.simulation.clock import Violation
 from tests.simulation.disk import Disk

@@ -2,7 +2,7 @@
 
 from jobd.drivers.contract import Ending
 from jobd.state.job import After
-from jobd.supervisor.requests import Add, Admitted, Caller, Change, Manage, NodesDead
+from jobd.supervisor.common.requests import Add, Admitted, Caller, Change, Manage, NodesDead
 from jobd.wire import spec
 from jobd.wire.terms import Policy, Resources
 from tests.simulation.batch import Batch

@@ -20,10 +20,10 @@ from jobd.jobdirs.prepare import Ready
 from jobd.jobdirs.records import Claim, Exit, Maker
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
-from jobd.supervisor import messages
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.requests import Add, Admitted, Caller, Change
+from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Core, Found
-from jobd.supervisor.requests import Add, Admitted, Caller, Change
-from jobd.supervisor.site import BackendInfo, Site
 from jobd.wire.terms import Policy, Resources
 
 CALLER = Caller(1000, 1000, "ann", admin=True, runs_as=1000)

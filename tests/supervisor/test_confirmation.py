@@ -5,8 +5,8 @@ import pytest
 from jobd.config import BackendSettings, Duration, DurationOrNever
 from jobd.drivers.contract import Gone, Health, NodeHealth, NodeSurvey, Tracked
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers
-from jobd.supervisor.confirmation import Proof
-from jobd.supervisor.nodes import Whereabouts
+from jobd.supervisor.ending.confirmation import Proof
+from jobd.supervisor.ending.nodes import Whereabouts
 from jobd.wire.states import Reason
 
 CLAIM = Claim(Maker.FRAME)

@@ -14,7 +14,7 @@ from jobd.drivers.contract import (
     Present,
 )
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers, Stopped, Trouble
-from jobd.supervisor.requests import Manage, NodesDead
+from jobd.supervisor.common.requests import Manage, NodesDead
 from jobd.wire import spec
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage

@@ -7,8 +7,8 @@ import pytest
 from jobd.drivers.contract import Capabilities, Ending, Gone, Outcome, Phase, Present, Started, Verb
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers
 from jobd.state.job import After
-from jobd.supervisor import messages
-from jobd.supervisor.requests import Manage, Restrain
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.requests import Manage, Restrain
 from jobd.wire import spec
 from jobd.wire.errors import Code
 from jobd.wire.views import Restraints

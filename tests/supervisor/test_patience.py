@@ -6,9 +6,9 @@ import pytest
 
 from jobd.drivers.contract import Ending, Finished, Gone, Lasting, Outcome, Phase, Present, Refused
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers, Trouble
-from jobd.supervisor import messages
-from jobd.supervisor.polling import Polling
-from jobd.supervisor.requests import Manage, NodesDead
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.requests import Manage, NodesDead
+from jobd.supervisor.following.polling import Polling
 from jobd.wire import spec
 from tests.supervisor.rig import CLAIM, QUEUED, SETTINGS
 

@@ -9,8 +9,8 @@ from jobd.drivers.contract import Capabilities, Started, Stray
 from jobd.jobdirs.records import Claim, Maker, Markers, Trouble
 from jobd.state import queries, reads, writes
 from jobd.state.job import After, Setting
-from jobd.supervisor import messages
-from jobd.supervisor.requests import Manage
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.requests import Manage
 from jobd.wire import spec
 from jobd.wire.errors import Code
 from jobd.wire.terms import Policy

@@ -6,7 +6,7 @@ from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
 from jobd.jobdirs.records import Exit, Markers, Stopped
 from jobd.state.job import Attempt, Job, Notice, Retention, Stop
 from jobd.state.machine import Event
-from jobd.supervisor import verdict
+from jobd.supervisor.ending import verdict
 from jobd.wire.states import Reason
 from jobd.wire.terms import Policy, Resources
 

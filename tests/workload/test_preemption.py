@@ -1,5 +1,5 @@
-from jobd.supervisor.books import Standing
-from jobd.supervisor.preemption import Claimant, Room, choose, in_default_order, progress_in
+from jobd.supervisor.common.books import Standing
+from jobd.supervisor.sending.preemption import Claimant, Room, choose, in_default_order, progress_in
 from tests.workload.jobs import eventually, noticed, on_slots, publishing, running
 
 

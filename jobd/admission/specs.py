@@ -1,0 +1,151 @@
+"""Reading one spec's fields. Each function raises ValueError, with the field and the cause."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from jobd.state.job import After
+from jobd.supervisor.ending.retries import MENDABLE
+from jobd.supervisor.sending.launches import OWN_VARIABLES
+from jobd.wire.limits import MAX_ARRAY_SIZE
+from jobd.wire.spec import Ids, Spec
+from jobd.wire.terms import Policy, Resources
+from jobd.wire.units import (
+    parse_duration,
+    parse_ids,
+    parse_signal,
+    parse_size,
+)
+
+T = TypeVar("T")
+
+_MAX_STRING = 128 * 1024 - 1  # What the kernel takes as one argument or variable.
+_USUAL = Policy()
+
+
+def resources(spec: Spec) -> Resources:
+    memory = field("memory", parse_size, spec.memory) if spec.memory is not None else None
+    limit = (
+        None if spec.time_limit is None else field("time_limit", parse_duration, spec.time_limit)
+    )
+    for name, value in (("memory", memory), ("time_limit", limit)):
+        if value == 0:
+            raise ValueError(f"{name}: must be more than zero; leave it out to ask for no amount")
+    return Resources(
+        spec.cpus, memory, spec.gpus, spec.nodes, limit, spec.queue, spec.account, spec.native
+    )
+
+
+def check(spec: Spec) -> None:
+    if spec.script is not None and spec.application is not None:
+        raise ValueError("a job is a script or an application, not both")
+    if spec.script is None and spec.application is None and not any(spec.command[:1]):
+        raise ValueError("a job needs a command or a script")
+    _check_strings("command", spec.command)
+    check_variables("env", spec.env)
+    if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
+        raise ValueError(f"env: jobd sets {reserved[0]} itself")
+    for name in ("name", "cwd", "stdout", "stderr", "key", "for_user"):
+        if (text := getattr(spec, name)) is not None:
+            _check_strings(name, [text])
+    if spec.cwd is not None:
+        _check_absolute("cwd", spec.cwd)
+    if spec.inputs:
+        _check_inputs(spec.inputs)
+
+
+def _check_absolute(field: str, path: str) -> None:
+    if not path.startswith("/"):
+        raise ValueError(f"{field}: {path!r} must be an absolute path")
+
+
+def _check_inputs(inputs: Sequence[str]) -> None:
+    _check_strings("inputs", inputs)
+    for path in inputs:
+        _check_absolute("inputs", path)
+    copies = [_base_name(path) for path in inputs]
+    if len(set(copies)) < len(copies):
+        twice = Counter(copies).most_common(1)[0][0]
+        raise ValueError(f"inputs: two of them would be copied to {twice!r}")
+
+
+def check_variables(field: str, variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name:
+            raise ValueError(f"{field}: {name!r} cannot be the name of a variable")
+        _check_strings(f"{field}.{name}", [f"{name}={value}"])
+
+
+def _check_strings(field: str, strings: Iterable[str]) -> None:
+    for text in strings:
+        if "\0" in text:
+            raise ValueError(f"{field}: a NUL character cannot be passed to a program")
+        if len(text) > _MAX_STRING // 4 and len(text.encode()) > _MAX_STRING:
+            raise ValueError(f"{field}: a value is longer than the system's limit of 128 KiB")
+
+
+def field(name: str, parse: Callable[[str], T], value: object) -> T:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _base_name(path: str) -> str:
+    return os.path.basename(os.path.normpath(path))[:1024] or path
+
+
+def usual_name(spec: Spec) -> str:
+    return spec.application or (
+        "script" if spec.script is not None else _base_name(spec.command[0])
+    )
+
+
+def array_facts(indices: Sequence[int]) -> tuple[int, int, int, int]:
+    count, lowest, highest = len(indices), min(indices), max(indices)
+    step = (highest - lowest) // (count - 1) if count > 1 else 1
+    regular = sorted(indices) == list(range(lowest, highest + 1, step))
+    return count, lowest, highest, step if regular else 1
+
+
+def policy(spec: Spec) -> Policy:
+    def seconds(name: str) -> float | None:
+        value = getattr(spec, name)
+        return getattr(_USUAL, name) if value is None else field(name, parse_duration, value)
+
+    if odd := [reason for reason in spec.retry_on if reason not in MENDABLE]:
+        raise ValueError(f"retry_on: {odd[0]} is not one of {', '.join(MENDABLE)}")
+    if (stall_limit := seconds("stall_limit")) == 0:
+        raise ValueError("stall_limit: must be more than zero")
+    silent = str(spec.notice_signal).lower() == "none"
+    signal = None if silent else field("notice_signal", parse_signal, spec.notice_signal)
+    if signal in ("KILL", "STOP"):
+        raise ValueError(f"notice_signal: a job cannot act on {signal}")
+    return Policy(
+        spec.retries,
+        spec.retry_on,
+        seconds("retry_delay") or 0.0,
+        spec.retry_memory,
+        spec.retry_time,
+        spec.retry_elsewhere,
+        spec.preemptible,
+        signal,
+        seconds("grace") or 0.0,
+        stall_limit,
+    )
+
+
+def after(spec: Spec) -> After | None:
+    if spec.after == () and spec.after_any == ():
+        return None
+    return After(_ids("after", spec.after), _ids("after_any", spec.after_any))
+
+
+def _ids(name: str, given: Ids) -> str | None:
+    if given == ():
+        return None
+    text = ",".join(map(str, given)) if isinstance(given, tuple) else str(given)
+    if sum(map(len, field(name, parse_ids, text))) > MAX_ARRAY_SIZE:
+        raise ValueError(f"{name}: a job may run after at most {MAX_ARRAY_SIZE:,} others")
+    return text

@@ -1,0 +1,1 @@
+"""Whether an attempt is gone, how it ended, and whether its job's directory may go."""

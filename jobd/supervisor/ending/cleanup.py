@@ -1,0 +1,170 @@
+"""Deciding when directories go. The deleting itself is an effect, which checks again."""
+
+from collections import defaultdict
+from functools import partial
+from itertools import islice
+
+from jobd.state import writes
+from jobd.state.job import Job, Retention, Submission
+from jobd.state.reads import Cutoffs
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import (
+    Discard,
+    Discarded,
+    Expired,
+    FindExpired,
+    Measure,
+    Remove,
+    Removed,
+)
+from jobd.supervisor.common.timers import back_off
+from jobd.wire.states import WorkdirState
+
+_MOST_REMOVALS = 4  # Batches under way at once.
+_BATCH = 250
+_SWEEP = 1000
+_GARBAGE_EVERY = 3600.0
+
+
+class Cleaner:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._settings = settings = books.site.config.cleanup
+        self._periods: dict[Retention, float] = {
+            retention: getattr(settings, retention) for retention in Retention
+        }
+        self._due: dict[int, None] = {}
+        self._batches = 0
+        self._removing: dict[int, bool] = {}  # Under way, and whether as a purge.
+        self._troubles: dict[int, tuple[int, str]] = {}
+        self._discards: dict[str, Submission] = {}
+        self._to_discard: defaultdict[int, list[str]] = defaultdict(list)
+        self._attrs_to_discard: defaultdict[int, list[int]] = defaultdict(list)
+        self._garbage_at = 0.0
+        self._discarding: set[int] = set()
+        books.timers.set("sweep", books.now.steady, self._sweep)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._due.keys() | self._removing.keys() | self._troubles.keys())
+
+    def ended(self, job: Job, retention: Retention | None) -> None:
+        job.retention = retention
+        if job.workdir_state is None:
+            job.workdir_state = WorkdirState.REMOVED  # None was ever made.
+        elif job.attrs is not None:
+            self._attrs_to_discard[job.uid].append(job.id)
+        self.review(job)
+
+    def review(self, job: Job) -> None:
+        """Removes a working directory whose time has come."""
+        if job.retention is None or job.ended_at is None or job.keep:
+            return
+        age = self._books.now.wall - job.ended_at
+        if job.workdir_state is WorkdirState.KEPT and age >= self._periods[job.retention]:
+            self.remove(job, purge=False)
+
+    def remove(self, job: Job, purge: bool) -> None:
+        job.workdir_state = WorkdirState.REMOVING
+        job.purge |= purge
+        self._troubles.pop(job.id, None)  # Whoever asked anew is waiting to hear of any trouble.
+        what = "its directories and logs" if purge else "its working directory"
+        self._books.record(job, "workdir", f"removing {what}")
+        self.resume(job.id)
+
+    def resume(self, job: int) -> None:
+        self._books.timers.cancel(("remove", job))
+        if job not in self._removing:
+            self._due[job] = None
+
+    def removed(self, news: Removed) -> None:
+        books = self._books
+        self._batches -= 1
+        for number, trouble in news.answer.items():
+            job, purged = books.jobs[number], self._removing.pop(number)
+            if trouble is not None:
+                self._retry(job, trouble.message)
+            elif job.purge and not purged:
+                self.resume(number)
+            else:
+                self._troubles.pop(number, None)
+                job.workdir_state = WorkdirState.REMOVED
+                books.record(job, "workdir", "removed")
+                if job.workdir_identity is not None:
+                    job.workdir_identity = None
+                    books.effects.append(Measure("workdirs_removed"))
+
+    def _retry(self, job: Job, why: str) -> None:
+        failures, last = self._troubles.get(job.id, (0, ""))
+        self._troubles[job.id] = failures + 1, why
+        self._books.effects.append(Measure("workdir_removal_failures"))
+        if why != last:
+            self._books.record(job, "workdir", f"not removed yet: {why}")
+        when = self._books.now.steady + back_off(failures + 1)
+        self._books.timers.set(("remove", job.id), when, partial(self.resume, job.id))
+
+    def _sweep(self) -> None:
+        now, settings = self._books.now.wall, self._settings
+        workdirs = {kind: now - period for kind, period in self._periods.items()}
+        cutoffs = Cutoffs(workdirs, now - settings.records, now - settings.events)
+        self._books.effects.append(FindExpired(cutoffs, _SWEEP))
+
+    def expired(self, news: Expired) -> None:
+        books, settings = self._books, self._settings
+        stale = []
+        for job in filter(None, map(books.jobs.get, dict.fromkeys(news.jobs))):
+            old = job.ended_at is not None and books.now.wall - job.ended_at >= settings.records
+            if not (old and job.workdir_state is WorkdirState.REMOVED):
+                self.review(job)
+            elif job.purge:
+                stale.append(job)
+            else:
+                self.remove(job, purge=True)  # Without its record, nothing could find its logs.
+        if stale:
+            books.expire(stale)
+            if books.now.steady >= self._garbage_at:
+                self._garbage_at = books.now.steady + _GARBAGE_EVERY
+                books.writes += writes.collect_garbage()
+        if news.events_through:
+            books.writes += writes.expire_events(news.events_through)
+        # A working directory that is to stay for no time goes when its job ends, with no sweep.
+        periods = (*filter(None, self._periods.values()), settings.records, settings.events)
+        pause = 1.0 if len(news.jobs) >= _SWEEP else min(max(min(periods) / 4, 0.25), 60.0)
+        books.timers.set("sweep", books.now.steady + pause, self._sweep)
+
+    def discard(self, submission: Submission) -> None:
+        """No attempt of it is left, so its frame and environments can go."""
+        if submission.has_files:
+            self._discards[submission.token] = submission
+            self._to_discard[submission.uid].append(submission.token)
+
+    def discarded(self, news: Discarded) -> None:
+        uid, tokens = news.effect.uid, news.effect.tokens
+        if news.answer is not None:
+            self._to_discard[uid] += tokens
+            self._attrs_to_discard[uid] += news.effect.jobs
+            when = self._books.now.steady + 60
+            self._books.timers.set(("discard", uid), when, partial(self._discarding.discard, uid))
+            return
+        self._discarding.discard(uid)
+        for token in tokens:
+            submission = self._discards.pop(token)
+            submission.has_files = False
+            self._books.save_submission(submission)
+
+    def advance(self) -> None:
+        while self._due and self._batches < _MOST_REMOVALS:
+            batch = list(islice(self._due, _BATCH))
+            for job in batch:
+                del self._due[job]
+                self._removing[job] = self._books.jobs[job].purge
+            self._batches += 1
+            self._books.effects.append(Remove(batch))
+        for uid in sorted({*self._to_discard, *self._attrs_to_discard} - self._discarding):
+            self._discarding.add(uid)
+            # A job that has been retried meanwhile needs its file again.
+            jobs = [job for job in self._attrs_to_discard.pop(uid, []) if not self._is_live(job)]
+            self._books.effects.append(Discard(uid, self._to_discard.pop(uid, []), jobs))
+
+    def _is_live(self, number: int) -> bool:
+        return number in self._books.jobs and self._books.jobs[number].ended_at is None

@@ -1,0 +1,1 @@
+"""Gathering evidence on an attempt that has been sent."""

@@ -1,0 +1,45 @@
+"""An attempt's next deadline: its time limit, its grace, its stall limit or a long block. Pure."""
+
+import math
+from enum import Enum, auto
+
+from jobd.supervisor.common.site import BackendInfo
+from jobd.supervisor.following.trail import Trail
+from jobd.wire.states import State
+
+
+class Alarm(Enum):
+    NOTICE_OF_LIMIT = auto()
+    TIME_LIMIT = auto()
+    GRACE_OVER = auto()
+    STALL = auto()
+    BLOCKED = auto()
+
+
+def next_alarm(trail: Trail, info: BackendInfo) -> tuple[float, Alarm] | None:
+    """With its time on the steady clock."""
+    job, policy, notice = trail.job, trail.job.policy, trail.attempt.notice
+    if job.stop is not None or trail.markers.exit is not None:
+        return None
+    if job.state is State.VACATING and notice is not None:
+        return trail.noticed_at + notice.grace, Alarm.GRACE_OVER
+    if job.state is State.BLOCKED and not job.holds and info.settings.blocked_limit < math.inf:
+        return trail.unblocked_at + info.settings.blocked_limit, Alarm.BLOCKED
+    if job.state is not State.RUNNING or trail.running_since is None:
+        return None
+    alarms = []
+    if policy.stall_limit is not None:
+        alarms.append((trail.attrs_at + policy.stall_limit, Alarm.STALL))
+    if (limit := job.resources.time_limit) is not None:
+        end = trail.running_since + limit - trail.attempt.ran_before
+        if policy.preemptible:
+            alarms.append((end - notice_of_limit(limit, policy.grace), Alarm.NOTICE_OF_LIMIT))
+        elif not info.local:
+            # Batch systems round limits up and enforce them late. A runner needs no help.
+            alarms.append((end, Alarm.TIME_LIMIT))
+    return min(alarms, key=lambda alarm: alarm[0], default=None)
+
+
+def notice_of_limit(limit: float, grace: float) -> float:
+    """Never so early that an attempt would have no time to work."""
+    return grace if grace < limit else limit / 2

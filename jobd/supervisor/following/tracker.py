@@ -1,0 +1,375 @@
+"""Following one backend's attempts from the moment that they are sent until they are gone."""
+
+import math
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from jobd.drivers import contract
+from jobd.drivers.contract import (
+    Accepted,
+    Action,
+    Gone,
+    NodeSurvey,
+    Phase,
+    Present,
+    Refused,
+    Tracked,
+    Unknown,
+    Verb,
+)
+from jobd.jobdirs.applications import Purpose
+from jobd.jobdirs.records import Claim, Inspection, Markers, Trouble
+from jobd.state.job import Attempt, Job
+from jobd.state.machine import Event
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import CancelStrays, Inspected, Observe, Observed
+from jobd.supervisor.common.site import BackendInfo
+from jobd.supervisor.ending import verdict
+from jobd.supervisor.ending.verdict import Verdict
+from jobd.supervisor.following import advice
+from jobd.supervisor.following.accounting import Accounting
+from jobd.supervisor.following.errands import Cancels, Inspections
+from jobd.supervisor.following.folders import Folders
+from jobd.supervisor.following.polling import Polling
+from jobd.supervisor.following.reboots import Reboots
+from jobd.supervisor.following.steering import Steering
+from jobd.supervisor.following.trail import WAITING_PHASES, Trail
+from jobd.supervisor.following.visits import Visits
+from jobd.wire.states import Reason, State
+
+_LOOK_AT_MARKERS = Action(Verb.SIGNAL, signal="URG")
+
+
+class Tracker:
+    def __init__(
+        self,
+        info: BackendInfo,
+        books: Books,
+        on_start: Callable[[Job], None],
+        on_gone: Callable[[Job, Verdict], None],
+    ) -> None:
+        self._info = info
+        self._settings = info.settings
+        self._site = books.site
+        self._books = books
+        self._on_start = on_start
+        self._on_gone = on_gone
+        self.trails: dict[int, Trail] = {}
+        self.polling = Polling(info.settings, books.now.steady)
+        self.inspections = Inspections(info.name, books)
+        self.cancels = Cancels(info, books)
+        self.accounting = Accounting(info, books)
+        self.max_array = 1
+        self._visits = Visits(info, books)
+        errands = self.inspections, self.cancels, self._visits
+        self.steering = Steering(info, books, self.trails, self.polling, errands)
+        self._folders = Folders(info.name, books)
+        self._reboots = Reboots(books.site)
+        self._to_wake: list[Tracked] = []
+        self._scan_at = books.now.steady
+
+    def follow(self, job: Job, attempt: Attempt, sending: bool) -> None:
+        """Begins with an attempt that is being sent now, or was sent before a restart."""
+        trail = self.trails[job.id] = Trail(job, attempt, self._books)
+        trail.sending = sending
+        self.steering.enlist(trail)
+        if not self._info.local:
+            self._folders.add(trail, markers=True)
+        if attempt.attrs_due:
+            self.inspections.want(trail)
+        if sending:
+            trail.sent_at = trail.listed_alive_at = self._books.now.steady
+            return
+        rebooted = attempt.submission.boot_id != self._site.boot_id
+        trail.claim_unreliable = self._info.local and rebooted and not trail.void
+        if attempt.claimed_by is not None:
+            self.inspections.want(trail)
+        if trail.started:
+            self._keep_an_eye_on(trail)
+        if attempt.withdrawn:
+            self.steering.withdraw(job)
+        if job.stop is not None:
+            self.steering.stop(job, job.stop)
+        elif job.state is State.FINISHING:
+            trail.doubt(self._books.steady(attempt.ended_at or self._books.now.wall))
+        self.steering.set_alarm(trail)
+
+    def forget(self, job: Job) -> None:
+        if (trail := self.trails.pop(job.id, None)) is not None:
+            self.steering.drop(trail)
+            self.inspections.drop(trail)
+            self.cancels.drop(trail)
+            self._visits.drop(trail)
+            self._folders.remove(trail)
+            self._reboots.drop(trail)
+
+    def answered(self, job: int, token: str, answer: contract.SubmitAnswer) -> None:
+        if (trail := self._trail(job, token)) is None:
+            return
+        trail.sending = False
+        if isinstance(answer, Accepted):
+            if answer.native_ids:
+                trail.note_native(answer.native_ids[trail.attempt.slot], None)
+            if trail.job.state is State.SUBMITTING:
+                self._books.move(trail.job, Event.SEEN_QUEUED)
+        else:
+            # A refusal is settled like any doubt, so that a misread one cannot run a job twice.
+            trail.answer = answer
+            trail.take_claim |= isinstance(answer, Refused)
+            self.inspections.want(trail)
+            trail.doubt()
+        if trail.unwanted:
+            self.cancels.want(trail)
+        if trail.doubt_since is not None or not self._info.local:
+            self.polling.want(self._books.now.steady)
+
+    def reported(self, report: contract.Report) -> None:
+        if isinstance(report, contract.Changed):
+            self.polling.want(self._books.now.steady)
+        elif isinstance(report, contract.Note):
+            if job := self._books.jobs.get(report.job):
+                self._books.record(job, "note", report.text[:4096])
+        elif trail := self._trail(report.job, report.token):
+            if trail.job.state is State.SUBMITTING:
+                self._books.move(trail.job, Event.SEEN_QUEUED)
+            if isinstance(report, contract.Started):
+                self._read(trail, Markers(report.claim))
+            else:
+                self._read_claim(trail, report.claim, exited=report.exit.error is None)
+                if trail.started:  # A runner can also fail on an attempt that was voided.
+                    trail.note_attrs(report.attrs)
+                    trail.note_markers(
+                        Markers(report.claim, False, report.exit, report.failed, report.killed)
+                    )
+                self._conclude(trail)
+
+    def touched(self, job: int) -> None:
+        if trail := self.trails.get(job):
+            self.inspections.want(trail)
+
+    def observed(self, news: Observed) -> None:
+        now, began, listing = self._books.now.steady, news.effect.began, news.answer
+        self._info.capabilities = news.capabilities or self._info.capabilities
+        if isinstance(listing, Trouble):
+            self.polling.failed(listing.message, now)
+            return
+        if listing.trouble is None:
+            self.polling.succeeded(now)
+        else:
+            self.polling.failed(listing.trouble, now)
+        self.max_array = listing.max_array
+        for asked in news.effect.attempts:
+            if (trail := self._trail(asked.job, asked.token)) is None:
+                continue
+            match listing.observations.get(asked.job, Unknown("the listing left it out")):
+                case Present() as seen:
+                    self._present(trail, asked, seen, began)
+                case Gone() as seen:
+                    survey = news.survey if asked.job in news.effect.nodes_matter else None
+                    self._gone(trail, asked, seen, began, survey)
+                case Unknown(why):
+                    self._books.explain(trail.job, Reason.BACKEND_DOWN, why, log=True)
+            if trail.doubt_since is not None or now < trail.expecting_until:
+                self.polling.keep_asking(trail.news_at, now)
+            if not self._info.local:
+                # No notification comes from another host, and many jobs start and end at once.
+                self.polling.keep_asking(max(trail.sent_at, trail.seen_to_start_at), now)
+        if listing.strays:
+            # Of every backend: two that share a cluster each list the other's jobs.
+            jobs = self._books.jobs.values()
+            live = {j.attempt.submission.token for j in jobs if j.attempt and j.ended_at is None}
+            if strays := [stray for stray in listing.strays if stray.token not in live]:
+                self._books.effects.append(CancelStrays(self._info.name, strays))
+
+    def _present(self, trail: Trail, asked: Tracked, seen: Present, began: float) -> None:
+        now = self._books.now.steady
+        if seen.phase not in WAITING_PHASES:
+            trail.listed_alive_at = began
+            trail.requeued_since = None
+            if trail.claim is None or (seen.phase is Phase.LEAVING and not asked.exited):
+                self.inspections.want(trail)
+        elif asked.claim is not None and trail.started:
+            # Listings can lag behind a start, so one sighting does not show that it was requeued.
+            if trail.requeued_since is None:
+                trail.requeued_since = now
+            if asked.exited or now - trail.requeued_since > self._settings.settle:
+                trail.attempt.has_copy = True
+                self._books.save_attempt(trail.attempt)
+                trail.doubt()
+        trail.note_present(seen)
+        self.steering.set_alarm(trail)
+        if trail.unwanted and seen.phase is not Phase.LEAVING:
+            self.cancels.again(trail)
+
+    def _gone(
+        self,
+        trail: Trail,
+        asked: Tracked,
+        seen: Gone,
+        began: float,
+        survey: NodeSurvey | Trouble | None,
+    ) -> None:
+        trail.note_gone(seen)
+        trail.doubt()
+        if trail.proof.listed_gone(asked, began, seen, survey):
+            self.inspections.want(trail)
+        elif trail.claim is None:
+            # A job that was accepted can be missing from a listing or two, and turn up.
+            missing_for = self._books.now.steady - (trail.absent_since or 0)
+            explained = seen.outcome or seen.array_listed
+            if explained or not trail.accepted or missing_for >= self._settings.settle:
+                trail.take_claim = True
+            else:
+                message = advice.not_listed(self._settings)
+                self._books.explain(trail.job, Reason.NOT_LISTED, message, log=True)
+            self.inspections.want(trail)
+
+    def inspected(self, news: Inspected) -> None:
+        for trail, inspection, found in self.inspections.results(news):
+            if self.trails.get(trail.job.id) is not trail:
+                continue
+            if isinstance(found, Trouble):
+                trail.proof.probe_failed()
+                message = advice.jobs_dir_unavailable(found.message)
+                self._books.explain(trail.job, Reason.JOBS_DIR_UNAVAILABLE, message, log=True)
+            else:
+                self._learn(trail, inspection, found)
+            if trail.job.stop and not (inspection.cancel or trail.cancel_marked):
+                continue  # It began before the stop, and `.CANCEL` should precede the cancel.
+            if trail.unwanted and not trail.cancels_sent and not isinstance(trail.answer, Refused):
+                self.cancels.want(trail)
+
+    def _learn(self, trail: Trail, inspection: Inspection, found: Markers) -> None:
+        now = self._books.now.steady
+        trail.read_as_of = trail.inspected_at
+        trail.cancel_marked |= inspection.cancel
+        if inspection.vacate:
+            trail.notice_marked = True
+            if Verb.SIGNAL in self._info.capabilities.verbs and found.exit is None:
+                self._to_wake.append(trail.tracked())
+        trail.note_attrs(found.attrs)
+        trail.note_trouble(found.attrs_trouble)
+        trail.note_written(inspection.set_attrs)
+        self._read(trail, found)
+        absent_for = now - (-math.inf if trail.absent_since is None else trail.absent_since)
+        if absent_for < self._settings.settle and found.exit is None and not trail.void:
+            # A mount's cache may be hiding its markers, and reading costs the batch system nothing.
+            self.inspections.want(trail, delay=2 * self._settings.min_poll_interval)
+        if not (inspection.probe_lock and trail.proof.awaits_probe()):
+            return
+        if found.claim is None:
+            trail.proof.start_again()  # Someone removed the claim, so step 1 is undone.
+            trail.claim, trail.take_claim = None, True
+            self.inspections.want(trail)
+            return
+        where = None if trail.void else trail.whereabouts(2 * self._settings.poll_interval)
+        doubt = trail.proof.doubt_after(found, where, now, self._settings)
+        if doubt is None:
+            self._conclude(trail)
+            return
+        if doubt in (Reason.LOCK_HELD, Reason.NODE_DOWN):
+            self._reboots.look_out_for(trail)
+        if doubt is not Reason.LOCK_HELD:
+            self._books.move(trail.job, Event.SEEN_ENDED)
+        elif trail.unwanted:
+            self.cancels.again(trail)
+        if trail.proof.settled_at is not None:
+            self.polling.want(trail.proof.settled_at)
+        message = advice.unconfirmed(doubt, trail, self._info)
+        self._books.explain(trail.job, doubt, message, log=True)
+
+    def _read(self, trail: Trail, found: Markers) -> None:
+        if found.claim is None:
+            return
+        new_exit = found.exit is not None and trail.markers.exit is None
+        new_claim = trail.claim is None
+        self._read_claim(trail, found.claim, exited=found.exit is not None)
+        if trail.started:
+            trail.note_markers(found)
+            self.steering.set_alarm(trail)
+            if new_claim:
+                self._keep_an_eye_on(trail)
+        if new_exit or (new_claim and (trail.void or trail.doubt_since is not None)):
+            trail.doubt()
+            trail.news_at = self._books.now.steady
+            self.polling.want(trail.news_at)
+
+    def _read_claim(self, trail: Trail, claim: Claim, exited: bool) -> None:
+        had_started = trail.started
+        trail.note_claim(claim, exited)
+        if trail.started and not had_started:
+            self._reboots.started(trail)
+            self._on_start(trail.job)
+
+    def _keep_an_eye_on(self, trail: Trail) -> None:
+        self._folders.add(trail, markers=False)
+        if trail.job.application and not self._visits.is_busy(trail):
+            self._visits.look_later(trail)
+
+    def visited(self, news: messages.Visited) -> None:
+        trail, found = self._visits.result(news)
+        if self.trails.get(trail.job.id) is not trail or self._visits.is_busy(trail):
+            return
+        if trail.last_visit:
+            self._conclude(trail)
+        elif news.effect.purpose is Purpose.KILL:
+            self.steering.force_after(
+                trail, self._settings.kill_grace if found.asked_to_stop else 0
+            )
+        else:
+            self._visits.look_later(trail)
+
+    def _conclude(self, trail: Trail) -> None:
+        job = trail.job
+        if job.application and trail.started and not trail.last_visit:
+            trail.last_visit = True  # Its last usage report needs the directory, and comes first.
+            self._visits.want(trail, Purpose.LOOK)
+        if trail.last_visit and self._visits.is_busy(trail):
+            return
+        trail.note_result()
+        if trail.started:
+            self.accounting.want(trail.attempt, trail.tracked())
+            result = verdict.of_started(job, trail.markers, trail.outcome)
+            proven = trail.markers.exit is not None or trail.proof.findings.host_is_dead
+            if not (proven or self._lock_is_visible(trail)):
+                result = replace(result, unproven=True)
+        elif trail.forgotten and not self._info.local:
+            result = verdict.of_forgotten(job)
+        else:
+            result = verdict.of_unstarted(job, trail.answer, trail.outcome)
+        self.forget(job)
+        self._on_gone(job, result)
+
+    def advance(self) -> None:
+        """Issues whatever the step's news has made due."""
+        now, name, books = self._books.now.steady, self._info.name, self._books
+        if now >= self._scan_at:
+            # Notifications do not cross hosts, so scanning is the truth. It comes with a listing.
+            self._scan_at = now + self._settings.poll_interval
+            for trail in self.trails.values():
+                still_to_void = trail.take_claim and trail.claim is None
+                if still_to_void or (trail.started and trail.markers.exit is None):
+                    self.inspections.want(trail)
+        for errand in (self._folders, self.inspections, self.cancels, self._visits):
+            errand.issue()
+        if self._to_wake:
+            books.effects.append(messages.Control(name, _LOOK_AT_MARKERS, self._to_wake))
+            self._to_wake = []
+        if now >= self.polling.next_at:
+            self.polling.begin(now)
+            sent = [trail for trail in self.trails.values() if not trail.sending]
+            nodes_matter = frozenset(trail.job.id for trail in sent if trail.nodes_matter)
+            books.effects.append(Observe(name, [*map(Trail.tracked, sent)], now, nodes_matter))
+        scan_at = self._scan_at if self._folders else self.polling.next_at
+        books.timers.set(("poll", name), min(self.polling.next_at, scan_at))
+
+    def _trail(self, job: int, token: str) -> Trail | None:
+        trail = self.trails.get(job)
+        return trail if trail and trail.attempt.submission.token == token else None
+
+    def _lock_is_visible(self, trail: Trail) -> bool:
+        here = trail.claim is not None and trail.claim.host == self._site.host
+        shared = here or self._settings.shared_locks
+        return self._info.local or (shared and not trail.markers.lockless)

@@ -1,0 +1,221 @@
+"""Carrying out effects. Each is safe to repeat, and whatever goes wrong is "could not tell"."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from jobd.drivers.contract import Action, Driver, DriverError, SubmitAnswer, Tracked, Unknown, Verb
+from jobd.host import commands
+from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
+from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, soundings, stamp
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.lookout import Lookout
+from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.watch import Watchers
+from jobd.state import reads
+from jobd.state.store import Store, StoreError
+from jobd.supervisor.common import messages
+from jobd.supervisor.common.messages import Effect, News
+from jobd.supervisor.sending import launches
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+AGENT_MODULES = tuple(
+    module.__name__
+    for module in (applications, commands, frame, logs, markers, prepare, removal, soundings, stamp)
+)
+
+
+class Advisers(Protocol):
+    """The hooks that have a say in an effect."""
+
+    async def objections_to_cleanup(self, jobs: Sequence[int]) -> dict[int, str]: ...
+
+    async def rank(self, urgent: int, candidates: Sequence[int]) -> list[int] | None: ...
+
+
+class Effects:
+    def __init__(
+        self,
+        store: Store,
+        agents: Agents,
+        lookout: Lookout,
+        drivers: Mapping[str, Driver],
+        layout: Callable[[int], Layout],
+        watchers: Watchers,
+        advisers: Advisers,
+    ) -> None:
+        self._store = store
+        self._agents = agents
+        self._lookout = lookout
+        self._drivers = drivers
+        self._layout = layout
+        self._watchers = watchers
+        self._advisers = advisers
+        self._folders: dict[str, frozenset[messages.Folder]] = {}
+        self._last_trouble: dict[str, str] = {}
+
+    async def perform(self, effect: Effect) -> News | None:
+        match effect:
+            case messages.Prepare():
+                return messages.Prepared(effect, await self._try("jobs_dir", self._prepare(effect)))
+            case messages.Submit(backend, parcels):
+                answer = await self._try(f"submitting to {backend}", self._submit(effect))
+                if isinstance(answer, Trouble):
+                    answer = [Unknown(answer.message)] * len(parcels)
+                return messages.Submitted(effect, answer)
+            case messages.Observe():
+                return await self._observe(effect)
+            case messages.Inspect(_, uid, inspections):
+                looking = self._lookout.call(
+                    uid, inspections[0].job, markers.inspect, self._layout(uid), list(inspections)
+                )
+                return messages.Inspected(effect, await self._try("jobs_dir", looking))
+            case messages.Control(backend, action, attempts):
+                asking = self._drivers[backend].control(action, attempts)
+                return messages.Controlled(
+                    effect, await self._try(f"controlling {backend}", asking)
+                )
+            case messages.Account(backend, attempts):
+                usage = self._drivers[backend].usage(attempts)
+                return messages.Accounted(effect, await self._try(f"{backend}'s usage", usage))
+            case messages.CancelStrays(backend):
+                await self._try(f"controlling {backend}", self._cancel_strays(effect))
+            case messages.Watch():
+                self._watch(effect)
+            case messages.Visit():
+                return messages.Visited(effect, await self._try("wrappers", self._visit(effect)))
+            case messages.Rank(_, urgent, candidates):
+                order = await self._try("preempt_rank", self._advisers.rank(urgent, candidates))
+                return messages.Ranked(effect, None if isinstance(order, Trouble) else order)
+            case messages.Discard():
+                return messages.Discarded(
+                    effect, await self._try("clean-up", self._discard(effect))
+                )
+            case messages.Remove():
+                return messages.Removed(await self._remove(effect))
+            case messages.FindExpired(cutoffs, limit):
+                found = await self._try("clean-up", self._store.read(reads.expired(cutoffs, limit)))
+                return (
+                    messages.Expired([]) if isinstance(found, Trouble) else messages.Expired(*found)
+                )
+        return None
+
+    async def _try(self, subject: str, work: Awaitable[T]) -> T | Trouble:
+        """Logs a trouble when it begins and when it ends, not each time that it is met."""
+        try:
+            result = await work
+        except Exception as error:
+            expected = isinstance(error, DriverError | AgentError | StoreError)
+            message = str(error) if expected else repr(error)
+            if self._last_trouble.get(subject) != message:
+                self._last_trouble[subject] = message
+                log.warning("%s: %s", subject, message, exc_info=not expected)
+            return Trouble(message)
+        if self._last_trouble.pop(subject, None):
+            log.info("%s: works again", subject)
+        return result
+
+    async def _observe(self, effect: messages.Observe) -> messages.Observed:
+        """The nodes are asked about after the jobs, so their states are no older than any end."""
+        name, driver = effect.backend, self._drivers[effect.backend]
+        listing = await self._try(f"backend {name}", driver.observe(effect.attempts))
+        survey = None
+        if gone := effect.to_survey(listing):
+            survey = await self._try(f"{name}'s nodes", driver.node_health(gone))
+        return messages.Observed(effect, listing, driver.capabilities, survey)
+
+    async def _prepare(self, effect: messages.Prepare) -> list[prepare.Ready | Trouble]:
+        parcel = effect.parcel
+        content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
+        described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
+        return await self._lookout.call(
+            parcel.uid,
+            parcel.jobs[0][0],
+            prepare.prepare,
+            self._layout(parcel.uid),
+            parcel.token,
+            [
+                prepare.Preparation(job, each.inputs, each.script, content.jobs[job].attrs)
+                for job, each in described
+            ],
+            {each.script: content.blobs[each.script] for _, each in described if each.script},
+        )
+
+    async def _submit(self, effect: messages.Submit) -> list[SubmitAnswer]:
+        ids = [job for parcel in effect.parcels for job, _ in parcel.jobs]
+        content = await self._store.read(reads.content(ids))
+        submissions = [launches.submission(p, self._layout(p.uid), content) for p in effect.parcels]
+        answers = list(await self._drivers[effect.backend].submit(submissions))
+        if len(answers) != len(submissions):
+            raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")
+        return answers
+
+    def _watch(self, effect: messages.Watch) -> None:
+        self._folders[effect.backend] = effect.folders
+        by_owner = defaultdict[int, set[str]](set)
+        for uid, shard in frozenset().union(*self._folders.values()):
+            layout = self._layout(uid)
+            by_owner[uid].add(layout.attrs_folder if shard is None else layout.shard(shard))
+        self._watchers.watch(by_owner)
+
+    async def _visit(self, effect: messages.Visit) -> applications.Findings:
+        job, layout = effect.attempt.job, self._layout(effect.attempt.uid)
+        description = (await self._store.read(reads.content([job]))).jobs[job].description
+        cwd, folder = description.cwd or layout.workdir(job), description.application or ""
+        asked = applications.Visit(effect.purpose, job, effect.attempt.token, folder, cwd)
+        timeout = float(self._drivers[effect.backend].settings.command_timeout)
+        deadline = 2 * timeout + FILE_DEADLINE
+        return await self._agents.call(
+            layout.uid, deadline, applications.visit, layout, asked, timeout
+        )
+
+    async def _discard(self, effect: messages.Discard) -> None:
+        uid, layout, call = effect.uid, self._layout(effect.uid), self._lookout.call
+        job = next(iter(effect.jobs), 0)
+        if effect.tokens:
+            await call(uid, job, removal.discard_submissions, layout, list(effect.tokens))
+        if effect.jobs:
+            await call(uid, job, removal.discard_attrs, layout, list(effect.jobs))
+
+    async def _cancel_strays(self, effect: messages.CancelStrays) -> None:
+        """Late copies of attempts that were voided. A token that the store lacks is left alone."""
+        owners = await self._store.read(reads.token_owners({s.token for s in effect.strays}))
+        copies = [
+            Tracked(0, stray.token, stray.slot, owners[stray.token], native_id=stray.native_id)
+            for stray in effect.strays
+            if stray.token in owners
+        ]
+        if copies:
+            log.info("cancelling %d stray copies on %s", len(copies), effect.backend)
+            await self._drivers[effect.backend].control(Action(Verb.CANCEL), copies)
+        if unknown := [stray.native_id for stray in effect.strays if stray.token not in owners]:
+            raise DriverError(f"{unknown[0]} bears this daemon's name, but is not in its store")
+
+    async def _may_remove(
+        self, jobs: Sequence[int]
+    ) -> tuple[list[reads.Removable], dict[int, str]]:
+        allowed, refused = await self._store.read(reads.removable(jobs))
+        doomed = [each.job for each in allowed if each.identity is not None]
+        refused |= await self._advisers.objections_to_cleanup(doomed)
+        return [each for each in allowed if each.job not in refused], refused
+
+    async def _remove(self, effect: messages.Remove) -> dict[int, Trouble | None]:
+        checked = await self._try("clean-up", self._may_remove(effect.jobs))
+        if isinstance(checked, Trouble):
+            return dict.fromkeys(effect.jobs, checked)
+        allowed, refused = checked
+        results: dict[int, Trouble | None] = {job: Trouble(why) for job, why in refused.items()}
+        by_owner = defaultdict[int, list[removal.Removal]](list)
+        for job, uid, identity, purge, attempts in allowed:
+            by_owner[uid].append(removal.Removal(job, identity, purge, tuple(attempts)))
+        for uid, removals in by_owner.items():
+            work = self._lookout.call(
+                uid, removals[0].job, removal.remove, self._layout(uid), removals
+            )
+            answer = await self._try("clean-up", work)
+            for position, each in enumerate(removals):
+                results[each.job] = answer if isinstance(answer, Trouble) else answer[position]
+        return results

@@ -1,0 +1,291 @@
+"""Sending one backend's waiting jobs, each exactly once.
+
+A submission is committed, its directories are made, it is committed as sent, and only then does
+the driver get it. So after a crash, one that is not marked as sent cannot be running anywhere.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
+from jobd.jobdirs.records import UNSEEN, Trouble
+from jobd.state.job import Attempt, Job, Submission
+from jobd.state.machine import Event
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import Parcel, Prepare, Prepared, Submit, Submitted
+from jobd.supervisor.common.site import BackendInfo
+from jobd.supervisor.common.timers import back_off
+from jobd.supervisor.ending import verdict
+from jobd.supervisor.ending.verdict import Verdict
+from jobd.supervisor.following.tracker import Tracker
+from jobd.supervisor.sending.caps import Caps
+from jobd.supervisor.sending.lanes import Lane, Lanes
+from jobd.wire.states import Reason, WorkdirState
+from jobd.wire.terms import Resources
+from jobd.wire.views import Restraints
+
+_MOST_UNDER_WAY = 8
+# A local queue is kept about this many seconds long: enough to hide the commits from the slots.
+_QUEUE_SECONDS = 0.4
+_LONGEST_QUEUE = 512
+_PACE_MEMORY = 0.1
+# A bad node is always free, so it could use up a whole sweep in minutes.
+_LOSSES = (Reason.LOST, Reason.NODE_FAILURE)
+_LOSSES_BEFORE_A_PAUSE = 5
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        info: BackendInfo,
+        books: Books,
+        tracker: Tracker,
+        on_gone: Callable[[Job, Verdict], None],
+    ) -> None:
+        self._info = info
+        self._site = books.site
+        self._books = books
+        self._tracker = tracker
+        self._on_gone = on_gone
+        self.lanes = Lanes(books)
+        self.caps = Caps(books, self.lanes)
+        self.restraints = Restraints()
+        self.open = True
+        self.live = Counter[Submission]()  # Unconfirmed attempts.
+        self._under_way: dict[str, tuple[Submission, Lane]] = {}
+        self._unprepared: dict[Submission, list[Job]] = {}
+        self._to_send: list[Parcel] = []
+        self._pace = 0.0  # Jobs ended in a second, lately.
+        self._pace_at = books.now.steady
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._under_way)
+
+    def adopt(self, job: Job, attempt: Attempt) -> None:
+        """Takes up a job that was dispatched before a restart."""
+        lane, submission = self.lanes.open_for(job), attempt.submission
+        self.lanes.activate(job, lane)
+        self.caps.add(lane, [job.id])
+        self.live[submission] += 1
+        if attempt.started_at is not None:
+            del lane.unstarted[job.id]
+        if submission.sent:
+            self._tracker.follow(job, attempt, sending=False)
+            return
+        if submission.token not in self._under_way:
+            self._under_way[submission.token] = submission, lane
+            lane.sending += 1
+        self._unprepared.setdefault(submission, []).append(job)
+
+    def started(self, job: Job) -> None:
+        lane = self.lanes.of_active[job.id]
+        del lane.unstarted[job.id]
+        if not lane.losses:  # Or a node that starts jobs only to lose them would keep pauses short.
+            lane.setbacks = 0
+        self.lanes.offer(lane)
+
+    def release(self, job: Job, result: Verdict | None) -> None:
+        """The job no longer takes up room. An abandoned one has no result."""
+        lane = self.lanes.of_active[job.id]
+        if result is not None:
+            self._learn_from(result, lane)
+        if job.attempt and job.attempt.started_at is not None:
+            self._pace = self._pace_now() + 1 / _PACE_MEMORY
+        self.caps.remove(lane, [job.id])
+        self.lanes.deactivate(job)
+
+    def _learn_from(self, result: Verdict, lane: Lane) -> None:
+        if result.event is Event.GONE_UNSTARTED:
+            if result.reason is Reason.BACK_OFF:
+                self._pause(lane, str(result.message))
+        elif result.reason in _LOSSES:
+            lane.losses += 1
+            if lane.losses >= _LOSSES_BEFORE_A_PAUSE:
+                self._pause(lane, f"{lane.losses} jobs like it were lost in a row")
+        else:
+            lane.losses = 0
+
+    def send_now(self, job: Job) -> None:
+        """Past every limit."""
+        self._begin(self.lanes.open_for(job), [job])
+
+    def is_drained(self, resources: Resources) -> bool:
+        drained = self.restraints.starts
+        return self.restraints.suspended or "*" in drained or resources.queue in drained
+
+    def why_waiting(self, job: Job) -> tuple[Reason, str]:
+        lane, name, most = self.lanes.find(job), self._info.name, self._info.settings.max_active
+        if self.is_drained(job.resources):
+            return Reason.DRAINED, f"an administrator has stopped new starts on {name}"
+        if lane and (full := self.caps.why_full(lane)):
+            return Reason.CAPACITY, full
+        if lane and lane.paused_for is not None:
+            return Reason.BACK_OFF, lane.paused_for
+        if job.throttle and self.lanes.active_by_array[job.throttle] >= job.throttle.limit:
+            return Reason.THROTTLED, f"its array runs at most {job.throttle.limit} at a time"
+        if not self._room_for(job.user):
+            return Reason.CAPACITY, f"{job.user} has as many active jobs as max_active_per_user"
+        if len(self.lanes.of_active) >= most:
+            return Reason.CAPACITY, f"{name} has as many active jobs as max_active, {most}"
+        return Reason.CAPACITY, f"other jobs are ahead of it on {name}"
+
+    def permits(self, lane: Lane) -> int:
+        """How many of its jobs could be sent, if the backend had room."""
+        if lane.paused_for is not None or self.is_drained(lane.kind.resources):
+            return 0
+        most = int(min(self._room_for(lane.kind.user), self.caps.room(lane)))
+        if throttle := lane.kind.throttle:
+            most = min(most, throttle.limit - self.lanes.active_by_array[throttle])
+        return most
+
+    def _room_for(self, user: str) -> int:
+        room = self._info.settings.max_active
+        for most, active in (
+            (self._info.settings.max_active_per_user, self.lanes.active_by_user),
+            (self._site.config.limits.max_active_per_user, self._books.active),
+        ):
+            if most is not None:
+                room = min(room, most - active[user])
+        return max(room, 0)
+
+    def advance(self) -> None:
+        room = self._info.settings.max_active - len(self.lanes.of_active)
+        ready = self.open and self._tracker.polling.up
+        while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
+            if (lane := self.lanes.best(self._room_for)) is None:
+                break
+            # A lane that cannot send is offered again when one of its jobs moves.
+            if ids := lane.take(min(room, self._allowance(lane))):
+                self._begin(lane, [self._books.jobs[job] for job in ids])
+                room -= len(ids)
+        for submission, jobs in self._unprepared.items():
+            self._books.effects.append(Prepare(self._info.name, self._parcel(submission, jobs)))
+        if self._to_send:
+            self._books.effects.append(Submit(self._info.name, self._to_send))
+        self._unprepared, self._to_send = {}, []
+
+    def _allowance(self, lane: Lane) -> int:
+        if lane.sending:
+            return 0
+        most = min(self.permits(lane), self._tracker.max_array)
+        most = min(most, lane.max_pack or most)
+        if slots := self._info.capabilities.slots:
+            queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
+            # Topping up only at half empty makes the batches large.
+            free = queue - len(lane.unstarted)
+            most = min(most, free if 2 * free >= queue else 0)
+        return most
+
+    def _begin(self, lane: Lane, jobs: list[Job]) -> None:
+        books = self._books
+        submission = Submission(
+            token=self._site.new_token(),
+            backend=self._info.name,
+            driver=self._info.settings.driver,
+            uid=lane.kind.uid,
+            resources=lane.kind.resources,
+            cpu_factor=self._info.settings.cpu_factor,
+            boot_id=self._site.boot_id,
+            created_at=books.now.wall,
+        )
+        books.save_submission(submission)
+        for job in jobs:
+            job.attempt = Attempt(job=job.id, number=job.number, submission=submission)
+            books.save_attempt(job.attempt)
+            books.move(job, Event.DISPATCHED)
+            self.lanes.activate(job, lane)
+        self.caps.add(lane, (job.id for job in jobs))
+        lane.sending += 1
+        self.live[submission] = len(jobs)
+        self._under_way[submission.token] = submission, lane
+        self._unprepared[submission] = jobs
+
+    def prepared(self, news: Prepared) -> None:
+        books, parcel = self._books, news.effect.parcel
+        submission, _ = self._under_way[parcel.token]
+        sendable: list[Job] = []
+        for position, (number, _) in enumerate(parcel.jobs):
+            job = books.jobs.get(number)
+            if job is None or job.attempt is None or job.ended_at is not None:
+                continue  # It was abandoned meanwhile.
+            result: Verdict | None = None
+            if isinstance(news.answer, Trouble):
+                # It may have got as far as making the directory, which must not be forgotten.
+                job.workdir_identity = job.workdir_identity or UNSEEN
+                job.workdir_state = WorkdirState.KEPT
+                result = verdict.postponed(f"jobs_dir cannot be used: {news.answer.message}")
+            elif isinstance(answer := news.answer[position], Trouble):
+                job.workdir_state = job.workdir_state or WorkdirState.KEPT
+                result = verdict.failure(Reason.REJECTED, answer.message)
+            else:
+                # The first identity stands, so that a directory swapped in later is not deleted.
+                job.workdir_identity = job.workdir_identity or answer.identity
+                job.workdir_state = WorkdirState.KEPT
+                books.save(job)
+            if job.stop is not None:
+                self._on_gone(job, verdict.stopped(job.stop))
+            elif result is not None or job.attempt.withdrawn:
+                self._on_gone(job, result or verdict.WITHDRAWN)
+            else:
+                job.attempt.slot = len(sendable)
+                books.save_attempt(job.attempt)
+                self._tracker.follow(job, job.attempt, sending=True)
+                sendable.append(job)
+        if not sendable:
+            self._finish(parcel.token)
+            return
+        submission.sent, submission.has_files = True, not self._info.local
+        submission.boot_id = self._site.boot_id
+        books.save_submission(submission)
+        self._to_send.append(self._parcel(submission, sendable))
+
+    def submitted(self, news: Submitted) -> None:
+        for parcel, answer in zip(news.effect.parcels, news.answer, strict=True):
+            submission, lane = self._under_way[parcel.token]
+            if isinstance(answer, Accepted):
+                submission.handle = answer.handle
+                self._books.save_submission(submission)
+                lane.max_pack = lane.max_pack and 2 * lane.max_pack
+                self.caps.accepted(lane)
+            elif isinstance(answer, Refused) and answer.capped:
+                self.caps.refused(lane, (job for job, _ in parcel.jobs), answer.message)
+                self._pause(lane, answer.message)
+            elif isinstance(answer, Refused) and answer.lasting is not Lasting.FOR_GOOD:
+                # It may be a limit that will never have room for a whole array.
+                lane.max_pack = math.ceil(len(parcel.jobs) / 2)
+                self._pause(lane, answer.message)
+            elif isinstance(answer, Unknown):
+                self._pause(lane, answer.why)
+            for job, _ in parcel.jobs:
+                self._tracker.answered(job, parcel.token, answer)
+            self._finish(parcel.token)
+
+    def _finish(self, token: str) -> None:
+        _, lane = self._under_way.pop(token)
+        lane.sending -= 1
+        self.lanes.offer(lane)
+
+    def _pause(self, lane: Lane, why: str) -> None:
+        if lane.paused_for is None:
+            lane.setbacks += 1
+            lane.paused_for = why
+            when = self._books.now.steady + back_off(lane.setbacks)
+            self._books.timers.set(lane, when, partial(self._unpause, lane))
+
+    def _unpause(self, lane: Lane) -> None:
+        lane.paused_for = None
+        self.lanes.offer(lane)
+
+    def _pace_now(self) -> float:
+        now = self._books.now.steady
+        self._pace *= math.exp((self._pace_at - now) / _PACE_MEMORY)
+        self._pace_at = now
+        return self._pace
+
+    def _parcel(self, submission: Submission, jobs: list[Job]) -> Parcel:
+        user, uid, (rank, priority), _, _ = self._under_way[submission.token][1].kind
+        numbered = [(job.id, job.number) for job in jobs]
+        return Parcel(submission.token, uid, submission.resources, priority, numbered, user, rank)

@@ -1,0 +1,107 @@
+"""From a stored description to the paths, arguments and variables of one attempt."""
+
+import os
+import re
+from typing import NamedTuple
+
+from msgspec.json import decode
+
+from jobd.drivers.contract import Submission
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import ArrayFacts, Launch
+from jobd.state.job import Description
+from jobd.state.reads import Content
+from jobd.supervisor.common.messages import Parcel
+
+# jobd sets these for every job, so an enclosing job's values must not be inherited.
+OWN_VARIABLES = frozenset(
+    f"JOBD_{name}"
+    for name in ("ID", "ATTEMPT", "DIR", "WORKDIR", "ATTRS", "INDEX", "TOKEN", "APPLICATION_DIR")
+)
+
+
+class Paths(NamedTuple):
+    workdir: str
+    cwd: str
+    stdout: str
+    stderr: str
+
+
+def paths(layout: Layout, job: int, attempt: int, index: int | None, of: Description) -> Paths:
+    workdir = layout.workdir(job)
+    cwd = of.cwd or workdir
+
+    def output(named: str | None, stream: str) -> str:
+        if named is None:
+            return layout.log(job, attempt, stream)
+        values = {"id": job, "attempt": attempt, "index": index or 0}
+        return os.path.join(
+            cwd, re.sub(r"\{(id|attempt|index)\}", lambda m: str(values[m[1]]), named)
+        )
+
+    return Paths(workdir, cwd, output(of.stdout, "out"), output(of.stderr, "err"))
+
+
+def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
+    variables: dict[str, dict[str, str]] = {}
+
+    def variables_in(digest: str) -> dict[str, str]:
+        if digest not in variables:
+            variables[digest] = decode(content.blobs[digest], type=dict[str, str])
+        return variables[digest]
+
+    launches = []
+    for job, attempt in parcel.jobs:
+        recipe = content.jobs[job]
+        index, description, policy = recipe.array_index, recipe.description, recipe.policy
+        where = paths(layout, job, attempt, index, description)
+        script = (layout.script(job, parcel.token),) if description.script else ()
+        env = {
+            "PWD": where.cwd,
+            **(variables_in(description.env) if description.env else {}),
+            "JOBD_ID": str(job),
+            "JOBD_ATTEMPT": str(attempt),
+            "JOBD_DIR": layout.job_dir(job, parcel.token),
+            "JOBD_WORKDIR": where.workdir,
+            "JOBD_ATTRS": layout.attrs(job),
+            "JOBD_TOKEN": f"{job}-{parcel.token}",
+        }
+        if index is not None:
+            env["JOBD_INDEX"] = str(index)
+        if description.application is not None:
+            env["JOBD_APPLICATION_DIR"] = description.application
+        array = description.array and ArrayFacts(recipe.array_id or job, *description.array)
+        launches.append(
+            Launch(
+                job=job,
+                attempt=attempt,
+                index=index,
+                argv=(*description.interpreter, *script, *description.command),
+                cwd=where.cwd,
+                stdout=where.stdout,
+                stderr=where.stderr,
+                truncate=attempt == 1 and _owns_its_outputs(description, index),
+                environment=description.base_env,
+                env=env,
+                notice_signal=policy.notice_signal,
+                eviction_grace=policy.grace if policy.preemptible else None,
+                array=array,
+            )
+        )
+    return Submission(
+        token=parcel.token,
+        layout=layout,
+        resources=parcel.resources,
+        priority=parcel.priority,
+        launches=launches,
+        environments={each.environment: variables_in(each.environment) for each in launches},
+        user=parcel.user,
+        rank=parcel.rank,
+    )
+
+
+def _owns_its_outputs(description: Description, index: int | None) -> bool:
+    """Whether emptying the files that the caller named could not wipe a sibling's output."""
+    named = [path for path in (description.stdout, description.stderr) if path]
+    distinct = all(re.search(r"\{(id|index|env:\w*ID)\}", path) for path in named)
+    return bool(named) and not description.append and (index is None or distinct)
