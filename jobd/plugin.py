@@ -1,6 +1,7 @@
 """All that a driver plugin imports. These names hold for as long as `API_VERSION` does."""
 
 from jobd.config import BackendSettings, Duration, Size
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.batch import (
     BatchDriver,
     BatchSettings,
@@ -15,8 +16,6 @@ from jobd.drivers.contract import (
     Action,
     Capabilities,
     Changed,
-    Context,
-    Driver,
     DriverError,
     Ending,
     Gone,
@@ -24,6 +23,7 @@ from jobd.drivers.contract import (
     Lasting,
     Listing,
     Management,
+    NoAnswer,
     NodeHealth,
     NodeSurvey,
     Note,
@@ -58,8 +58,8 @@ __all__ = [
     "API_VERSION", "Accepted", "Action", "ArrayFacts", "BackendSettings", "BatchDriver",
     "BatchSettings", "Capabilities", "Changed", "Claim", "Completed", "Context", "Directive",
     "Driver", "DriverError", "Duration", "Ending", "FrameSettings", "Gone", "Health", "Lasting",
-    "Launch", "Listing", "Management", "Node", "NodeHealth", "NodeSurvey", "NotStarted", "Note",
-    "Observation", "Outcome", "PartlyRefused", "Phase", "Present", "Progress", "Queue",
+    "Launch", "Listing", "Management", "NoAnswer", "Node", "NodeHealth", "NodeSurvey", "NotStarted",
+    "Note", "Observation", "Outcome", "PartlyRefused", "Phase", "Present", "Progress", "Queue",
     "QueueDriver", "Refused", "Request", "Resources", "Row", "Rows", "ScriptWishes", "Size",
     "Stray", "Submission", "SubmitAnswer", "Task", "Tracked", "Unknown", "Unsupported", "Usage",
     "Verb", "avoided", "chunks", "find_directives", "identifier", "job_name", "single_line",

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from jobd.admission import specs
 from jobd.admission.scripts import Script, line_at_fault, read_script
 from jobd.config import Config
-from jobd.drivers.contract import Driver, DriverError, ScriptWishes, Vetting
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import DriverError, ScriptWishes, Vetting
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
-from jobd.state.job import Description
-from jobd.supervisor.common.requests import Add, Admitted, Caller
+from jobd.state.job import Caller, Description
+from jobd.supervisor.common.requests import Add, Admitted
 from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError

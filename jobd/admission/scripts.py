@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jobd.drivers.contract import Driver, DriverError
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import DriverError
 from jobd.drivers.registry import directive_prefix_in
 from jobd.wire.terms import Resources
 

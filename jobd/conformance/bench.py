@@ -20,12 +20,11 @@ from msgspec.structs import replace
 from jobd.conformance.cluster import Cluster, until
 from jobd.conformance.payload import Payload
 from jobd.conformance.queue import Entry
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.batch import AGENT_MODULES
 from jobd.drivers.contract import (
     Accepted,
     Action,
-    Context,
-    Driver,
     DriverError,
     Gone,
     Listing,

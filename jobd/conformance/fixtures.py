@@ -12,7 +12,7 @@ from jobd.conformance.bench import Bench, Limits, open_bench
 from jobd.conformance.cluster import Cluster, open_cluster
 from jobd.conformance.daemon import Daemon, serving
 from jobd.conformance.standin import StandIn
-from jobd.drivers.contract import Context, Driver
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.registry import make_driver
 
 _BRISK = {

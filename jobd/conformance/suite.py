@@ -13,10 +13,10 @@ from jobd.conformance.cluster import Cluster, until
 from jobd.conformance.optional import OptionalCases
 from jobd.conformance.payload import Payload
 from jobd.conformance.queue import NODE, Fault, Stage
+from jobd.drivers.base import Driver
 from jobd.drivers.contract import (
     Accepted,
     Action,
-    Driver,
     DriverError,
     Ending,
     Gone,

@@ -12,7 +12,7 @@ import anyio
 
 from jobd.config import Config
 from jobd.host.users import user_name
-from jobd.supervisor.common.requests import Caller
+from jobd.state.job import Caller
 from jobd.wire.errors import Code, JobdError
 
 _GROUPS_LAST = 30.0
@@ -34,7 +34,7 @@ class Stranger(JobdError):
 class Door:
     def __init__(self, config: Callable[[], Config]) -> None:
         self._config = config
-        self._open = Counter[int]()
+        self._open, self._waiting = Counter[int](), Counter[int]()
         self._known: dict[int, tuple[float, _Account]] = {}
         self._looking_up = anyio.CapacityLimiter(4)
 
@@ -70,18 +70,32 @@ class Door:
 
     @contextmanager
     def connection(self, uid: int) -> Iterator[None]:
-        limits = self._config().limits
-        # The daemon's own user can always get in to see what is wrong.
-        if self._open.total() >= limits.max_connections and uid != os.geteuid():
-            raise JobdError(Code.TOO_MANY, f"the daemon has {limits.max_connections} connections")
-        if self._open[uid] >= limits.max_connections_per_user:
-            most = limits.max_connections_per_user
-            raise JobdError(Code.TOO_MANY, f"a user may have at most {most} connections at once")
+        self._require_room(self._open, uid, "connections")
         self._open[uid] += 1
         try:
             yield
         finally:
             self._open[uid] -= 1
+
+    @contextmanager
+    def waiting(self, uid: int) -> Iterator[None]:
+        """A connection counts apart while it only waits, so that waiters lock no request out."""
+        self._require_room(self._waiting, uid, "connections that wait")
+        self._open[uid] -= 1
+        self._waiting[uid] += 1
+        try:
+            yield
+        finally:
+            self._open[uid] += 1
+            self._waiting[uid] -= 1
+
+    def _require_room(self, counts: Counter[int], uid: int, what: str) -> None:
+        limits = self._config().limits
+        # The daemon's own user can always get in to see what is wrong.
+        if counts.total() >= limits.max_connections and uid != os.geteuid():
+            raise JobdError(Code.TOO_MANY, f"the daemon has {limits.max_connections} {what}")
+        if counts[uid] >= (most := limits.max_connections_per_user):
+            raise JobdError(Code.TOO_MANY, f"a user may have at most {most} {what} at once")
 
 
 def _look_up(uid: int) -> _Account:

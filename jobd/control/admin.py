@@ -11,6 +11,7 @@ from jobd.control.service import Service
 from jobd.hooks.runner import HookError, HookSpec
 from jobd.state import writes
 from jobd.state.job import Setting
+from jobd.supervisor.common.requests import Manage
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import ImportHook, ManagementEvent
@@ -20,6 +21,7 @@ from jobd.wire.views import HookView
 
 async def reload(service: Service, call: Call) -> list[ManagementEvent]:
     async with service.settings_lock:
+        await service.supervisor.ask(Manage(writes=call.audit))
         changes = await service.reload(call.caller)
     await audit.record(service, changes)
     return changes
@@ -58,7 +60,7 @@ async def import_hook(service: Service, call: Call) -> list[HookView]:
         raise JobdError(Code.INVALID, str(error)) from None
     async with service.settings_lock:
         _refuse_configured(service, call.name)
-        await service.hooks.change([writes.setting(Setting.HOOK, call.name, spec)])
+        await service.hooks.change([writes.setting(Setting.HOOK, call.name, spec), *call.audit])
     return hook_views(service)
 
 
@@ -66,7 +68,7 @@ async def switch_hook(enabled: bool, service: Service, call: Call) -> list[HookV
     async with service.settings_lock:
         _require(service, call.name)
         off = None if enabled else True
-        await service.hooks.change([writes.setting(Setting.HOOK_OFF, call.name, off)])
+        await service.hooks.change([writes.setting(Setting.HOOK_OFF, call.name, off), *call.audit])
     return hook_views(service)
 
 
@@ -75,7 +77,8 @@ async def delete_hook(service: Service, call: Call) -> list[HookView]:
         _require(service, call.name)
         _refuse_configured(service, call.name)
         kinds = (Setting.HOOK, Setting.HOOK_OFF)
-        await service.hooks.change([writes.setting(kind, call.name, None) for kind in kinds])
+        deletions = [writes.setting(kind, call.name, None) for kind in kinds]
+        await service.hooks.change([*deletions, *call.audit])
     return hook_views(service)
 
 

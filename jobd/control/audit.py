@@ -1,8 +1,13 @@
-"""Management operations: asked of `pre_management` first, and recorded whatever comes of them."""
+"""Management operations: asked of `pre_management` first, and recorded whatever comes of them.
+
+An operation's entry is stored as a draft in the very commit that carries it out, and enters the
+trail with its outcome. A draft that a crash leaves behind enters it at the next start.
+"""
 
 import hashlib
 import logging
 import os
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,9 +18,11 @@ from msgspec import to_builtins
 
 from jobd.control.service import Service
 from jobd.control.viewer import moment
-from jobd.state import writes
-from jobd.state.sql import to_json
-from jobd.supervisor.common.requests import Caller, Manage
+from jobd.state import reads, writes
+from jobd.state.job import Caller, Setting
+from jobd.state.sql import Write, to_json
+from jobd.state.store import Store
+from jobd.supervisor.common.requests import Manage
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import Attrib, Cmd, Flag, ManagementEvent, ObjType, Op, ReplyCode
 from jobd.wire.views import Results
@@ -79,14 +86,15 @@ async def managed(
     service: Service,
     events: Sequence[ManagementEvent],
     refusal: JobdError | None,
-    work: Callable[[], Awaitable[T]],
+    work: Callable[[Sequence[Write]], Awaitable[T]],
 ) -> T:
-    """One request can name several objects, and each has its event."""
+    """One request can name several objects, and each has its event. `work` is given the draft."""
+    name = secrets.token_hex(8)
     try:
         if refusal is not None:
             raise refusal
         await ask_hooks(service, events)
-        answer = await work()
+        answer = await work([writes.setting(Setting.AUDIT, name, events)])
         if isinstance(answer, Results):
             _note_refusals(events, answer)
     except Exception as error:
@@ -96,7 +104,7 @@ async def managed(
         raise
     finally:
         with anyio.move_on_after(5, shield=True):
-            await record(service, events)
+            await record(service, events, draft=name)
     return answer
 
 
@@ -124,7 +132,23 @@ def _note_refusals(events: Sequence[ManagementEvent], answer: Results) -> None:
             each.reply_code = ReplyCode[errors[0].code.name]
 
 
-async def record(service: Service, events: Sequence[ManagementEvent]) -> None:
+async def record(
+    service: Service, events: Sequence[ManagementEvent], draft: str | None = None
+) -> None:
+    with suppress(JobdError):  # With the store down, the daemon's log is all that there is.
+        await service.supervisor.ask(Manage(writes=_entered(events, draft)))
+
+
+async def record_interrupted(store: Store) -> None:
+    """This is for the start, when no operation is under way."""
+    drafts = await store.read(reads.settings(Setting.AUDIT, list[ManagementEvent]))
+    for name, events in drafts.items():
+        for each in events:
+            each.reply_text = "it was stored, but the daemon stopped before it could answer"
+        await store.commit(_entered(events, name))
+
+
+def _entered(events: Sequence[ManagementEvent], draft: str | None) -> list[Write]:
     rows = []
     for each in events:
         result = each.reply_code.name.lower().replace("_", "-")
@@ -133,5 +157,4 @@ async def record(service: Service, events: Sequence[ManagementEvent]) -> None:
         message = " ".join(filter(None, (each.requestor + ":", each.operation, each.objname)))
         row = (time.time(), None, None, "management", None, None, f"{message}: {result}")
         rows.append(writes.EventRow(*row, to_json(each)))
-    with suppress(JobdError):  # With the store down, the log above is all that there is.
-        await service.supervisor.ask(Manage(writes=[writes.events(rows)]))
+    return [writes.events(rows), *([writes.setting(Setting.AUDIT, draft, None)] if draft else [])]

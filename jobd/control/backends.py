@@ -7,20 +7,18 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
-from jobd.control import changes
 from jobd.control.calls import Call
 from jobd.control.health import backend_status
 from jobd.control.service import Service
 from jobd.drivers.contract import DriverError, Management, Task
-from jobd.state import queries
 from jobd.supervisor.common import requests
-from jobd.supervisor.common.requests import Manage
+from jobd.supervisor.common.requests import Manage, Order
 from jobd.supervisor.wishes import resizing
-from jobd.wire import management, spec
+from jobd.wire import management
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.hosts import Hosts
 from jobd.wire.spec import Selector
-from jobd.wire.states import ON_A_NODE, STARTED, State
+from jobd.wire.states import ON_A_NODE
 from jobd.wire.views import BackendStatus, Node, Queue, Restraints, Result, Results
 
 LISTING_PATIENCE = 2.0
@@ -34,74 +32,14 @@ def restraints_of(service: Service, name: str) -> Restraints:
     return service.backend(name).dispatcher.restraints
 
 
-async def _restrain(service: Service, name: str, restraints: Restraints) -> None:
-    await service.supervisor.ask(Manage(requests.Restrain(name, restraints)))
-
-
-async def _each(service: Service, call: Call, operation: spec.Operation, *states: State) -> Results:
-    selector = Selector(backend=call.name, state=states)
-    return Results(await changes.apply(service, call.caller, operation, selector))
-
-
-def _with(queues: Sequence[str], more: Sequence[str]) -> tuple[str, ...]:
-    return tuple(sorted({*queues, *(more or "*")}))
-
-
-def _without(queues: Sequence[str], less: Sequence[str]) -> tuple[str, ...]:
-    return tuple(sorted({*queues} - {*less}))
-
-
-async def drain(service: Service, call: Call) -> Results:
-    asked = call.body(management.Drain)
-    async with service.settings_lock:
-        new = restraints_of(service, call.name)
-        if asked.starts or (asked.starts is None and not asked.intake):
-            new = replace(new, starts=_with(new.starts, asked.queues))
-        if asked.intake:
-            new = replace(new, intake=_with(new.intake, asked.queues))
-        await _restrain(service, call.name, new)
-    return Results([])
-
-
-async def flush(service: Service, call: Call) -> Results:
-    asked = call.body(management.Flush)
-    vacate = spec.Vacate(grace=asked.grace, dry_run=asked.dry_run)
-    resizing.check(vacate)
-    async with service.settings_lock:
-        old = restraints_of(service, call.name)
-        if not asked.dry_run:
-            await _restrain(service, call.name, replace(old, starts=_with(old.starts, ())))
-    return await _each(service, call, vacate, State.RUNNING)
-
-
-async def suspend(service: Service, call: Call) -> Results:
-    dry_run = call.body(management.Sweeping).dry_run
-    if "suspend" not in backend_status(service, call.name).can:
-        raise JobdError(Code.UNSUPPORTED, f"backend {call.name} cannot suspend jobs")
-    async with service.settings_lock:
-        old = restraints_of(service, call.name)
-        if not dry_run:
-            await _restrain(service, call.name, replace(old, suspended=True))
-    return await _each(service, call, spec.Suspend(dry_run=dry_run), *STARTED)
-
-
-async def resume(service: Service, call: Call) -> Results:
-    asked = call.body(management.ResumeBackend)
-    async with service.settings_lock:
-        old, new, results = restraints_of(service, call.name), Restraints(), Results([])
-        if queues := asked.queues:
-            if "*" in (*old.starts, *old.intake) or old.suspended:
-                raise JobdError(
-                    Code.WRONG_STATE, f"all of {call.name} is held back; resume it whole"
-                )
-            new = Restraints(_without(old.starts, queues), _without(old.intake, queues))
-        elif old.suspended:
-            results = await _each(service, call, spec.Resume(dry_run=asked.dry_run), *STARTED)
-            # Until every job has thawed it stays so, and asking again finishes the work.
-            new = Restraints(suspended=any(result.error for result in results.results))
-        if not asked.dry_run:
-            await _restrain(service, call.name, new)
-    return results
+async def order(kind: type[Order], service: Service, call: Call) -> Results:
+    """Drains, flushes, suspends or resumes a whole backend."""
+    asked, name = call.body(kind), service.backend(call.name).info.name
+    resizing.check(asked)
+    request = Manage(requests.BackendOrder(name, call.caller, asked), writes=call.audit)
+    results = (await service.supervisor.ask(request)).results
+    service.recent.forget_jobs()
+    return Results([results[job] for job in sorted(results)])
 
 
 async def get_nodes(service: Service, call: Call) -> list[Node]:
@@ -109,7 +47,7 @@ async def get_nodes(service: Service, call: Call) -> list[Node]:
     nodes = await service.recent.get(driver, "nodes", driver.nodes)
     started = Selector(backend=call.name, state=ON_A_NODE)
     jobs, names = defaultdict[str, list[int]](list), Hosts((each.name, each.name) for each in nodes)
-    for job in await service.store.read(queries.states(service.filter(started, call.caller))):
+    for job in await service.states(service.filter(started, call.caller)):
         for node in trails[job].attempt.nodes if job in trails else ():
             for name in names.find(node):
                 jobs[name].append(job)
@@ -123,7 +61,7 @@ async def get_queues(service: Service, call: Call) -> Sequence[Queue]:
 
 async def pass_on(task: Task, service: Service, call: Call) -> Results:
     asked = call.body(management.Names)
-    return await _manage(service, call.name, Management(task, asked.names, reason=asked.reason))
+    return await _manage(service, call, Management(task, asked.names, reason=asked.reason))
 
 
 async def native(service: Service, call: Call) -> Results:
@@ -137,15 +75,20 @@ async def native(service: Service, call: Call) -> Results:
         queues=asked.queues,
         all_hosts=asked.all_hosts,
     )
-    return await _manage(service, call.name, request)
+    return await _manage(service, call, request)
 
 
-async def _manage(service: Service, name: str, request: Management) -> Results:
-    try:
-        await service.drivers[service.backend(name).info.name].manage(request)
-    finally:
-        service.recent.forget(name)
+async def _manage(service: Service, call: Call, request: Management) -> Results:
+    """The batch system's own state is in no commit, so the audit entry is stored first."""
+    name = service.backend(call.name).info.name
+    await service.supervisor.ask(Manage(writes=call.audit))
+    await _tell(service, name, request)
     return Results([])
+
+
+async def _tell(service: Service, backend: str, request: Management) -> None:
+    async with service.recent.changing(backend):
+        await service.drivers[backend].manage(request)
 
 
 async def declare_dead(service: Service, call: Call) -> Results:
@@ -159,12 +102,14 @@ async def declare_dead(service: Service, call: Call) -> Results:
     results = [Result(trail.job.id, trail.job.state) for trail in on_them]
     if asked.dry_run:
         return Results(results)
-    await service.supervisor.ask(Manage(requests.NodesDead(call.name, asked.names)))
+    await service.supervisor.ask(
+        Manage(requests.NodesDead(call.name, asked.names), writes=call.audit)
+    )
     if Task.DEAD_NODE not in backend.info.capabilities.tasks:
         return Results(results)
     try:
         request = Management(Task.DEAD_NODE, asked.names, reason=asked.reason)
-        await _manage(service, call.name, request)
+        await _tell(service, call.name, request)
     except DriverError as error:
         # Then nothing has happened at all, and the name may be misspelled.
         known = Hosts((name, name) for name in listed)
@@ -196,8 +141,8 @@ async def favor_user(service: Service, call: Call) -> Results:
     """Among jobd's own waiting jobs, and in each batch system that has the means."""
     off = call.body(management.FavorUser).off
     task = Task.UNFAVOR_USER if off else Task.FAVOR_USER
-    await service.supervisor.ask(Manage(requests.FavorUser(call.name, not off)))
+    await service.supervisor.ask(Manage(requests.FavorUser(call.name, not off), writes=call.audit))
     for name, driver in list(service.drivers.items()):
         if task in driver.capabilities.tasks:
-            await _manage(service, name, Management(task, [call.name]))
+            await _tell(service, name, Management(task, [call.name]))
     return Results([])

@@ -1,13 +1,15 @@
 """Reading a request's body and query string."""
 
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from jobd.control.http import Request
-from jobd.supervisor.common.requests import Caller
+from jobd.state.job import Caller
+from jobd.state.sql import Write
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_DEPTH, MAX_VALUES
@@ -51,6 +53,9 @@ class Call(NamedTuple):
     caller: Caller
     job: int | None = None  # The id in the path.
     name: str = ""  # Or the backend, hook or user there.
+    audit: Sequence[
+        Write
+    ] = ()  # Its entries in the audit trail, for the commit that carries it out.
 
     def json(self) -> Any:
         body = self.request.body

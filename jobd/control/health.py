@@ -11,8 +11,8 @@ from jobd.control.service import Service
 from jobd.host.users import user_name
 from jobd.jobdirs.lookout import Fault
 from jobd.state import queries
+from jobd.state.job import Caller
 from jobd.state.store import StoreError
-from jobd.supervisor.common.requests import Caller
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
 from jobd.wire.units import format_duration

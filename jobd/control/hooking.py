@@ -13,10 +13,10 @@ from jobd.control.viewer import Viewer, event_view, resources_view
 from jobd.hooks.runner import HookError, HookResult, Hooks, HookSpec
 from jobd.metrics import Metrics
 from jobd.state import queries, reads, writes
-from jobd.state.job import Setting
+from jobd.state.job import Caller, Setting
 from jobd.state.sql import Row, Write
 from jobd.state.store import Store, StoreError
-from jobd.supervisor.common.requests import Caller, Manage, Needs
+from jobd.supervisor.common.requests import Manage, Proposal
 from jobd.supervisor.common.timers import back_off
 from jobd.supervisor.io.loop import Supervisor
 from jobd.wire.errors import JobdError
@@ -96,16 +96,15 @@ class HookHost:
         return {v.id: r.rejected for v, r in zip(views, results, strict=True) if r.rejected}
 
     async def objections_to_resizing(
-        self, caller: Caller, needs: Sequence[Needs]
+        self, caller: Caller, proposals: Sequence[Proposal]
     ) -> dict[int, str]:
         if not self.runner.has("pre_modify"):
             return {}
-        asked = {need.job: need for need in needs}
+        asked = {proposal.job: proposal for proposal in proposals}
         items = []
         for view in await self._viewer.jobs(list(asked)):
-            need = asked[view.id]
-            resources = resources_view(need.resources) if need.resources else view.resources
-            native = {key: value for each in need.actions for key, value in each.native.items()}
+            _, _, wanted, native = asked[view.id]
+            resources = resources_view(wanted) if wanted else view.resources
             if native or resources != view.resources:
                 change = {"job": view, "resources": resources, "native": native}
                 items.append(to_builtins(change | {"user": caller.name, "uid": caller.uid}))

@@ -8,7 +8,7 @@ import socket
 import stat
 import struct
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO, NamedTuple
@@ -71,6 +71,7 @@ class Visitor(NamedTuple):
     welcome: Callable[[Request], Awaitable[Handler]]
     max_body: int = limits.MAX_BODY
     only_waits: Callable[[Request], bool] = lambda request: False  # So it can be dropped.
+    waiting: Callable[[], AbstractContextManager[None]] = nullcontext  # It goes round such a wait.
 
 
 Reception = Callable[[socket.socket], AbstractContextManager[Visitor]]
@@ -193,7 +194,11 @@ async def _exchange(
         if patience.cancelled_caught:
             raise JobdError(Code.INVALID, "the request's body came too slowly")
         answer = partial(_answer, handle, request._replace(body=body))
-        response = await (_while_there(stream, answer) if visitor.only_waits(request) else answer())
+        if visitor.only_waits(request):
+            with visitor.waiting():
+                response = await _while_there(stream, answer)
+        else:
+            response = await answer()
         try:
             await _send(stream, connection, response, request.method != "HEAD")
         finally:

@@ -8,8 +8,10 @@ from itertools import islice
 import anyio
 from msgspec.structs import replace
 
+from jobd.control import natives
 from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
 from jobd.control.http import Response
+from jobd.control.listeners import Listener
 from jobd.control.service import Service
 from jobd.control.viewer import description_from, event_view
 from jobd.host.agents import FILE_DEADLINE, AgentError
@@ -29,7 +31,6 @@ from jobd.wire.views import (
     JobPage,
     JobView,
     NativeView,
-    Usage,
     UsageRow,
     WaitResult,
 )
@@ -62,13 +63,7 @@ async def get_native(service: Service, call: Call) -> NativeView:
     trail = service.backend(view.backend).tracker.trails.get(view.id)
     if trail is None:
         raise JobdError(Code.WRONG_STATE, f"job {view.id} is {view.state}, so no backend has it")
-    driver, tracked = service.drivers[view.backend], trail.tracked()
-
-    async def ask() -> NativeView:
-        usage = await driver.usage([tracked]) if tracked.claim else {}
-        return NativeView(dict(await driver.details(tracked)), usage.get(view.id, Usage()))
-
-    return await service.recent.get(driver, (view.id, tracked.token, view.state), ask)
+    return await natives.view(service, trail)
 
 
 async def get_usage(service: Service, call: Call) -> list[UsageRow]:
@@ -79,32 +74,35 @@ async def get_usage(service: Service, call: Call) -> list[UsageRow]:
         queries.moment_in(query.until, time.time()) if query.until else math.inf,
     )
     where = service.filter(replace(query, since=None, until=None), call.caller)
-    return [
-        UsageRow(*row)
-        for row in await service.store.read(queries.usage_rows(where, query.by, period))
-    ]
+    rows = await service.store.read(queries.usage_rows(where, query.by, period), where.few_jobs)
+    return [UsageRow(*row) for row in rows]
 
 
 async def get_events(service: Service, call: Call) -> EventPage:
     query = call.query(EventsQuery)
-    return await _events(service, service.filter(query, call.caller), query)
+    where = service.filter(query, call.caller)
+    return await _events(service, where, query, Listener(query, where.owner))
 
 
 async def get_audit(service: Service, call: Call) -> EventPage:
-    return await _events(service, None, call.query(PageQuery))
+    return await _events(service, None, call.query(PageQuery), Listener(None, None))
 
 
 async def _events(
-    service: Service, where: Filter | None, query: EventsQuery | PageQuery
+    service: Service, where: Filter | None, query: EventsQuery | PageQuery, listener: Listener
 ) -> EventPage:
     after, deadline = query.after, anyio.current_time() + query.wait
+    # From the log's start, a filter may have to be tried on every event.
+    quick = where is None or where.few_jobs or after > 0
     while True:
-        committed = service.supervisor.next_commit()
-        rows, after = await service.store.read(queries.event_rows(where, after, query.limit))
-        if rows or anyio.current_time() >= deadline:
-            return EventPage([*map(event_view, rows)], after)
-        with anyio.CancelScope(deadline=deadline):
-            await committed.wait()
+        with service.listeners.listening(listener):
+            reading = queries.event_rows(where, after, query.limit)
+            rows, after = await service.store.read(reading, quick)
+            if rows or anyio.current_time() >= deadline:
+                return EventPage([*map(event_view, rows)], after)
+            with anyio.CancelScope(deadline=deadline):
+                await listener.woken.wait()
+        quick = True
 
 
 async def get_logs(service: Service, call: Call) -> Response:
@@ -174,14 +172,14 @@ def _time_to_settle(service: Service, attempt: Row) -> float:
 async def wait(service: Service, call: Call) -> WaitResult:
     request = call.body(Wait)
     deadline = anyio.current_time() + request.timeout_seconds
-    states = await service.store.read(queries.states(service.filter(request.select, call.caller)))
+    states = await service.states(service.filter(request.select, call.caller))
     ids = format_ids(states)
     while anyio.current_time() < deadline and (pending := _unfinished(states)):
         with anyio.CancelScope(deadline=deadline):
             await _until_final_in_memory(service, pending)
         # Memory can be a commit ahead, so the answer always comes from the store.
         committed = service.supervisor.next_commit()
-        now = await service.store.read(queries.states(queries.among(pending)))
+        now = await service.states(queries.among(pending))
         if vanished := [job for job in pending if job not in now]:
             raise JobdError(Code.NOT_FOUND, f"the record of job {vanished[0]} has expired")
         states |= now

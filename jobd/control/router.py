@@ -2,18 +2,17 @@
 
 import re
 from contextlib import suppress
-from functools import partial
 from urllib.parse import unquote
 
-from jobd.control import audit, changes, intents
+from jobd.control import audit, intents
 from jobd.control.access import Stranger
 from jobd.control.calls import Call
 from jobd.control.http import Request, Response, json_response
 from jobd.control.routes import PUBLIC, ROUTES, Route
 from jobd.control.service import Service
 from jobd.drivers.contract import DriverError
+from jobd.state.job import Caller
 from jobd.state.store import StoreError
-from jobd.supervisor.common.requests import Caller
 from jobd.wire import management
 from jobd.wire.errors import Code, JobdError
 
@@ -41,7 +40,9 @@ async def note_refusal(service: Service, stranger: Stranger, head: Request) -> N
 
 async def _audited(service: Service, route: Route, call: Call, refusal: JobdError | None) -> object:
     if route.audit is not None and (events := await intents.events(service, route.audit, call)):
-        return await audit.managed(service, events, refusal, partial(_run, service, route, call))
+        return await audit.managed(
+            service, events, refusal, lambda draft: _run(service, route, call._replace(audit=draft))
+        )
     if refusal is not None:
         raise refusal
     return await _run(service, route, call)
@@ -74,7 +75,7 @@ async def _run(service: Service, route: Route, call: Call) -> object:
     try:
         return await route.handler(service, call)
     except DriverError as error:
-        raise JobdError(changes.view_of(error).code, str(error)) from None
+        raise JobdError(error.code, str(error)) from None
     except StoreError as error:
         raise JobdError(Code.UNAVAILABLE, str(error)) from None
 

@@ -8,6 +8,7 @@ from jobd.control import admin, backends, changes, health, jobs, openapi, submit
 from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
 from jobd.control.service import Service
 from jobd.drivers.contract import Task
+from jobd.supervisor.common.requests import Order
 from jobd.wire import management as m
 from jobd.wire import spec
 from jobd.wire import views as v
@@ -70,6 +71,9 @@ async def _get_openapi(service: Service, call: Call) -> object:
 
 
 _BACKEND, _HOOK, _HOOKS = "/v1/backends/{name}", "/v1/hooks/{name}", list[v.HookView]
+_BACKEND_ORDERS: dict[str, type[Order]] = {
+    "drain": m.Drain, "flush": m.Flush, "suspend": m.Sweeping, "resume": m.ResumeBackend,
+}  # fmt: skip
 
 # fmt: off
 ROUTES = {
@@ -93,12 +97,11 @@ ROUTES = {
     "GET /v1/backends": _users(backends.get_backends, "List backends", list[v.BackendStatus]),
     f"GET {_BACKEND}/nodes": _users(backends.get_nodes, "List nodes", list[v.Node]),
     f"GET {_BACKEND}/queues": _users(backends.get_queues, "List queues", list[v.Queue]),
-    f"POST {_BACKEND}/drain": _managed(backends.drain, "backend drain", ObjType.BACKEND, m.Drain),
-    f"POST {_BACKEND}/flush": _managed(backends.flush, "backend flush", ObjType.BACKEND, m.Flush),
-    f"POST {_BACKEND}/suspend": _managed(
-        backends.suspend, "backend suspend", ObjType.BACKEND, m.Sweeping),
-    f"POST {_BACKEND}/resume": _managed(
-        backends.resume, "backend resume", ObjType.BACKEND, m.ResumeBackend),
+    **{
+        f"POST {_BACKEND}/{verb}": _managed(
+            partial(backends.order, kind), f"backend {verb}", ObjType.BACKEND, kind)
+        for verb, kind in _BACKEND_ORDERS.items()
+    },
     f"POST {_BACKEND}/native": _managed(
         backends.native, "backend native", ObjType.BACKEND, m.Native),
     **{

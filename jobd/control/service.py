@@ -8,23 +8,25 @@ from msgspec import Struct, field
 
 from jobd.config import Config
 from jobd.control.hooking import HookHost
+from jobd.control.listeners import Listeners
 from jobd.control.recent import Recent
 from jobd.control.viewer import Viewer
-from jobd.drivers.contract import Driver
+from jobd.drivers.base import Driver
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.lookout import Lookout
 from jobd.metrics import Metrics
 from jobd.state import queries
+from jobd.state.job import Caller
 from jobd.state.queries import Filter
 from jobd.state.store import Store
-from jobd.supervisor.common.requests import Caller
 from jobd.supervisor.io.loop import Supervisor
 from jobd.supervisor.wishes.backend import Backend
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import ManagementEvent
 from jobd.wire.spec import Selector
+from jobd.wire.states import State
 
 
 class Service(Struct, kw_only=True):
@@ -33,6 +35,7 @@ class Service(Struct, kw_only=True):
     supervisor: Supervisor
     viewer: Viewer
     hooks: HookHost
+    listeners: Listeners
     drivers: Mapping[str, Driver]
     agents: Agents
     lookout: Lookout
@@ -53,6 +56,9 @@ class Service(Struct, kw_only=True):
             return queries.filter_for(selector, time.time(), None if caller.admin else caller.uid)
         except ValueError as error:
             raise JobdError(Code.INVALID, str(error)) from None
+
+    async def states(self, where: Filter) -> dict[int, State]:
+        return await self.store.read(queries.states(where), quick=where.few_jobs)
 
     def backend(self, name: str) -> Backend:
         backends = self.supervisor.core.backends

@@ -18,11 +18,9 @@ from jobd.state.reads import Content, Recipe
 from jobd.supervisor.common.messages import Parcel
 from jobd.supervisor.common.requests import Add, Admitted
 from jobd.supervisor.sending import launches
-from jobd.supervisor.sending.waiting import dependencies_of
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
 from jobd.wire.spec import Batch, Selector, Spec
-from jobd.wire.units import format_ids
 from jobd.wire.views import JobView, Plan, Receipt
 
 _SPECS_FOR_A_HOOK_CALL = 200
@@ -48,7 +46,7 @@ async def _post_jobs(
     if _too_much_to_show(admission.request):
         message = f"for over {MAX_VIEWS:,} jobs or {MAX_BODY >> 20} MiB, use POST /v1/batches"
         raise JobdError(Code.TOO_LARGE, message)
-    spans = await _store(service, admission.request)
+    spans = (await service.supervisor.ask(admission.request)).ids
     views = await service.viewer.jobs([job for span in spans for job in span])
     return views if many or specs[0].indices[0] is not None else views[0]
 
@@ -60,9 +58,8 @@ async def post_batch(service: Service, call: Call) -> Receipt:
         request, notices = admission.request, list(admission.notices)
         if dry_run:
             return Receipt([], notices, await _plans(service, request, turn))
-        spans = await _store(service, request)
-    ids = [str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans]
-    return Receipt(ids, notices, [])
+        spans = (await service.supervisor.ask(request)).ids
+    return Receipt([*map(_text, spans)], notices, [])
 
 
 @asynccontextmanager
@@ -109,7 +106,7 @@ async def _admit(
             if admission.jobs > SMALL_SUBMISSION or admission.stored > SMALL_BODY:
                 await turn.go_alone()
             await turn.give_way()
-    admission.request.related = await _dependencies(service, call, admission.request.specs)
+    await _check_dependencies(service, call, admission.request.specs)
     return admission, True in dry_runs
 
 
@@ -148,30 +145,30 @@ async def _through_hooks(service: Service, call: Call, specs: list[Spec], first:
     return changed
 
 
-async def _dependencies(service: Service, call: Call, specs: Sequence[Admitted]) -> list[int]:
+async def _check_dependencies(service: Service, call: Call, specs: Sequence[Admitted]) -> None:
     """Every one must exist and be the caller's, since a missing one could pass for a success."""
-    found: dict[After, None] = {}
-    related: set[int] = set()
-    awaited = 0
+    first_naming: dict[After, int] = {}
     for item, spec in enumerate(specs):
-        if spec.after is not None and spec.after not in found:
-            found[spec.after] = None
-            ids = sorted({job for job, _ in dependencies_of(spec.after)})
-            if (awaited := awaited + len(ids)) > MAX_ARRAY_SIZE:
-                message = f"a request's jobs may run after at most {MAX_ARRAY_SIZE:,} others in all"
-                raise JobdError(Code.TOO_LARGE, message, item)
-            where = service.filter(Selector(ids=format_ids(ids)), call.caller)
-            with _at(item):
-                states = await service.store.read(queries.states(where))
-                if missing := [job for job in ids if job not in states]:
-                    raise JobdError(Code.NOT_FOUND, f"you have no job {missing[0]} to run after")
-            related.update(ids)
-    return sorted(related)
+        if spec.after is not None:
+            first_naming.setdefault(spec.after, item)
+    spans: dict[range, int] = {}
+    awaited = 0
+    for after, item in first_naming.items():
+        for ids in {range(span.first, span.last + 1) for span in after.spans()} - spans.keys():
+            spans[ids], awaited = item, awaited + len(ids)
+        if awaited > MAX_ARRAY_SIZE:
+            message = f"a request's jobs may run after at most {MAX_ARRAY_SIZE:,} others in all"
+            raise JobdError(Code.TOO_LARGE, message, item)
+    owner = service.filter(Selector(), call.caller).owner
+    if spans and (gappy := await service.store.read(queries.first_missing(list(spans), owner))):
+        with _at(spans[gappy]):
+            found = await service.states(service.filter(Selector(ids=_text(gappy)), call.caller))
+            missing = next((job for job in gappy if job not in found), gappy[0])
+            raise JobdError(Code.NOT_FOUND, f"you have no job {missing} to run after")
 
 
-async def _store(service: Service, request: Add) -> list[range]:
-    answer = (await service.supervisor.ask(request)).answer
-    return answer if isinstance(answer, list) else []
+def _text(ids: range) -> str:
+    return str(ids[0]) if len(ids) == 1 else f"{ids[0]}-{ids[-1]}"
 
 
 async def _plans(service: Service, request: Add, turn: Turn) -> list[Plan]:

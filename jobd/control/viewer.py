@@ -12,7 +12,7 @@ from jobd.jobdirs.layout import Layout
 from jobd.state import queries
 from jobd.state.job import After, Description, Holds
 from jobd.state.queries import Filter
-from jobd.state.reads import names_in, shared, usage_in
+from jobd.state.rows import names_in, shared, usage_in
 from jobd.state.sql import Row
 from jobd.state.store import Store
 from jobd.supervisor.io.loop import Supervisor
@@ -42,7 +42,8 @@ class Viewer:
         self._layout = layout
 
     async def page(self, where: Filter, after: int, limit: int) -> list[JobView]:
-        rows = await self._store.read(queries.job_rows(where, after, limit))
+        quick = where.few_jobs or not where.parameters
+        rows = await self._store.read(queries.job_rows(where, after, limit), quick)
         return [self._view(row) for row in rows]
 
     async def jobs(self, ids: Sequence[int]) -> list[JobView]:
@@ -88,7 +89,7 @@ class Viewer:
             attrs=decode(row["attrs"] or "{}"),
             usage=usage_in(row),
             command=description.command,
-            resources=resources_view(shared(row["resources"], Resources)),
+            resources=resources_view(shared(row["granted"] or row["resources"], Resources)),
             policy=_policy_view(shared(row["policy"], Policy)),
             retries_used=row["retries_used"],
             holds=[str(hold.name).lower() for hold in holds],

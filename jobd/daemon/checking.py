@@ -4,12 +4,14 @@ import os
 
 import anyio
 
-from jobd.config import Application, Config, ConfigError, find
+from jobd.config import Application, Config, ConfigError
+from jobd.config_file import find
 from jobd.control.hooking import read_hooks
 from jobd.daemon import settings
 from jobd.daemon.findings import Finding
 from jobd.daemon.probe import Target, probe
-from jobd.drivers.contract import Driver, DriverError
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import DriverError
 from jobd.host.agents import AgentError, Agents, Hung
 from jobd.jobdirs import soundings
 from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from jobd.config import Config
 from jobd.control import audit
 from jobd.hooks.runner import HookSpec
-from jobd.supervisor.common.requests import Caller
+from jobd.state.job import Caller
 from jobd.wire.management import Cmd, ManagementEvent, ObjType
 
 NEEDS_A_RESTART = ("socket", "state_dir", "jobs_dir", "metrics")

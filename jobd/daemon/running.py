@@ -17,15 +17,17 @@ from anyio.abc import TaskGroup
 
 from jobd import __version__
 from jobd.config import Access, Config, ConfigError
+from jobd.config_file import lends_root
 from jobd.control import audit, health, http, router
 from jobd.control.access import Door, Stranger
 from jobd.control.hooking import HookHost, read_hooks
+from jobd.control.listeners import Listeners
 from jobd.control.service import Service
 from jobd.control.viewer import Viewer
 from jobd.daemon import settings
 from jobd.daemon.differences import NEEDS_A_RESTART, differences
 from jobd.daemon.settings import StartError
-from jobd.drivers.contract import Driver
+from jobd.drivers.base import Driver
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.host.processes import boot_id
 from jobd.host.systemd import ServiceManager
@@ -34,9 +36,9 @@ from jobd.jobdirs.lookout import Lookout
 from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
 from jobd.state import reads, writes
+from jobd.state.job import Caller
 from jobd.state.store import Store
 from jobd.supervisor.common.messages import Touched
-from jobd.supervisor.common.requests import Caller
 from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Misconfigured
 from jobd.supervisor.io.effects import AGENT_MODULES, Effects
@@ -136,6 +138,7 @@ class Daemon:
             supervisor=supervisor,
             viewer=viewer,
             hooks=hooks,
+            listeners=Listeners(store, supervisor),
             drivers=drivers,
             agents=self._agents,
             lookout=lookout,
@@ -147,10 +150,12 @@ class Daemon:
         )
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
+        await audit.record_interrupted(store)
         await tasks.start(
             supervisor.run, Effects(store, self._agents, lookout, drivers, layout, watchers, hooks)
         )
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
+        tasks.start_soon(self._service.listeners.run)
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()
         self._metrics.expect(drivers)
@@ -193,10 +198,10 @@ class Daemon:
     async def _open_up(self) -> None:
         """Lets other users reach the socket and make their folders, if any are to be served."""
         config = self._config
-        _make_room_for(config.limits.max_connections)
+        _make_room_for(2 * config.limits.max_connections)  # Those that wait count apart.
         if self._manager.socket is None:
             os.chmod(config.socket, 0o600 if config.access == Access() else 0o666)
-        if config.access.lends_root:
+        if lends_root(config.access):
             log.warning('with run_as = "daemon", every user of this daemon runs jobs as root')
         elif os.geteuid() == 0 and config.access != Access():
             try:
@@ -254,7 +259,8 @@ class Daemon:
                 raise
 
         with self._door.connection(uid):
-            yield http.Visitor(welcome, only_waits=router.only_waits)
+            waiting = partial(self._door.waiting, uid)
+            yield http.Visitor(welcome, only_waits=router.only_waits, waiting=waiting)
 
     @contextmanager
     def _receive_scraper(self, connected: socket.socket) -> Iterator[http.Visitor]:

@@ -6,9 +6,10 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from jobd import config as configuration
+from jobd import config_file
 from jobd.config import Application, Config, ConfigError
-from jobd.drivers.contract import Context, Driver, Report
+from jobd.drivers.base import Context, Driver
+from jobd.drivers.contract import Report
 from jobd.drivers.registry import make_driver
 from jobd.host.agents import Agents
 from jobd.jobdirs.applications import find_script
@@ -28,7 +29,7 @@ class StartError(Exception):
 
 def load(path: str | None) -> Config:
     try:
-        config = configuration.load(path)
+        config = config_file.load(path)
     except ConfigError as error:
         raise StartError(str(error), 2) from None
     try:
@@ -37,7 +38,7 @@ def load(path: str | None) -> Config:
             config, applications={n: _startable(n, a) for n, a in config.applications.items()}
         )
     except ConfigError as error:
-        raise StartError(configuration.located(error, path), 2) from None
+        raise StartError(config_file.located(error, path), 2) from None
 
 
 def _startable(name: str, application: Application) -> Application:

@@ -17,11 +17,11 @@ from msgspec import field
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.contract import (
-    Context,
-    Driver,
     DriverError,
     Lasting,
+    NoAnswer,
     Refused,
     Submission,
     SubmitAnswer,
@@ -244,13 +244,13 @@ class BatchDriver(Driver):
             )  # fmt: skip
             failed = not isinstance(result, commands.Completed) or result.status != 0
         except AgentError as error:
-            raise DriverError(f"{program}: {error}") from None
+            raise NoAnswer(f"{program}: {error}") from None
         finally:
             self.context.timed(os.path.basename(program), anyio.current_time() - began, failed)
         if isinstance(result, commands.Completed):
             return result
         if result.started:
-            raise DriverError(result.message)
+            raise NoAnswer(result.message)
         raise NotStarted(f"{result.message}; check bin_dir in [backends.{self.context.name}]")
 
     def _environment(self, uid: int) -> dict[str, str]:

@@ -1,41 +1,42 @@
 """What a driver is asked, and what it may answer.
 
-Every call takes many jobs. An exception from a call, or an item left out of its answer, means
-"could not tell". The types in `bookings` and `health` are part of it, and are imported from here.
+This is plain data, which the step can import. The types in `bookings` and `health` are part of it.
 """
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any
 
-from anyio.to_thread import run_sync
 from msgspec import Struct
-from msgspec.structs import replace
 
-from jobd.config import BackendSettings
 from jobd.drivers.bookings import Booking as Booking
 from jobd.drivers.bookings import ScriptWishes as ScriptWishes
 from jobd.drivers.bookings import Vetting as Vetting
 from jobd.drivers.health import Health as Health
 from jobd.drivers.health import NodeHealth as NodeHealth
 from jobd.drivers.health import NodeSurvey as NodeSurvey
-from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch, Maker
+from jobd.wire.errors import Code
 from jobd.wire.terms import Resources
-from jobd.wire.views import Node, Queue, Usage
-
-_LONG_SCRIPT = 16 * 1024  # A longer one is read in a thread, to keep the loop free.
+from jobd.wire.views import Usage
 
 
 class DriverError(Exception):
     """A call failed. The message is shown to users, so it names the cause."""
 
+    code = Code.UNAVAILABLE
+
+
+class NoAnswer(DriverError):
+    """A request was made and not answered, so it may or may not have taken effect."""
+
 
 class Unsupported(DriverError):
     """The batch system has no way to do this."""
+
+    code = Code.UNSUPPORTED
 
 
 class PartlyRefused(DriverError):
@@ -136,6 +137,8 @@ class Present(Struct, frozen=True, tag=True, gc=False):
     why: str | None = None  # What it waits for, or what parked it. It should not change each time.
     nodes: tuple[str, ...] = ()  # All of them, once it has started.
     started_at: float | None = None  # By the clock that `NodeHealth.booted_at` is read from.
+    time_limit: float | None = None  # In seconds, as the system has it now. Infinity is none.
+    run_time: float | None = None  # To the second as of this listing, without time spent suspended.
 
 
 class Ending(StrEnum):
@@ -280,7 +283,7 @@ class Management(Struct, frozen=True):
     all_hosts: bool = False
 
 
-# The driver
+# What a driver declares
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -288,6 +291,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     tasks: frozenset[Task] = frozenset()
     native_operations: frozenset[str] = frozenset()
     usage: bool = False  # Whether `Driver.usage` is worth asking.
+    time_limit_unit: int = 1  # The driver rounds limits up to a multiple of so many seconds.
     reports_failed_kills: bool = False  # Whether `node_health` can say COULD_NOT_KILL.
     # Set where jobs run on the daemon's own host: how many can run at once. Only a short queue
     # is then sent ahead, the driver enforces time limits, and claims do not survive a reboot.
@@ -301,121 +305,3 @@ class Capabilities(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         re.compile(self.directive_pattern or "")
-
-
-class Context(Struct, frozen=True, kw_only=True):
-    """What the daemon lends to a driver."""
-
-    name: str  # The backend's.
-    instance: str  # Lower-case letters and digits that start every token of this state directory.
-    state_dir: str  # The driver's own. It may not exist yet.
-    layout: Callable[[int], Layout]  # For a uid.
-    agents: Agents
-    report: Callable[[Report], None]
-    # For the metrics: a command's name, its seconds, and whether it failed.
-    timed: Callable[[str, float, bool], None] = lambda command, seconds, failed: None
-
-
-class Driver(ABC):
-    """Making one does no I/O, so that a configuration can be checked beside a running daemon."""
-
-    Settings: ClassVar[type[BackendSettings]] = BackendSettings
-    capabilities: Capabilities = Capabilities()
-    # A node that `nodes` does not list is left to `Gone.node_down`, since its name may only differ.
-    unlisted_nodes: ClassVar[Health] = Health.UP
-
-    def __init__(self, settings: BackendSettings, context: Context) -> None:
-        self.settings = settings
-        self.context = context
-
-    async def run(self) -> None:  # noqa: B027
-        """Background work, cancelled when the daemon stops. Other calls may come before it."""
-
-    def wind_down(self) -> None:  # noqa: B027
-        """The daemon is about to stop: let go of attempts that would not outlive it."""
-
-    def defect(self) -> str | None:
-        """Something wrong with the driver that its listings do not show, for `jobd status`."""
-        return None
-
-    @abstractmethod
-    async def check(self) -> str:
-        """A few words on the batch system, such as its version. Raises if it cannot be used."""
-
-    @abstractmethod
-    def admit(self, resources: Resources) -> str | None:
-        """Why such a job cannot run here, or None if it can. Does no I/O."""
-
-    def read_script(self, script: str) -> ScriptWishes | None:
-        """None if it has no directives for this system. Raises ValueError to refuse one."""
-        return None
-
-    def read_booking(self, resources: Resources) -> Booking:
-        """From `directives`, with `native` laid over them. Raises ValueError for a bad option."""
-        return Booking()
-
-    def describe(self, submission: Submission) -> str | None:
-        """The job description that `submit` would send. Does no I/O."""
-        return None
-
-    # The daemon reaches the four above through these two, so that a driver can be elsewhere.
-
-    async def vet(self, resources: Resources, script: str | None) -> Vetting:
-        """Raises ValueError to refuse the script."""
-        wishes = None
-        if script is not None:
-            long = len(script) > _LONG_SCRIPT
-            wishes = await run_sync(self.read_script, script) if long else self.read_script(script)
-        asked = replace(resources, directives=wishes.directives) if wishes else resources
-        try:
-            # `native` may override the script, and only the driver can tell whether it does.
-            booking = self.read_booking(asked) if asked.native else wishes or Booking()
-        except ValueError as error:
-            return Vetting(str(error), wishes)
-        return Vetting(self.admit(booking.added_to(asked)), wishes, booking=booking)
-
-    async def sketch(self, submission: Submission) -> str | None:
-        return self.describe(submission)
-
-    @abstractmethod
-    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
-        """One answer for each, in order."""
-
-    @abstractmethod
-    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
-        """Asks afresh. With no attempts it still asks, since that is the health check."""
-
-    @abstractmethod
-    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
-        """Makes the request. Returning proves nothing about its effect."""
-
-    async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        """By job id, for those that it has figures for: so far, or final if they have `exited`.
-
-        Accounting lags, so this is asked a few times after an end that came without them.
-        """
-        return {}
-
-    async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        """The system's own fields for one attempt, leaving out its environment."""
-        raise self.cannot("show a job's native fields")
-
-    async def nodes(self) -> Sequence[Node]:
-        raise self.cannot("list nodes")
-
-    async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
-        """Asks afresh about at least their nodes. They have just been listed as gone."""
-        try:
-            return NodeSurvey.of(await self.nodes(), self.unlisted_nodes)
-        except Unsupported:
-            return NodeSurvey(unlisted=Health.UP)
-
-    async def queues(self) -> Sequence[Queue]:
-        raise self.cannot("list queues")
-
-    async def manage(self, request: Management) -> None:
-        """Acts with the daemon's own rights."""
-        raise self.cannot(request.task)
-
-    def cannot(self, what: str) -> Unsupported:
-        return Unsupported(f"backend {self.context.name} ({self.settings.driver}) cannot {what}")

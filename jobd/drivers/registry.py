@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from itertools import chain
 
-from jobd.config import ConfigError, read_table
-from jobd.drivers.contract import Context, Driver
+from jobd.config import ConfigError
+from jobd.config_file import read_table
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.plugins.finding import find_plugins
 from jobd.drivers.plugins.proxy import Proxy
 from jobd.wire.decoding import suggestion

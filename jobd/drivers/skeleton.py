@@ -6,6 +6,7 @@ adds the command lines, and the parsers that turn their answers into rows.
 """
 
 import os
+import re
 import time
 from abc import abstractmethod
 from collections import defaultdict
@@ -13,15 +14,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import BatchDriver, NotStarted, chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Action,
-    Context,
     DriverError,
     Gone,
     Health,
     Listing,
     Management,
+    NoAnswer,
     Observation,
     PartlyRefused,
     Submission,
@@ -40,6 +42,10 @@ from jobd.jobdirs.files import replace_file
 NOT_LISTED = "the batch system no longer has the job"
 # For so long after an owner's last attempt, a late copy of it could still reach the queue.
 _OWNER_MEMORY = 900.0
+# The words in which batch systems' commands say that a request left them, and no reply came.
+_SILENCE = re.compile(
+    "timed out|zero bytes|connection reset|broken pipe|end of file|failed receiving", re.IGNORECASE
+)
 
 
 class Request(NamedTuple):
@@ -272,6 +278,8 @@ class QueueDriver(BatchDriver, Generic[Facts]):
             elif not live and not suits_an_ended_job(action):
                 problems[attempt.job] = NOT_LISTED
         refused = await self._carry_out(action, targets, listed) if targets else {}
+        if silence := next(filter(_SILENCE.search, refused.values()), None):
+            raise NoAnswer(silence)
         if problems := problems | {targets[row].job: why for row, why in refused.items()}:
             raise PartlyRefused(problems)
 
@@ -280,6 +288,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
     ) -> dict[Row[Facts], str]:
         """Returns what went wrong, so that one owner's trouble spares the others' requests."""
         refused: dict[Row[Facts], str] = {}
+        unanswered: NoAnswer | None = None
         batches = defaultdict[tuple[Request, int], dict[str, Row[Facts]]](dict)
         turns = defaultdict[Request, int](int)
         for row, requests in (await self.plan(action, targets, listed)).items():
@@ -297,8 +306,12 @@ class QueueDriver(BatchDriver, Generic[Facts]):
                 try:
                     done = await self.command(*self.command_line(request, rows), uid=uid)
                     refused |= self.failures(action, done, rows)
+                except NoAnswer as error:
+                    unanswered = error
                 except DriverError as error:
                     refused |= dict.fromkeys(rows, str(error))
+        if unanswered is not None:
+            raise unanswered
         return refused
 
     async def manage(self, request: Management) -> None:

@@ -4,7 +4,6 @@ import math
 import os
 import re
 from contextlib import suppress
-from enum import StrEnum
 from html import unescape
 
 from msgspec import Struct
@@ -16,6 +15,7 @@ from jobd.jobdirs import stamp
 from jobd.jobdirs.files import replace_file
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import EXITED, KILLED
+from jobd.jobdirs.records import Purpose, WrapperOutput
 
 OPTIONAL_SCRIPTS = ("checkJob", "killJob", "jobUsage")
 LAST_USAGE = ".usage"  # In the job directory: what jobUsage last printed.
@@ -28,24 +28,12 @@ class ScriptFailed(Exception):
     pass
 
 
-class Purpose(StrEnum):
-    KILL = "kill"
-    LOOK = "look"
-
-
-class Visit(Struct, frozen=True):
+class WrapperCall(Struct, frozen=True):
     purpose: Purpose
     job: int
     token: str
     folder: str
     cwd: str
-
-
-class Findings(Struct, frozen=True):
-    asked_to_stop: bool = False
-    status: str | None = None
-    reports: dict[str, float] = {}
-    trouble: str | None = None
 
 
 def find_script(folder: str, name: str) -> str | None:
@@ -90,7 +78,7 @@ def parse_reports(text: str) -> dict[str, float]:
     return values
 
 
-def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
+def run_wrappers(layout: Layout, asked: WrapperCall, timeout: float) -> WrapperOutput:
     stamp.verify(layout.root, layout.stamp)
     job_dir = layout.job_dir(asked.job, asked.token)
     env = login_environment(layout.uid) | {
@@ -114,10 +102,10 @@ def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
 
     if asked.purpose is Purpose.KILL:
         if not find_script(asked.folder, "killJob") or EXITED in os.listdir(job_dir):
-            return Findings()
+            return WrapperOutput()
         # First, since a job that obeys may exit 0, and that must not look like success.
         os.close(os.open(f"{job_dir}/{KILLED}", os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
-        return Findings(output("killJob") is not None, trouble=next(iter(troubles), None))
+        return WrapperOutput(output("killJob") is not None, trouble=next(iter(troubles), None))
     status = output("checkJob")
     try:
         reports = parse_reports(usage := output("jobUsage") or "")
@@ -127,4 +115,4 @@ def visit(layout: Layout, asked: Visit, timeout: float) -> Findings:
     except ScriptFailed as error:
         reports, troubles = {}, [*troubles, str(error)]
     status = status and " ".join(status.split())[:_LONGEST_STATUS]  # An attribute is one line.
-    return Findings(False, status, reports, "; ".join(troubles) or None)
+    return WrapperOutput(False, status, reports, "; ".join(troubles) or None)

@@ -9,11 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobd.jobdirs.files import replace_file
-
-MAX_FILE = 64 * 1024
-MAX_KEYS = 256
-MAX_KEY = 128
-MAX_VALUE = 4 * 1024
+from jobd.wire.limits import MAX_ATTR_KEY, MAX_ATTR_VALUE, MAX_ATTRS, MAX_ATTRS_SIZE
 
 _LINE_END = re.compile(r"\r\n?|\n")
 # Told by how the file starts: a byte-order mark, or the zeros beside a first letter. They are
@@ -52,14 +48,14 @@ def read(path: str) -> Reading:
         status = os.fstat(file)
         if not stat.S_ISREG(status.st_mode):
             return _NOT_A_FILE
-        if status.st_size <= MAX_FILE:
-            return parse(os.read(file, MAX_FILE))
+        if status.st_size <= MAX_ATTRS_SIZE:
+            return parse(os.read(file, MAX_ATTRS_SIZE))
         # A job that keeps appending has its news at the end. No wide character is cut in two.
-        start = (status.st_size - MAX_FILE + 3) // 4 * 4
-        lines = _lines(os.pread(file, MAX_FILE, start), head=os.pread(file, 4, 0))
+        start = (status.st_size - MAX_ATTRS_SIZE + 3) // 4 * 4
+        lines = _lines(os.pread(file, MAX_ATTRS_SIZE, start), head=os.pread(file, 4, 0))
     finally:
         os.close(file)
-    trouble = f"the attribute file is over {MAX_FILE // 1024} KiB, so only its end was read"
+    trouble = f"the attribute file is over {MAX_ATTRS_SIZE // 1024} KiB, so only its end was read"
     return Reading(_understand(lines[1:]).values, trouble)
 
 
@@ -116,10 +112,10 @@ def _objection(key: str, value: str, earlier: Mapping[str, str]) -> str | None:
         return "it has no key"
     if not key.isprintable() or "\0" in value:
         return "it is not text"
-    if len(key) > MAX_KEY:
-        return f"its key is over {MAX_KEY} characters"
-    if len(value.encode()) > MAX_VALUE:
-        return f"its value is over {MAX_VALUE // 1024} KiB"
-    if len(earlier) >= MAX_KEYS and key not in earlier:
-        return f"there are more than {MAX_KEYS} keys"
+    if len(key) > MAX_ATTR_KEY:
+        return f"its key is over {MAX_ATTR_KEY} characters"
+    if len(value.encode()) > MAX_ATTR_VALUE:
+        return f"its value is over {MAX_ATTR_VALUE // 1024} KiB"
+    if len(earlier) >= MAX_ATTRS and key not in earlier:
+        return f"there are more than {MAX_ATTRS} keys"
     return None

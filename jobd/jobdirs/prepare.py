@@ -9,7 +9,7 @@ from jobd.jobdirs import attrs, stamp
 from jobd.jobdirs.files import identify, make_folder, replace_file
 from jobd.jobdirs.inputs import BadInput, copy_inputs
 from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.records import Ready, Trouble
 
 
 class Preparation(Struct, frozen=True):
@@ -17,10 +17,6 @@ class Preparation(Struct, frozen=True):
     inputs: tuple[str, ...] = ()
     script: str | None = None  # A key into the scripts that the jobs share.
     attrs: dict[str, str] = {}  # Laid over the attribute file. An empty value removes a key.
-
-
-class Ready(Struct, frozen=True, tag=True):
-    identity: str  # Of the working directory. Removal asks for it.
 
 
 def prepare(

@@ -111,6 +111,26 @@ class Markers(Struct, frozen=True, tag=True):
     attrs_trouble: str | None = None  # What was left out of them, and why.
 
 
+class Ready(Struct, frozen=True, tag=True):
+    """An attempt's directories have been made."""
+
+    identity: str  # Of the working directory. Removal asks for it.
+
+
+class Purpose(StrEnum):
+    """Why an application's wrapper scripts are run."""
+
+    KILL = "kill"
+    LOOK = "look"
+
+
+class WrapperOutput(Struct, frozen=True):
+    asked_to_stop: bool = False
+    status: str | None = None
+    reports: dict[str, float] = {}
+    trouble: str | None = None
+
+
 class Trouble(Struct, frozen=True, tag=True):
     """One item of a batch could not be done, or not be told."""
 

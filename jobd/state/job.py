@@ -1,13 +1,23 @@
 """A job, its attempts and their submissions, as the supervisor holds and stores them."""
 
 from enum import IntFlag, StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
+from jobd.wire.spec import OPERATIONS, Operation
 from jobd.wire.states import FINAL, Reason, State, WorkdirState
 from jobd.wire.terms import Policy, Resources
+from jobd.wire.units import merged, parse_ids
 from jobd.wire.views import Usage
+
+
+class Caller(NamedTuple):
+    uid: int
+    gid: int
+    name: str
+    admin: bool
+    runs_as: int
 
 
 class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -53,12 +63,19 @@ class ClaimedBy(StrEnum):
 
 
 class Notice(Struct, frozen=True, gc=False):
-    """The stored wish that an attempt save its work and leave."""
+    """The stored order that an attempt save its work and leave."""
 
     reason: Reason
     message: str
     at: float
     grace: float
+
+
+class SweepMark(StrEnum):
+    """Where an attempt stands towards an order for its whole backend."""
+
+    SPARED = "spared"  # Someone has suspended or resumed it since the order, and that stands.
+    TO_THAW = "to-thaw"  # The backend has been resumed, and it has yet to be seen running.
 
 
 class Attempt(Struct, eq=False, gc=False, kw_only=True):
@@ -91,10 +108,35 @@ class Attempt(Struct, eq=False, gc=False, kw_only=True):
     confirmed_at: float | None = None
     reason: Reason | None = None
     message: str | None = None
+    # What it really has, once that has been changed by `modify` or in the batch system.
+    granted: Resources | None = None
+    sent_limit: float | None = None  # The time limit that `modify` last passed on.
+    sweep_mark: SweepMark | None = None
+
+
+class Stage(StrEnum):
+    STORED = "stored"
+    BEGUN = "begun"  # jobd has taken a step of its own, and waits for the job to move.
+    SENT = "sent"  # A call to the backend has been made, or is about to be.
+
+
+class Wish(Struct, eq=False):
+    """A control that has been stored, and that the backend has yet to carry out or refuse."""
+
+    name: str  # A key of `OPERATIONS`.
+    options: dict[str, Any]
+    caller: Caller
+    approved: Resources | None = None  # Hooks and the driver have agreed to these.
+    standing: bool = False  # It follows from an order for the whole backend.
+    stage: Stage = Stage.STORED
+
+    @property
+    def operation(self) -> Operation:
+        return convert(self.options, OPERATIONS[self.name])
 
 
 class Stop(Struct, frozen=True, gc=False):
-    """The stored wish that a job end."""
+    """The stored order that a job end."""
 
     reason: Reason
     at: float
@@ -122,11 +164,26 @@ class Holds(IntFlag):
     SYSTEM = 2
 
 
+class Span(NamedTuple):
+    """Ids in a row that some job runs after."""
+
+    first: int
+    last: int
+    must_succeed: bool
+
+
 class After(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """The jobs that must end first, as `parse_ids` reads them."""
 
     success: str | None = None
     any_end: str | None = None
+
+    def spans(self) -> list[Span]:
+        return [
+            Span(ids[0], ids[-1], must_succeed)
+            for text, must_succeed in ((self.success, True), (self.any_end, False))
+            for ids in (merged(parse_ids(text)) if text else ())
+        ]
 
 
 class Job(Struct, eq=False, gc=False, kw_only=True):
@@ -142,7 +199,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     application: str | None = None  # Its name.
 
     # Its terms, which seldom change.
-    resources: Resources
+    resources: Resources  # What it asks for. See also `granted`.
     policy: Policy
     priority: int = 0
     trusted: bool = False  # An administrator set its priority, so it counts among users in full.
@@ -152,6 +209,8 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     retries_used: int = 0
     not_before: float | None = None
     unproven: bool = False  # An attempt left no exit marker, and its lock could not be seen.
+    wishes: tuple[Wish, ...] = ()  # In the order in which they are to be carried out.
+    attrs_logged: int = 0  # About how many bytes its attributes fill in the event log.
 
     state: State = State.WAITING
     reason: Reason | None = None
@@ -174,9 +233,26 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
         self.attempt = self.stop = None
 
     @property
+    def cancelled(self) -> bool:
+        """Whether someone has asked for its end, which no retry or notice may then undo."""
+        return self.stop is not None and self.stop.reason is Reason.REQUESTED
+
+    @property
+    def granted(self) -> Resources:
+        """What its current attempt really has, or what the next will ask for."""
+        return (self.attempt and self.attempt.granted) or self.resources
+
+    @property
     def at_rest(self) -> bool:
         """Nothing is due, so it need not be in memory."""
         return self.state in FINAL and self.workdir_state is not WorkdirState.REMOVING
+
+
+class Flush(Struct, frozen=True):
+    """The standing order that every job seen running on a backend be given notice."""
+
+    caller: Caller
+    grace: str | float | None = None  # As it was asked for.
 
 
 class Setting(StrEnum):
@@ -184,6 +260,9 @@ class Setting(StrEnum):
 
     RESTRAINTS = "restraints"  # By backend.
     FAVORED = "favored"  # By user.
+    FLUSH = "flush"  # By backend: the standing order, until the backend is resumed.
+    CACHE_TIME = "cache-time"  # By backend: the longest that its nodes have lately reported.
+    AUDIT = "audit"  # The entries of management operations that have yet to be answered.
     HOOK = "hook"  # Imported ones.
     HOOK_OFF = "hook-off"
     CURSOR = "cursor"  # The last event that a hook has been told of.

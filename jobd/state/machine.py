@@ -17,55 +17,65 @@ class Event(StrEnum):
     HOLD = "held"
     RELEASE = "released"
     RETRY = "retried"
-    DEPENDENCY_FAILED = "dependency failed"
     ABANDON = "abandoned"
-    # Only `supervisor.confirmation`, or the lack of any attempt, leads to these five.
-    GONE_UNSTARTED = "confirmed void"
-    GONE_TO_RERUN = "confirmed gone, to run again"
-    GONE_SUCCEEDED = "confirmed success"
-    GONE_FAILED = "confirmed failure"
-    GONE_CANCELLED = "confirmed cancel"
+
+
+class End(StrEnum):
+    """The moves that need evidence that no attempt is left. `ending/gate.py` alone makes them."""
+
+    DEPENDENCY_FAILED = "dependency failed"
+    UNSTARTED = "confirmed void"
+    TO_RERUN = "confirmed gone, to run again"
+    SUCCEEDED = "confirmed success"
+    FAILED = "confirmed failure"
+    CANCELLED = "confirmed cancel"
+
+
+Move = Event | End
 
 
 class IllegalMove(Exception):
     pass
 
 
-_BEFORE_THE_START = {
+_BEFORE_THE_START: dict[Move, State] = {
     Event.SEEN_QUEUED: State.QUEUED,
     Event.SEEN_BLOCKED: State.BLOCKED,
     Event.SEEN_RUNNING: State.RUNNING,
-    Event.SEEN_ENDED: State.FINISHING,
     Event.STOP: State.CANCELLING,
-    Event.GONE_UNSTARTED: State.WAITING,
+    # A void attempt was refused, forgotten, or cancelled in the batch system.
+    End.UNSTARTED: State.WAITING,
+    End.TO_RERUN: State.WAITING,
+    End.FAILED: State.FAILED,
+    End.CANCELLED: State.CANCELLED,
 }
-_AFTER_THE_START = {
+_AFTER_THE_START: dict[Move, State] = {
     Event.SEEN_RUNNING: State.RUNNING,
     Event.SEEN_SUSPENDED: State.SUSPENDED,
     Event.SEEN_ENDED: State.FINISHING,
     Event.STOP: State.CANCELLING,
 }
-_ENDS = {
-    Event.GONE_TO_RERUN: State.WAITING,
-    Event.GONE_SUCCEEDED: State.SUCCEEDED,
-    Event.GONE_FAILED: State.FAILED,
-    Event.GONE_CANCELLED: State.CANCELLED,
+_ENDS: dict[Move, State] = {
+    End.TO_RERUN: State.WAITING,
+    End.SUCCEEDED: State.SUCCEEDED,
+    End.FAILED: State.FAILED,
+    End.CANCELLED: State.CANCELLED,
 }
 
 # An event that leads back to the same state is knowingly ignored.
-MOVES: dict[State, dict[Event, State]] = {
+MOVES: dict[State, dict[Move, State]] = {
     State.WAITING: {
         Event.DISPATCHED: State.SUBMITTING,
         Event.HOLD: State.HELD,
         Event.RELEASE: State.WAITING,
         Event.STOP: State.CANCELLING,
-        Event.DEPENDENCY_FAILED: State.FAILED,
+        End.DEPENDENCY_FAILED: State.FAILED,
     },
     State.HELD: {
         Event.HOLD: State.HELD,
         Event.RELEASE: State.WAITING,
         Event.STOP: State.CANCELLING,
-        Event.DEPENDENCY_FAILED: State.FAILED,
+        End.DEPENDENCY_FAILED: State.FAILED,
     },
     State.SUBMITTING: _BEFORE_THE_START,
     State.QUEUED: _BEFORE_THE_START,
@@ -106,11 +116,11 @@ MOVES: dict[State, dict[Event, State]] = {
 }
 
 
-def allows(state: State, event: Event) -> bool:
+def allows(state: State, event: Move) -> bool:
     return event in MOVES.get(state, ())
 
 
-def after(state: State, event: Event) -> State:
+def after(state: State, event: Move) -> State:
     try:
         return MOVES[state][event]
     except KeyError:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from jobd.state.job import After
-from jobd.state.reads import shared
-from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
+from msgspec.json import decode
+
+from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, Row, to_json
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector
 from jobd.wire.states import CONFIRMED_GONE, State
@@ -19,6 +19,9 @@ _ATTEMPTED = "EXISTS (SELECT * FROM attempts AS a WHERE a.job = jobs.id AND a.{}
 _RAN_ON = """EXISTS (SELECT * FROM json_each(a.nodes), (SELECT lower(?) || '.' AS asked)
     WHERE instr(lower(value) || '.', asked) = 1 OR instr(asked, lower(value) || '.') = 1)"""
 _MANY_SPANS = 100
+_FEW_JOBS = 10_000
+_PAGE = 20_000
+_STATES = {state.value: state for state in State}
 
 
 class Filter(NamedTuple):
@@ -28,18 +31,19 @@ class Filter(NamedTuple):
     parameters: tuple[object, ...]
     must_exist: tuple[int, ...] = ()
     owner: int | None = None
+    few_jobs: bool = True  # Or else SQLite may have to read a great many.
 
 
 EVERYONES = Filter("true", ())
 
 
 def among(ids: Sequence[int]) -> Filter:
-    return Filter(f"jobs.id IN {EACH}", (to_json(list(ids)),))
+    return Filter(f"jobs.id IN {EACH}", (to_json(list(ids)),), few_jobs=len(ids) <= _FEW_JOBS)
 
 
 def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filter:
     """With `owner`, only that one's jobs. Raises ValueError for a field that makes no sense."""
-    conditions: list[str] = []
+    conditions = [REVEALED]
     parameters: list[object] = []
 
     def add(condition: str, *values: object) -> None:
@@ -49,11 +53,8 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
     named = parse_ids(selector.ids) if selector.ids is not None else []
     spans = merged(named)  # Or each overlap would be one more pass over its jobs.
     if len(spans) > _MANY_SPANS:  # SQLite limits the depth of an expression.
-        bounds = "json_extract(value, '$[0]') AND json_extract(value, '$[1]')"
-        add(
-            f"jobs.id IN (SELECT j.id FROM json_each(?) JOIN jobs AS j ON j.id BETWEEN {bounds})",
-            to_json([(span[0], span[-1]) for span in spans]),
-        )
+        bounds = to_json([(span[0], span[-1]) for span in spans])
+        add(f"jobs.id IN (SELECT jobs.id FROM {JOBS_IN_SPANS})", bounds)
     elif spans:
         either = " OR ".join(["jobs.id BETWEEN ? AND ?"] * len(spans))
         add(f"({either})", *(end for span in spans for end in (span[0], span[-1])))
@@ -84,7 +85,8 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
     if selector.until is not None:
         add("jobs.submitted_at <= ?", moment_in(selector.until, now))
     lone = tuple(span[0] for span in named if len(span) == 1)
-    return Filter(" AND ".join(conditions) or "true", tuple(parameters), lone, owner)
+    few = 0 < sum(map(len, spans)) <= _FEW_JOBS
+    return Filter(" AND ".join(conditions), tuple(parameters), lone, owner, few)
 
 
 def _gid(name: str) -> int:
@@ -110,8 +112,9 @@ def moment_in(text: str, now: float) -> float:
 def check_access(where: Filter) -> Reading[None]:
     """Raises if a job that was named alone is missing, or is someone else's."""
     if where.must_exist:
-        query = """SELECT value, owner FROM json_each(?) LEFT JOIN jobs ON jobs.id = value
-                   WHERE owner IS NULL OR owner != coalesce(?, owner) LIMIT 1"""
+        query = f"""SELECT value, owner FROM json_each(?)
+                    LEFT JOIN jobs ON jobs.id = value AND {REVEALED}
+                    WHERE owner IS NULL OR owner != coalesce(?, owner) LIMIT 1"""
         for job, owner in (yield query, (to_json(where.must_exist), where.owner)):
             if owner is None:
                 raise JobdError(Code.NOT_FOUND, f"there is no job {job}")
@@ -121,16 +124,33 @@ def check_access(where: Filter) -> Reading[None]:
 def states(where: Filter) -> Reading[dict[int, State]]:
     """The state of each job that matches, by rising id."""
     yield from check_access(where)
-    rows = yield f"SELECT id, state FROM jobs WHERE {where.condition} ORDER BY id", where.parameters
-    return {job: State(state) for job, state in rows}
+    found: dict[int, State] = {}
+    # In pages, since Python can do nothing else while it turns one answer into objects.
+    query = f"""SELECT json_group_array(id), json_group_array(state) FROM
+                (SELECT id, state FROM jobs WHERE id > ? AND {where.condition}
+                 ORDER BY id LIMIT {_PAGE})"""
+    while True:
+        [(ids, words)] = yield query, (next(reversed(found), 0), *where.parameters)
+        found.update(zip(page := decode(ids), map(_STATES.__getitem__, decode(words)), strict=True))
+        if len(page) < _PAGE:
+            return found
+
+
+def first_missing(spans: Sequence[range], owner: int | None) -> Reading[range | None]:
+    """A range in which some job does not exist, or is not `owner`'s."""
+    query = f"""SELECT span.key, count(*) FROM {JOBS_IN_SPANS}
+                WHERE owner = coalesce(?, owner) AND {REVEALED} GROUP BY 1"""
+    rows = yield query, (to_json([(span[0], span[-1]) for span in spans]), owner)
+    counts = dict(map(tuple, rows))
+    return next((span for n, span in enumerate(spans) if counts.get(n) != len(span)), None)
 
 
 def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
     """Jobs with their descriptions and current attempts."""
     query = f"""
-        SELECT jobs.*, body, native_id, native_state, host, nodes, exit_code, signal, cpu_seconds,
-               wall_seconds, max_rss_bytes, reports, cpu_factor, stdout, stderr, started_at,
-               attempts.ended_at AS left_at
+        SELECT jobs.*, body, granted, native_id, native_state, host, nodes, exit_code, signal,
+               cpu_seconds, wall_seconds, max_rss_bytes, reports, cpu_factor, stdout, stderr,
+               started_at, attempts.ended_at AS left_at
         FROM jobs CROSS JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND attempts.token = jobs.token
         LEFT JOIN submissions ON submissions.token = jobs.token
@@ -145,7 +165,10 @@ def event_rows(
     where: Filter | None, after: int, limit: int, kind: str | None = None, strict: bool = True
 ) -> Reading[tuple[list[Row], int]]:
     """Events of some jobs, or with no filter of management, and the cursor to go on from."""
-    last = yield from last_event()
+    # One job's history has no need to wait for a huge submission, whose events it cannot have.
+    last = yield from last_event(
+        even_hidden=where is not None and len(where.must_exist) == 1 and where.few_jobs
+    )
     if where is None:
         chosen = "job IS NULL"
     elif len(where.must_exist) == 1:
@@ -172,9 +195,25 @@ def previous_states(seqs: list[int]) -> Reading[dict[int, str | None]]:
     return dict(map(tuple, (yield query, (to_json(seqs),))))
 
 
-def last_event() -> Reading[int]:
-    rows = yield "SELECT seq FROM sqlite_sequence WHERE name = 'events'", ()
-    return int(rows[0][0]) if rows else 0
+def last_event(even_hidden: bool = False) -> Reading[int]:
+    """No cursor may pass the events of a huge submission until that has been revealed."""
+    query = """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'events'), hidden_events
+               FROM identity"""
+    [(last, before_hidden)] = yield query, ()
+    return int((last or 0) if even_hidden or before_hidden is None else before_hidden)
+
+
+def subjects(after: int, most: int) -> Reading[tuple[list[Row] | None, int]]:
+    """What the events after that one are about, unless they are too many; and the last of them."""
+    last = yield from last_event(even_hidden=True)
+    if last - after > most:
+        return None, (yield from last_event())
+    query = """SELECT DISTINCT job, owner, user, backend, jobs.state, json_extract(body, '$.name'),
+                   json_extract(body, '$.labels'), json_extract(jobs.resources, '$.queue'),
+                   json_extract(jobs.resources, '$.account')
+               FROM events LEFT JOIN jobs ON id = job LEFT JOIN descriptions ON digest = description
+               WHERE seq > ? AND seq <= ?"""
+    return (yield query, (after, last)), last
 
 
 def launch_of(where: Filter, number: int | None) -> Reading[Row]:
@@ -193,7 +232,8 @@ def launch_of(where: Filter, number: int | None) -> Reading[Row]:
 def attempt_rows(where: Filter) -> Reading[list[Row]]:
     """The attempts that ran."""
     yield from check_access(where)
-    query = f"""SELECT attempts.*, submissions.resources, cpu_factor, its.uid, array_index, body
+    query = f"""SELECT attempts.*, coalesce(granted, submissions.resources) AS resources,
+                       cpu_factor, its.uid, array_index, body
                 FROM attempts JOIN submissions USING (token)
                 JOIN jobs AS its ON its.id = job JOIN descriptions ON digest = its.description
                 WHERE job IN (SELECT id FROM jobs WHERE {where.condition}) AND claimed_by = 'job'
@@ -201,25 +241,11 @@ def attempt_rows(where: Filter) -> Reading[list[Row]]:
     return (yield query, where.parameters)
 
 
-def dependencies(
-    ids: list[int], owner: int | None
-) -> Reading[tuple[dict[int, After], dict[int, After]]]:
-    """What these jobs run after; and the same for `owner`'s that failed for another's sake."""
-    own = yield f"SELECT id, after FROM jobs WHERE id IN {EACH} AND after NOT NULL", (to_json(ids),)
-    query = """SELECT id, after FROM jobs
-               WHERE reason = 'dependency' AND state = 'failed' AND owner = coalesce(?, owner)"""
-    failed = yield query, (owner,)
-    return (
-        {job: shared(after, After) for job, after in own},
-        {job: shared(after, After) for job, after in failed},
-    )
-
-
 def usage_rows(where: Filter, by: str, period: tuple[float, float]) -> Reading[list[Row]]:
     """In the order of `UsageRow`'s fields. `by` is "user", "account", "backend" or "label:KEY"."""
 
     def asked(name: str) -> str:
-        return f"json_extract(submissions.resources, '$.{name}')"
+        return f"json_extract(coalesce(granted, submissions.resources), '$.{name}')"
 
     label = _DESCRIBED.format("(SELECT value FROM json_each(body, '$.labels') WHERE key = ?)")
     named = {"user": "user", "backend": "jobs.backend", "account": asked("account")}

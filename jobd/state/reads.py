@@ -1,47 +1,47 @@
 """What the supervisor reads from the store."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from functools import lru_cache
-from sys import intern
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.json import decode
-from msgspec.structs import replace
 
 from jobd.state.job import (
     After,
-    Attempt,
-    ClaimedBy,
     Description,
-    Holds,
+    Flush,
     Job,
-    Notice,
     Retention,
     Setting,
-    Stop,
+    Span,
     Submission,
-    Throttle,
 )
-from jobd.state.sql import EACH, UNCONFIRMED, Reading, Row, to_json
+from jobd.state.rows import JOB_COLUMNS, jobs_in, shared, submission_in
+from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, to_json
 from jobd.state.writes import Key
-from jobd.wire.states import Reason, State, WorkdirState
-from jobd.wire.terms import Policy, Resources
-from jobd.wire.views import Restraints, Usage
+from jobd.wire.states import State, WorkdirState
+from jobd.wire.terms import Policy
+from jobd.wire.views import Restraints
 
 T = TypeVar("T")
 
 _PAGE = 5000
-_JOB = "id, submitted_at, token, " + ", ".join(
-    name for name in Job.__struct_fields__ if name not in ("id", "submitted_at", "attempt")
-)
 MANAGEMENT_CURSOR = "*management"  # All management hooks share one, since they run in order.
 
 
 class Identity(NamedTuple):
     instance: str
     jobs_dir: str | None
+
+
+class SpanFacts(Struct):
+    """How the jobs of one span stand."""
+
+    stored: int = 0  # The records of the others have expired.
+    live: int = 0
+    unmet: dict[int, State] = {}  # Those that have ended in a way that does not count.
+    last_ends: dict[str, float] = {}  # By backend, of the jobs that were ever sent.
 
 
 class Snapshot(Struct):
@@ -53,6 +53,10 @@ class Snapshot(Struct):
     next_job: int
     restraints: dict[str, Restraints]
     favored: set[str]
+    flushes: dict[str, Flush]
+    cache_times: dict[str, float]
+    spans: dict[Span, SpanFacts]  # All that the live jobs run after.
+    hidden: range  # The ids of a huge submission that was cut short.
 
 
 class Recipe(Struct, gc=False):
@@ -76,12 +80,18 @@ class Cutoffs(NamedTuple):
     events: float
 
 
-class Removable(NamedTuple):
+class RemovalFacts(NamedTuple):
+    """What is committed of a job whose directory is about to be deleted."""
+
     job: int
     uid: int
+    state: State
+    workdir_state: WorkdirState | None
     identity: str | None
     purge: bool
-    attempts: list[tuple[int, str]]
+    attempts: list[tuple[int, str]]  # The number and the token of each.
+    unconfirmed_attempts: int
+    used_by: int | None  # A job that names the directory, and is not confirmed gone.
 
 
 def identity() -> Reading[Identity]:
@@ -91,22 +101,83 @@ def identity() -> Reading[Identity]:
 
 def snapshot() -> Reading[Snapshot]:
     rows = yield "SELECT * FROM submissions WHERE has_files", ()
-    submissions = {row["token"]: _submission(row) for row in rows}
+    submissions = {row["token"]: submission_in(row) for row in rows}
     with_files = list(submissions.values())
     live: list[Job] = []
-    for condition in (f"{UNCONFIRMED} AND ended_at IS NULL", "workdir_state = 'removing'"):
+    unfinished = f"{UNCONFIRMED} AND ended_at IS NULL AND {REVEALED}"
+    for condition in (unfinished, "workdir_state = 'removing'"):
         after = 0
         # In pages, since rows take several times the memory of the jobs made from them.
-        query = f"SELECT {_JOB} FROM jobs WHERE {condition} AND id > ? ORDER BY id LIMIT {_PAGE}"
+        query = (
+            f"SELECT {JOB_COLUMNS} FROM jobs WHERE {condition} AND id > ? ORDER BY id LIMIT {_PAGE}"
+        )
         while rows := (yield query, (after,)):
-            live += yield from _jobs(rows, submissions)
+            live += yield from jobs_in(rows, submissions)
             after = live[-1].id
-    rows = yield "SELECT backend, state, count(*) FROM jobs GROUP BY 1, 2", ()
-    counts = Counter({(backend, State(state)): count for backend, state, count in rows})
+    counts = Counter((job.backend, job.state) for job in live if job.ended_at is None)
+    for backend, state, count in (yield "SELECT * FROM tallies", ()):
+        counts[backend, State(state)] = count
     rows = yield "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'", ()
-    restraints = yield from settings(Setting.RESTRAINTS, Restraints)
-    favored = yield from settings(Setting.FAVORED, bool)
-    return Snapshot(live, with_files, counts, rows[0][0] + 1 if rows else 1, restraints, {*favored})
+    [(first, last)] = yield "SELECT hidden_first, hidden_last FROM identity", ()
+    afters = {job.after for job in live if job.after and job.ended_at is None}
+    return Snapshot(
+        jobs=live,
+        with_files=with_files,
+        counts=counts,
+        next_job=max(rows[0][0] if rows else 0, last) + 1,
+        restraints=(yield from settings(Setting.RESTRAINTS, Restraints)),
+        favored={*(yield from settings(Setting.FAVORED, bool))},
+        flushes=(yield from settings(Setting.FLUSH, Flush)),
+        cache_times=(yield from settings(Setting.CACHE_TIME, float)),
+        spans=(yield from span_facts({span for after in afters for span in after.spans()})),
+        hidden=range(first, last + 1),
+    )
+
+
+def span_facts(spans: Collection[Span]) -> Reading[dict[Span, SpanFacts]]:
+    """SQLite does the counting, so that a range of any length comes back as a few numbers."""
+    asked = sorted(spans)
+    found = [SpanFacts() for _ in asked]
+    query = f"""SELECT span.key, backend, count(*), count(*) - count(ended_at),
+                       max(state != 'succeeded' AND ended_at NOT NULL),
+                       max(CASE WHEN token NOT NULL OR number > 1 THEN ended_at END)
+                FROM {JOBS_IN_SPANS} GROUP BY 1, 2"""
+    unsuccessful = set()
+    for place, backend, stored, live, any_unsuccessful, last_end in (
+        yield query, (to_json(asked),)
+    ):
+        found[place].stored += stored
+        found[place].live += live
+        if last_end is not None:
+            found[place].last_ends[backend] = last_end
+        if any_unsuccessful:
+            unsuccessful.add(place)
+    if places := sorted(unsuccessful):
+        query = f"""SELECT span.key, jobs.id, state FROM {JOBS_IN_SPANS}
+                    WHERE state = 'abandoned'
+                        OR state IN ('failed', 'cancelled') AND json_extract(span.value, '$[2]')"""
+        for place, job, state in (yield query, (to_json([asked[each] for each in places]),)):
+            found[places[place]].unmet[job] = State(state)
+    return dict(zip(asked, found, strict=True))
+
+
+def failed_for_others(above: int, owner: int | None) -> Reading[dict[After, list[int]]]:
+    """The jobs that failed since one that they run after did, by what they run after."""
+    query = """SELECT after, json_group_array(id) FROM jobs
+               WHERE reason = 'dependency' AND state = 'failed' AND id > ?
+                   AND owner = coalesce(?, owner) GROUP BY after"""
+    rows = yield query, (above, owner)
+    return {shared(after, After): sorted(decode(ids)) for after, ids in rows}
+
+
+def users_of_vanishing_directories() -> Reading[dict[int, list[range]]]:
+    """For each job whose directory is being removed, the jobs that name a path in it."""
+    query = """SELECT workdir_of, first_job, last_job FROM uses
+               WHERE workdir_of IN (SELECT id FROM jobs WHERE workdir_state = 'removing')"""
+    found: dict[int, list[range]] = {}
+    for directory, first, last in (yield query, ()):
+        found.setdefault(directory, []).append(range(first, last + 1))
+    return found
 
 
 def settings(kind: Setting, of: type[T]) -> Reading[dict[str, T]]:
@@ -114,9 +185,12 @@ def settings(kind: Setting, of: type[T]) -> Reading[dict[str, T]]:
     return {name: decode(value, type=of) for name, value in rows}
 
 
-def jobs(ids: Collection[int]) -> Reading[list[Job]]:
-    rows = yield f"SELECT {_JOB} FROM jobs WHERE id IN {EACH}", (to_json(list(ids)),)
-    return (yield from _jobs(rows, {}))
+def jobs(ids: Sequence[int]) -> Reading[list[Job]]:
+    found: list[Job] = []
+    query = f"SELECT {JOB_COLUMNS} FROM jobs WHERE id IN {EACH}"
+    for start in range(0, len(ids), _PAGE):
+        found += yield from jobs_in((yield query, (to_json(ids[start : start + _PAGE]),)), {})
+    return found
 
 
 def keys(owner: int, names: Collection[str]) -> Reading[list[Key]]:
@@ -162,140 +236,24 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
     return found, through
 
 
-def removable(ids: Collection[int]) -> Reading[tuple[list[Removable], dict[int, str]]]:
-    """The second check before a deletion, on what is committed: those allowed, and why not."""
+def removal_facts(ids: Collection[int]) -> Reading[list[RemovalFacts]]:
     query = f"""
-        SELECT id, uid, workdir_identity, purge,
+        SELECT id, uid, state, workdir_state, workdir_identity, purge,
             (SELECT json_group_array(json_array(number, token)) FROM attempts WHERE job = mine.id),
-            workdir_state = 'removing' AND state IN ('succeeded', 'failed', 'cancelled')
-                AND NOT EXISTS (
-                    SELECT * FROM attempts WHERE job = mine.id AND confirmed_at IS NULL),
+            (SELECT count(*) FROM attempts WHERE job = mine.id AND confirmed_at IS NULL),
             (SELECT jobs.id FROM uses JOIN jobs ON jobs.id BETWEEN first_job AND last_job
              WHERE workdir_of = mine.id AND jobs.uid = mine.uid AND {UNCONFIRMED} LIMIT 1)
         FROM jobs AS mine WHERE id IN {EACH}"""
-    allowed, refused = [], {}
-    rows = yield query, (to_json(list(ids)),)
-    for job, uid, workdir, purge, attempts, confirmed, user in rows:
-        if not confirmed:
-            refused[job] = "the store does not show every attempt as confirmed gone"
-        elif user is not None:
-            refused[job] = f"job {user} uses it, and is not confirmed gone"
-        else:
-            named = decode(attempts, type=list[tuple[int, str]])
-            allowed.append(Removable(job, uid, workdir, bool(purge), named))
-    return allowed, refused
+    return [
+        RemovalFacts(
+            job, uid, State(state), workdir and WorkdirState(workdir), identity, bool(purge),
+            decode(attempts, type=list[tuple[int, str]]), *rest,
+        )
+        for job, uid, state, workdir, identity, purge, attempts, *rest
+        in (yield query, (to_json(list(ids)),))
+    ]  # fmt: skip
 
 
 def token_owners(tokens: Collection[str]) -> Reading[dict[str, int]]:
     rows = yield f"SELECT token, uid FROM submissions WHERE token IN {EACH}", (to_json(tokens),)
     return dict(map(tuple, rows))
-
-
-_cached_decode: Any = lru_cache(maxsize=4096)(decode)
-
-
-def shared(text: str, kind: type[T]) -> T:
-    """Decodes a frozen value, so that alike jobs share one object."""
-    value: T = _cached_decode(text, type=kind)
-    return value
-
-
-def names_in(column: str | None) -> tuple[str, ...]:
-    return decode(column, type=tuple[str, ...]) if column else ()
-
-
-def usage_in(row: Row) -> Usage:
-    cpu = row["cpu_seconds"]
-    standard = cpu and cpu * row["cpu_factor"]
-    reports = decode(row["reports"] or "{}")
-    return Usage(cpu, row["wall_seconds"], row["max_rss_bytes"], standard, reports)
-
-
-def _jobs(rows: list[Row], submissions: dict[str, Submission]) -> Reading[list[Job]]:
-    attempts = {}
-    if ids := [row[0] for row in rows if row[2]]:
-        query = f"""SELECT attempts.*, submissions.* FROM jobs
-                    JOIN attempts ON job = id AND attempts.token = jobs.token
-                    JOIN submissions ON submissions.token = jobs.token WHERE id IN {EACH}"""
-        for row in (yield query, (to_json(ids),)):
-            if row["token"] not in submissions:
-                submissions[row["token"]] = _submission(row)
-            attempts[row["job"]] = _attempt(row, submissions[row["token"]])
-    made: list[Job] = []
-    last = None
-    for row in rows:
-        # Most of a large backlog is like the job before it, and a copy costs a tenth as much.
-        rest = row[2:]
-        if rest == last and made[-1].attempt is None and made[-1].attrs is None:
-            made.append(replace(made[-1], id=row[0], submitted_at=row[1]))
-        else:
-            made.append(_job(row, attempts.get(row[0])))
-        last = rest
-    return made
-
-
-def _job(row: Row, attempt: Attempt | None) -> Job:
-    return Job(
-        id=row["id"],
-        uid=row["uid"],
-        backend=intern(row["backend"]),
-        user=intern(row["user"]),
-        submitted_at=row["submitted_at"],
-        throttle=row["throttle"] and shared(row["throttle"], Throttle),
-        after=row["after"] and shared(row["after"], After),
-        application=row["application"],
-        resources=shared(row["resources"], Resources),
-        policy=shared(row["policy"], Policy),
-        priority=row["priority"],
-        trusted=bool(row["trusted"]),
-        favored=bool(row["favored"]),
-        holds=Holds(row["holds"]),
-        attrs=row["attrs"] and decode(row["attrs"]),
-        retries_used=row["retries_used"],
-        not_before=row["not_before"],
-        unproven=bool(row["unproven"]),
-        state=State(row["state"]),
-        reason=row["reason"] and Reason(row["reason"]),
-        message=row["message"],
-        number=row["number"],
-        attempt=attempt,
-        setbacks=row["setbacks"],
-        stop=row["stop"] and decode(row["stop"], type=Stop),
-        keep=bool(row["keep"]),
-        workdir_identity=row["workdir_identity"],
-        workdir_state=row["workdir_state"] and WorkdirState(row["workdir_state"]),
-        retention=row["retention"] and Retention(row["retention"]),
-        purge=bool(row["purge"]),
-        ended_at=row["ended_at"],
-    )
-
-
-def _attempt(row: Row, submission: Submission) -> Attempt:
-    worked_out: dict[str, Any] = {
-        "submission": submission,
-        "claimed_by": row["claimed_by"] and ClaimedBy(row["claimed_by"]),
-        "notice": row["notice"] and decode(row["notice"], type=Notice),
-        "attrs_due": decode(row["attrs_due"] or "{}"),
-        "nodes": names_in(row["nodes"]),
-        "dead_nodes": names_in(row["dead_nodes"]),
-        "reason": row["reason"] and Reason(row["reason"]),
-        "usage": usage_in(row),
-    }
-    plain = {name: row[name] for name in Attempt.__struct_fields__ if name not in worked_out}
-    return Attempt(**plain, **worked_out)
-
-
-def _submission(row: Row) -> Submission:
-    return Submission(
-        token=row["token"],
-        backend=row["backend"],
-        driver=row["driver"],
-        uid=row["uid"],
-        resources=shared(row["resources"], Resources),
-        cpu_factor=row["cpu_factor"],
-        boot_id=row["boot_id"],
-        created_at=row["created_at"],
-        sent=bool(row["sent"]),
-        handle=row["handle"] and decode(row["handle"]),
-        has_files=bool(row["has_files"]),
-    )

@@ -18,6 +18,15 @@ EACH = "(SELECT value FROM json_each(?))"
 UNCONFIRMED = "(jobs.ended_at IS NULL OR jobs.state = 'abandoned')"
 
 
+# A huge submission's jobs do not exist for anyone until all of them are stored.
+REVEALED = """jobs.id NOT BETWEEN (SELECT hidden_first FROM identity)
+                              AND (SELECT hidden_last FROM identity)"""
+
+# Joins each `[first, last]` in a JSON array, as `span`, with the jobs in that range.
+JOBS_IN_SPANS = """json_each(?) AS span CROSS JOIN jobs
+    ON jobs.id BETWEEN json_extract(span.value, '$[0]') AND json_extract(span.value, '$[1]')"""
+
+
 class Write(NamedTuple):
     statement: str
     rows: Iterable[Sequence[object]]

@@ -21,7 +21,7 @@ from jobd.state.sql import Reading, Write
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_READERS = 3
+_READERS, _SLOW_READERS = 3, 2
 # A restored daemon must not give out the ids, and so the directories, of jobs that came later.
 _ID_GAP = 10_000_000
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -41,6 +41,7 @@ class Store:
         # Tasks that share a connection share its transaction, so they take turns.
         self._writing = anyio.CapacityLimiter(1)
         self._reading = anyio.CapacityLimiter(_READERS)
+        self._reading_slowly = anyio.CapacityLimiter(_SLOW_READERS)
         # Once found, it stands: a damaged file can take a commit, but is no ground for deleting.
         self.damage: str | None = None
 
@@ -50,8 +51,10 @@ class Store:
             raise StoreError(self.damage)
         await self._cross(self._writing, lambda: self._commit(writes))
 
-    async def read(self, reading: Reading[T]) -> T:
-        return await self._cross(self._reading, lambda: self._read(reading))
+    async def read(self, reading: Reading[T], quick: bool = True) -> T:
+        """Readings that may be slow take turns apart, so that they never hold up a quick one."""
+        turn = self._reading if quick else self._reading_slowly
+        return await self._cross(turn, lambda: self._read(reading))
 
     async def read_ahead(self, reading: Reading[T]) -> T:
         """For the supervisor's loop, which must not queue behind clients' slow queries."""
@@ -59,7 +62,7 @@ class Store:
 
     async def back_up(self, path: str) -> None:
         """Writes a consistent copy, while commits go on."""
-        await self._cross(self._reading, lambda: self._back_up(path, _ID_GAP))
+        await self._cross(self._reading_slowly, lambda: self._back_up(path, _ID_GAP))
 
     async def _cross(self, turn: anyio.CapacityLimiter, work: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -94,7 +97,7 @@ class Store:
         await self._writer.execute_fetchall("PRAGMA journal_mode = WAL")
         for script in scripts:
             await self._writer.executescript(script)
-        for _ in range(_READERS):
+        for _ in range(_READERS + _SLOW_READERS):
             self._readers.put_nowait(await self._connect("PRAGMA query_only = ON"))
 
     async def _connect(self, pragma: str) -> aiosqlite.Connection:

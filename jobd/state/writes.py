@@ -31,6 +31,7 @@ class Arrival(NamedTuple):
     """New jobs with ids in a row, alike but for their array indices."""
 
     first: Job
+    array: int | None  # The id of their array's first job, which may be in an earlier part.
     indices: Sequence[int | None]
     owner: int
     gid: int
@@ -53,11 +54,11 @@ def arrivals(new: Iterable[Arrival]) -> Write:
                               policy, priority, trusted, holds, keep, state)
             SELECT ? + key, value, {_marks(18)} FROM json_each(?)""",
         [
-            (job.id, None if indices[0] is None else job.id, job.uid, owner, gid, job.user,
+            (job.id, array, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
              job.trusted, job.holds, job.keep, job.state, to_json(indices))
-            for job, indices, owner, gid, description in new
+            for job, array, indices, owner, gid, description in new
         ],
     )  # fmt: skip
 
@@ -68,6 +69,32 @@ def arrival_events(first_job: int, last_job: int) -> Write:
            SELECT submitted_at, id, 1, 'state', state FROM jobs WHERE id BETWEEN ? AND ?""",
         [(first_job, last_job)],
     )
+
+
+def hide(ids: range) -> Write:
+    return Write(
+        """UPDATE identity SET hidden_first = ?, hidden_last = ?, hidden_events =
+               coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'events'), 0)""",
+        [(ids[0], ids[-1])],
+    )
+
+
+def reveal() -> Write:
+    return Write(
+        "UPDATE identity SET hidden_first = 0, hidden_last = -1, hidden_events = NULL", [()]
+    )
+
+
+def delete_hidden(ids: range) -> list[Write]:
+    return [
+        Write(f"DELETE FROM {table} WHERE {column} BETWEEN ? AND ?", [(ids[0], ids[-1])])
+        for table, column in (("jobs", "id"), ("events", "job"))
+    ]
+
+
+def delete_what_names_hidden_jobs() -> list[Write]:
+    hidden = "EXISTS (SELECT * FROM identity WHERE first_job BETWEEN hidden_first AND hidden_last)"
+    return [Write(f"DELETE FROM {table} WHERE {hidden}", [()]) for table in ("keys", "uses")]
 
 
 def keys(new: Iterable[Key]) -> Write:
@@ -97,19 +124,26 @@ def jobs(changed: Iterable[Job]) -> Write:
 def terms(changed: Iterable[Job]) -> Write:
     return Write(
         """UPDATE jobs SET resources = ?, policy = ?, priority = ?, trusted = ?, favored = ?,
-                           holds = ?, attrs = ?, retries_used = ?, not_before = ?, unproven = ?
+                           holds = ?, attrs = ?, retries_used = ?, not_before = ?, unproven = ?,
+                           wishes = ?, attrs_logged = ?
            WHERE id = ?""",
         [
             (to_json(job.resources), to_json(job.policy), job.priority, job.trusted, job.favored,
-             job.holds, to_json(job.attrs), job.retries_used, job.not_before, job.unproven, job.id)
+             job.holds, to_json(job.attrs), job.retries_used, job.not_before, job.unproven,
+             to_json(job.wishes or None), job.attrs_logged, job.id)
             for job in changed
         ],
     )  # fmt: skip
 
 
+def tallies(changed: Mapping[tuple[str, State], int]) -> Write:
+    rows = [(backend, state, count) for (backend, state), count in changed.items()]
+    return Write("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?)", rows)
+
+
 def attempts(changed: Iterable[Attempt]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO attempts VALUES ({_marks(31)})",
+        f"INSERT OR REPLACE INTO attempts VALUES ({_marks(34)})",
         [
             (a.job, a.submission.token, a.number, a.slot, a.claimed_by, a.has_copy, a.withdrawn,
              to_json(a.notice), to_json(a.attrs_due or None), a.native_id, a.native_state, a.host,
@@ -117,7 +151,7 @@ def attempts(changed: Iterable[Attempt]) -> Write:
              a.outcome, a.exit_code, a.signal, a.usage.cpu_seconds,
              a.usage.wall_seconds, a.usage.max_rss_bytes, to_json(a.usage.reports or None),
              a.stdout, a.stderr, a.started_at, a.ended_at, a.running_since, a.ran_before,
-             a.confirmed_at, a.reason, a.message)
+             a.confirmed_at, a.reason, a.message, to_json(a.granted), a.sent_limit, a.sweep_mark)
             for a in changed
         ],
     )  # fmt: skip
@@ -136,6 +170,10 @@ def submissions(changed: Iterable[Submission]) -> Write:
 
 def events(new: Iterable[EventRow]) -> Write:
     return Write(f"INSERT INTO events ({', '.join(EventRow._fields)}) VALUES ({_marks(8)})", new)
+
+
+def forget_attrs_events(job: int) -> Write:
+    return Write("DELETE FROM events WHERE job = ? AND kind = 'attrs'", [(job,)])
 
 
 def setting(kind: Setting, name: str, value: object) -> Write:

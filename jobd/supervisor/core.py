@@ -8,31 +8,36 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobd.state import reads, writes
-from jobd.state.job import Job, Retention, Setting
-from jobd.state.machine import Event
-from jobd.state.reads import Snapshot
+from jobd.state.job import After, Job, Setting, Span
+from jobd.state.reads import Snapshot, SpanFacts
 from jobd.state.sql import Reading, Write
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Effect, News, Now
 from jobd.supervisor.common.requests import (
     Add,
+    BackendOrder,
     Change,
     FavorUser,
     Manage,
     NodesDead,
     Request,
-    Restrain,
 )
 from jobd.supervisor.common.site import Site
+from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.cleanup import Cleaner
-from jobd.supervisor.ending.verdict import Verdict
-from jobd.supervisor.sending.arrivals import Arrivals
+from jobd.supervisor.ending.gate import NoAttempt
+from jobd.supervisor.sending.arrivals import Arrivals, Keys
+from jobd.supervisor.sending.caching import CacheTimes
 from jobd.supervisor.sending.waiting import WaitingRoom
+from jobd.supervisor.wishes import retrying
 from jobd.supervisor.wishes.backend import Backend
+from jobd.supervisor.wishes.controls import Controls
 from jobd.supervisor.wishes.operations import Operations
+from jobd.supervisor.wishes.sweeps import Sweeps
+from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import FINAL, UNSENT, Reason
+from jobd.wire.states import FINAL, UNSENT
 from jobd.wire.views import Restraints
 
 Input = Request | News
@@ -43,41 +48,55 @@ class Misconfigured(Exception):
 
 
 class Found(Struct):
-    """What a step needs that is not kept in memory."""
+    """What a step has to know that is not kept in memory."""
 
-    jobs: list[Job] = []
-    keys: list[writes.Key] = []
+    jobs: dict[int, Job] = {}
+    keys: Keys = {}
+    spans: dict[Span, SpanFacts] = {}
+    retries: dict[Change, retrying.Surroundings] = {}
 
 
-def _find(jobs: list[int], keys: dict[int, list[str]]) -> Reading[Found]:
-    found = Found((yield from reads.jobs(jobs)) if jobs else [])
-    for uid, names in keys.items():
-        found.keys += yield from reads.keys(uid, names)
-    return found
+def _is_retry(item: Input) -> bool:
+    return isinstance(item, Change) and isinstance(item.operation, spec.Retry)
 
 
 class Core:
     def __init__(self, site: Site, snapshot: Snapshot, now: Now) -> None:
         self.books = books = Books(site, snapshot, now)
         self.cleaner = Cleaner(books)
-        self._waiting = WaitingRoom(books, lambda job: self.backends[job.backend].dispatcher.lanes)
+        self._waiting = waiting = WaitingRoom(
+            books,
+            CacheTimes(books, snapshot.cache_times),
+            lanes_of=lambda job: self.backends[job.backend].dispatcher.lanes,
+            withdraw=lambda job: self.backends[job.backend].tracker.steering.withdraw(job),
+        )
         self.backends: dict[str, Backend] = {
-            name: Backend(info, books, self._waiting, self.cleaner)
+            name: Backend(info, books, waiting, self.cleaner)
             for name, info in site.backends.items()
         }
-        self._arrivals = Arrivals(books, self._waiting, snapshot.next_job)
-        self._operations = Operations(books, self.backends, self._waiting, self.cleaner)
+        self._arrivals = Arrivals(books, waiting, snapshot)
+        self._operations = Operations(books, self.backends, waiting, self.cleaner)
+        self._controls = Controls(books, self.backends, self._operations)
+        self._sweeps = Sweeps(books, self.backends, self._controls, snapshot.flushes)
+        self._take_up(snapshot)
+
+    def _take_up(self, snapshot: Snapshot) -> None:
         for name, backend in self.backends.items():
             backend.dispatcher.restraints = snapshot.restraints.get(name, Restraints())
+        self._waiting.dependencies.learn(snapshot.spans)
         for job in snapshot.jobs:
             if job.state in FINAL:
                 self.cleaner.resume(job.id)
                 continue
             backend = self._backend_of_stored(job)
-            if job.attempt is None:
-                self._waiting.place(job)
-            else:
+            if job.attempt is not None:
                 backend.dispatcher.adopt(job, job.attempt)
+                self._waiting.adopt(job)
+            if job.wishes:
+                self._controls.adopt(job)
+        for job in snapshot.jobs:
+            if job.state in UNSENT:
+                self._waiting.place(job)
         for submission in snapshot.with_files:
             if not any(submission in each.dispatcher.live for each in self.backends.values()):
                 self.cleaner.discard(submission)
@@ -92,72 +111,118 @@ class Core:
             )
         return backend
 
-    def needs(self, inputs: Sequence[Input]) -> Reading[Found] | None:
+    @property
+    def busy(self) -> bool:
+        """Whether a client or a submission would have to try again if the daemon stopped now."""
+        sending = any(each.dispatcher.busy for each in self.backends.values())
+        return sending or self._controls.busy or self._arrivals.busy
+
+    def to_read(self, inputs: Sequence[Input]) -> Reading[Found] | None:
         """What to read just before the step, with no commit in between."""
-        jobs: set[int] = set()
+        ids: set[int] = set()
+        afters: set[After | None] = set()
         keys: dict[int, list[str]] = {}
         for item in inputs:
             if isinstance(item, Change | messages.Expired):
-                jobs.update(item.jobs)
-            if isinstance(item, Add | Change):
-                jobs.update(item.related)
-            if isinstance(item, Add) and (names := [s.key for s in item.specs if s.key]):
-                keys.setdefault(item.caller.uid, []).extend(names)
-        jobs = {job for job in jobs if job not in self.books.jobs}
-        return _find(sorted(jobs), keys) if jobs or keys else None
+                ids.update(item.jobs)
+        for uid, names, named in self._arrivals.named([i for i in inputs if isinstance(i, Add)]):
+            afters |= named
+            if names:
+                keys.setdefault(uid, []).extend(names)
+        retries = [item for item in inputs if isinstance(item, Change) and _is_retry(item)]
+        in_memory = self.books.jobs.keys() >= ids
+        if in_memory and not (keys or retries or self._waiting.dependencies.unknown_spans(afters)):
+            return None
+        return self._read(ids, afters, keys, retries)
+
+    def _read(
+        self,
+        ids: set[int],
+        afters: set[After | None],
+        keys: dict[int, list[str]],
+        retries: list[Change],
+    ) -> Reading[Found]:
+        found, held, reopened = Found(), self.books.jobs, set[int]()
+        for request in retries:
+            found.retries[request] = around = yield from retrying.read_surroundings(request)
+            reopened.update(request.jobs, around.dependents)
+        stored = yield from reads.jobs(sorted(job for job in ids | reopened if job not in held))
+        found.jobs = {job.id: job for job in stored}
+        afters |= {job.after for n in reopened if (job := held.get(n) or found.jobs.get(n))}
+        if spans := self._waiting.dependencies.unknown_spans(afters):
+            found.spans = yield from reads.span_facts(spans)
+        for uid, names in keys.items():
+            found.keys |= {(uid, key.key): key for key in (yield from reads.keys(uid, names))}
+        return found
 
     def step(
         self, inputs: Sequence[Input], found: Found, now: Now
     ) -> tuple[list[Write], list[Effect]]:
-        self.books.now = now
-        for job in found.jobs:
-            self.books.borrow(job)
-        keys = {(key.owner, key.key): key for key in found.keys}
-        for item in inputs:
+        books = self.books
+        books.now = now
+        for job in found.jobs.values():
+            books.borrow(job)
+        self._waiting.dependencies.learn(found.spans)
+        deferred = self._arrivals.take_deferred()
+        self._arrivals.advance(found.keys)
+        # Retries go first, since what was read for them would miss a job that fails in this step.
+        for item in sorted([*deferred, *inputs], key=_is_retry, reverse=True):
             if isinstance(item, Add):
-                item.answer = self._arrivals.add(item, keys)
-            elif isinstance(item, Change):
-                item.answer = self._operations.apply(item)
-            elif isinstance(item, Manage):
-                self._manage(item)
+                self._arrivals.add(item, found.keys)
+            elif isinstance(item, Request):
+                self._serve(item, found)
             else:
                 self._hear(item)
-            self._pass_on_failures()
-        self.books.timers.fire(now.steady)
-        self._pass_on_failures()
+        books.timers.fire(now.steady)
+        for job, why in self._waiting.doomed():
+            self.backends[job.backend].end(job, NoAttempt(), verdict.of_dependency(why))
+        self._sweeps.advance()
+        self._controls.advance(books.ended)
         for backend in self.backends.values():
             backend.advance()
         self.cleaner.advance()
-        return self.books.close_step()
+        return books.close_step()
 
-    def _pass_on_failures(self) -> None:
-        for job, why in self._waiting.doomed():
-            failure = Verdict(Event.DEPENDENCY_FAILED, Reason.DEPENDENCY, why, Retention.FAILED)
-            self.backends[job.backend].end(job, failure)
+    def _serve(self, request: Request, found: Found) -> None:
+        try:
+            match request:
+                case Change(operation=spec.Retry() as asked):
+                    parts = self.books, self._waiting, self._operations
+                    retrying.Retry(request, found.retries[request], *parts).run(asked)
+                case Change():
+                    self._controls.change(request)
+                case Manage():
+                    self._manage(request)
+        except JobdError as refusal:
+            self.books.answer(request, refusal)
+        else:
+            self.books.writes += request.writes
+            self.books.answer(request)
 
     def _manage(self, request: Manage) -> None:
-        books = self.books
-        books.writes += request.writes
         match request.order:
-            case Restrain(backend) | NodesDead(backend) if backend not in self.backends:
-                request.answer = JobdError(Code.NOT_FOUND, f"there is no backend {backend!r}")
-            case Restrain(backend, restraints):
-                books.writes.append(writes.setting(Setting.RESTRAINTS, backend, restraints))
-                self.backends[backend].restrain(restraints)
+            case BackendOrder(backend) | NodesDead(backend) if backend not in self.backends:
+                raise JobdError(Code.NOT_FOUND, f"there is no backend {backend!r}")
+            case BackendOrder() as order:
+                self._sweeps.order(order, request)
             case NodesDead(backend, names):
                 self.backends[backend].tracker.steering.declare_dead(names)
             case FavorUser(user, favored):
-                books.writes.append(writes.setting(Setting.FAVORED, user, favored or None))
-                theirs = [j for j in books.jobs.values() if j.user == user and j.state not in FINAL]
-                for job in theirs:
-                    if job.state in UNSENT:
-                        self._waiting.leave(job)
-                books.favored = books.favored | {user} if favored else books.favored - {user}
-                for job in theirs:
-                    if job.state in UNSENT:
-                        self._waiting.place(job)
-                    elif self.backends[job.backend].info.local:
-                        self.backends[job.backend].tracker.steering.withdraw(job)
+                self._favor(user, favored)
+
+    def _favor(self, user: str, favored: bool) -> None:
+        books = self.books
+        books.writes.append(writes.setting(Setting.FAVORED, user, favored or None))
+        theirs = [job for job in books.jobs.values() if job.user == user and job.state not in FINAL]
+        for job in theirs:
+            if job.state in UNSENT:
+                self._waiting.leave(job)
+        books.favored = books.favored | {user} if favored else books.favored - {user}
+        for job in theirs:
+            if job.state in UNSENT:
+                self._waiting.place(job)
+            elif self.backends[job.backend].info.local:
+                self.backends[job.backend].tracker.steering.withdraw(job)
 
     def _hear(self, news: News) -> None:
         match news:
@@ -174,11 +239,12 @@ class Core:
             case messages.Controlled(effect):
                 tracker = self.backends[effect.backend].tracker
                 tracker.cancels.done(news)
+                self._controls.answered(news)
                 tracker.polling.want(self.books.now.steady)
             case messages.Accounted(effect):
                 self.backends[effect.backend].tracker.accounting.accounted(news)
-            case messages.Visited(effect):
-                self.backends[effect.backend].tracker.visited(news)
+            case messages.WrappersRan(effect):
+                self.backends[effect.backend].tracker.wrappers_ran(news)
             case messages.Ranked(effect):
                 self.backends[effect.backend].preemptor.ranked(news)
             case messages.Touched(jobs):
@@ -189,6 +255,7 @@ class Core:
             case messages.Removed():
                 self.cleaner.removed(news)
             case messages.Expired():
-                self.cleaner.expired(news)
+                # Or a failure could pass for a success, once nothing is known of it.
+                self.cleaner.expired(news, self._waiting.dependencies.is_awaited_in_vain)
             case messages.Discarded():
                 self.cleaner.discarded(news)

@@ -21,3 +21,12 @@ MAX_ARGUMENTS = 200_000
 MAX_ITEMS = 10_000  # In a spec's other lists and maps.
 MAX_DIRECTIVES = 1000
 MAX_DIRECTIVE = 8 << 10
+
+MAX_WISHES = 100  # One job's controls that wait for its backend.
+
+# A job's attributes, whether they come from its file or from `modify`.
+MAX_ATTRS_SIZE = 64 << 10
+MAX_ATTRS = 256
+MAX_ATTR_KEY = 128
+MAX_ATTR_VALUE = 4 << 10
+MAX_ATTRS_HISTORY = 256 << 10  # Of one job's changes in the event log.

@@ -1,6 +1,6 @@
 """The suite for a driver that is only a class, which no configuration can name."""
 
-from jobd.config import read_table
+from jobd.config_file import read_table
 from jobd.conformance.suite import Conformance
 from tests.conformance.standin import Mine
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobd import config
+from jobd import config, config_file
 from jobd import daemon as serving
 from jobd.daemon.settings import load
 from jobd.drivers.local.driver import LocalDriver
@@ -67,7 +67,7 @@ def test_a_bad_configuration_names_its_cause_and_makes_nothing(tmp_path, text, w
 def test_a_configuration_saved_on_windows_works(tmp_path, encoding):
     text = "jobs_dir = 'jöbs'\r\n\r\n[cleanup]\r\nfailed = '1 H 30 min'\r\nsucceeded = 'Never'\r\n"
     (tmp_path / "c.toml").write_bytes(text.encode(encoding))
-    loaded = config.load(str(tmp_path / "c.toml"))
+    loaded = config_file.load(str(tmp_path / "c.toml"))
     assert (loaded.jobs_dir, loaded.cleanup.failed) == (f"{tmp_path}/jöbs", 5400)
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
+from jobd.drivers.base import Context
 from jobd.drivers.batch import AGENT_MODULES
-from jobd.drivers.contract import Accepted, Action, Context, Submission, Tracked, Verb
+from jobd.drivers.contract import Accepted, Action, Submission, Tracked, Verb
 from jobd.drivers.registry import make_driver
 from jobd.host.agents import Agents
 from jobd.jobdirs import prepare, stamp

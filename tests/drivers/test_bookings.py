@@ -5,7 +5,8 @@ import json
 import pytest
 from msgspec.structs import astuple, replace
 
-from jobd.drivers.contract import Booking, Driver
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import Booking
 from jobd.wire.terms import Resources
 from tests.drivers.lsf import test_conformance
 from tests.drivers.simulated import daemon_for

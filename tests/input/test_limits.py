@@ -8,7 +8,6 @@ import pytest
 
 from jobd.admission.scripts import MAX_SCRIPT
 from jobd.config import Limits
-from jobd.jobdirs import attrs
 from jobd.state.queries import filter_for
 from jobd.wire import limits
 from jobd.wire.spec import Selector
@@ -38,8 +37,9 @@ def test_the_manual_states_every_limit():
         "SMALL_BODY", "MAX_RANGES", "MAX_ARRAY_SIZE", "MAX_VIEWS", "MAX_STORED", "SMALL_SUBMISSION",
         "MAX_LARGE_SUBMISSIONS", usual.max_waiting, "MAX_ARGUMENTS", "MAX_ITEMS", MOST_LABELS,
         MAX_SCRIPT, "MAX_DIRECTIVES", "MAX_DIRECTIVE",
-        attrs.MAX_FILE, attrs.MAX_KEYS, attrs.MAX_KEY, attrs.MAX_VALUE,
-        usual.max_connections, usual.max_connections_per_user, "PATIENCE", "SLOWEST_RATE",
+        "MAX_ATTRS_SIZE", "MAX_ATTRS", "MAX_ATTR_KEY", "MAX_ATTR_VALUE", "MAX_ATTRS_HISTORY",
+        usual.max_connections, usual.max_connections_per_user, "MAX_WISHES", "PATIENCE",
+        "SLOWEST_RATE",
     ]  # fmt: skip
     assert stated == [vars(limits).get(each, each) for each in in_order]
     assert set(filter(str.isupper, vars(limits))) <= set(in_order)

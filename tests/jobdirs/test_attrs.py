@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from jobd.jobdirs import attrs
 from jobd.jobdirs.markers import inspect
-from jobd.jobdirs.prepare import Preparation, Ready, prepare
-from jobd.jobdirs.records import Inspection
+from jobd.jobdirs.prepare import Preparation, prepare
+from jobd.jobdirs.records import Inspection, Ready
 from jobd.jobdirs.removal import discard_attrs
 
 

@@ -11,8 +11,8 @@ from jobd.host.agents import Agents
 from jobd.jobdirs import caches, logs, stamp
 from jobd.jobdirs.markerfiles import take_claim, write_exit
 from jobd.jobdirs.markers import inspect
-from jobd.jobdirs.prepare import Preparation, Ready, prepare
-from jobd.jobdirs.records import Claim, Exit, Inspection, Maker, Markers, Stopped, Trouble
+from jobd.jobdirs.prepare import Preparation, prepare
+from jobd.jobdirs.records import Claim, Exit, Inspection, Maker, Markers, Ready, Stopped, Trouble
 from jobd.wire.views import Usage
 
 GOOD_EXIT = b"jobd-marker 1\ncode=0\nend\n"

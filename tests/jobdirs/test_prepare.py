@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from jobd.jobdirs.prepare import Preparation, Ready, prepare
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.prepare import Preparation, prepare
+from jobd.jobdirs.records import Ready, Trouble
 
 
 @pytest.fixture

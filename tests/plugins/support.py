@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from textwrap import dedent, indent
 
-from jobd.drivers.contract import Context
+from jobd.drivers.base import Context
 from jobd.drivers.registry import make_driver
 from jobd.host import processes
 from jobd.host.agents import Agents

@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 from jobd.drivers.contract import Tracked
-from jobd.drivers.gria import visits
+from jobd.drivers.gria import in_job_dir
 from jobd.drivers.gria.calls import Call
 from jobd.drivers.gria.files import templates_of
 from jobd.host.agents import Agents
@@ -162,15 +162,15 @@ class Connector(RMConnector):
 
 @pytest.fixture
 async def in_an_agent():
-    agents = Agents([visits.__name__])
-    yield lambda visit, asked, uid=None: agents.call(uid or os.geteuid(), 90, visit, asked)
+    agents = Agents([in_job_dir.__name__])
+    yield lambda work, asked, uid=None: agents.call(uid or os.geteuid(), 90, work, asked)
     await agents.aclose()
 
 
 @pytest.mark.anyio
 async def test_a_call_that_dies_has_said_nothing(in_an_agent, tmp_path):
     body = "def jobStatus(self): os.kill(os.getpid(), signal.SIGKILL)"
-    status = await in_an_agent(visits.status, call(tmp_path, "jobStatus", body))
+    status = await in_an_agent(in_job_dir.status, call(tmp_path, "jobStatus", body))
     assert (status.result.error, status.result.broken) == (
         "jobStatus died of signal 9 (Killed)",
         True,
@@ -184,7 +184,7 @@ async def test_a_call_has_the_owners_rights(in_an_agent):
     with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users.
         shutil.chown(folder, nobody)
         body = "def jobStatus(self): platformUtils.writeToFile('.FAILED', 'not running')"
-        status = await in_an_agent(visits.status, call(folder, "jobStatus", body), nobody)
+        status = await in_an_agent(in_job_dir.status, call(folder, "jobStatus", body), nobody)
         marker = await anyio.Path(folder, ".FAILED").stat()
     assert (status.not_running, marker.st_uid, marker.st_size) == (True, nobody, 0)
     assert [line.text for line in status.result.lines] == ["not running"]

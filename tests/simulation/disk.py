@@ -1,7 +1,6 @@
 """A shared file system whose new files show late, and whose locks may not cross hosts."""
 
-from jobd.jobdirs.prepare import Ready
-from jobd.jobdirs.records import Claim, Maker, Markers, Trouble
+from jobd.jobdirs.records import Claim, Maker, Markers, Ready, Trouble
 from tests.simulation.clock import Violation
 
 CACHE_TIME = 20.0

@@ -1,8 +1,8 @@
 """One simulated life of a site: users, faults, and the judge. A seed replays exactly."""
 
 from jobd.drivers.contract import Ending
-from jobd.state.job import After
-from jobd.supervisor.common.requests import Add, Admitted, Caller, Change, Manage, NodesDead
+from jobd.state.job import After, Caller
+from jobd.supervisor.common.requests import Add, Admitted, Change, Manage, NodesDead
 from jobd.wire import spec
 from jobd.wire.terms import Policy, Resources
 from tests.simulation.batch import Batch

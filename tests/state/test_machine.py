@@ -4,15 +4,15 @@ import pytest
 
 from jobd.state import machine
 from jobd.state.diagram import redrawn
-from jobd.state.machine import MOVES, Event, IllegalMove
+from jobd.state.machine import MOVES, End, Event, IllegalMove
 from jobd.wire.states import CONFIRMED_GONE, FINAL, UNSENT, State
 
-CONFIRMATIONS = {Event.GONE_SUCCEEDED, Event.GONE_FAILED, Event.GONE_CANCELLED}
+CONFIRMATIONS = {End.SUCCEEDED, End.FAILED, End.CANCELLED}
 
 
 @pytest.mark.parametrize("state", State)
 def test_every_pair_moves_or_is_refused_by_name(state):
-    for event in Event:
+    for event in (*Event, *End):
         if machine.allows(state, event):
             assert machine.after(state, event) in MOVES
         else:
@@ -27,9 +27,11 @@ def test_only_a_confirmation_leads_to_a_state_that_allows_deletion():
         for event, to in moves.items()
         if to in CONFIRMED_GONE and to is not state
     }
-    never_sent = {(state, Event.DEPENDENCY_FAILED) for state in UNSENT}
+    never_sent = {(state, End.DEPENDENCY_FAILED) for state in UNSENT}
     leaving = (State.FINISHING, State.CANCELLING, State.VACATING)
-    assert entries == never_sent | {(state, event) for state in leaving for event in CONFIRMATIONS}
+    unstarted = (State.SUBMITTING, State.QUEUED, State.BLOCKED)
+    void = {(state, end) for state in unstarted for end in (End.FAILED, End.CANCELLED)}
+    assert entries == never_sent | void | {(s, end) for s in leaving for end in CONFIRMATIONS}
 
 
 def test_nothing_that_is_seen_revives_a_final_job_or_undoes_a_cancel():

@@ -16,12 +16,12 @@ from jobd.drivers.contract import (
     Started,
     Verb,
 )
-from jobd.jobdirs.prepare import Ready
-from jobd.jobdirs.records import Claim, Exit, Maker
+from jobd.jobdirs.records import Claim, Exit, Maker, Ready
 from jobd.state import reads
+from jobd.state.job import Caller
 from jobd.state.schema import upgrade_scripts
 from jobd.supervisor.common import messages
-from jobd.supervisor.common.requests import Add, Admitted, Caller, Change
+from jobd.supervisor.common.requests import Add, Admitted, BackendOrder, Change, Manage
 from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Core, Found
 from jobd.wire.terms import Policy, Resources
@@ -83,10 +83,9 @@ class Rig:
 
     def step(self, *inputs, after=0.0):
         self.time += after
-        needs = self.core.needs(inputs)
-        writes, effects = self.core.step(
-            inputs, self.read(needs) if needs else Found(), self._now()
-        )
+        reading = self.core.to_read(inputs)
+        found = self.read(reading) if reading else Found()
+        writes, effects = self.core.step(inputs, found, self._now())
         for statement, rows in writes:
             self.database.executemany(statement, rows)
         self._effects += effects
@@ -105,7 +104,7 @@ class Rig:
     def state(self, job):
         return self.row(job)["state"]
 
-    def add(self, backend, related=(), policy=USUAL, resources=ANY, **terms):
+    def add(self, backend, policy=USUAL, resources=ANY, **terms):
         spec = Admitted(
             user="ann",
             backend=backend,
@@ -114,12 +113,48 @@ class Rig:
             policy=policy,
             **terms,
         )
-        self.step(request := Add(CALLER, [spec], {"d": "{}"}, {}, related))
-        return request.answer[0][0]
+        self.step(request := Add(CALLER, [spec], {"d": "{}"}, {}))
+        if request.refusal:
+            raise request.refusal
+        return request.ids[0][0]
 
-    def change(self, operation, job, needs=None, caller=CALLER, **more):
-        self.step(request := Change(caller, operation, [job], needs=needs, **more))
-        return request.answer[0]
+    def ask(self, operation, *jobs, caller=CALLER):
+        """As the route does, with hooks and a driver that agree. Returns the request."""
+        self.step(preview := Change(caller, operation, jobs, proposals=[]))
+        rulings = {each.job: each.resources for each in preview.proposals}
+        self.step(request := Change(caller, operation, jobs, rulings=rulings))
+        return request
+
+    def change(self, operation, job, caller=CALLER):
+        """The backend does whatever it is asked. Returns the job's result."""
+        request = self.ask(operation, job, caller=caller)
+        self.obey()
+        return request.results[job]
+
+    def order(self, asked, backend="one"):
+        self.step(request := Manage(BackendOrder(backend, CALLER, asked)))
+        return request
+
+    def calls(self):
+        """The calls for wishes that have been made, and not taken yet."""
+        others = [
+            each
+            for each in self._effects
+            if not isinstance(each, messages.Control)
+            or each.action.verb is Verb.CANCEL
+            or each.action.signal == "URG"
+        ]
+        calls = [each for each in self._effects if not any(each is other for other in others)]
+        self._effects = others
+        return calls
+
+    def obey(self, answer=None):
+        """Answers those calls until there are no more, and returns their actions."""
+        actions = []
+        while calls := self.calls():
+            actions += [each.action for each in calls]
+            self.step(*(messages.Controlled(each, answer) for each in calls))
+        return actions
 
     def queued(self, backend="one", **terms):
         job = self.add(backend, **terms)

@@ -35,7 +35,7 @@ def test_time_since_the_end_counts_for_a_job_that_comes_later(rig):
     first = rig.queued()
     rig.finish(first, code=0, cache_time=60)
     rig.step(after=45)
-    assert_waits(rig, rig.add("one", [first], after=After(str(first))), 15)
+    assert_waits(rig, rig.add("one", after=After(str(first))), 15)
 
 
 def test_a_restart_between_two_ends_forgets_neither(rig):

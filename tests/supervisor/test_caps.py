@@ -3,8 +3,7 @@
 import pytest
 
 from jobd.drivers.contract import Gone, Lasting, Refused
-from jobd.jobdirs.prepare import Ready
-from jobd.jobdirs.records import Claim, Maker, Markers
+from jobd.jobdirs.records import Claim, Maker, Markers, Ready
 from jobd.supervisor.common import messages
 from jobd.wire.terms import Resources
 from tests.supervisor.rig import ACCEPTED, QUEUED

@@ -62,34 +62,34 @@ def doubt(proof, began, listed, markers, *, void=False, takes=0, settings=SETTIN
 
 @pytest.mark.parametrize("rounds", STORIES.values(), ids=STORIES)
 def test_what_doubt_remains(rounds):
-    proof = Proof()
+    proof = Proof(attempt=None)
     assert [doubt(proof, *each[:3]) for each in rounds] == [each[3] for each in rounds]
 
 
 @pytest.mark.parametrize(("markers", "remains"), [(SILENT, GONE), (LOCKED, HELD)])
 def test_a_void_attempt_waits_only_for_the_lock(markers, remains):
-    assert doubt(Proof(), 0, DOWN, markers, void=True) is remains
+    assert doubt(Proof(attempt=None), 0, DOWN, markers, void=True) is remains
 
 
 def test_by_default_no_time_is_long_enough_for_a_node_that_is_down():
-    proof, usual = Proof(), BackendSettings(driver="any")
+    proof, usual = Proof(attempt=None), BackendSettings(driver="any")
     assert [doubt(proof, at, DOWN, SILENT, settings=usual) for at in (0, 1e9)] == [NODE_DOWN] * 2
 
 
 def test_the_last_listing_must_begin_after_the_wait():
-    proof = Proof()
+    proof = Proof(attempt=None)
     assert doubt(proof, 0, UP, SILENT) is SETTLING
     assert doubt(proof, 9, UP, SILENT, takes=60) is SETTLING
 
 
 def test_a_listing_from_before_the_claim_counts_for_nothing():
-    proof = Proof()
+    proof = Proof(attempt=None)
     assert not proof.listed_gone(Tracked(1, "token", 0, 1000), 0, UP, SURVEY)
     assert not proof.begin_probe()
 
 
 def test_a_probe_under_way_does_not_serve_a_later_listing():
-    proof = Proof()
+    proof = Proof(attempt=None)
     proof.listed_gone(CLAIMED, 0, UP, SURVEY)
     proof.begin_probe()
     assert not proof.listed_gone(CLAIMED, 1, UP, SURVEY)
@@ -100,7 +100,7 @@ def test_a_probe_under_way_does_not_serve_a_later_listing():
 
 @pytest.mark.parametrize("setback", [Proof.start_again, Proof.probe_failed])
 def test_a_sign_of_life_or_a_failed_probe_needs_a_new_listing(setback):
-    proof = Proof()
+    proof = Proof(attempt=None)
     proof.listed_gone(CLAIMED, 0, UP, SURVEY)
     proof.begin_probe()
     setback(proof)

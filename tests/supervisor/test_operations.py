@@ -8,10 +8,9 @@ from jobd.drivers.contract import Capabilities, Ending, Gone, Outcome, Phase, Pr
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers
 from jobd.state.job import After
 from jobd.supervisor.common import messages
-from jobd.supervisor.common.requests import Manage, Restrain
-from jobd.wire import spec
+from jobd.supervisor.common.requests import Change
+from jobd.wire import management, spec
 from jobd.wire.errors import Code
-from jobd.wire.views import Restraints
 from tests.supervisor.rig import A_LISTING_LATER, CALLER, CLAIM, RECORDS_STAY, Rig
 
 OWNER = CALLER._replace(admin=False)
@@ -24,10 +23,10 @@ def running(rig):
 
 
 def asked_of_the_backend(rig, operation, job):
-    needs = []
-    rig.change(operation, job, needs)
-    assert rig.change(operation, job).error is None
-    return [action.verb for need in needs for action in need.actions]
+    request = rig.ask(operation, job)
+    verbs = [action.verb for action in rig.obey()]
+    assert request.results[job].error is None
+    return verbs
 
 
 @pytest.mark.parametrize("way_out", [spec.Hold(), spec.Hold(in_queue=True), spec.Modify(cpus=2)])
@@ -68,25 +67,19 @@ def test_an_attribute_set_while_its_directory_is_made_reaches_the_file(rig):
     assert [each.set_attrs for each in rig.answer_inspections(Markers())] == [{"frame": "9"}]
 
 
-def test_a_change_that_has_come_to_need_the_backend_is_not_stored(rig):
-    job, hold, needs = rig.add("one"), spec.Hold(in_queue=True), []
-    rig.change(hold, job, needs)
-    assert needs == []
-    rig.send()
-    assert rig.change(hold, job, agreed={}).error.code is Code.CONFLICT
-    assert rig.row(job)["holds"] == 0
+def test_a_change_that_has_come_to_need_approval_is_not_stored(rig):
+    job = rig.add("one", hold=True)
+    rig.step(request := Change(CALLER, spec.Modify(cpus=2), [job]))
+    assert request.results[job].error.code is Code.CONFLICT
+    assert "cpus" not in rig.row(job)["resources"]
 
 
-@pytest.mark.parametrize(
-    ("operation", "what"),
-    [(spec.Hold(), "the hold"), (spec.Modify(cpus=2), "the change of resources")],
-)
-def test_the_history_says_when_the_start_came_first(rig, operation, what):
+def test_the_history_says_when_the_start_came_before_a_hold(rig):
     job = rig.queued()
-    rig.change(operation, job)
+    rig.change(spec.Hold(), job)
     rig.answer_inspections(Markers(CLAIM))
     notes = rig.database.execute("SELECT message FROM events WHERE kind = 'note'")
-    assert [note for (note,) in notes] == [f"it started before {what} could take effect"]
+    assert [note for (note,) in notes] == ["it started before the hold could take effect"]
     assert rig.state(job) == "running"
 
 
@@ -128,7 +121,8 @@ def test_an_owner_cannot_thaw_a_suspended_backend(thaw):
     with closing(rig.database):
         job = running(rig)
         assert rig.change(thaw, job, caller=OWNER).error is None
-        rig.step(Manage(Restrain("one", Restraints(suspended=True))))
+        rig.order(management.Sweeping())
+        rig.obey()
         assert rig.change(thaw, job, caller=OWNER).error.code is Code.FORBIDDEN
         assert rig.change(thaw, job).error is None
 
@@ -142,17 +136,18 @@ def test_a_job_with_notice_has_to_be_cancelled_before_it_is_abandoned(rig):
 def test_neither_modify_nor_retry_gets_past_a_drained_intake(rig):
     waiting, ended = rig.add("one", hold=True), rig.queued()
     rig.finish(ended, code=1)
-    rig.step(Manage(Restrain("one", Restraints(intake=("long",)))))
+    rig.order(management.Drain(intake=True, queues=("long",)))
     for operation, job in ((spec.Modify(queue="long"), waiting), (spec.Retry(queue="long"), ended)):
         assert "drained" in rig.change(operation, job).error.message
     assert rig.change(spec.Retry(), ended).error is None
 
 
 def test_a_move_that_the_backend_has_made_is_stored_despite_a_new_drain(rig):
-    job, move, needs = rig.queued(), spec.Modify(queue="long", native={"QOS": "x"}), []
-    rig.change(move, job, needs)
-    rig.step(Manage(Restrain("one", Restraints(intake=("long",)))))
-    assert rig.change(move, job, agreed={job: needs[0]}).error is None
+    job = rig.queued()
+    request = rig.ask(spec.Modify(queue="long", native={"QOS": "x"}), job)
+    rig.order(management.Drain(intake=True, queues=("long",)))
+    rig.obey()
+    assert request.results[job].error is None
     assert '"queue":"long"' in rig.row(job)["resources"]
 
 
@@ -160,7 +155,7 @@ def test_a_move_that_the_backend_has_made_is_stored_despite_a_new_drain(rig):
 def test_a_job_moved_within_the_batch_system_is_taken_back_from_a_drained_queue(rig, order):
     job = rig.queued()
     for step in [
-        lambda: rig.step(Manage(Restrain("one", Restraints(starts=("long",))))),
+        lambda: rig.order(management.Drain(queues=("long",))),
         lambda: rig.change(spec.Modify(queue="long", native={"QOS": "x"}), job),
     ][::order]:
         step()
@@ -177,8 +172,7 @@ def failed_for_another(rig, **terms):
 
 def test_a_dependent_that_is_reopened_keeps_its_hold(rig):
     cause, dependent = failed_for_another(rig, hold=True)
-    for job in (cause, dependent):
-        rig.change(spec.Retry(), job, related=[cause])
+    rig.change(spec.Retry(), cause)
     assert (rig.state(cause), rig.state(dependent)) == ("submitting", "held")
 
 
@@ -187,4 +181,4 @@ def test_a_failure_does_not_become_a_success_when_its_record_expires(rig):
     rig.change(spec.Remove(), cause)
     rig.step(messages.Removed({cause: None}))
     rig.step(messages.Expired([cause]), after=RECORDS_STAY)
-    assert "has expired" in rig.change(spec.Retry(), dependent, related=[cause]).error.message
+    assert "has expired" in rig.change(spec.Retry(), dependent).error.message

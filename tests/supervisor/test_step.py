@@ -31,12 +31,12 @@ def test_two_backends_on_one_cluster_leave_each_others_jobs_alone(rig):
     assert "two" in strays_cancelled(rig, stray)
 
 
-@pytest.mark.parametrize("needs", [[], None])
-def test_a_job_of_a_dropped_backend_cannot_be_retried(rig, needs):
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_job_of_a_dropped_backend_cannot_be_retried(rig, dry_run):
     job = rig.queued("two")
     rig.finish(job, code=1)
     rig.restart("one")
-    error = rig.change(spec.Retry(), job, needs).error
+    error = rig.change(spec.Retry(dry_run=dry_run), job).error
     assert error.code is Code.REFUSED
     assert "no longer configured" in error.message
     assert rig.state(job) == "failed"

@@ -5,7 +5,7 @@ import pytest
 from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
 from jobd.jobdirs.records import Exit, Markers, Stopped
 from jobd.state.job import Attempt, Job, Notice, Retention, Stop
-from jobd.state.machine import Event
+from jobd.state.machine import End
 from jobd.supervisor.ending import verdict
 from jobd.wire.states import Reason
 from jobd.wire.terms import Policy, Resources
@@ -19,18 +19,18 @@ GRACE_OVER = NOTICE | {"stop": Stop(Reason.VACATED, 0)}
 PREEMPTIBLE = {"preemptible": True}
 WORN_OUT = {"setbacks": verdict.MAX_SETBACKS}
 
-SUCCEEDED = Event.GONE_SUCCEEDED, None, Retention.SUCCEEDED
-CANCELLED = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.CANCELLED
-CANCELLED_BUT_KEPT = Event.GONE_CANCELLED, Reason.REQUESTED, Retention.FAILED
-CANCELLED_OUTSIDE = Event.GONE_CANCELLED, Reason.EXTERNAL, Retention.FAILED
-VACATED = Event.GONE_TO_RERUN, Reason.VACATED, None
-EVICTED = Event.GONE_TO_RERUN, Reason.PREEMPTED, None
-SENT_AGAIN = Event.GONE_UNSTARTED, None, None
-SENT_LATER = Event.GONE_UNSTARTED, Reason.BACK_OFF, None
+SUCCEEDED = End.SUCCEEDED, None, Retention.SUCCEEDED
+CANCELLED = End.CANCELLED, Reason.REQUESTED, Retention.CANCELLED
+CANCELLED_BUT_KEPT = End.CANCELLED, Reason.REQUESTED, Retention.FAILED
+CANCELLED_OUTSIDE = End.CANCELLED, Reason.EXTERNAL, Retention.FAILED
+VACATED = End.TO_RERUN, Reason.VACATED, None
+EVICTED = End.TO_RERUN, Reason.PREEMPTED, None
+SENT_AGAIN = End.UNSTARTED, None, None
+SENT_LATER = End.UNSTARTED, Reason.BACK_OFF, None
 
 
 def failed(reason):
-    return Event.GONE_FAILED, reason, Retention.FAILED
+    return End.FAILED, reason, Retention.FAILED
 
 
 def job(notice=None, withdrawn=False, preemptible=False, **fields):
@@ -48,7 +48,7 @@ def job(notice=None, withdrawn=False, preemptible=False, **fields):
 
 
 def gist(result):
-    return result.event, result.reason, result.retention
+    return result.end, result.reason, result.retention
 
 
 @pytest.mark.parametrize(

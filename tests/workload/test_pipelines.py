@@ -89,7 +89,7 @@ def test_a_failure_is_passed_on_and_a_retry_reopens_the_dependents(daemon):
 
     fixed.touch()
     reopened = daemon.api("POST", "/v1/jobs/retry", {"select": {"ids": str(broken)}, "cpus": 2})
-    assert [each["id"] for each in reopened["results"]] == [broken, *middle, last, both, late]
+    assert [each["id"] for each in reopened["results"]] == [broken, *middle, last, late]
     failed = [job["id"] for job in daemon.all_ended() if job["state"] != "succeeded"]
     assert failed == [hopeless, both]
     assert (asked(daemon.show(broken)), asked(daemon.show(last))) == ({"cpus": 2}, {})

@@ -10,12 +10,12 @@ import anyio
 from msgspec.structs import asdict, replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import AGENT_SLACK, BatchDriver, job_name
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Capabilities,
-    Context,
     DriverError,
     Gone,
     Lasting,
@@ -34,7 +34,7 @@ from jobd.drivers.contract import (
 )
 from jobd.drivers.descriptions import Template
 from jobd.drivers.directives import identifier, single_line
-from jobd.drivers.gria import visits
+from jobd.drivers.gria import in_job_dir
 from jobd.drivers.gria.calls import Call, Result
 from jobd.drivers.gria.files import templates_of
 from jobd.drivers.plugins.faults import PluginFault
@@ -110,7 +110,9 @@ class GriaDriver(BatchDriver):
         program = description if self._wrapped else None
         try:
             call = replace(self._call("canRunJob", attempt), job=job, templates=self._fill(job))
-            result = await self._visit(attempt, visits.before_the_start, call, variables, program)
+            result = await self._in_agent(
+                attempt, in_job_dir.before_the_start, call, variables, program
+            )
         except DriverError as error:
             return Refused(str(error), Lasting.FOR_NOW)
         self._pass_on(attempt, result)
@@ -118,7 +120,9 @@ class GriaDriver(BatchDriver):
             return Refused(self._words(result), Lasting.FOR_NOW)
         if result.value is not None:
             return Refused(result.value)
-        result = await self._visit(attempt, visits.visit, replace(call, method="submit"))
+        result = await self._in_agent(
+            attempt, in_job_dir.call_connector, replace(call, method="submit")
+        )
         self._pass_on(attempt, result)
         if result.broken:  # As the proxy does for a worker that hangs or dies.
             return Refused(self._words(result), Lasting.FOR_NOW)
@@ -162,7 +166,9 @@ class GriaDriver(BatchDriver):
             if memory.over or never_accepted:
                 return _GONE
             memory.asked_at = anyio.current_time()
-            status = await self._visit(attempt, visits.status, self._call("jobStatus", attempt))
+            status = await self._in_agent(
+                attempt, in_job_dir.status, self._call("jobStatus", attempt)
+            )
             memory.told = self._pass_on(attempt, status.result, memory.told)
             if status.result.broken:
                 hung.append(status.result.error)
@@ -174,7 +180,7 @@ class GriaDriver(BatchDriver):
             raise PluginFault(hung[0])
         return Listing({a.job: each for a, each in zip(longest_unasked_first, seen, strict=True)})
 
-    def _meaning(self, attempt: Tracked, status: visits.Status, memory: _Memory) -> Observation:
+    def _meaning(self, attempt: Tracked, status: in_job_dir.Status, memory: _Memory) -> Observation:
         if status.result.error is not None:
             return Unknown(self._words(status.result))
         if not status.exited:
@@ -196,7 +202,7 @@ class GriaDriver(BatchDriver):
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         async def measure(attempt: Tracked) -> Usage:
-            metrics = await self._value(attempt, visits.visit, "jobUsage")
+            metrics = await self._value(attempt, in_job_dir.call_connector, "jobUsage")
             rss = metrics.pop("max_rss_bytes", None)
             cpu, wall = metrics.pop("cpu_seconds", None), metrics.pop("wall_seconds", None)
             return Usage(cpu, wall, rss and int(rss), reports=metrics)
@@ -209,7 +215,9 @@ class GriaDriver(BatchDriver):
     async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
         if action.verb is not Verb.CANCEL:
             raise self.cannot(action.verb)
-        answers = await self._for_each(attempts, lambda a: self._value(a, visits.kill, "killJob"))
+        answers = await self._for_each(
+            attempts, lambda a: self._value(a, in_job_dir.kill, "killJob")
+        )
         if failures := [each.why for each in answers if isinstance(each, Unknown)]:
             raise DriverError(failures[0])
 
@@ -245,17 +253,19 @@ class GriaDriver(BatchDriver):
             timeout=self._timeout,
         )  # fmt: skip
 
-    async def _visit(self, attempt: Tracked | None, visit: Callable[..., T], *arguments: Any) -> T:
+    async def _in_agent(
+        self, attempt: Tracked | None, work: Callable[..., T], *arguments: Any
+    ) -> T:
         uid = attempt.uid if attempt else os.geteuid()
         try:
             return await self.context.agents.call(
-                uid, self._timeout + AGENT_SLACK, visit, *arguments
+                uid, self._timeout + AGENT_SLACK, work, *arguments
             )
         except AgentError as error:
             raise DriverError(f"cannot call the connector: {error}") from None
 
-    async def _value(self, attempt: Tracked, visit: Callable[[Call], Result], method: str) -> Any:
-        result = await self._visit(attempt, visit, self._call(method, attempt))
+    async def _value(self, attempt: Tracked, work: Callable[[Call], Result], method: str) -> Any:
+        result = await self._in_agent(attempt, work, self._call(method, attempt))
         self._pass_on(attempt, result)
         if result.error is not None:
             raise DriverError(self._words(result))
@@ -263,7 +273,7 @@ class GriaDriver(BatchDriver):
 
     async def _without_a_job(self, method: str | None, job: dict[str, Any] | None = None) -> Any:
         call = replace(self._call(method), job=job or {})
-        result = await self._visit(None, visits.without_a_job, call)
+        result = await self._in_agent(None, in_job_dir.without_a_job, call)
         for line in result.lines if method else ():  # A mere load comes with every listing.
             log.log(line.level, "%s", line.text)
         if result.error is not None:

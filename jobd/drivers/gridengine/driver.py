@@ -10,13 +10,13 @@ import anyio
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Booking,
     Capabilities,
-    Context,
     DriverError,
     Management,
     Observation,

@@ -8,12 +8,12 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import BatchSettings, chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Capabilities,
-    Context,
     DriverError,
     Gone,
     Health,

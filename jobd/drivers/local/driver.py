@@ -7,12 +7,11 @@ from functools import partial
 import anyio
 from msgspec.structs import asdict
 
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Capabilities,
-    Context,
-    Driver,
     DriverError,
     Ending,
     Gone,

@@ -8,9 +8,9 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
+from jobd.drivers.base import Context
 from jobd.drivers.contract import (
     Changed,
-    Context,
     DriverError,
     Finished,
     Phase,

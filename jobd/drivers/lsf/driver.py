@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import job_name, succeeded
 from jobd.drivers.contract import (
     Action,
     Booking,
     Capabilities,
-    Context,
     DriverError,
     Gone,
     Management,

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import chunks, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Booking,
     Capabilities,
-    Context,
     DriverError,
     Gone,
     Management,
@@ -32,6 +32,7 @@ from jobd.drivers.directives import identifier, single_line
 from jobd.drivers.pbsfamily import controls, node, options, queue, replies, scripts, states
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields
 from jobd.drivers.pbsfamily.queue import JobId
+from jobd.drivers.printed import seconds
 from jobd.drivers.recall import SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, Request
@@ -214,7 +215,8 @@ class FamilyDriver(QueueDriver[Fields]):
             outcome = self.dialect.outcome(row.facts, attempt.started)
             return Gone(outcome, row.native_id, state, nodes=nodes)
         phase, why = states.phase(row.facts)
-        return Present(phase, row.native_id, state, why, nodes)
+        limit = seconds(row.facts.get("Resource_List.walltime"))
+        return Present(phase, row.native_id, state, why, nodes, time_limit=limit)
 
     async def explain(
         self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Fields]
@@ -230,8 +232,11 @@ class FamilyDriver(QueueDriver[Fields]):
         return {job: usage for job, usage in found.items() if usage != Usage()}
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        fields = (await self.row_of(attempt)).facts
-        return {name: value for name, value in fields.items() if name != "Variable_List"}
+        return _without_environment((await self.row_of(attempt)).facts)
+
+    async def details_of(self, attempts: Sequence[Tracked]) -> Mapping[int, Mapping[str, str]]:
+        found = {a.job: _without_environment(row.facts) for a, row in await self.rows_of(attempts)}
+        return found if attempts[0].job in found else await super().details_of(attempts)
 
     async def nodes(self) -> Sequence[Node]:
         return [
@@ -280,3 +285,7 @@ class FamilyDriver(QueueDriver[Fields]):
     def check_reply(self, done: Completed) -> None:
         if done.status or done.stderr:
             raise DriverError(done.complaint)
+
+
+def _without_environment(job: Fields) -> dict[str, str]:
+    return {name: value for name, value in job.items() if name != "Variable_List"}

@@ -5,14 +5,14 @@ import traceback
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-from jobd.drivers.contract import DriverError
+from jobd.drivers.contract import NoAnswer
 
 T = TypeVar("T", bound=type)
 
 _LONGEST = 1000
 
 
-class PluginFault(DriverError):
+class PluginFault(NoAnswer):
     """The plugin is at fault, and neither the job nor the batch system."""
 
 

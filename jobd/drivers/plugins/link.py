@@ -11,7 +11,8 @@ import anyio
 import msgspec
 
 from jobd.config import BackendSettings
-from jobd.drivers.contract import Changed, Context, Note
+from jobd.drivers.base import Context
+from jobd.drivers.contract import Changed, Note
 from jobd.drivers.plugins import protocol
 from jobd.drivers.plugins.faults import PluginFault, death
 from jobd.drivers.plugins.protocol import LOAD, Kind, Raised, Request, Returned, Setup, Traits

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import EntryPoint
 
-from jobd.config import BackendSettings, ConfigError, read_table
-from jobd.drivers.contract import Context, Driver
+from jobd.config import BackendSettings, ConfigError
+from jobd.config_file import read_table
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.gria.driver import GriaDriver
 from jobd.drivers.gria.files import TEMPLATE_SUFFIXES, is_connector
 from jobd.drivers.plugins import API_VERSION

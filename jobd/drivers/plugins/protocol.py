@@ -12,7 +12,8 @@ from typing import Any, get_type_hints
 import msgspec
 from msgspec import Struct
 
-from jobd.drivers.contract import Capabilities, Changed, Driver, Note
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import Capabilities, Changed, Note
 from jobd.drivers.plugins.finding import Source
 from jobd.jobdirs.layout import Layout
 
@@ -49,6 +50,7 @@ class Returned(Struct, frozen=True, tag=True):
 
 class Kind(StrEnum):
     DRIVER_ERROR = "driver-error"
+    NO_ANSWER = "no-answer"
     UNSUPPORTED = "unsupported"
     PARTLY_REFUSED = "partly-refused"
     BAD_SCRIPT = "bad-script"

@@ -9,17 +9,18 @@ from typing import Any, cast
 import anyio
 import msgspec
 
-from jobd.config import BackendSettings, read_table
+from jobd.config import BackendSettings
+from jobd.config_file import read_table
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.contract import (
     Accepted,
     Action,
-    Context,
-    Driver,
     DriverError,
     Gone,
     Lasting,
     Listing,
     Management,
+    NoAnswer,
     NodeSurvey,
     PartlyRefused,
     Refused,
@@ -141,6 +142,9 @@ class Proxy(Driver):
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
         return cast(Mapping[str, str], await self._ask("details", attempt))
 
+    async def details_of(self, attempts: Sequence[Tracked]) -> Mapping[int, Mapping[str, str]]:
+        return cast(Mapping[int, Mapping[str, str]], await self._ask("details_of", attempts))
+
     async def nodes(self) -> Sequence[Node]:
         return cast(Sequence[Node], await self._ask("nodes"))
 
@@ -187,6 +191,8 @@ class Proxy(Driver):
         match raised.kind:
             case Kind.DRIVER_ERROR:
                 return DriverError(raised.message)
+            case Kind.NO_ANSWER:
+                return NoAnswer(raised.message)
             case Kind.UNSUPPORTED:
                 return Unsupported(raised.message)
             case Kind.PARTLY_REFUSED:

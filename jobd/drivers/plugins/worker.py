@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 import anyio
 from msgspec.structs import replace
 
+from jobd.drivers.base import Context, Driver
 from jobd.drivers.batch import AGENT_MODULES
 from jobd.drivers.contract import (
     Changed,
-    Context,
-    Driver,
     DriverError,
+    NoAnswer,
     Note,
     PartlyRefused,
     Refused,
@@ -24,7 +24,7 @@ from jobd.drivers.contract import (
     SubmitAnswer,
     Unsupported,
 )
-from jobd.drivers.gria import visits
+from jobd.drivers.gria import in_job_dir
 from jobd.drivers.plugins import protocol
 from jobd.drivers.plugins.faults import PluginFault, blame, printable
 from jobd.drivers.plugins.loading import Plugin
@@ -46,7 +46,7 @@ class Worker(logging.Handler):
         super().__init__()
         self._replies = replies
         self._sending = threading.Lock()
-        self._agents = Agents((*AGENT_MODULES, visits.__name__))
+        self._agents = Agents((*AGENT_MODULES, in_job_dir.__name__))
 
     async def serve(self, requests: Iterator[Request]) -> None:
         self._send(protocol.Ready())
@@ -114,7 +114,9 @@ class Worker(logging.Handler):
                 return Raised(number, Kind.PARTLY_REFUSED, words, dict(error.by_job))
             case Unsupported():
                 return Raised(number, Kind.UNSUPPORTED, words)
-            case DriverError() | AgentError():
+            case NoAnswer() | AgentError():
+                return Raised(number, Kind.NO_ANSWER, words)
+            case DriverError():
                 return Raised(number, Kind.DRIVER_ERROR, words)
             case ValueError() if request.method == "vet":
                 return Raised(number, Kind.BAD_SCRIPT, words)

@@ -9,13 +9,13 @@ import anyio
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
+from jobd.drivers.base import Context
 from jobd.drivers.batch import BatchSettings, NotStarted, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
     Booking,
     Capabilities,
-    Context,
     DriverError,
     Gone,
     Health,
@@ -71,6 +71,7 @@ class SlurmDriver(QueueDriver[Job]):
         verbs=frozenset(Verb),
         tasks=_NODE_TASKS | _QUEUE_TASKS,
         usage=True,
+        time_limit_unit=60,
         reports_failed_kills=True,
         directive_prefix="#SBATCH",
     )
@@ -291,6 +292,16 @@ class SlurmDriver(QueueDriver[Job]):
             "scontrol", "--oneliner", "show", "job", row.native_id, uid=attempt.uid
         )
         return replies.job_fields(succeeded(done).stdout)
+
+    async def details_of(self, attempts: Sequence[Tracked]) -> Mapping[int, Mapping[str, str]]:
+        """scontrol shows one job or array, or else all that the cluster has."""
+        rows = await self.rows_of(attempts) if len(attempts) > 1 else []
+        found: dict[int, Mapping[str, str]] = {}
+        if jobs := list({row.job for _, row in rows}):
+            argv = ("scontrol", "--oneliner", "show", "job", *(jobs if len(jobs) == 1 else ()))
+            records = replies.job_records((await self.command(*argv, uid=attempts[0].uid)).stdout)
+            found = {a.job: shown for a, row in rows if (shown := records.get(row.facts.plain_id))}
+        return found if attempts[0].job in found else await super().details_of(attempts)
 
     async def nodes(self) -> Sequence[Node]:
         return await self._slurm.nodes()

@@ -4,6 +4,7 @@ Names and comments are printed raw, so they can hold anything, whole rows includ
 therefore ended by a random word, new for each listing, that no job's author can know.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from jobd.drivers.batch import job_name, token_in
 from jobd.drivers.contract import Gone, Phase, Present, Tracked
+from jobd.drivers.printed import seconds
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.slurm import states
 from jobd.wire.hosts import expand_hosts
@@ -19,7 +21,8 @@ from jobd.wire.units import format_ids
 
 FIELDS = (
     "JobArrayID", "JobID", "UserID", "State", "Reason", "exit_code", "NodeList", "SubmitTime",
-    "StartTime", "PreemptTime", "TimeUsed", "NumTasks", "NumNodes", "Name", "Comment", "Command",
+    "StartTime", "PreemptTime", "TimeUsed", "TimeLimit", "NumTasks", "NumNodes", "Name", "Comment",
+    "Command",
 )  # fmt: skip
 # What jobd once gave sbatch for a script. From 23.02 its argument, the mark, is not shown.
 PIPED = "/dev/stdin"
@@ -39,6 +42,7 @@ class Job(NamedTuple):
     start_time: str
     preempt_time: str
     time_used: str
+    time_limit: str
     task_count: str
     node_count: str
     name: str
@@ -132,7 +136,9 @@ def sight(row: Row[Job], attempt: Tracked) -> Present | Gone:
     phase, why = states.phase(job.state, job.reason)
     if phase in (Phase.QUEUED, Phase.BLOCKED):  # Its nodes may be booting, and its start a guess.
         return Present(phase, row.native_id, job.state, why)
-    return Present(phase, row.native_id, job.state, why, nodes, started_at)
+    limit = math.inf if job.time_limit == "UNLIMITED" else seconds(job.time_limit)
+    run_time = seconds(job.time_used)
+    return Present(phase, row.native_id, job.state, why, nodes, started_at, limit, run_time)
 
 
 def targets(rows: Iterable[Row[Job]]) -> Iterator[str]:

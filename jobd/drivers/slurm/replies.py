@@ -1,6 +1,7 @@
 """Reading what sbatch and scontrol print."""
 
 import re
+from collections import Counter
 
 from msgspec import Struct
 
@@ -115,3 +116,10 @@ def job_fields(text: str) -> dict[str, str]:
     """From `scontrol --oneliner show job`, whose values can hold spaces."""
     _, *words = re.split(r"(?:^|\s+)([A-Z][\w:/]*)=", text.strip())
     return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def job_records(text: str) -> dict[str, dict[str, str]]:
+    """By plain id. A job's name can forge a record, so an id that comes twice is left out."""
+    records = [job_fields(each) for each in re.split("^(?=JobId=)", text, flags=re.MULTILINE)[1:]]
+    times = Counter(record["JobId"] for record in records)
+    return {record["JobId"]: record for record in records if times[record["JobId"]] == 1}

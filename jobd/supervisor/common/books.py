@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from jobd.state import machine, writes
 from jobd.state.job import Attempt, Job, Submission
-from jobd.state.machine import Event
+from jobd.state.machine import End, Event, Move
 from jobd.state.reads import Snapshot
 from jobd.state.sql import Write, to_json
-from jobd.supervisor.common.messages import Effect, Logged, Now
+from jobd.supervisor.common.messages import Answer, Effect, Logged, Measure, Now
+from jobd.supervisor.common.requests import Request
 from jobd.supervisor.common.site import Site
 from jobd.supervisor.common.timers import Timers
-from jobd.wire.states import FINAL, UNSENT, Reason
+from jobd.wire.errors import JobdError
+from jobd.wire.limits import MAX_ATTRS, MAX_ATTRS_HISTORY
+from jobd.wire.states import FINAL, UNSENT, Reason, State
 
 _FAVOR = 10_000_000  # More than any priority.
-_MOST_ATTRS = 256
+_PATIENCE = 50.0  # Clients give up on an answer after a minute.
+_EVENT_SIZE = 100  # Bytes, besides its data.
 
 
 class Standing(NamedTuple):
@@ -30,14 +35,17 @@ class Books:
         self.timers = Timers()
         self.jobs = {job.id: job for job in snapshot.jobs}
         self.counts = snapshot.counts
+        self._tallies = self._final_counts()
         self.favored = snapshot.favored
         self.unsent = Counter(job.user for job in snapshot.jobs if job.state in UNSENT)
-        self.active = Counter[str]()  # By user, as is the one above.
+        self.active = Counter[str]()  # This and `unsent` count by user.
         self._open_step()
 
     def _open_step(self) -> None:
         self.writes: list[Write] = []
         self.effects: list[Effect] = []
+        self.ended: list[Job] = []  # Those that have become final.
+        self.endings = Counter[tuple[str, State, str]]()  # By backend, state and reason.
         self._borrowed: list[Job] = []
         # Dictionaries for their order, so that a step is the same each time it is replayed.
         self._jobs: dict[Job, None] = {}
@@ -48,7 +56,10 @@ class Books:
 
     def close_step(self) -> tuple[list[Write], list[Effect]]:
         """Hands over the step's writes and effects, and lets go of jobs that are at rest."""
+        stored, self._tallies = self._tallies, self._final_counts()
+        tallies = {key: count for key, count in self._tallies.items() if stored.get(key) != count}
         for write, changed in (
+            (writes.tallies(tallies), tallies),
             (writes.submissions(self._submissions), self._submissions),
             (writes.attempts(self._attempts), self._attempts),
             (writes.terms(self._terms), self._terms),
@@ -59,6 +70,7 @@ class Books:
                 self.writes.append(write)
         if self._events:
             self.effects.append(Logged(self._events))
+        self.effects += [Measure("endings", n, labels) for labels, n in self.endings.items()]
         for job in (*self._jobs, *self._borrowed):
             if job.at_rest:
                 self.jobs.pop(job.id, None)
@@ -66,9 +78,30 @@ class Books:
         self._open_step()
         return result
 
-    def add(self, job: Job) -> None:
-        self.jobs[job.id] = job
-        self._count(job, 1)
+    def _final_counts(self) -> dict[tuple[str, State], int]:
+        return {key: count for key, count in self.counts.items() if key[1] in FINAL}
+
+    def answer(self, request: Request, refusal: JobdError | None = None) -> None:
+        """The client is told after this step's commit, unless the request has open wishes."""
+        request.refusal = refusal
+        if not request.open_wishes:
+            self.timers.cancel(request)
+            self.effects.append(Answer(request))
+        elif request not in self.timers:
+            self.timers.set(
+                request, self.now.steady + _PATIENCE, partial(self._stop_waiting, request)
+            )
+
+    def _stop_waiting(self, request: Request) -> None:
+        request.open_wishes = 0
+        self.answer(request)
+
+    def add(self, jobs: Mapping[int, Job], counts: Mapping[tuple[str, str, State], int]) -> None:
+        """For new jobs, with how many there are of each user, backend and state."""
+        self.jobs.update(jobs)
+        for (user, backend, state), count in counts.items():
+            self.counts[backend, state] += count
+            self.unsent[user] += count
 
     def borrow(self, job: Job) -> None:
         """Holds a job at rest for this step, since a request names it."""
@@ -96,13 +129,24 @@ class Books:
         self, job: Job, event: Event, reason: Reason | None = None, message: str | None = None
     ) -> bool:
         """Applies an event, and says whether the state changed."""
-        state = machine.after(job.state, event)
+        return self._move(job, event, reason, message)
+
+    def end(self, job: Job, end: End, reason: Reason | None, message: str | None) -> None:
+        """This is for `ending/gate.py` alone."""
+        self._move(job, end, reason, message)
+
+    def _move(self, job: Job, move: Move, reason: Reason | None, message: str | None) -> bool:
+        state = machine.after(job.state, move)
         if state is job.state:
             return False
         self._count(job, -1)
         job.state, job.reason, job.message = state, reason, message
         self._count(job, 1)
-        job.ended_at = self.now.wall if state in FINAL else None
+        job.ended_at = None
+        if state in FINAL:
+            job.ended_at = self.now.wall
+            self.ended.append(job)
+            self.endings[job.backend, state, reason or "none"] += 1
         self.record(job, "state", message, reason)
         return True
 
@@ -126,16 +170,23 @@ class Books:
             self.save_terms(job)
         changed = {}
         for key, value in given.items():
-            if job.attrs.get(key, "") != value and (
-                key in job.attrs or len(job.attrs) < _MOST_ATTRS
-            ):
+            if job.attrs.get(key, "") != value and (key in job.attrs or len(job.attrs) < MAX_ATTRS):
                 changed[key] = job.attrs[key] = value
                 if not value:
                     del job.attrs[key]
         if changed:
-            self.save_terms(job)
-            self.record(job, "attrs", None, data=to_json(changed))
+            self._log_attrs(job, changed)
         return bool(changed)
+
+    def _log_attrs(self, job: Job, changed: Mapping[str, str]) -> None:
+        """Past a limit, one event with all of the attributes takes the place of their history."""
+        data = to_json(changed) or ""
+        job.attrs_logged += len(data) + _EVENT_SIZE
+        if job.attrs_logged > MAX_ATTRS_HISTORY:
+            self.writes.append(writes.forget_attrs_events(job.id))
+            data, job.attrs_logged = to_json({**changed, **(job.attrs or {})}) or "", 0
+        self.save_terms(job)
+        self.record(job, "attrs", None, data=data)
 
     def record(
         self,

@@ -17,14 +17,13 @@ from jobd.drivers.contract import (
     SubmitAnswer,
     Tracked,
 )
-from jobd.jobdirs.applications import Findings, Purpose
-from jobd.jobdirs.prepare import Ready
-from jobd.jobdirs.records import Inspection, Markers, Trouble
+from jobd.jobdirs.records import Inspection, Markers, Purpose, Ready, Trouble, WrapperOutput
 from jobd.state.reads import Cutoffs
 from jobd.state.writes import EventRow
+from jobd.supervisor.common.requests import Request
 from jobd.wire.hosts import merged_hosts
 from jobd.wire.terms import Resources
-from jobd.wire.views import Usage
+from jobd.wire.views import ErrorView, Usage
 
 
 class Now(NamedTuple):
@@ -95,7 +94,7 @@ class CancelStrays(Struct, frozen=True):
     strays: Sequence[Stray]
 
 
-class Visit(Struct, frozen=True):
+class RunWrappers(Struct, frozen=True):
     backend: str
     purpose: Purpose
     attempt: Tracked
@@ -144,6 +143,12 @@ class Logged(Struct, frozen=True):
     events: Sequence[EventRow]
 
 
+class Answer(Struct, frozen=True):
+    """The client that made this request may now be told."""
+
+    request: Request
+
+
 Effect = (
     Prepare
     | Submit
@@ -156,10 +161,11 @@ Effect = (
     | Discard
     | Remove
     | FindExpired
-    | Visit
+    | RunWrappers
     | Rank
     | Measure
     | Logged
+    | Answer
 )
 
 
@@ -190,7 +196,8 @@ class Inspected(Struct, frozen=True):
 
 class Controlled(Struct, frozen=True):
     effect: Control
-    answer: Trouble | None
+    # The jobs for which it was certainly not done. After `Trouble`, it may have been for any.
+    answer: Mapping[int, ErrorView] | Trouble | None
 
 
 class Accounted(Struct, frozen=True):
@@ -212,9 +219,9 @@ class Expired(Struct, frozen=True):
     events_through: int = 0
 
 
-class Visited(Struct, frozen=True):
-    effect: Visit
-    answer: Findings | Trouble
+class WrappersRan(Struct, frozen=True):
+    effect: RunWrappers
+    answer: WrapperOutput | Trouble
 
 
 class Ranked(Struct, frozen=True):
@@ -246,7 +253,7 @@ News = (
     | Discarded
     | Removed
     | Expired
-    | Visited
+    | WrappersRan
     | Ranked
     | Reported
     | Touched

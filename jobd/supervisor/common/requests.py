@@ -1,25 +1,25 @@
-"""What clients ask of the step. It fills in `answer`, which counts only after the commit."""
+"""What clients ask of the step. It fills in the answer, which counts only after a commit."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobd.drivers.contract import Action, Tracked
-from jobd.state.job import After
+from jobd.state.job import After, Caller
 from jobd.state.sql import Write
+from jobd.wire import management
 from jobd.wire.errors import JobdError
 from jobd.wire.spec import Operation
 from jobd.wire.terms import Policy, Resources
-from jobd.wire.views import Restraints, Result
+from jobd.wire.views import ErrorView, Result
 
 
-class Caller(NamedTuple):
-    uid: int
-    gid: int
-    name: str
-    admin: bool
-    runs_as: int
+class Request(Struct, eq=False, kw_only=True):
+    # These join the request's own first commit, unless it is refused whole. An audit entry is one.
+    writes: Sequence[Write] = ()
+    refusal: JobdError | None = None
+    results: dict[int, Result] = {}  # By job.
+    open_wishes: int = 0  # The answer waits until a backend has dealt with so many.
 
 
 class Admitted(Struct, frozen=True, kw_only=True, gc=False):
@@ -42,40 +42,44 @@ class Admitted(Struct, frozen=True, kw_only=True, gc=False):
     uses: tuple[int, ...] = ()  # The jobs whose working directories it names.
 
 
-class Add(Struct, eq=False):
+class Add(Request, eq=False):
     caller: Caller
     specs: Sequence[Admitted]
     descriptions: dict[str, str]
     blobs: dict[str, bytes]
-    related: Sequence[int] = ()  # The jobs that these depend on.
-    answer: list[range] | JobdError | None = None
+    ids: list[range] = []  # The answer, with a range for each spec.
 
 
-class Needs(Struct, gc=False):
-    """What a backend must agree to before a change to one job is made."""
+class Proposal(NamedTuple):
+    """A change to one job that hooks and its driver have to agree to before it is stored."""
 
     job: int
     backend: str
     resources: Resources | None
-    actions: Sequence[Action]
-    attempt: Tracked | None
+    native: Mapping[str, str]
 
 
-class Change(Struct, eq=False):
+class Change(Request, eq=False):
     caller: Caller
     operation: Operation
     jobs: Sequence[int]
-    related: Sequence[int] = ()
     # If this is a list, nothing is changed, and it is filled in instead.
-    needs: list[Needs] | None = None
-    # What came of those, by job. One that has since come to need more is refused as a conflict.
-    agreed: Mapping[int, Needs] | None = None
-    answer: list[Result] | JobdError | None = None
+    proposals: list[Proposal] | None = None
+    # What came of those, by job: the resources that were agreed to, or the objection.
+    rulings: Mapping[int, Resources | ErrorView] = {}
+
+    @property
+    def only_asks(self) -> bool:
+        return self.operation.dry_run or self.proposals is not None
 
 
-class Restrain(NamedTuple):
+Order = management.Drain | management.Sweeping  # A plain `Sweeping` is a suspension.
+
+
+class BackendOrder(NamedTuple):
     backend: str
-    restraints: Restraints
+    caller: Caller
+    asked: Order
 
 
 class FavorUser(NamedTuple):
@@ -88,10 +92,5 @@ class NodesDead(NamedTuple):
     names: Sequence[str]
 
 
-class Manage(Struct, eq=False):
-    order: Restrain | FavorUser | NodesDead | None = None
-    writes: Sequence[Write] = ()  # What the step itself has no use for, such as the audit trail.
-    answer: JobdError | None = None
-
-
-Request = Add | Change | Manage
+class Manage(Request, eq=False):
+    order: BackendOrder | FavorUser | NodesDead | None = None

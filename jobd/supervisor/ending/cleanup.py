@@ -1,6 +1,7 @@
-"""Deciding when directories go. The deleting itself is an effect, which checks again."""
+"""When directories are due to go. `workdirs` says whether one may, and an effect deletes it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
@@ -18,6 +19,8 @@ from jobd.supervisor.common.messages import (
     Removed,
 )
 from jobd.supervisor.common.timers import back_off
+from jobd.supervisor.ending import workdirs
+from jobd.supervisor.ending.workdirs import WorkdirEvent
 from jobd.wire.states import WorkdirState
 
 _MOST_REMOVALS = 4  # Batches under way at once.
@@ -50,10 +53,9 @@ class Cleaner:
 
     def ended(self, job: Job, retention: Retention | None) -> None:
         job.retention = retention
-        if job.workdir_state is None:
-            job.workdir_state = WorkdirState.REMOVED  # None was ever made.
-        elif job.attrs is not None:
+        if job.workdir_state is not None and job.attrs is not None:
             self._attrs_to_discard[job.uid].append(job.id)
+        workdirs.move(job, WorkdirEvent.JOB_ENDED)
         self.review(job)
 
     def review(self, job: Job) -> None:
@@ -65,7 +67,7 @@ class Cleaner:
             self.remove(job, purge=False)
 
     def remove(self, job: Job, purge: bool) -> None:
-        job.workdir_state = WorkdirState.REMOVING
+        workdirs.move(job, WorkdirEvent.REMOVAL_BEGUN)
         job.purge |= purge
         self._troubles.pop(job.id, None)  # Whoever asked anew is waiting to hear of any trouble.
         what = "its directories and logs" if purge else "its working directory"
@@ -88,7 +90,7 @@ class Cleaner:
                 self.resume(number)
             else:
                 self._troubles.pop(number, None)
-                job.workdir_state = WorkdirState.REMOVED
+                workdirs.move(job, WorkdirEvent.REMOVAL_DONE)
                 books.record(job, "workdir", "removed")
                 if job.workdir_identity is not None:
                     job.workdir_identity = None
@@ -105,17 +107,20 @@ class Cleaner:
 
     def _sweep(self) -> None:
         now, settings = self._books.now.wall, self._settings
-        workdirs = {kind: now - period for kind, period in self._periods.items()}
-        cutoffs = Cutoffs(workdirs, now - settings.records, now - settings.events)
+        by_retention = {kind: now - period for kind, period in self._periods.items()}
+        cutoffs = Cutoffs(by_retention, now - settings.records, now - settings.events)
         self._books.effects.append(FindExpired(cutoffs, _SWEEP))
 
-    def expired(self, news: Expired) -> None:
+    def expired(self, news: Expired, must_stay: Callable[[int], bool]) -> None:
+        """`must_stay` says whether a job's record is still needed."""
         books, settings = self._books, self._settings
         stale = []
         for job in filter(None, map(books.jobs.get, dict.fromkeys(news.jobs))):
             old = job.ended_at is not None and books.now.wall - job.ended_at >= settings.records
             if not (old and job.workdir_state is WorkdirState.REMOVED):
                 self.review(job)
+            elif must_stay(job.id):
+                continue
             elif job.purge:
                 stale.append(job)
             else:

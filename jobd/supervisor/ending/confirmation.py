@@ -17,6 +17,7 @@ from enum import Enum, auto
 from jobd.config import BackendSettings
 from jobd.drivers.contract import Gone, NodeSurvey, Tracked
 from jobd.jobdirs.records import Markers, Trouble
+from jobd.state.job import Attempt
 from jobd.supervisor.ending.nodes import Findings, NodeCheck, Whereabouts
 from jobd.wire.states import Reason
 
@@ -31,15 +32,20 @@ class _Next(Enum):
 
 
 class Proof:
+    """How far one attempt has got. Once it is `complete`, it is evidence for the gate."""
+
     __slots__ = (
-        "_listed_at", "_next", "_nodes", "_written_off", "findings", "settled_at", "survey",
+        "_listed_at", "_next", "_nodes", "_written_off", "attempt", "complete", "findings",
+        "settled_at", "survey",
     )  # fmt: skip
 
-    def __init__(self) -> None:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
         self._nodes = NodeCheck()
         self.start_again()
 
     def start_again(self) -> None:
+        self.complete = False
         self._nodes.start_again()
         self._next = _Next.LISTING
         self._listed_at = 0.0
@@ -84,6 +90,13 @@ class Proof:
         `where` is None for a void attempt, which ran nowhere.
         """
         self._next = _Next.LISTING
+        doubt = self._doubt(markers, where, now, settings)
+        self.complete = doubt is None
+        return doubt
+
+    def _doubt(
+        self, markers: Markers, where: Whereabouts | None, now: float, settings: BackendSettings
+    ) -> Reason | None:
         locked = markers.lock_held is not False
         if where is None:
             return Reason.LOCK_HELD if locked else None

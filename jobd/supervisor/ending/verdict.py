@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
 from jobd.jobdirs.records import Exit, Markers, Stopped
 from jobd.state.job import Job, Retention, Stop
-from jobd.state.machine import Event
+from jobd.state.machine import End
 from jobd.wire.states import Reason
 from jobd.wire.units import format_duration, format_size
 
@@ -18,7 +18,7 @@ TRY_AGAIN = 75  # The exit code that answers a notice.
 
 
 class Verdict(Struct, frozen=True, gc=False):
-    event: Event
+    end: End
     reason: Reason | None = None
     message: str | None = None
     retention: Retention | None = None
@@ -27,8 +27,8 @@ class Verdict(Struct, frozen=True, gc=False):
     cache_time: float | None = None  # This comes from its exit marker.
 
 
-WITHDRAWN = Verdict(Event.GONE_UNSTARTED, None, "it was taken back before it started")
-_SUCCESS = Verdict(Event.GONE_SUCCEEDED, retention=Retention.SUCCEEDED)
+WITHDRAWN = Verdict(End.UNSTARTED, None, "it was taken back before it started")
+_SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _KILLED_BY_BATCH_SYSTEM = {
     Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
@@ -39,19 +39,23 @@ _KILLED_BY_BATCH_SYSTEM = {
 
 
 def failure(reason: Reason, message: str) -> Verdict:
-    return Verdict(Event.GONE_FAILED, reason, message, Retention.FAILED)
+    return Verdict(End.FAILED, reason, message, Retention.FAILED)
 
 
 def postponed(message: str) -> Verdict:
-    return Verdict(Event.GONE_UNSTARTED, Reason.BACK_OFF, message)
+    return Verdict(End.UNSTARTED, Reason.BACK_OFF, message)
 
 
 def stopped(stop: Stop) -> Verdict:
     if stop.reason is Reason.REQUESTED:
-        return Verdict(Event.GONE_CANCELLED, stop.reason, stop.message, Retention.CANCELLED)
+        return Verdict(End.CANCELLED, stop.reason, stop.message, Retention.CANCELLED)
     if stop.reason is Reason.VACATED:
-        return Verdict(Event.GONE_TO_RERUN, stop.reason, stop.message)
+        return Verdict(End.TO_RERUN, stop.reason, stop.message)
     return failure(stop.reason, stop.message or stop.reason)
+
+
+def of_dependency(why: str) -> Verdict:
+    return Verdict(End.DEPENDENCY_FAILED, Reason.DEPENDENCY, why, Retention.FAILED)
 
 
 def final_words(job: Job, verdict: Verdict) -> str | None:
@@ -62,7 +66,7 @@ def final_words(job: Job, verdict: Verdict) -> str | None:
 
 
 def time_limit_message(job: Job) -> str:
-    return f"it reached its time limit of {format_duration(job.resources.time_limit or 0)}"
+    return f"it reached its time limit of {format_duration(job.granted.time_limit or 0)}"
 
 
 def of_unstarted(job: Job, answer: Refused | Unknown | None, outcome: Outcome | None) -> Verdict:
@@ -84,7 +88,7 @@ def of_unstarted(job: Job, answer: Refused | Unknown | None, outcome: Outcome | 
             return _setback(job, Reason.REJECTED, message)
         case _, Outcome() as ended:
             return _setback(job, Reason.LOST, _with_details("it ended before it began", ended))
-    return Verdict(Event.GONE_UNSTARTED, None, "it had not started, and will be sent again")
+    return Verdict(End.UNSTARTED, None, "it had not started, and will be sent again")
 
 
 def of_forgotten(job: Job) -> Verdict:
@@ -103,12 +107,12 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if _made_way(job, exited, outcome):
         notice = job.attempt.notice if job.attempt else None
         if notice is None:
-            return Verdict(Event.GONE_TO_RERUN, Reason.PREEMPTED, "the batch system evicted it")
-        return Verdict(Event.GONE_TO_RERUN, notice.reason, notice.message)
+            return Verdict(End.TO_RERUN, Reason.PREEMPTED, "the batch system evicted it")
+        return Verdict(End.TO_RERUN, notice.reason, notice.message)
     if order is Stopped.TIME_LIMIT:
         return failure(Reason.TIME_LIMIT, time_limit_message(job))
     if order is Stopped.OUT_OF_MEMORY:
-        limit = format_size(job.resources.memory or 0)
+        limit = format_size(job.granted.memory or 0)
         return failure(Reason.OUT_OF_MEMORY, f"it used more than its {limit} of memory")
     # `.KILLED` with a stop: the application's own kill script was run, and it may have obeyed.
     if stop and (order is Stopped.CANCEL or (job.application and markers.killed is not None)):
@@ -182,13 +186,13 @@ _NEVER_STARTED = "the batch system ended it before its command began; can its no
 def _setback(job: Job, reason: Reason, message: str) -> Verdict:
     if job.setbacks >= MAX_SETBACKS:
         return failure(reason, f"{message} (tried {job.setbacks + 1} times)")
-    return Verdict(Event.GONE_UNSTARTED, Reason.BACK_OFF, message, setback=True)
+    return Verdict(End.UNSTARTED, Reason.BACK_OFF, message, setback=True)
 
 
 def _cancelled_outside(outcome: Outcome) -> Verdict:
     # Its owner did not ask jobd to delete anything, so it is kept as a failure is.
     message = _with_details("it was cancelled in the batch system", outcome)
-    return Verdict(Event.GONE_CANCELLED, Reason.EXTERNAL, message, Retention.FAILED)
+    return Verdict(End.CANCELLED, Reason.EXTERNAL, message, Retention.FAILED)
 
 
 def _with_details(message: str, outcome: Outcome | None) -> str:

@@ -21,17 +21,21 @@ def next_alarm(trail: Trail, info: BackendInfo) -> tuple[float, Alarm] | None:
     job, policy, notice = trail.job, trail.job.policy, trail.attempt.notice
     if job.stop is not None or trail.markers.exit is not None:
         return None
+    # A wish may be about to hold the job or extend its limit, so those alarms wait for it.
+    if job.state is State.BLOCKED and not (job.holds or job.wishes):
+        when = trail.unblocked_at + info.settings.blocked_limit
+        return (when, Alarm.BLOCKED) if when < math.inf else None
+    if (running_since := trail.clock.running_since) is None:
+        return None
     if job.state is State.VACATING and notice is not None:
-        return trail.noticed_at + notice.grace, Alarm.GRACE_OVER
-    if job.state is State.BLOCKED and not job.holds and info.settings.blocked_limit < math.inf:
-        return trail.unblocked_at + info.settings.blocked_limit, Alarm.BLOCKED
-    if job.state is not State.RUNNING or trail.running_since is None:
+        return trail.clock.noticed_at + notice.grace, Alarm.GRACE_OVER
+    if job.state is not State.RUNNING:
         return None
     alarms = []
     if policy.stall_limit is not None:
         alarms.append((trail.attrs_at + policy.stall_limit, Alarm.STALL))
-    if (limit := job.resources.time_limit) is not None:
-        end = trail.running_since + limit - trail.attempt.ran_before
+    if (limit := job.granted.time_limit) is not None and not job.wishes:
+        end = running_since + limit - trail.attempt.ran_before
         if policy.preemptible:
             alarms.append((end - notice_of_limit(limit, policy.grace), Alarm.NOTICE_OF_LIMIT))
         elif not info.local:

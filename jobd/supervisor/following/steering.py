@@ -1,20 +1,21 @@
-"""Acting on attempts that were sent: what people wish of them, and what their deadlines bring."""
+"""Acting on attempts that were sent: what people ask of them, and what their deadlines bring."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from jobd.jobdirs.applications import Purpose
-from jobd.state.job import Job, Notice, Stop
+from jobd.jobdirs.records import Purpose
+from jobd.state.job import Job, Notice, Stop, SweepMark
 from jobd.state.machine import Event
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.ending import verdict
 from jobd.supervisor.following import alarms
 from jobd.supervisor.following.alarms import Alarm
-from jobd.supervisor.following.errands import Cancels, Inspections
+from jobd.supervisor.following.cancels import Cancels
+from jobd.supervisor.following.inspections import Inspections
 from jobd.supervisor.following.polling import Polling
 from jobd.supervisor.following.trail import Trail
-from jobd.supervisor.following.visits import Visits
+from jobd.supervisor.following.wrappers import Wrappers
 from jobd.wire.hosts import Hosts
 from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
@@ -22,6 +23,7 @@ from jobd.wire.units import format_duration
 # How long a cancel waits for `.CANCEL` to be written, which a hung mount must not prevent.
 _MARK_PATIENCE = 2.0
 _CONTROL_PATIENCE = 15.0
+_OF_THE_LIMIT = (Alarm.NOTICE_OF_LIMIT, Alarm.TIME_LIMIT)
 
 
 class Steering:
@@ -31,13 +33,17 @@ class Steering:
         books: Books,
         trails: Mapping[int, Trail],
         polling: Polling,
-        errands: tuple[Inspections, Cancels, Visits],
+        inspections: Inspections,
+        cancels: Cancels,
+        wrappers: Wrappers,
     ) -> None:
         self._info = info
         self._books = books
         self._trails = trails
         self._polling = polling
-        self._inspections, self._cancels, self._visits = errands
+        self._inspections = inspections
+        self._cancels = cancels
+        self._wrappers = wrappers
         self.preemptible: dict[Trail, None] = {}
 
     def enlist(self, trail: Trail) -> None:
@@ -51,7 +57,7 @@ class Steering:
         self._books.timers.cancel(trail)
         self._books.timers.cancel(("force", trail))
 
-    # Wishes
+    # What people ask
 
     def stop(self, job: Job, stop: Stop) -> None:
         trail = self._trails[job.id]
@@ -59,7 +65,7 @@ class Steering:
         trail.doubt(self._books.steady(stop.at))
         if job.application and trail.started and not (trail.markers.exit or trail.cancels_sent):
             trail.courtesy = True
-            self._visits.want(trail, Purpose.KILL)
+            self._wrappers.want(trail, Purpose.KILL)
             self.force_after(
                 trail, self._info.settings.command_timeout + self._info.settings.kill_grace
             )
@@ -88,12 +94,10 @@ class Steering:
     def vacate(self, job: Job, reason: Reason, message: str, grace: float | None = None) -> None:
         trail, now = self._trails[job.id], self._books.now
         grace = job.policy.grace if grace is None else grace
-        # A second notice can only shorten the first.
-        if (
-            earlier := trail.attempt.notice
-        ) and trail.noticed_at + earlier.grace <= now.steady + grace:
-            return
-        trail.attempt.notice, trail.noticed_at = (
+        clock, earlier = trail.clock, trail.attempt.notice
+        if earlier and clock.noticed_at + earlier.grace <= now.steady + grace:
+            return  # A second notice can only shorten the first.
+        trail.attempt.notice, clock.noticed_at = (
             Notice(reason, message, now.wall, grace),
             now.steady,
         )
@@ -114,6 +118,20 @@ class Steering:
                 self._inspections.want(trail)
             self.set_alarm(trail)
 
+    def controlled(self, job: Job, note: str | None) -> None:
+        """One of its wishes has been settled, and a listing is to show what came of it."""
+        if trail := self._trails.get(job.id):
+            trail.controlled_at = self._books.now.steady
+            trail.note_trouble(note)
+            self.expect_news(job)
+        elif note is not None:
+            self._books.record(job, "note", note)
+
+    def spare(self, job: Job) -> None:
+        if job.attempt is not None:
+            job.attempt.sweep_mark = SweepMark.SPARED
+            self._books.save_attempt(job.attempt)
+
     def expect_news(self, job: Job) -> None:
         if trail := self._trails.get(job.id):
             # It may have been released, which a listing under way cannot know.
@@ -121,9 +139,10 @@ class Steering:
             trail.expecting_until = trail.news_at + _CONTROL_PATIENCE
             self._polling.want(trail.news_at)
 
-    def expects_news(self, job: Job) -> bool:
-        trail = self._trails.get(job.id)
-        return trail is not None and self._books.now.steady < trail.expecting_until
+    def is_surely(self, job: Job, frozen: bool) -> bool:
+        """Just after a control, the last listing may not show the job as it is."""
+        trail = self._trails[job.id]
+        return trail.frozen == frozen and self._books.now.steady >= trail.expecting_until
 
     def on_nodes(self, nodes: Iterable[str]) -> dict[Trail, list[str]]:
         """The started attempts that are there or may be, with their own names for those nodes."""
@@ -150,10 +169,13 @@ class Steering:
             self._books.timers.set(trail, alarm[0], partial(self._ring, trail))
 
     def _ring(self, trail: Trail) -> None:
-        job, limit = trail.job, trail.job.resources.time_limit or 0
+        job, limit = trail.job, trail.job.granted.time_limit or 0
         when, alarm = alarms.next_alarm(trail, self._info) or (0.0, None)
         if when > self._books.now.steady:
             self.set_alarm(trail)
+        elif alarm in _OF_THE_LIMIT and not self._has_been_listed_since(trail, when):
+            # Someone may have extended the limit, or suspended the job. The listing rings again.
+            self._polling.want(self._books.now.steady)
         elif alarm is Alarm.NOTICE_OF_LIMIT:
             grace = alarms.notice_of_limit(limit, job.policy.grace)
             self.vacate(job, Reason.TIME_LIMIT, "it is near its time limit", grace)
@@ -164,10 +186,14 @@ class Steering:
         elif alarm is Alarm.BLOCKED:
             self._end_it(job, Reason.REJECTED, f"it was blocked for too long: {job.message}")
         elif alarm is Alarm.STALL and trail.read_as_of < when:
-            self._inspections.want(trail)  # Its news may only not have been read.
+            # Its attribute file may have changed since jobd last read it.
+            self._inspections.want(trail)
         elif alarm is Alarm.STALL:
             quiet = format_duration(job.policy.stall_limit or 0)
             self._end_it(job, Reason.STALLED, f"its attributes did not change for {quiet}")
+
+    def _has_been_listed_since(self, trail: Trail, when: float) -> bool:
+        return self._info.local or trail.listed_alive_at >= max(when, trail.controlled_at)
 
     def _end_it(self, job: Job, reason: Reason, message: str) -> None:
         job.stop = Stop(reason, self._books.now.wall, message)

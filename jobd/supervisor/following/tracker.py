@@ -18,8 +18,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.jobdirs.applications import Purpose
-from jobd.jobdirs.records import Claim, Inspection, Markers, Trouble
+from jobd.jobdirs.records import Claim, Inspection, Markers, Purpose, Trouble
 from jobd.state.job import Attempt, Job
 from jobd.state.machine import Event
 from jobd.supervisor.common import messages
@@ -27,16 +26,18 @@ from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import CancelStrays, Inspected, Observe, Observed
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.ending import verdict
+from jobd.supervisor.ending.gate import Evidence, Proved, Reaped
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.following import advice
 from jobd.supervisor.following.accounting import Accounting
-from jobd.supervisor.following.errands import Cancels, Inspections
+from jobd.supervisor.following.cancels import Cancels
 from jobd.supervisor.following.folders import Folders
+from jobd.supervisor.following.inspections import Inspections
 from jobd.supervisor.following.polling import Polling
 from jobd.supervisor.following.reboots import Reboots
 from jobd.supervisor.following.steering import Steering
 from jobd.supervisor.following.trail import WAITING_PHASES, Trail
-from jobd.supervisor.following.visits import Visits
+from jobd.supervisor.following.wrappers import Wrappers
 from jobd.wire.states import Reason, State
 
 _LOOK_AT_MARKERS = Action(Verb.SIGNAL, signal="URG")
@@ -48,7 +49,7 @@ class Tracker:
         info: BackendInfo,
         books: Books,
         on_start: Callable[[Job], None],
-        on_gone: Callable[[Job, Verdict], None],
+        on_gone: Callable[[Job, Evidence, Verdict], None],
     ) -> None:
         self._info = info
         self._settings = info.settings
@@ -62,9 +63,11 @@ class Tracker:
         self.cancels = Cancels(info, books)
         self.accounting = Accounting(info, books)
         self.max_array = 1
-        self._visits = Visits(info, books)
-        errands = self.inspections, self.cancels, self._visits
-        self.steering = Steering(info, books, self.trails, self.polling, errands)
+        self.has_sightings = False  # An attempt has started or been listed. `Sweeps` resets it.
+        self._wrappers = Wrappers(info, books)
+        self.steering = Steering(
+            info, books, self.trails, self.polling, self.inspections, self.cancels, self._wrappers
+        )
         self._folders = Folders(info.name, books)
         self._reboots = Reboots(books.site)
         self._to_wake: list[Tracked] = []
@@ -87,7 +90,7 @@ class Tracker:
         if attempt.claimed_by is not None:
             self.inspections.want(trail)
         if trail.started:
-            self._keep_an_eye_on(trail)
+            self._watch_while_it_runs(trail)
         if attempt.withdrawn:
             self.steering.withdraw(job)
         if job.stop is not None:
@@ -101,7 +104,7 @@ class Tracker:
             self.steering.drop(trail)
             self.inspections.drop(trail)
             self.cancels.drop(trail)
-            self._visits.drop(trail)
+            self._wrappers.drop(trail)
             self._folders.remove(trail)
             self._reboots.drop(trail)
 
@@ -143,7 +146,7 @@ class Tracker:
                     trail.note_markers(
                         Markers(report.claim, False, report.exit, report.failed, report.killed)
                     )
-                self._conclude(trail)
+                self._conclude(trail, Reaped(report))
 
     def touched(self, job: int) -> None:
         if trail := self.trails.get(job):
@@ -159,7 +162,7 @@ class Tracker:
             self.polling.succeeded(now)
         else:
             self.polling.failed(listing.trouble, now)
-        self.max_array = listing.max_array
+        self.max_array, self.has_sightings = listing.max_array, True
         for asked in news.effect.attempts:
             if (trail := self._trail(asked.job, asked.token)) is None:
                 continue
@@ -186,7 +189,6 @@ class Tracker:
     def _present(self, trail: Trail, asked: Tracked, seen: Present, began: float) -> None:
         now = self._books.now.steady
         if seen.phase not in WAITING_PHASES:
-            trail.listed_alive_at = began
             trail.requeued_since = None
             if trail.claim is None or (seen.phase is Phase.LEAVING and not asked.exited):
                 self.inspections.want(trail)
@@ -198,7 +200,9 @@ class Tracker:
                 trail.attempt.has_copy = True
                 self._books.save_attempt(trail.attempt)
                 trail.doubt()
-        trail.note_present(seen)
+        trail.note_present(seen, began)
+        if seen.phase not in WAITING_PHASES:
+            trail.listed_alive_at = began
         self.steering.set_alarm(trail)
         if trail.unwanted and seen.phase is not Phase.LEAVING:
             self.cancels.again(trail)
@@ -267,7 +271,7 @@ class Tracker:
         where = None if trail.void else trail.whereabouts(2 * self._settings.poll_interval)
         doubt = trail.proof.doubt_after(found, where, now, self._settings)
         if doubt is None:
-            self._conclude(trail)
+            self._conclude(trail, Proved(trail.proof))
             return
         if doubt in (Reason.LOCK_HELD, Reason.NODE_DOWN):
             self._reboots.look_out_for(trail)
@@ -290,7 +294,7 @@ class Tracker:
             trail.note_markers(found)
             self.steering.set_alarm(trail)
             if new_claim:
-                self._keep_an_eye_on(trail)
+                self._watch_while_it_runs(trail)
         if new_exit or (new_claim and (trail.void or trail.doubt_since is not None)):
             trail.doubt()
             trail.news_at = self._books.now.steady
@@ -301,33 +305,37 @@ class Tracker:
         trail.note_claim(claim, exited)
         if trail.started and not had_started:
             self._reboots.started(trail)
+            self.has_sightings = True
             self._on_start(trail.job)
 
-    def _keep_an_eye_on(self, trail: Trail) -> None:
+    def _watch_while_it_runs(self, trail: Trail) -> None:
         self._folders.add(trail, markers=False)
-        if trail.job.application and not self._visits.is_busy(trail):
-            self._visits.look_later(trail)
+        if trail.job.application and not self._wrappers.is_busy(trail):
+            self._wrappers.look_later(trail)
 
-    def visited(self, news: messages.Visited) -> None:
-        trail, found = self._visits.result(news)
-        if self.trails.get(trail.job.id) is not trail or self._visits.is_busy(trail):
+    def wrappers_ran(self, news: messages.WrappersRan) -> None:
+        trail, found = self._wrappers.result(news)
+        if self.trails.get(trail.job.id) is not trail or self._wrappers.is_busy(trail):
             return
-        if trail.last_visit:
-            self._conclude(trail)
-        elif news.effect.purpose is Purpose.KILL:
+        if trail.evidence is not None and trail.evidence.holds_for(trail.job):
+            self._conclude(trail, trail.evidence)
+            return
+        trail.evidence = None  # It has shown a sign of life while its scripts ran.
+        if news.effect.purpose is Purpose.KILL:
             self.steering.force_after(
                 trail, self._settings.kill_grace if found.asked_to_stop else 0
             )
         else:
-            self._visits.look_later(trail)
+            self._wrappers.look_later(trail)
 
-    def _conclude(self, trail: Trail) -> None:
+    def _conclude(self, trail: Trail, evidence: Evidence) -> None:
         job = trail.job
-        if job.application and trail.started and not trail.last_visit:
-            trail.last_visit = True  # Its last usage report needs the directory, and comes first.
-            self._visits.want(trail, Purpose.LOOK)
-        if trail.last_visit and self._visits.is_busy(trail):
-            return
+        if job.application and trail.started:
+            if trail.evidence is None:  # Its last report of usage needs the directory.
+                self._wrappers.want(trail, Purpose.LOOK)
+            trail.evidence = evidence
+            if self._wrappers.is_busy(trail):
+                return
         trail.note_result()
         if trail.started:
             self.accounting.want(trail.attempt, trail.tracked())
@@ -340,7 +348,7 @@ class Tracker:
         else:
             result = verdict.of_unstarted(job, trail.answer, trail.outcome)
         self.forget(job)
-        self._on_gone(job, result)
+        self._on_gone(job, evidence, result)
 
     def advance(self) -> None:
         """Issues whatever the step's news has made due."""
@@ -352,8 +360,8 @@ class Tracker:
                 still_to_void = trail.take_claim and trail.claim is None
                 if still_to_void or (trail.started and trail.markers.exit is None):
                     self.inspections.want(trail)
-        for errand in (self._folders, self.inspections, self.cancels, self._visits):
-            errand.issue()
+        for batch in (self._folders, self.inspections, self.cancels, self._wrappers):
+            batch.issue()
         if self._to_wake:
             books.effects.append(messages.Control(name, _LOOK_AT_MARKERS, self._to_wake))
             self._to_wake = []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from jobd.drivers.contract import Ending, Gone, Outcome, Phase, Present, Refused, Tracked, Unknown
 from jobd.jobdirs.records import Claim, Maker, Markers
@@ -13,11 +14,14 @@ from jobd.state.machine import Event
 from jobd.state.sql import to_json
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.ending.confirmation import Proof
+from jobd.supervisor.ending.gate import Evidence
 from jobd.supervisor.ending.nodes import Whereabouts
 from jobd.supervisor.following import times
 from jobd.supervisor.following.accounting import merged
+from jobd.supervisor.following.clock import RunClock
 from jobd.wire.hosts import expand_hosts, merged_hosts
 from jobd.wire.states import Reason, State
+from jobd.wire.units import format_duration
 from jobd.wire.views import Usage
 
 WAITING_PHASES = (Phase.QUEUED, Phase.BLOCKED)
@@ -37,7 +41,7 @@ class Trail:
         self.job = job
         self.attempt = attempt
         self._books = books
-        self.proof = Proof()
+        self.proof = Proof(attempt)
         self.claim: Claim | None = None
         self.markers = _NOTHING_READ
         self.sending = False  # The submit call has not returned.
@@ -47,21 +51,22 @@ class Trail:
         self._blank_failed_is_drivers = False
         self.absent_since: float | None = None
         self.requeued_since: float | None = None
-        self.doubt_since: float | None = None  # It has ended or been told to, unconfirmed.
-        self.news_at = 0.0
+        self.doubt_since: float | None = None  # Since then, its end has awaited confirmation.
+        self.news_at = 0.0  # The longer ago its last news, the less often it is listed.
         # These three stay unset for an attempt from before a restart.
         self.sent_at = self.listed_alive_at = self.seen_to_start_at = -math.inf
         self.claim_read_at = math.inf
-        # On the steady clock, like the times above.
-        now, since, notice = books.now.steady, attempt.running_since, attempt.notice
-        self.running_since = None if since is None else books.steady(since)
-        self.noticed_at = books.steady(notice.at) if notice else now
-        self.attrs_at = self.unblocked_at = now
-        self.inspected_at = self.read_as_of = -math.inf
-        self.expecting_until = -math.inf  # A control was sent, and should show in a listing.
+        self.clock = RunClock(attempt, books)
+        self.frozen = self.started and attempt.running_since is None  # As it was last listed.
+        # These are on the steady clock, like the times above.
+        self.attrs_at = self.unblocked_at = books.now.steady
+        self.inspected_at = self.read_as_of = self.swept_at = -math.inf
+        self.controlled_at = -math.inf  # A listing from before this may not show the last control.
+        self.expecting_until = -math.inf  # Until then, listings come often to show that control.
         self.courtesy = False  # Its application has been asked to stop it, so force waits.
-        self.last_visit = False
-        self.checked: dict[str, str] = {}  # From checkJob. The file may have an earlier attempt's.
+        # This is set while its application's scripts make their last report of usage.
+        self.evidence: Evidence | None = None
+        self.checked: dict[str, str] = {}  # What checkJob said, which outranks the attribute file.
         self._trouble: str | None = None
         self.notice_marked = False
         self.cancel_marked = False
@@ -179,7 +184,7 @@ class Trail:
             self._books.save_attempt(attempt)
             self._books.record(self.job, "note", f"{why}: {', '.join(new)}"[:4096])
 
-    def note_present(self, seen: Present) -> None:
+    def note_present(self, seen: Present, listing_began: float) -> None:
         job, books = self.job, self._books
         self.proof.start_again()
         self.absent_since = None
@@ -195,9 +200,9 @@ class Trail:
             return
         self.doubt_since = None
         if self.started:
-            suspended = seen.phase is Phase.SUSPENDED
-            books.move(job, Event.SEEN_SUSPENDED if suspended else Event.SEEN_RUNNING)
-            self._run_clock(not suspended)
+            self.frozen = seen.phase is Phase.SUSPENDED
+            books.move(job, Event.SEEN_SUSPENDED if self.frozen else Event.SEEN_RUNNING)
+            self._note_times(seen, listing_began)
             if notice := self.attempt.notice:
                 books.explain(job, notice.reason, notice.message, False)
             else:
@@ -209,6 +214,34 @@ class Trail:
                 self.unblocked_at = books.now.steady
             if machine.allows(job.state, event) and not books.move(job, event, reason, seen.why):
                 books.explain(job, reason, seen.why, False)
+
+    def _note_times(self, seen: Present, listing_began: float) -> None:
+        """This must come before `listed_alive_at` moves on."""
+        is_current = listing_began >= self.controlled_at and not self.job.wishes
+        if self.frozen:
+            # Without the batch system's count, it may have been frozen since the last listing.
+            self.clock.stop(self.listed_alive_at if seen.run_time is None else None)
+        elif is_current and self.clock.start():
+            self.attrs_at = self._books.now.steady
+        if seen.run_time is not None:
+            self.clock.correct(seen.run_time, listing_began)
+        if is_current and seen.time_limit is not None:
+            self._follow_limit(seen.time_limit)
+
+    def _follow_limit(self, listed: float) -> None:
+        """A limit that differs from the one that jobd sent was set by someone on purpose."""
+        attempt, granted = self.attempt, self.job.granted
+        if (own := attempt.sent_limit or attempt.submission.resources.time_limit) is None:
+            return
+        unit = self._books.site.backends[self.job.backend].capabilities.time_limit_unit
+        limit = own if listed == math.ceil(own / unit) * unit else listed
+        if limit != (granted.time_limit or math.inf):
+            attempt.granted = replace(granted, time_limit=None if limit == math.inf else limit)
+            self._books.save_attempt(attempt)
+            words = "none" if limit == math.inf else format_duration(limit)
+            self._books.record(
+                self.job, "note", f"its time limit in the batch system is now {words}"
+            )
 
     def note_gone(self, seen: Gone) -> None:
         if self.absent_since is None:
@@ -250,13 +283,14 @@ class Trail:
         attempt.stdout, attempt.stderr = claim.stdout, claim.stderr
         attempt.started_at = times.start(claim, attempt.submission.created_at, books.now.wall)
         self.seen_to_start_at = books.now.steady
-        self._run_clock(True)
+        self.clock.start()
+        self.attrs_at = books.now.steady
         books.move(self.job, Event.SEEN_RUNNING)
 
     def note_markers(self, markers: Markers) -> None:
         """An exit that was once read is not forgotten."""
         if markers.failed == "" and self._blank_failed_is_drivers:
-            markers = msgspec.structs.replace(markers, failed=None)
+            markers = replace(markers, failed=None)
         if markers.exit is not None or self.markers.exit is None:
             self.markers = markers
         attempt, now = self.attempt, self._books.now.wall
@@ -265,6 +299,7 @@ class Trail:
                 markers, attempt.submission.created_at, attempt.started_at or now, now
             )
             self._books.save_attempt(attempt)
+        if markers.exit is not None:
             self._books.move(self.job, Event.SEEN_ENDED)
 
     def note_attrs(self, found: Mapping[str, str] | None) -> None:
@@ -295,16 +330,6 @@ class Trail:
             attempt.signal = outcome.signal
         measured = merged(exited.usage if exited else Usage(), attempt.usage)
         attempt.usage = merged(measured, outcome.usage) if outcome else measured
-
-    def _run_clock(self, running: bool) -> None:
-        attempt, now = self.attempt, self._books.now
-        if running == (self.running_since is not None):
-            return
-        if self.running_since is not None:
-            attempt.ran_before += now.steady - self.running_since
-        attempt.running_since, self.running_since = now if running else (None, None)
-        self.attrs_at = now.steady
-        self._books.save_attempt(attempt)
 
 
 def _nodes_in(claim: Claim) -> tuple[str, ...]:

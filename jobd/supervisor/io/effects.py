@@ -1,23 +1,37 @@
-"""Carrying out effects. Each is safe to repeat, and whatever goes wrong is "could not tell"."""
+"""Carrying out effects. Whatever goes wrong in one comes back as "could not tell"."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-from jobd.drivers.contract import Action, Driver, DriverError, SubmitAnswer, Tracked, Unknown, Verb
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import (
+    Action,
+    DriverError,
+    NoAnswer,
+    PartlyRefused,
+    SubmitAnswer,
+    Tracked,
+    Unknown,
+    Verb,
+)
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, soundings, stamp
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.lookout import Lookout
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.records import Ready, Trouble, WrapperOutput
 from jobd.jobdirs.watch import Watchers
 from jobd.state import reads
+from jobd.state.reads import RemovalFacts
 from jobd.state.store import Store, StoreError
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.messages import Effect, News
+from jobd.supervisor.ending import workdirs
 from jobd.supervisor.sending import launches
+from jobd.wire.errors import Code
+from jobd.wire.views import ErrorView
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -73,10 +87,9 @@ class Effects:
                     uid, inspections[0].job, markers.inspect, self._layout(uid), list(inspections)
                 )
                 return messages.Inspected(effect, await self._try("jobs_dir", looking))
-            case messages.Control(backend, action, attempts):
-                asking = self._drivers[backend].control(action, attempts)
+            case messages.Control(backend):
                 return messages.Controlled(
-                    effect, await self._try(f"controlling {backend}", asking)
+                    effect, await self._try(f"controlling {backend}", self._control(effect))
                 )
             case messages.Account(backend, attempts):
                 usage = self._drivers[backend].usage(attempts)
@@ -85,8 +98,9 @@ class Effects:
                 await self._try(f"controlling {backend}", self._cancel_strays(effect))
             case messages.Watch():
                 self._watch(effect)
-            case messages.Visit():
-                return messages.Visited(effect, await self._try("wrappers", self._visit(effect)))
+            case messages.RunWrappers():
+                output = await self._try("wrappers", self._run_wrappers(effect))
+                return messages.WrappersRan(effect, output)
             case messages.Rank(_, urgent, candidates):
                 order = await self._try("preempt_rank", self._advisers.rank(urgent, candidates))
                 return messages.Ranked(effect, None if isinstance(order, Trouble) else order)
@@ -127,7 +141,7 @@ class Effects:
             survey = await self._try(f"{name}'s nodes", driver.node_health(gone))
         return messages.Observed(effect, listing, driver.capabilities, survey)
 
-    async def _prepare(self, effect: messages.Prepare) -> list[prepare.Ready | Trouble]:
+    async def _prepare(self, effect: messages.Prepare) -> list[Ready | Trouble]:
         parcel = effect.parcel
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
         described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
@@ -153,6 +167,18 @@ class Effects:
             raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")
         return answers
 
+    async def _control(self, effect: messages.Control) -> dict[int, ErrorView] | None:
+        try:
+            await self._drivers[effect.backend].control(effect.action, effect.attempts)
+        except DriverError as error:
+            # Nobody waits to hear why a cancel failed, so that goes to the log.
+            if isinstance(error, NoAnswer) or effect.action.verb is Verb.CANCEL:
+                raise
+            if isinstance(error, PartlyRefused):
+                return {job: ErrorView(Code.REFUSED, why) for job, why in error.by_job.items()}
+            return {each.job: ErrorView(error.code, str(error)) for each in effect.attempts}
+        return None
+
     def _watch(self, effect: messages.Watch) -> None:
         self._folders[effect.backend] = effect.folders
         by_owner = defaultdict[int, set[str]](set)
@@ -161,15 +187,15 @@ class Effects:
             by_owner[uid].add(layout.attrs_folder if shard is None else layout.shard(shard))
         self._watchers.watch(by_owner)
 
-    async def _visit(self, effect: messages.Visit) -> applications.Findings:
+    async def _run_wrappers(self, effect: messages.RunWrappers) -> WrapperOutput:
         job, layout = effect.attempt.job, self._layout(effect.attempt.uid)
         description = (await self._store.read(reads.content([job]))).jobs[job].description
         cwd, folder = description.cwd or layout.workdir(job), description.application or ""
-        asked = applications.Visit(effect.purpose, job, effect.attempt.token, folder, cwd)
+        asked = applications.WrapperCall(effect.purpose, job, effect.attempt.token, folder, cwd)
         timeout = float(self._drivers[effect.backend].settings.command_timeout)
         deadline = 2 * timeout + FILE_DEADLINE
         return await self._agents.call(
-            layout.uid, deadline, applications.visit, layout, asked, timeout
+            layout.uid, deadline, applications.run_wrappers, layout, asked, timeout
         )
 
     async def _discard(self, effect: messages.Discard) -> None:
@@ -194,13 +220,15 @@ class Effects:
         if unknown := [stray.native_id for stray in effect.strays if stray.token not in owners]:
             raise DriverError(f"{unknown[0]} bears this daemon's name, but is not in its store")
 
-    async def _may_remove(
-        self, jobs: Sequence[int]
-    ) -> tuple[list[reads.Removable], dict[int, str]]:
-        allowed, refused = await self._store.read(reads.removable(jobs))
-        doomed = [each.job for each in allowed if each.identity is not None]
+    async def _may_remove(self, jobs: Sequence[int]) -> tuple[list[RemovalFacts], dict[int, str]]:
+        """Those that may go, and why the others may not."""
+        facts = await self._store.read(reads.removal_facts(jobs))
+        refused = {each.job: why for each in facts if (why := workdirs.why_it_must_stay(each))}
+        doomed = [
+            each.job for each in facts if each.job not in refused and each.identity is not None
+        ]
         refused |= await self._advisers.objections_to_cleanup(doomed)
-        return [each for each in allowed if each.job not in refused], refused
+        return [each for each in facts if each.job not in refused], refused
 
     async def _remove(self, effect: messages.Remove) -> dict[int, Trouble | None]:
         checked = await self._try("clean-up", self._may_remove(effect.jobs))
@@ -209,8 +237,9 @@ class Effects:
         allowed, refused = checked
         results: dict[int, Trouble | None] = {job: Trouble(why) for job, why in refused.items()}
         by_owner = defaultdict[int, list[removal.Removal]](list)
-        for job, uid, identity, purge, attempts in allowed:
-            by_owner[uid].append(removal.Removal(job, identity, purge, tuple(attempts)))
+        for facts in allowed:
+            order = removal.Removal(facts.job, facts.identity, facts.purge, tuple(facts.attempts))
+            by_owner[facts.uid].append(order)
         for uid, removals in by_owner.items():
             work = self._lookout.call(
                 uid, removals[0].job, removal.remove, self._layout(uid), removals

@@ -4,13 +4,16 @@ import json
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from jobd.state.writes import EventRow
 from jobd.wire.states import FINAL
+from jobd.wire.units import format_ids
 
 log = logging.getLogger("jobd.jobs")
 
+_MOST_ALIKE = 500  # More than these in one commit share a line.
 _SYSLOG_LEVELS = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3}
 
 
@@ -25,11 +28,21 @@ def pairs(fields: Mapping[str, object]) -> str:
 
 def log_events(events: Iterable[EventRow]) -> None:
     """Endings, and whatever else has a cause. The event log has the routine moves."""
-    for event in events:
-        if event.message or (event.kind == "state" and event.state in FINAL):
-            _, job, attempt, _, state, reason, message, _ = event
-            fields = {"job": job, "attempt": attempt, "state": state, "reason": reason}
-            log.info(message or "ended", extra={"fields": fields})
+    alike = defaultdict[tuple[object, ...], list[EventRow]](list)
+    notable = [e for e in events if e.message or (e.kind == "state" and e.state in FINAL)]
+    for event in notable:
+        alike[event[2:7]].append(event)
+    for event in notable:
+        group = alike[event[2:7]]
+        if len(group) <= _MOST_ALIKE:
+            _log(event, {"job": event.job})
+        elif event is group[0]:
+            _log(event, {"jobs": format_ids(each.job or 0 for each in group)})
+
+
+def _log(event: EventRow, subject: Mapping[str, object]) -> None:
+    fields = {**subject, "attempt": event.attempt, "state": event.state, "reason": event.reason}
+    log.info(event.message or "ended", extra={"fields": fields})
 
 
 class _Formatter(logging.Formatter):

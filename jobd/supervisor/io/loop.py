@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ from jobd.state import reads, writes
 from jobd.state.store import Store, StoreError
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.messages import Effect, News, Now
-from jobd.supervisor.common.requests import Add, Change, Manage, Request
+from jobd.supervisor.common.requests import Manage, Request
 from jobd.supervisor.common.site import Site
 from jobd.supervisor.core import Core, Found, Input, Misconfigured
 from jobd.supervisor.following.polling import NOT_ASKED
@@ -24,19 +24,23 @@ from jobd.supervisor.io.effects import Effects
 from jobd.supervisor.wishes.backend import Backend
 from jobd.wire.errors import Code, JobdError
 
-R = TypeVar("R", Add, Change, Manage)
+R = TypeVar("R", bound=Request)
 log = logging.getLogger(__name__)
 
 # A commit costs the same for one row as for a hundred, so news that nobody awaits gathers.
 _GATHER = 0.02
 _BUSY, _GATHER_WHEN_BUSY = 8, 0.05
-_URGENT = (Add, Change, Manage, messages.Prepared, messages.Observed, messages.Inspected)
+_URGENT = (Request, messages.Prepared, messages.Observed, messages.Inspected, messages.Controlled)
 _RETRY_STORE = 1.0
 _SETTLE_DOWN = 3.0
 
 
 def now() -> Now:
     return Now(time.time(), anyio.current_time())
+
+
+def _not_stored(why: str | None) -> JobdError:
+    return JobdError(Code.UNAVAILABLE, f"not stored: {why}")
 
 
 class Inbox:
@@ -56,8 +60,11 @@ class Inbox:
         items, self._items, self._urgent = self._items, [], False
         return items
 
+    def requests(self) -> list[Request]:
+        return [item for item in self._items if isinstance(item, Request)]
+
     def drop_news(self) -> None:
-        self._items = [item for item in self._items if isinstance(item, Request)]
+        self._items = [*self.requests()]
 
     async def gather(self, deadline: float, not_before: float) -> list[Input]:
         """Waits for an input or the deadline, and then, unless one is urgent, for `not_before`."""
@@ -97,14 +104,14 @@ class Supervisor:
         return self._store.damage or self._failure
 
     async def ask(self, request: R) -> R:
-        """Returns once the request's changes are on disk. Raises if it was refused."""
+        """Returns once its changes are on disk and its wishes settled. Raises if it was refused."""
         if self.store_trouble is not None:
-            raise self._not_stored()
+            raise _not_stored(self.store_trouble)
         answered = self._waiting[request] = anyio.Event()
         self._inbox.post(request)
         await answered.wait()
-        if isinstance(request.answer, JobdError):
-            raise request.answer
+        if request.refusal is not None:
+            raise request.refusal
         return request
 
     def next_commit(self) -> anyio.Event:
@@ -113,14 +120,14 @@ class Supervisor:
 
     async def first_listings(self) -> None:
         """Waits until it is known of every backend whether it is up."""
-        await self._until_none(lambda backend: backend.tracker.polling.trouble == NOT_ASKED)
+        await self._while(lambda: self._any(lambda each: each.tracker.polling.trouble == NOT_ASKED))
 
     async def wind_down(self) -> None:
         """Sends nothing more, and waits until whatever a reboot would lose is back in the store."""
         self._set_dispatching(False)
         await anyio.sleep(_GATHER)
         with anyio.move_on_after(_SETTLE_DOWN), suppress(JobdError):
-            await self._until_none(Backend.has_work_in_hand)
+            await self._while(lambda: self.core.busy or self._any(lambda b: b.has_a_local_queue))
             await self.ask(Manage())  # Answered after the last commit.
 
     async def reload(self, site: Site, switch: Callable[[], Awaitable[None]]) -> None:
@@ -131,7 +138,7 @@ class Supervisor:
         self._set_dispatching(False)
         try:
             with anyio.move_on_after(_SETTLE_DOWN):
-                await self._until_none(lambda backend: backend.dispatcher.busy)
+                await self._while(lambda: self.core.busy)
             reload = self._reload = _Reload(site, switch, [], anyio.Event())
             await self.ask(Manage())
             await reload.done.wait()
@@ -146,8 +153,11 @@ class Supervisor:
         for backend in self.core.backends.values():
             backend.dispatcher.open = allowed
 
-    async def _until_none(self, holds: Callable[[Backend], bool]) -> None:
-        while any(map(holds, self.core.backends.values())):
+    def _any(self, holds: Callable[[Backend], bool]) -> bool:
+        return any(map(holds, self.core.backends.values()))
+
+    async def _while(self, holds: Callable[[], bool]) -> None:
+        while holds():
             await self._committed.wait()
 
     async def run(
@@ -173,6 +183,7 @@ class Supervisor:
             await self._recover(error)
         else:
             self._inbox.drop_news()
+            self._dismiss(self._waiting.keys() - self._inbox.requests(), "the daemon was reloaded")
             self._site, self.core = reload.site, core
         reload.done.set()
 
@@ -196,6 +207,8 @@ class Supervisor:
                     self._metrics.record(effect.metric, effect.value, effect.labels)
                 elif isinstance(effect, messages.Logged):
                     journal.log_events(effect.events)
+                elif isinstance(effect, messages.Answer):
+                    self._waiting.pop(effect.request).set()
                 else:
                     tasks.start_soon(self._perform, performer, effect)
             if (reload := self._reload) is not None:
@@ -210,8 +223,8 @@ class Supervisor:
             inputs = await self._inbox.gather(deadline, committed_at + pause)
 
     async def _step(self, inputs: list[Input]) -> tuple[list[Effect], bool]:
-        needs = self.core.needs(inputs)
-        found = await self._store.read_ahead(needs) if needs else Found()
+        reading = self.core.to_read(inputs)
+        found = await self._store.read_ahead(reading) if reading else Found()
         changes, effects = self.core.step(inputs, found, now())
         if changes:
             began = anyio.current_time()
@@ -219,9 +232,6 @@ class Supervisor:
             self._metrics.record("commit_seconds", anyio.current_time() - began)
         self._committed.set()
         self._committed = anyio.Event()
-        for item in inputs:
-            if isinstance(item, Request):
-                self._waiting.pop(item).set()
         return effects, bool(changes)
 
     async def _perform(self, effects: Effects, effect: Effect) -> None:
@@ -229,15 +239,19 @@ class Supervisor:
         if result is not None:
             self._inbox.post(result)
 
-    def _not_stored(self) -> JobdError:
-        return JobdError(Code.UNAVAILABLE, f"not stored: {self.store_trouble}")
+    def _dismiss(self, requests: Iterable[Request], why: str) -> None:
+        """For those that a step has begun on, and that its core will now never answer."""
+        for request in list(requests):
+            if not request.open_wishes:  # Its results already say that those are stored.
+                request.refusal = _not_stored(why)
+            self._waiting.pop(request).set()
 
     async def _recover(self, error: StoreError) -> None:
         """A failed commit leaves memory ahead of the store, so it is treated as a crash."""
         log.error("%s", error)
         self._failure = str(error)
         for request in list(self._waiting):
-            request.answer = self._not_stored()
+            request.refusal = _not_stored(self.store_trouble)
             self._waiting.pop(request).set()
         while self.store_trouble is not None:
             self._metrics.record("commit_failures")

@@ -1,18 +1,25 @@
-"""Turning admitted specs into stored jobs, all or none."""
+"""Taking in submissions, each whole or not at all.
+
+A huge one would hold up every other client if one step stored it. So it is stored in hidden parts,
+which one commit reveals. If it is refused or the daemon dies before that, they are deleted.
+"""
 
 from collections import Counter
-from collections.abc import Mapping
-
-from msgspec.structs import replace
+from collections.abc import Iterator
 
 from jobd.state import writes
-from jobd.state.job import Holds, Job, Throttle
-from jobd.state.writes import Arrival, Key
+from jobd.state.job import After
+from jobd.state.reads import Snapshot
+from jobd.state.writes import Key
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.requests import Add, Admitted, Caller
+from jobd.supervisor.common.requests import Add
+from jobd.supervisor.ending import workdirs
+from jobd.supervisor.sending.intake import PART, SPEC_COST, Intake
 from jobd.supervisor.sending.waiting import WaitingRoom
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import UNSENT, State, WorkdirState
+from jobd.wire.states import UNSENT
+
+Keys = dict[tuple[int, str], Key]
 
 
 def excess(books: Books, by_user: Counter[str], by_backend: Counter[str]) -> str | None:
@@ -31,103 +38,140 @@ def excess(books: Books, by_user: Counter[str], by_backend: Counter[str]) -> str
     return None
 
 
+def _is_huge(request: Add) -> bool:
+    specs = request.specs
+    return len(specs) * SPEC_COST > PART or sum(len(s.indices) + SPEC_COST for s in specs) > PART
+
+
 class Arrivals:
-    def __init__(self, books: Books, waiting: WaitingRoom, next_job: int) -> None:
+    def __init__(self, books: Books, waiting: WaitingRoom, snapshot: Snapshot) -> None:
         self._books = books
         self._waiting = waiting
-        self._next_job = next_job
+        self._next_job = snapshot.next_job
+        self._hidden = self._to_delete = snapshot.hidden
+        self._huge: Intake | None = None
+        self._deferred: list[Add] = []  # They wait until nothing is hidden.
 
-    def add(self, request: Add, keys: dict[tuple[int, str], Key]) -> list[range] | JobdError:
-        """The ids for each spec. `keys` has the stored ones that it names, and gains its own."""
-        if refusal := self._conflict(request, keys) or self._excess(request, keys):
-            return refusal
-        uid, first = request.caller.uid, self._next_job
-        ids: list[range] = []
-        arrivals: list[Arrival] = []
-        new_keys: list[Key] = []
-        uses: list[tuple[int, int, int]] = []
-        for spec in request.specs:
-            if spec.key is not None and (known := keys.get((uid, spec.key))):
-                ids.append(range(known.first_job, known.last_job + 1))
-                continue
-            jobs = self._make(spec, request.caller)
-            span = jobs[0].id, jobs[-1].id
-            ids.append(range(span[0], span[1] + 1))
-            gid = request.caller.gid
-            arrivals.append(Arrival(jobs[0], spec.indices, uid, gid, spec.description))
-            uses += [(other, *span) for other in spec.uses]
-            if spec.key is not None:
-                keys[uid, spec.key] = Key(uid, spec.key, spec.fingerprint, *span)
-                new_keys.append(keys[uid, spec.key])
-        if arrivals:
-            self._books.writes += [
-                writes.blobs(request.blobs),
-                writes.descriptions(request.descriptions),
-                writes.arrivals(arrivals),
-                writes.arrival_events(first, self._next_job - 1),
-                writes.keys(new_keys),
-                writes.uses(uses),
-            ]
-        return ids
+    @property
+    def busy(self) -> bool:
+        return self._huge is not None
 
-    def _conflict(self, request: Add, keys: Mapping[tuple[int, str], Key]) -> JobdError | None:
-        fingerprints: dict[str, str] = {}
-        for item, spec in enumerate(request.specs):
-            if spec.backend not in self._books.site.backends:
-                return JobdError(
-                    Code.CONFLICT, f"backend {spec.backend} has just been dropped", item
-                )
-            if spec.key is not None:
-                known = keys.get((request.caller.uid, spec.key))
-                if known and known.fingerprint != spec.fingerprint:
-                    message = (
-                        f"the key {spec.key!r} belongs to job {known.first_job}, which differs"
-                    )
-                    return JobdError(Code.CONFLICT, message, item)
-                if fingerprints.setdefault(spec.key, spec.fingerprint) != spec.fingerprint:
-                    message = f"the key {spec.key!r} is given to two different specs"
-                    return JobdError(Code.CONFLICT, message, item)
-            for number in spec.uses:
-                other = self._books.jobs.get(number)
-                ours = other is not None and other.uid == request.caller.runs_as
-                if ours and other and other.workdir_state is WorkdirState.REMOVING:
-                    message = (
-                        f"it uses the working directory of job {number}, which is being removed"
-                    )
-                    return JobdError(Code.CONFLICT, message, item)
-        return None
+    def take_deferred(self) -> list[Add]:
+        """Requests that are to be inputs of the next step."""
+        if self._hidden:
+            return []
+        requests, self._deferred = self._deferred, []
+        return requests
 
-    def _excess(self, request: Add, keys: Mapping[tuple[int, str], Key]) -> JobdError | None:
-        by_user, by_backend = Counter[str](), Counter[str]()
-        for spec in request.specs:
-            if (request.caller.uid, spec.key) not in keys:
-                by_user[spec.user] += len(spec.indices)
-                by_backend[spec.backend] += len(spec.indices)
-        full = excess(self._books, by_user, by_backend)
-        return JobdError(Code.TOO_MANY, full) if full else None
+    def named(self, new: list[Add]) -> Iterator[tuple[int, list[str], set[After | None]]]:
+        """For each request that the next step works on: its caller, its keys and its `after`s."""
+        for request in new if self._hidden else (*self._deferred, *new):
+            if not _is_huge(request):
+                keys = [spec.key for spec in request.specs if spec.key]
+                yield request.caller.uid, keys, {spec.after for spec in request.specs}
+        if huge := self._huge:
+            yield huge.request.caller.uid, huge.next_keys(), {*huge.afters} if huge.done else set()
 
-    def _make(self, spec: Admitted, caller: Caller) -> list[Job]:
-        first = self._next_job
-        self._next_job += len(spec.indices)
-        model = Job(
-            id=first,
-            uid=caller.runs_as,
-            user=spec.user,
-            backend=spec.backend,
-            submitted_at=self._books.now.wall,
-            throttle=Throttle(first, spec.limit) if spec.limit else None,
-            after=spec.after,
-            application=spec.application,
-            resources=spec.resources,
-            policy=spec.policy,
-            priority=spec.priority,
-            trusted=caller.admin,
-            holds=Holds.USER if spec.hold else Holds.NONE,
-            state=State.HELD if spec.hold else State.WAITING,
-            keep=spec.keep,
-        )
-        jobs = [replace(model, id=number) for number in range(first, self._next_job)]
-        for job in jobs:
-            self._books.add(job)
+    def add(self, request: Add, keys: Keys) -> None:
+        """`keys` has the stored ones that it names, and gains its own."""
+        huge = _is_huge(request)
+        if self._hidden and (huge or self._names_a_hidden_key(request, keys)):
+            self._deferred.append(request)
+            return
+        intake = Intake(request, self._next_job, self._books)
+        try:
+            if huge:
+                self._hide(intake)
+                return
+            made = intake.next_part(keys)
+            while not intake.done:
+                made += intake.next_part(keys)
+            self._check(intake)
+        except JobdError as refusal:
+            self._books.answer(request, refusal)
+            return
+        self._books.writes += made
+        self._next_job = intake.next_job
+        keys |= intake.keys
+        self._accept(intake)
+        for job in intake.jobs.values():
             self._waiting.place(job)
-        return jobs
+
+    def advance(self, keys: Keys) -> None:
+        """Takes a huge submission one part further. It comes before the step's new requests."""
+        if self._huge is not None:
+            try:
+                self._store_a_part(self._huge, keys)
+            except JobdError as refusal:
+                self._books.answer(self._huge.request, refusal)
+                self._to_delete = range(self._hidden.start, self._huge.next_job)
+                self._huge = None
+        elif self._to_delete:
+            self._books.writes += writes.delete_hidden(self._to_delete[:PART])
+            self._to_delete = self._to_delete[PART:]
+        elif self._hidden:
+            self._books.writes += writes.delete_what_names_hidden_jobs()
+            self._reveal(next_job=self._hidden.start)
+        if self._hidden or self._deferred:
+            self._books.timers.set(self, self._books.now.steady)
+
+    def _names_a_hidden_key(self, request: Add, keys: Keys) -> bool:
+        known = (keys.get((request.caller.uid, spec.key)) for spec in request.specs if spec.key)
+        return any(key.first_job in self._hidden for key in known if key)
+
+    def _hide(self, intake: Intake) -> None:
+        books, specs = self._books, intake.request.specs
+        sizes = Counter[tuple[str, str]]()
+        for spec in specs:
+            if spec.key is None and spec.backend in books.site.backends:
+                sizes[spec.user, spec.backend] += len(spec.indices)
+        self._require_room(sizes)  # Whether a spec with a key adds anything is not known yet.
+        first, self._next_job = self._next_job, self._next_job + sum(len(s.indices) for s in specs)
+        self._huge, self._hidden = intake, range(first, self._next_job)
+        books.writes.append(writes.hide(self._hidden))
+        books.timers.set(self, books.now.steady)
+
+    def _store_a_part(self, intake: Intake, keys: Keys) -> None:
+        if not intake.done:
+            names = [(intake.request.caller.uid, name) for name in intake.next_keys()]
+            self._books.writes += intake.next_part(keys)
+            keys |= {name: intake.keys[name] for name in names if name in intake.keys}
+            return
+        self._check(intake)
+        self._huge = None
+        self._reveal(intake.next_job)
+        self._accept(intake)
+        self._waiting.place_soon(intake.jobs.values())
+
+    def _reveal(self, next_job: int) -> None:
+        if self._next_job == self._hidden.stop:  # Then the ids that went unused need leave no gap.
+            self._next_job = next_job
+        self._hidden = range(0)
+        self._books.writes.append(writes.reveal())
+
+    def _check(self, intake: Intake) -> None:
+        """These can change from step to step, so they are checked in the one that accepts it."""
+        uid = intake.request.caller.runs_as
+        for directory, item in intake.directories.items():
+            if why := workdirs.why_unusable(uid, [directory], self._books.jobs):
+                raise JobdError(Code.CONFLICT, why, item)
+        for after, item in intake.afters.items():
+            if self._waiting.dependencies.condition(after).expired():
+                raise JobdError(Code.NOT_FOUND, "a job that it runs after has just expired", item)
+        sizes = Counter[tuple[str, str]]()
+        for (user, backend, _), count in intake.counts.items():
+            sizes[user, backend] += count
+        self._require_room(sizes)
+
+    def _require_room(self, sizes: Counter[tuple[str, str]]) -> None:
+        by_user, by_backend = Counter[str](), Counter[str]()
+        for (user, backend), count in sizes.items():
+            by_user[user] += count
+            by_backend[backend] += count
+        if full := excess(self._books, by_user, by_backend):
+            raise JobdError(Code.TOO_MANY, full)
+
+    def _accept(self, intake: Intake) -> None:
+        self._books.add(intake.jobs, intake.counts)
+        intake.request.ids = intake.ids
+        self._books.answer(intake.request)

@@ -2,20 +2,30 @@
 
 import math
 
-from jobd.supervisor.common.site import Site
+from jobd.state import writes
+from jobd.state.job import Setting
+from jobd.supervisor.common.books import Books
+
+_LONGEST = 1e9  # JSON has no infinity.
 
 
 class CacheTimes:
     """No unprivileged process can empty a node's cache, so all that helps is to outwait it."""
 
-    def __init__(self, site: Site) -> None:
-        self._backends = site.backends
-        self._configured = site.config.cache_time
-        self._learned: dict[str, float] = {}
+    def __init__(self, books: Books, stored: dict[str, float]) -> None:
+        self._books = books
+        self._backends = books.site.backends
+        self._configured = books.site.config.cache_time
+        self._known = stored
+        self._heard_from: set[str] = set()  # What was stored serves only until a new report.
 
     def learn(self, backend: str, seconds: float) -> None:
         """A job may be sent to any node, so the longest that one has reported counts."""
-        self._learned[backend] = max(seconds, self._learned.get(backend, 0.0))
+        seconds, known = min(seconds, _LONGEST), self._known.get(backend)
+        if seconds != known and (backend not in self._heard_from or seconds > (known or 0)):
+            self._known[backend] = seconds
+            self._books.writes.append(writes.setting(Setting.CACHE_TIME, backend, seconds))
+        self._heard_from.add(backend)
 
     def between(self, writers_backend: str, readers_backend: str) -> float:
         return max(self._of(writers_backend), self._of(readers_backend))
@@ -26,4 +36,4 @@ class CacheTimes:
             return 0.0  # This host's mounts are counted with those of each cluster's nodes.
         if self._configured is not None:
             return self._configured
-        return min(self._learned.get(backend, math.inf), info.settings.settle)
+        return min(self._known.get(backend, math.inf), info.settings.settle)

@@ -12,17 +12,19 @@ from functools import partial
 from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
 from jobd.jobdirs.records import UNSEEN, Trouble
 from jobd.state.job import Attempt, Job, Submission
-from jobd.state.machine import Event
+from jobd.state.machine import End, Event
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Parcel, Prepare, Prepared, Submit, Submitted
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.common.timers import back_off
-from jobd.supervisor.ending import verdict
+from jobd.supervisor.ending import verdict, workdirs
+from jobd.supervisor.ending.gate import Evidence, NeverSent
 from jobd.supervisor.ending.verdict import Verdict
+from jobd.supervisor.ending.workdirs import WorkdirEvent
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.sending.caps import Caps
 from jobd.supervisor.sending.lanes import Lane, Lanes
-from jobd.wire.states import Reason, WorkdirState
+from jobd.wire.states import Reason
 from jobd.wire.terms import Resources
 from jobd.wire.views import Restraints
 
@@ -42,7 +44,7 @@ class Dispatcher:
         info: BackendInfo,
         books: Books,
         tracker: Tracker,
-        on_gone: Callable[[Job, Verdict], None],
+        on_gone: Callable[[Job, Evidence, Verdict], None],
     ) -> None:
         self._info = info
         self._site = books.site
@@ -87,18 +89,18 @@ class Dispatcher:
             lane.setbacks = 0
         self.lanes.offer(lane)
 
-    def release(self, job: Job, result: Verdict | None) -> None:
+    def release(self, job: Job, attempt: Attempt, result: Verdict | None) -> None:
         """The job no longer takes up room. An abandoned one has no result."""
         lane = self.lanes.of_active[job.id]
         if result is not None:
             self._learn_from(result, lane)
-        if job.attempt and job.attempt.started_at is not None:
+        if attempt.started_at is not None:
             self._pace = self._pace_now() + 1 / _PACE_MEMORY
         self.caps.remove(lane, [job.id])
         self.lanes.deactivate(job)
 
     def _learn_from(self, result: Verdict, lane: Lane) -> None:
-        if result.event is Event.GONE_UNSTARTED:
+        if result.end is End.UNSTARTED:
             if result.reason is Reason.BACK_OFF:
                 self._pause(lane, str(result.message))
         elif result.reason in _LOSSES:
@@ -109,7 +111,7 @@ class Dispatcher:
             lane.losses = 0
 
     def send_now(self, job: Job) -> None:
-        """Past every limit."""
+        """Sends a job at once, whatever drains, caps and limits on active jobs would say."""
         self._begin(self.lanes.open_for(job), [job])
 
     def is_drained(self, resources: Resources) -> bool:
@@ -211,24 +213,22 @@ class Dispatcher:
             job = books.jobs.get(number)
             if job is None or job.attempt is None or job.ended_at is not None:
                 continue  # It was abandoned meanwhile.
+            workdirs.move(job, WorkdirEvent.PREPARED)
             result: Verdict | None = None
             if isinstance(news.answer, Trouble):
                 # It may have got as far as making the directory, which must not be forgotten.
                 job.workdir_identity = job.workdir_identity or UNSEEN
-                job.workdir_state = WorkdirState.KEPT
                 result = verdict.postponed(f"jobs_dir cannot be used: {news.answer.message}")
             elif isinstance(answer := news.answer[position], Trouble):
-                job.workdir_state = job.workdir_state or WorkdirState.KEPT
                 result = verdict.failure(Reason.REJECTED, answer.message)
             else:
                 # The first identity stands, so that a directory swapped in later is not deleted.
                 job.workdir_identity = job.workdir_identity or answer.identity
-                job.workdir_state = WorkdirState.KEPT
                 books.save(job)
             if job.stop is not None:
-                self._on_gone(job, verdict.stopped(job.stop))
+                self._on_gone(job, NeverSent(), verdict.stopped(job.stop))
             elif result is not None or job.attempt.withdrawn:
-                self._on_gone(job, result or verdict.WITHDRAWN)
+                self._on_gone(job, NeverSent(), result or verdict.WITHDRAWN)
             else:
                 job.attempt.slot = len(sendable)
                 books.save_attempt(job.attempt)

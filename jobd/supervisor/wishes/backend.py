@@ -1,20 +1,20 @@
-"""One backend's jobs: the dispatcher sends them, the tracker follows them, and here they end."""
+"""One backend's parts: the dispatcher sends its jobs, and the tracker follows them to the gate."""
 
-from jobd.state import machine
-from jobd.state.job import Holds, Job, Stop, Submission
+from jobd.state.job import Attempt, Holds, Job, Stop
 from jobd.state.machine import Event
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Measure
 from jobd.supervisor.common.site import BackendInfo
-from jobd.supervisor.ending import retries, verdict
+from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.cleanup import Cleaner
+from jobd.supervisor.ending.gate import Evidence, Gate, NoAttempt
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.following import advice
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.sending.dispatch import Dispatcher
 from jobd.supervisor.sending.preemptor import Preemptor
 from jobd.supervisor.sending.waiting import WaitingRoom
-from jobd.wire.states import UNSENT, Reason, State
+from jobd.wire.states import FINAL, UNSENT, Reason, State
 from jobd.wire.views import Restraints
 
 
@@ -26,6 +26,7 @@ class Backend:
         self._books = books
         self._waiting = waiting
         self._cleaner = cleaner
+        self._gate = Gate(books, cleaner)
         self.tracker = Tracker(info, books, self._started, self.end)
         self.dispatcher = Dispatcher(info, books, self.tracker, self.end)
         self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher)
@@ -40,7 +41,7 @@ class Backend:
         self._books.move(job, Event.STOP, stop.reason, stop.message)
         self._books.save(job)
         if job.attempt is None:
-            self.end(job, verdict.stopped(stop))
+            self.end(job, NoAttempt(), verdict.stopped(stop))
         elif job.attempt.submission.sent:
             self.tracker.steering.stop(job, stop)
         # Otherwise its directories are being made, and the dispatcher sees the stop after that.
@@ -52,8 +53,8 @@ class Backend:
             # It may still be running its frame, so those files stay for good.
             job.attempt.submission.has_files = False
             self._books.save_submission(job.attempt.submission)
-            self._release(job, job.attempt.submission)
-        self._ended(job)
+            self._release(job, job.attempt)
+        self._waiting.ended(job)
 
     def restrain(self, restraints: Restraints) -> None:
         self.dispatcher.restraints = restraints
@@ -73,10 +74,10 @@ class Backend:
             return Reason.BACKEND_DOWN, advice.backend_down(self.info.name, trouble)
         return self.dispatcher.why_waiting(job) if job.state is State.WAITING else None
 
-    def has_work_in_hand(self) -> bool:
-        """A submission is under way, or an attempt waits in a queue that dies with the daemon."""
-        queued = self.info.local and self._books.counts[self.info.name, State.QUEUED] > 0
-        return queued or self.dispatcher.busy
+    @property
+    def has_a_local_queue(self) -> bool:
+        """Whether an attempt waits in a queue that dies with the daemon."""
+        return self.info.local and self._books.counts[self.info.name, State.QUEUED] > 0
 
     def advance(self) -> None:
         self.dispatcher.advance()
@@ -86,6 +87,7 @@ class Backend:
     def _started(self, job: Job) -> None:
         books = self._books
         self.dispatcher.started(job)
+        self._waiting.no_longer_about_to_start(job)
         if job.number == 1 and job.attempt and job.attempt.started_at:
             waited = max(0.0, job.attempt.started_at - job.submitted_at)
             books.effects.append(Measure("queue_wait_seconds", waited, (self.info.name,)))
@@ -94,61 +96,33 @@ class Backend:
             books.save_terms(job)
             books.record(job, "note", "it started before the hold could take effect")
         attempt = job.attempt
-        if attempt and attempt.withdrawn and attempt.submission.resources != job.resources:
+        if attempt and attempt.granted is None and attempt.submission.resources != job.resources:
+            attempt.granted = attempt.submission.resources
             books.record(job, "note", "it started before the change of resources could take effect")
 
-    def end(self, job: Job, result: Verdict) -> None:
-        """For a job whose attempt is confirmed gone, or that has none."""
+    def end(self, job: Job, evidence: Evidence, result: Verdict) -> None:
+        """Takes the job through the gate, and then frees its room and tells those who wait."""
         books, attempt = self._books, job.attempt
-        cancelled = job.stop is not None and job.stop.reason is Reason.REQUESTED
+        self._gate.end(job, evidence, result)
         if result.cache_time is not None:
             self._waiting.cache_times.learn(self.info.name, result.cache_time)
-        if result.unproven:
-            job.unproven = True
-            books.save_terms(job)
-        if job.stop and cancelled and result.event is Event.GONE_TO_RERUN:
-            result = verdict.stopped(job.stop)
         if attempt is not None:
-            attempt.confirmed_at = books.now.wall
-            attempt.reason, attempt.message = result.reason, result.message
-            books.save_attempt(attempt)
-            self._release(job, attempt.submission, result)
-        failed = result.event is Event.GONE_FAILED and attempt is not None
-        if failed and not cancelled and retries.is_due(job, result.reason):
-            result = self._spend_a_retry(job, result)
-        if not machine.allows(job.state, result.event):
-            books.move(job, Event.SEEN_ENDED)
-        if result.event in (Event.GONE_UNSTARTED, Event.GONE_TO_RERUN):
-            books.move(job, result.event, result.reason, result.message)
-            job.setbacks += result.setback
-            self._waiting.will_run_again(job)
-            job.leave_attempt()
-            self._waiting.place(job)
+            self._release(job, attempt, result)
+        if job.state in FINAL:
+            self._waiting.ended(job)
+            if attempt is not None and job.stop and job.cancelled:
+                waited = max(0.0, books.now.wall - job.stop.at)
+                books.effects.append(Measure("cancel_confirmation_seconds", waited))
             return
-        books.move(job, result.event, result.reason, verdict.final_words(job, result))
-        self._cleaner.ended(job, None if job.unproven else result.retention)
-        self._ended(job)
-        if job.stop and cancelled:
-            waited = max(0.0, books.now.wall - job.stop.at)
-            books.effects.append(Measure("cancel_confirmation_seconds", waited))
+        # One that left no exit marker has been gone for `settle`, which outlasts any cache.
+        if attempt is not None and attempt.ended_at is not None:
+            self._waiting.outwait_own_writes(job, books.now.wall)
+        self._waiting.place(job)
 
-    def _spend_a_retry(self, job: Job, failure: Verdict) -> Verdict:
-        job.resources = retries.resources_after(job, failure.reason)
-        job.not_before = self._books.now.wall + retries.delay(job)
-        job.retries_used += 1
-        job.setbacks = 0
-        self._books.save_terms(job)
-        message = f"{failure.message}; retry {job.retries_used} of {job.policy.retries} follows"
-        return Verdict(Event.GONE_TO_RERUN, failure.reason, message)
-
-    def _ended(self, job: Job) -> None:
-        self._waiting.ended(job)
-        labels = (self.info.name, job.state, job.reason or "none")
-        self._books.effects.append(Measure("endings", 1, labels))
-
-    def _release(self, job: Job, submission: Submission, result: Verdict | None = None) -> None:
-        self.dispatcher.release(job, result)
-        live = self.dispatcher.live
+    def _release(self, job: Job, attempt: Attempt, result: Verdict | None = None) -> None:
+        self._waiting.no_longer_about_to_start(job)
+        self.dispatcher.release(job, attempt, result)
+        live, submission = self.dispatcher.live, attempt.submission
         live[submission] -= 1
         if not live[submission]:
             del live[submission]

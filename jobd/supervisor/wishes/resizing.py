@@ -1,12 +1,15 @@
 """The terms that `modify` and `retry` ask for, laid over a job's own. Pure."""
 
 import re
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from jobd.state.job import Job
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.limits import MAX_ATTR_KEY, MAX_ATTR_VALUE, MAX_ATTRS, MAX_ATTRS_SIZE
 from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_duration, parse_signal, parse_size
 
@@ -36,6 +39,9 @@ def check(operation: msgspec.Struct) -> None:
             if not re.fullmatch(r"[^\s=#\0][^\s=\0]*", key) or re.search(r"[\r\n\0]", text):
                 message = f"attrs: {key!r} must be one word, and its value one line"
                 raise JobdError(Code.INVALID, message)
+            if text and (len(key) > MAX_ATTR_KEY or len(text.encode()) > MAX_ATTR_VALUE):
+                most = f"{MAX_ATTR_KEY} characters, and its value {MAX_ATTR_VALUE >> 10} KiB"
+                raise JobdError(Code.TOO_LARGE, f"attrs: a key may have at most {most}")
 
 
 def resized(old: Resources, asked: spec.Resize) -> Resources:
@@ -53,6 +59,27 @@ def resized(old: Resources, asked: spec.Resize) -> Resources:
         queue=asked.queue or old.queue,
         account=asked.account or old.account,
     )
+
+
+def asked_after(job: Job, asked: spec.Resize) -> Resources:
+    """What later attempts ask for. Time is added to the limit that the current one really has."""
+    limit = job.granted.time_limit if asked.add_time is not None else job.resources.time_limit
+    return resized(replace(job.resources, time_limit=limit), asked)
+
+
+def require_room_for(old: Mapping[str, str], given: Mapping[str, str]) -> None:
+    """Attributes that are set from outside have to fit in the job's attribute file."""
+    new = {key: value for key, value in {**old, **given}.items() if value} if given else {}
+    if len(new) > MAX_ATTRS:
+        raise JobdError(Code.TOO_LARGE, f"may have at most {MAX_ATTRS} attributes")
+    if _size(new) > max(MAX_ATTRS_SIZE, _size(old)):
+        raise JobdError(
+            Code.TOO_LARGE, f"may have at most {MAX_ATTRS_SIZE >> 10} KiB of attributes"
+        )
+
+
+def _size(attrs: Mapping[str, str]) -> int:
+    return sum(len(f"{key}={value}\n".encode()) for key, value in attrs.items())
 
 
 def difference(old: Resources, new: Resources) -> Resources:

@@ -7,17 +7,9 @@ from pathlib import Path
 
 import anyio
 
-from jobd.config import read_table
-from jobd.drivers.contract import (
-    Action,
-    Context,
-    Finished,
-    Gone,
-    Started,
-    Submission,
-    Tracked,
-    Verb,
-)
+from jobd.config_file import read_table
+from jobd.drivers.base import Context
+from jobd.drivers.contract import Action, Finished, Gone, Started, Submission, Tracked, Verb
 from jobd.drivers.local import ledger
 from jobd.drivers.local.driver import LocalDriver
 from jobd.host import processes

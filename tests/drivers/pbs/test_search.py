@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from jobd.drivers.base import Context
 from jobd.drivers.contract import (
     Action,
-    Context,
     DriverError,
     Gone,
     PartlyRefused,

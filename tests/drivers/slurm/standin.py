@@ -140,6 +140,7 @@ def fields(entry):
         "StartTime": int(entry.started_at) if entry.started_at else "N/A",
         "PreemptTime": "N/A",
         "TimeUsed": "0:00",
+        "TimeLimit": "NOT_SET",
         "NumTasks": 1,
         "NumNodes": len(entry.nodes) or 1,
         "Name": entry.name,

@@ -6,8 +6,8 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
+from jobd.drivers.base import Context
 from jobd.drivers.contract import (
-    Context,
     DriverError,
     Ending,
     Gone,

@@ -35,10 +35,10 @@ def before_the_start(call: Call, variables: dict[str, str], program: str | None)
     replace_file(f"{call.folder}/{_VARIABLES}", msgspec.json.encode(variables))
     if program is not None:
         replace_file(call.job["executableName"], program.encode(), 0o700)
-    return visit(call)
+    return call_connector(call)
 
 
-def visit(call: Call) -> Result:
+def call_connector(call: Call) -> Result:
     variables: dict[str, str] = {}
     with suppress(FileNotFoundError):
         saved = Path(call.folder, _VARIABLES).read_bytes()
@@ -49,7 +49,7 @@ def visit(call: Call) -> Result:
 def kill(call: Call) -> Result:
     """A job that ended by itself keeps its result, which a `.KILLED` would spoil."""
     ended = read_fields(call.folder, EXITED)
-    return Result() if ended and "stopped" not in ended else visit(call)
+    return Result() if ended and "stopped" not in ended else call_connector(call)
 
 
 def status(call: Call) -> Status:
@@ -65,7 +65,7 @@ def status(call: Call) -> Status:
         failed.rename(aside)
     asked.touch(0o600)
 
-    result = visit(call)
+    result = call_connector(call)
 
     answer = read_note(call.folder, FAILED)
     if answer is None:

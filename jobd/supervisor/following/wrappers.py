@@ -1,13 +1,12 @@
-"""When an application's wrapper scripts are run. One attempt has one visit at a time."""
+"""When an application's wrapper scripts are run. Those of one attempt never overlap."""
 
 from functools import partial
 
 from msgspec.structs import replace
 
-from jobd.jobdirs.applications import Findings, Purpose
-from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.records import Purpose, Trouble, WrapperOutput
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.messages import Visit, Visited
+from jobd.supervisor.common.messages import RunWrappers, WrappersRan
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.trail import Trail
 
@@ -15,7 +14,7 @@ _MOST_AT_ONCE = 8
 _USUAL_INTERVAL = 30.0
 
 
-class Visits:
+class Wrappers:
     def __init__(self, info: BackendInfo, books: Books) -> None:
         self._info = info
         self._books = books
@@ -43,12 +42,12 @@ class Visits:
             if len(self._under_way) < _MOST_AT_ONCE and trail.job.id not in self._under_way:
                 del self._wanted[trail]
                 self._under_way[trail.job.id] = trail
-                self._books.effects.append(Visit(self._info.name, purpose, trail.tracked()))
+                self._books.effects.append(RunWrappers(self._info.name, purpose, trail.tracked()))
 
-    def result(self, news: Visited) -> tuple[Trail, Findings]:
+    def result(self, news: WrappersRan) -> tuple[Trail, WrapperOutput]:
         trail, found = self._under_way.pop(news.effect.attempt.job), news.answer
         if isinstance(found, Trouble):
-            found = Findings(trouble=found.message)
+            found = WrapperOutput(trouble=found.message)
         if trail.job.ended_at is None:
             if found.status is not None:
                 trail.checked = {"status": found.status}
