@@ -1,6 +1,7 @@
 """Runs many seeds: `python -m tests.simulation FIRST LAST`."""
 
 import argparse
+import logging
 import time
 from collections import Counter
 from multiprocessing import Pool
@@ -21,6 +22,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
     arguments = parser.parse_args()
+    logging.disable()
     began, lives, failures, faults = time.monotonic(), 0, 0, Counter()
     with Pool() as pool:
         for seed, error, jobs, met in pool.imap(run, range(arguments.first, arguments.last + 1)):

@@ -4,10 +4,12 @@ It stays within the promises' stated limit: a process that holds no lock that th
 is one that the batch system does track, or whose node it reports as down or unable to kill.
 """
 
+import math
 from collections import defaultdict
 
 from jobd.drivers.contract import (
     Accepted,
+    DriverError,
     Ending,
     Gone,
     Health,
@@ -22,41 +24,14 @@ from jobd.drivers.contract import (
 )
 from jobd.jobdirs.records import Claim, Exit, Maker, Stopped, Trouble
 from tests.simulation.clock import Violation
+from tests.simulation.controls import Controls
+from tests.simulation.entries import Entry, Run
 from tests.simulation.nodes import Nodes
 
 GRACE = 5.0
+WAITING = (Phase.QUEUED, Phase.BLOCKED)
 # After so long an absence, a node's processes can outlive its return, though not by `settle`.
 LONG_AWAY, LINGERING = 70.0, 20.0
-
-
-class Run:
-    """One frame that won its claim, and so ran the command."""
-
-    def __init__(self, entry, folder):
-        self.entry, self.folder = entry, folder
-        self.job, self.number = entry.job, entry.number
-        self.node, *others = entry.nodes
-        self.alive = True  # The frame is.
-        self.ranks = others  # The other nodes where it has a process.
-        self.told = None  # Why it was told to stop.
-        self.noticed = False
-        self.exit = None
-
-    @property
-    def did_its_work(self):
-        ended = self.exit
-        return ended is not None and (ended.code, ended.stopped, ended.noticed) == (0, None, False)
-
-
-class Entry:
-    def __init__(self, native_id, token, slot, job, number, width):
-        self.native_id, self.token, self.slot = native_id, token, slot
-        self.job, self.number = job, number
-        self.phase = Phase.QUEUED  # None once it has left the queue.
-        self.width, self.nodes, self.started_at = width, [], None
-        self.outcome = self.run = None
-        self.ending = None  # What the batch system itself did to it.
-        self.tracked_to_the_end = False
 
 
 class Batch:
@@ -72,28 +47,32 @@ class Batch:
         self.cancelled_outside = set()
         self.requeued = set()
         self.retried = set()  # By their users.
+        self.controls = Controls(self)
+        self.on_start = None
+        self.still = False  # While it is, no job starts or finishes by itself.
+        self._put_off = []
         self._next_id = 0
 
     # What a driver would do
 
-    def submit(self, parcel):
+    def submit(self, submission):
         clock = self.clock
         if not self.answering:
             return Unknown("no answer")
         if clock.fault("full queue", 0.03):
             return Refused("the queue is full", Lasting.FOR_NOW)
-        if self.cap and len(self.queue) + len(parcel.jobs) > self.cap:
+        if self.cap and len(self.queue) + len(submission.launches) > self.cap:
             return Refused("too many jobs", Lasting.FOR_NOW, capped=True)
         if clock.fault("refusal", 0.005):
             return Refused("no such queue")
         if clock.fault("late submission", 0.05):
-            clock.after(self.random.uniform(0, 20), self._enqueue, parcel)
+            clock.after(self.random.uniform(0, 20), self._enqueue, submission)
             return Unknown("timed out")
         if clock.fault("forgotten submission", 0.03):
             return Accepted({"version": 1})
-        ids = self._enqueue(parcel)
+        ids = self._enqueue(submission)
         if clock.fault("doubled submission", 0.03):
-            self._enqueue(parcel)
+            self._enqueue(submission)
         if clock.fault("lost answer", 0.05):
             return self.random.choice((Unknown("timed out"), Refused("busy", Lasting.UNCLEAR)))
         return Accepted({"version": 1}, ids)
@@ -107,7 +86,7 @@ class Batch:
         strays = [
             Stray(entry.token, entry.slot, entry.native_id)
             for entry in self.queue
-            if entry.phase is Phase.QUEUED and (entry.token, entry.slot) not in known
+            if entry.phase in WAITING and (entry.token, entry.slot) not in known
         ]
         return Listing(seen, strays, max_array=25)
 
@@ -118,7 +97,11 @@ class Batch:
         for entry in entries:
             may_lie = self.disk.locks_cross and not entry.tracked_to_the_end
             if entry.phase is not None and not (lying and may_lie):
-                return Present(entry.phase, entry.native_id, **self._place(entry))
+                return Present(
+                    entry.phase, entry.native_id, **self._place(entry),
+                    time_limit=entry.terms.listed_limit,
+                    run_time=entry.run and math.floor(entry.run.run_time),
+                )  # fmt: skip
         if entries and entries[0].outcome:
             return Gone(entries[0].outcome, **self._place(entries[0]))
         left = entries and all(entry.phase is None for entry in entries)
@@ -136,24 +119,22 @@ class Batch:
 
     def cancel(self, attempts):
         if not self.answering or self.clock.fault("lost cancel", 0.1):
-            return Trouble("no answer")
+            raise DriverError("no answer")
         for asked in attempts:
             for entry in self.entries[asked.token, asked.slot]:
                 self.kill(entry, Ending.CANCELLED)
-        return None
 
     # The queue
 
-    def _enqueue(self, parcel):
+    def _enqueue(self, submission):
         self._next_id = 1 if self.clock.fault("reused ids", 0.05) else self._next_id + 1
         ids = []
-        for slot, (job, number) in enumerate(parcel.jobs):
-            width = parcel.resources.nodes or 1
-            entry = Entry(f"{self._next_id}_{slot}", parcel.token, slot, job, number, width)
+        for slot in range(len(submission.launches)):
+            entry = Entry(f"{self._next_id}_{slot}", submission, slot)
             entry.tracked_to_the_end = self.random.random() < 0.5
-            self.entries[parcel.token, slot].append(entry)
+            self.entries[submission.token, slot].append(entry)
             self.queue[entry] = None
-            self.clock.after(self._span(10), self._start, entry)
+            self.start_soon(entry)
             ids.append(entry.native_id)
         return ids
 
@@ -175,11 +156,12 @@ class Batch:
             entry.outcome = Outcome(entry.ending or ending)
 
     def kill(self, entry, ending):
-        if entry.phase is Phase.QUEUED:
+        if entry.phase in WAITING:
             self._leave(entry, ending)
-        elif entry.phase is Phase.RUNNING:
+        elif entry.phase in (Phase.RUNNING, Phase.SUSPENDED):
             entry.phase, entry.ending = Phase.LEAVING, ending
             if entry.run:
+                entry.run.set_frozen(False)
                 self.clock.after(self.clock.delay(0.1), self._tell, entry.run, Stopped.SIGNAL)
 
     def kill_from_outside(self, ending):
@@ -285,15 +267,28 @@ class Batch:
 
     # The frame
 
+    def start_soon(self, entry):
+        self.clock.after(self._span(10), self._start, entry)
+
     def _start(self, entry):
-        if entry.phase is not Phase.QUEUED:
+        if entry.phase is not Phase.QUEUED or self._is_put_off(self._start, entry):
             return
         nodes = self.nodes.choose(entry.width)
         if any(node.health is not Health.UP for node in nodes):
-            self.clock.after(self._span(10), self._start, entry)
+            self.start_soon(entry)
             return
         entry.phase, entry.nodes, entry.started_at = Phase.RUNNING, nodes, self.clock.now
         self.clock.after(self.clock.delay(0.05), self._claim, entry)
+
+    def _is_put_off(self, *action):
+        if self.still:
+            self._put_off.append(action)
+        return self.still
+
+    def move_again(self):
+        self.still = False
+        for action in self._put_off:
+            self.clock.after(self._span(10), *action)
 
     def _claim(self, entry):
         folder = self.disk.dirs[entry.job, entry.token]
@@ -305,7 +300,7 @@ class Batch:
         folder.claim = Claim(Maker.FRAME, first.name, first.name, f"{first.boots}", nodes=names)
         folder.claim_shows_at = self.disk.shows_at()
         folder.lockers += 1
-        run = entry.run = Run(entry, folder)
+        run = entry.run = Run(entry, folder, self.clock)
         if self.disk.processes.get(run.job):
             raise Violation(f"two attempts of job {run.job} overlap")
         if any(earlier.number == run.number for earlier in self.runs[run.job]):
@@ -317,13 +312,19 @@ class Batch:
             raise Violation(f"job {run.job} started after its directory was deleted")
         self.runs[run.job].append(run)
         self.disk.processes[run.job] = entry.width
+        self.disk.require_removals_unused()
+        self.on_start(run)
         folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
         folder.on_vacate = lambda: self.clock.after(self._span(5), self._give_notice, run)
-        self.clock.after(self._span(30), self._exit, run, self.random.choice((0, 0, 0, 1, 7)))
+        self.clock.after(self._span(30), self._finish, run, self.random.choice((0, 0, 0, 1, 7)))
         if entry.phase is Phase.LEAVING:
             self._tell(run, Stopped.SIGNAL)
         if self.clock.fault("killed frame", 0.03):
             self.clock.after(self._span(30), self._die, run)
+
+    def _finish(self, run, code):
+        if not self._is_put_off(self._finish, run, code):
+            self._exit(run, code)
 
     def _give_notice(self, run):
         run.noticed = self.random.random() < 0.7  # The others chose to get no signal.
@@ -336,6 +337,9 @@ class Batch:
 
     def _exit(self, run, code):
         if not run.alive or run.node.down:
+            return
+        if run.frozen:
+            run.after_the_thaw.append((self._exit, run, code))
             return
         if run.told is None and any(node.down for node in run.ranks):
             return  # It waits for that rank.

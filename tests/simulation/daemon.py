@@ -1,21 +1,25 @@
-"""The production step and SQL, with effects that act on the simulated world."""
+"""The production step, SQL and effects, on the simulated clock and with the simulated world."""
 
 import math
 import sqlite3
+from functools import cache, partial
 from itertools import count
 
 from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
-from jobd.drivers.contract import Action, Capabilities, Tracked, Verb
-from jobd.jobdirs.records import Trouble
+from jobd.drivers.contract import DriverError
+from jobd.jobdirs.layout import Layout
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
 from jobd.supervisor.common import messages
-from jobd.supervisor.common.requests import Add, Change
+from jobd.supervisor.common.requests import Request
 from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Core, Found
+from jobd.supervisor.io.effects import Effects
+from tests.simulation import ports
 from tests.simulation.disk import CACHE_TIME
 
 BACKEND = "cluster"
+_NEED_NO_WORLD = messages.Measure | messages.Watch | messages.Logged | messages.Answer
 
 
 class Daemon:
@@ -32,12 +36,13 @@ class Daemon:
             settle=Duration(1.5 * CACHE_TIME),
             shared_locks=disk.locks_cross,
             node_down_after=DurationOrNever(choose((math.inf, math.inf, 600))),
+            blocked_limit=DurationOrNever(choose((math.inf, 200))),
             max_active=choose((40, 5000, 5000)),
         )
         self.site = Site(
             host="login",
             boot_id="boot",
-            backends={BACKEND: BackendInfo(BACKEND, settings, Capabilities())},
+            backends={BACKEND: BackendInfo(BACKEND, settings, ports.CAN)},
             config=Config(
                 cleanup=Cleanup(
                     succeeded=DurationOrNever(choose((0, 60))), failed=DurationOrNever(0)
@@ -45,6 +50,11 @@ class Daemon:
             ),
             new_token=lambda: f"t{next(tokens)}",
         )
+        files, nobody = ports.Files(disk), ports.Nobody()
+        self._effects = Effects(
+            ports.Store(self.read), files, files, {BACKEND: ports.Driver(batch)},
+            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody,
+        )  # fmt: skip
         self.core = None
         self.start()
 
@@ -58,13 +68,19 @@ class Daemon:
 
     def start(self):
         self.core = Core(self.site, self.read(reads.snapshot()), self.clock.read())
-        self._inbox, self._step_at = [], math.inf
+        self._inbox, self._step_at, self._clients = [], math.inf, {}
         self._wake(self.clock.now)
 
     def crash(self, away=0.0):
         if self.core is not None:
             self.core = None
+            self.disk.being_removed.clear()
             self.clock.after(away + self.clock.delay(1), self.start)
+
+    def ask(self, request, then=None):
+        """`then` gets the request once it has been answered."""
+        self._clients[request] = then
+        self.post(request, self.core)
 
     def post(self, item, core):
         """A result is lost if the daemon that asked for it has died."""
@@ -81,10 +97,11 @@ class Daemon:
         if core is not self.core or due != self._step_at:
             return None
         inputs, self._inbox, self._step_at = self._inbox, [], math.inf
-        needs = core.needs(inputs)
+        reading = core.to_read(inputs)
         writes, effects = core.step(
-            inputs, self.read(needs) if needs else Found(), self.clock.read()
+            inputs, self.read(reading) if reading else Found(), self.clock.read()
         )
+        answered = [each.request for each in effects if isinstance(each, messages.Answer)]
         if writes:
             if self.clock.fault("failed commit", 0.005):
                 return self.crash()
@@ -92,41 +109,34 @@ class Daemon:
             for statement, rows in writes:
                 self.database.executemany(statement, rows)
             self.database.execute("COMMIT")
-            self.on_commit([item for item in inputs if isinstance(item, Add | Change)])
+            self.on_commit([item for item in inputs if isinstance(item, Request)], answered)
+        for request in answered:
+            if then := self._clients.pop(request):
+                then(request)
         for effect in effects:
-            if self.clock.fault("crash between a commit and its effect", 0.002):
-                return self.crash()
-            if not isinstance(effect, messages.Measure | messages.Watch | messages.Logged):
-                # Like a real command, it goes on even if the daemon dies.
-                self.clock.after(self.clock.delay(0.05), self._perform, effect, core)
+            if not isinstance(effect, _NEED_NO_WORLD):
+                if self.clock.fault("crash between a commit and its effect", 0.004):
+                    return self.crash()
+                self._resume(self._effects.perform(effect), core)
         return self._wake(core.books.timers.earliest())
 
-    def _perform(self, effect, core):
-        if (result := self._result(effect)) is not None:
-            self.clock.after(self.clock.delay(0.05), self.post, result, core)
+    def _resume(self, effect, core, answer=None, error=None):
+        if core is not self.core:
+            effect.close()
+            return
+        try:
+            call = effect.throw(error) if error else effect.send(answer)
+        except StopIteration as done:
+            if done.value is not None:
+                self.post(done.value, core)
+        else:
+            self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)
 
-    def _result(self, effect):
-        match effect:
-            case messages.Prepare(_, parcel):
-                return messages.Prepared(effect, self.disk.prepare(parcel))
-            case messages.Submit(_, parcels):
-                return messages.Submitted(effect, [*map(self.batch.submit, parcels)])
-            case messages.Observe(_, attempts):
-                listing = self.batch.observe(attempts)
-                survey = self.batch.survey() if effect.to_survey(listing) else None
-                return messages.Observed(effect, listing, survey=survey)
-            case messages.Inspect(_, _, inspections):
-                return messages.Inspected(effect, self.disk.inspect(inspections))
-            case messages.Control(_, Action(Verb.CANCEL), attempts):
-                return messages.Controlled(effect, self.batch.cancel(attempts))
-            case messages.CancelStrays(_, strays):
-                self.batch.cancel([Tracked(0, stray.token, stray.slot, 0) for stray in strays])
-            case messages.Discard():
-                return messages.Discarded(effect, None)
-            case messages.FindExpired(cutoffs, limit):
-                return messages.Expired(*self.read(reads.expired(cutoffs, limit)))
-            case messages.Remove(jobs):
-                allowed, refused = self.read(reads.removable(jobs))
-                results = {job: Trouble(why) for job, why in refused.items()}
-                return messages.Removed(results | {r.job: self.disk.remove(r.job) for r in allowed})
-        return None
+    def _make(self, call, effect, core):
+        answer = error = None
+        if core is self.core or call.outlives_the_daemon:
+            try:
+                answer = call.work(*call.arguments)
+            except DriverError as failure:
+                error = failure
+        self.clock.after(self.clock.delay(call.usual), self._resume, effect, core, answer, error)

@@ -1,5 +1,7 @@
 """A shared file system whose new files show late, and whose locks may not cross hosts."""
 
+from collections import defaultdict
+
 from jobd.jobdirs.records import Claim, Maker, Markers, Ready, Trouble
 from tests.simulation.clock import Violation
 
@@ -22,6 +24,8 @@ class Disk:
         self.dirs = {}
         self.workdirs = set()
         self.processes = {}  # How many each job has alive.
+        self.users = defaultdict(list)  # For a job, the others that work in its directory.
+        self.being_removed = set()
         self.mounted = True
 
     def ended(self, job):
@@ -34,13 +38,13 @@ class Disk:
         late = self.clock.fault("late or partial marker", 0.2)
         return self.clock.now + late * self.clock.random.uniform(0, CACHE_TIME)
 
-    def prepare(self, parcel):
+    def prepare(self, token, jobs):
         if not self.mounted:
             return Trouble("not mounted")
-        for job, _ in parcel.jobs:
-            self.dirs.setdefault((job, parcel.token), JobDir())
+        for job in jobs:
+            self.dirs.setdefault((job, token), JobDir())
             self.workdirs.add(job)
-        return [Ready(f"inode {job}") for job, _ in parcel.jobs]
+        return [Ready(f"inode {job}") for job in jobs]
 
     def inspect(self, inspections):
         return [*map(self._inspect, inspections)] if self.mounted else Trouble("not mounted")
@@ -66,10 +70,19 @@ class Disk:
             folder.exit if now >= folder.exit_shows_at else None,
         )
 
-    def remove(self, job):
+    def begin_removal(self, jobs):
+        self.being_removed.update(jobs)
+        self.require_removals_unused()
+
+    def remove(self, jobs):
+        self.require_removals_unused()
+        self.being_removed.difference_update(jobs)
         if not self.mounted:
             return Trouble("not mounted")
-        if self.processes.get(job):
-            raise Violation(f"the directory of job {job} was deleted under a live process")
-        self.workdirs.discard(job)
-        return None
+        self.workdirs.difference_update(jobs)
+        return [None] * len(jobs)
+
+    def require_removals_unused(self):
+        for job in self.being_removed:
+            if any(map(self.processes.get, (job, *self.users[job]))):
+                raise Violation(f"the directory of job {job} was deleted under a live process")
