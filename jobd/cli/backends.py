@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jobd.cli.changes import COMMON, report_refusals
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect, get_list
+from jobd.cli.connect import connect
 from jobd.cli.control import GRACE
 from jobd.cli.output import name_jobs, print_json_array, print_line, print_table, say, tally
 from jobd.client.connection import Json, quote
@@ -12,7 +12,6 @@ from jobd.wire.units import format_duration
 
 _NAME = Option("backend", "BACKEND", "needed where there are several", optional=True)
 _QUEUES = Option("--queue", "NAME", "only for this queue; may be repeated", many=True)
-_MANAGE_SECONDS = 600
 
 
 def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> str:
@@ -21,7 +20,7 @@ def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> s
         raise Failure("the backend's name is empty")
     if name is not None:
         return name
-    every = get_list(connect(), "/v1/backends")
+    every = connect().get_list("/v1/backends")
     names = [str(backend["name"]) for backend in [*filter(fits, every)] or every]
     if len(names) != 1:
         raise Failure(f"say which backend{how}: {', '.join(names)}")
@@ -30,7 +29,7 @@ def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> s
 
 def manage(backend: str, route: str, body: Json) -> list[Json]:
     """The results of the jobs that it touched."""
-    answer = connect().post(f"/v1/backends/{quote(backend)}/{route}", body, _MANAGE_SECONDS)
+    answer = connect().post(f"/v1/backends/{quote(backend)}/{route}", body)
     for notice in answer.get("notices", ()):
         say(notice)
     return list(answer["results"])
@@ -83,7 +82,7 @@ def _sweep(args: Args, verb: str, body: Json, done: str) -> Exit:
 
 
 def _print_standing(name: str) -> None:
-    for backend in get_list(connect(), "/v1/backends"):
+    for backend in connect().get_list("/v1/backends"):
         if backend["name"] == name:
             print_line(f"backend {name}: {_restraints(backend) or 'takes and starts jobs'}")
 
@@ -91,7 +90,7 @@ def _print_standing(name: str) -> None:
 @Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd backend list",))
 def list_backends(args: Args) -> int:
     """List the backends, with their jobs and drains."""
-    backends = get_list(connect(), "/v1/backends")
+    backends = connect().get_list("/v1/backends")
     print_json_array(backends) if args.json else print_backends(backends)
     return Exit.DONE
 

@@ -33,8 +33,8 @@ def backup(args: Args) -> int:
         raise Failure(f"cannot write the backup to {path!r}: it must be a regular file")
     if os.path.lexists(path) and not args.force:
         raise Failure(f"{path} exists; --force replaces it", Exit.FAILED)
-    connection = connect()
-    live = os.path.join(connection.get("/v1/status")["state_dir"], "jobd.db")
+    daemon = connect()
+    live = os.path.join(daemon.get("/v1/status")["state_dir"], "jobd.db")
     if os.path.realpath(path) in (os.path.realpath(live + end) for end in ("", "-wal", "-shm")):
         raise Failure(f"{path} is the daemon's own database")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the draft is removed.
@@ -43,7 +43,7 @@ def backup(args: Args) -> int:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".jobd-backup-") as private:
             descriptor, draft = tempfile.mkstemp(dir=private)
             with open(descriptor, "wb") as file:
-                for chunk in connection.stream("POST", "/v1/backup", b"", _COPY_SECONDS):
+                for chunk in daemon.connection.stream("POST", "/v1/backup", b"", _COPY_SECONDS):
                     size += file.write(chunk)
                 file.flush()
                 os.fsync(descriptor)

@@ -2,12 +2,10 @@
 
 from jobd.cli.changes import COMMON, YES, Change
 from jobd.cli.command import TIMEOUT, Args, Command, Exit, Option
-from jobd.cli.connect import connect_patiently
+from jobd.cli.connect import Daemon, connect_patiently
 from jobd.cli.output import name_jobs, say
 from jobd.cli.selection import SELECTORS
 from jobd.cli.wait import timed_out, until_final
-from jobd.client import paging
-from jobd.client.patience import PatientConnection
 from jobd.wire.errors import Code
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
@@ -36,13 +34,12 @@ def cancel(args: Args) -> int:
     keeps its result. The request is stored, so it stands if you stop waiting.
     """
     change = Change("cancel", args, spares=FINAL)
-    connection = connect_patiently(args.timeout)
-    connection.insist_on_daemon()
-    change.request(connection, not args.yes, keep=args.keep, message=args.message)
+    daemon = connect_patiently(args.timeout)
+    change.request(daemon, not args.yes, keep=args.keep, message=args.message)
     if args.dry_run or not change.accepted():
         return change.finish()
 
-    status = Exit.DONE if args.no_wait else _await_confirmation(connection, change)
+    status = Exit.DONE if args.no_wait else _await_confirmation(daemon, change)
     for state, ids in change.by_state().items():
         if state == State.CANCELLED:
             change.tell(f"{name_jobs(ids)}: cancelled, and confirmed gone")
@@ -53,12 +50,12 @@ def cancel(args: Args) -> int:
     return max(status, change.finish())
 
 
-def _await_confirmation(connection: PatientConnection, change: Change) -> Exit:
+def _await_confirmation(daemon: Daemon, change: Change) -> Exit:
     """Brings the results up to date with how the jobs ended."""
     results = change.accepted()
     select = {"ids": format_ids(results)}
     try:
-        progress = until_final(connection, select)
+        progress = until_final(daemon, select)
     except KeyboardInterrupt:
         say("stopped waiting; the cancel stands, but it is not confirmed yet")
         raise
@@ -67,7 +64,7 @@ def _await_confirmation(connection: PatientConnection, change: Change) -> Exit:
     if others := [state for state in progress["counts"] if state != State.CANCELLED]:
         # With time run out, the unfinished ones may since have moved to any state.
         wanted = select | {"state": others} if progress["done"] else select
-        for job in paging.jobs(connection, wanted):
+        for job in daemon.jobs(wanted):
             results[job["id"]]["state"] = job["state"]
     for job_id in change.by_state().get(State.ABANDONED, ()):
         message = f"job {job_id} was abandoned, so it may still be running"

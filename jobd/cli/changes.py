@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from jobd.cli.command import JSON, Args, Exit, Failure, Option
+from jobd.cli.connect import Daemon
 from jobd.cli.output import name_jobs, print_json_array, print_line, say, tally
 from jobd.cli.selection import names_each_job, nothing_matched, required_selector
-from jobd.client.connection import Connection, Json
+from jobd.client.connection import Json
 from jobd.wire.units import format_ids
 
 COMMON = (Option("--dry-run", None, "say what would be done, and do nothing"), JSON)
 YES = Option("-y --yes", None, "do not ask before acting on a range or a filter")
 
-_CHANGE_SECONDS = 600  # Time enough for a million jobs.
 _REFUSALS_SHOWN = 20
 
 
@@ -40,22 +40,17 @@ class Change:
         self.select = required_selector(args)
         self.results: list[Json] = []
 
-    def request(self, connection: Connection, ask_first: bool = False, **options: object) -> None:
-        def post(select: Json, dry_run: bool) -> list[Json]:
-            body = options | {"select": select, "dry_run": dry_run}
-            answer = connection.post(f"/v1/jobs/{self._operation}", body, _CHANGE_SECONDS)
-            return list(answer["results"])
-
+    def request(self, daemon: Daemon, ask_first: bool = False, **options: object) -> None:
         select = self.select
         if ask_first and not self._args.dry_run and not names_each_job(select):
-            self.results = post(select, dry_run=True)
+            self.results = daemon.change(self._operation, select, dry_run=True, **options)
             if not self.accepted():
                 return
             if self._affected():
                 self._confirm()
             # Only what was shown: more jobs may have come to match while the user was thinking.
             select = {"ids": format_ids(result["id"] for result in self.results)}
-        self.results = post(select, self._args.dry_run)
+        self.results = daemon.change(self._operation, select, dry_run=self._args.dry_run, **options)
 
     def accepted(self) -> dict[int, Json]:
         return {result["id"]: result for result in self.results if not result["error"]}

@@ -1,15 +1,14 @@
 """`jobd keep`, `jobd remove` and `jobd abandon`."""
 
-import time
-
 from jobd.cli.changes import COMMON, YES, Change
 from jobd.cli.command import TIMEOUT, Args, Command, Option
-from jobd.cli.connect import connect, connect_patiently
+from jobd.cli.connect import Daemon, connect, connect_patiently
 from jobd.cli.output import name_jobs
 from jobd.cli.selection import SELECTORS
 from jobd.client import paging
 from jobd.client.connection import Json
-from jobd.client.patience import PatientConnection
+from jobd.client.retrying import growing_pauses
+from jobd.client.steps import iterate
 from jobd.wire.errors import Code
 from jobd.wire.states import WorkdirState
 from jobd.wire.units import format_ids
@@ -42,12 +41,11 @@ def remove(args: Args) -> int:
     gone can be removed. Its record stays, and so does any path that you named yourself.
     """
     change = Change("remove", args)
-    connection = connect_patiently(args.timeout)
-    connection.insist_on_daemon()
-    before = connection.get("/v1/status")["last_event"]
-    change.request(connection, ask_first=not args.yes)
+    daemon = connect_patiently(args.timeout)
+    before = daemon.get("/v1/status")["last_event"]
+    change.request(daemon, ask_first=not args.yes)
     if not args.dry_run:
-        _await_removal(connection, change.accepted(), before)
+        _await_removal(daemon, change.accepted(), before)
     return change.finish("{}: removed")
 
 
@@ -70,19 +68,17 @@ def abandon(args: Args) -> int:
     return change.finish("{}: abandoned, and may still be running")
 
 
-def _await_removal(connection: PatientConnection, results: dict[int, Json], after: int) -> None:
+def _await_removal(daemon: Daemon, results: dict[int, Json], after: int) -> None:
     """Waits until each job's files have gone, or its result has the trouble."""
-    pending, pause = set(results), 0.01
+    pending, pauses = set(results), growing_pauses(longest=1.0)
     while pending:
-        time.sleep(pause)
-        pause = min(pause * 2, 1.0)
-        jobs = paging.jobs(connection, {"ids": format_ids(pending)})
+        jobs = daemon.jobs({"ids": format_ids(pending)})
         pending = {job["id"] for job in jobs if job["workdir_state"] == WorkdirState.REMOVING}
-        for event in paging.events(connection, {}, after):
+        for event in iterate(paging.events(daemon.link, "/v1/events", {}, after=after)):
             after, job, message = event["seq"], event["job"], event["message"]
             if job in pending and event["kind"] == "workdir" and message.startswith("not removed"):
                 pending.remove(job)
                 trouble = f"job {job}: {message}; the daemon will keep trying"
                 results[job]["error"] = {"code": Code.UNAVAILABLE, "message": trouble}
-        if pending and not connection.time_left():
+        if pending and not daemon.pause(next(pauses)):
             raise TimeoutError(f"still removing {name_jobs(list(pending))}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from jobd.cli.backends import choose, manage, report
 from jobd.cli.changes import COMMON
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect, get_list
+from jobd.cli.connect import connect
 from jobd.cli.output import print_json_array, print_line, print_table, say
 from jobd.client.connection import Json, quote
 from jobd.wire.errors import Code, JobdError
@@ -52,14 +52,14 @@ def _list(
     args: Args, noun: str, headings: Sequence[str], row: Callable[[Json], list[object]]
 ) -> int:
     """One backend's trouble does not hide the others' answers."""
-    connection, found, status = connect(), list[Json](), Exit.DONE
+    daemon, found, status = connect(), list[Json](), Exit.DONE
     if args.backend is None:
-        names = [backend["name"] for backend in get_list(connection, "/v1/backends")]
+        names = [backend["name"] for backend in daemon.get_list("/v1/backends")]
     else:
         names = [choose(args.backend, "")]
     for name in names:
         try:
-            items = get_list(connection, f"/v1/backends/{quote(name)}/{noun}s")
+            items = daemon.get_list(f"/v1/backends/{quote(name)}/{noun}s")
             found += ({"backend": name} | item for item in items)
         except JobdError as error:
             if len(names) == 1 or error.code is Code.UNREACHABLE:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from jobd.cli import main
 from jobd.cli.command import Args, Command, Exit, Failure, Option
-from jobd.cli.connect import as_list, connect
+from jobd.cli.connect import connect
 from jobd.cli.output import full_name, printable
 from jobd.wire.errors import JobdError
 from jobd.wire.states import CONFIRMED_GONE, State
@@ -168,8 +168,8 @@ def _undescribed(words: Iterable[str]) -> Offers:
 
 
 def _names(route: str) -> Offers:
-    answer = connect().get(route, timeout=_PATIENCE_SECONDS)
-    return _undescribed(item["name"] for item in as_list(answer))
+    answer = connect().get_list(route, timeout=_PATIENCE_SECONDS)
+    return _undescribed(item["name"] for item in answer)
 
 
 def _jobs(name: str) -> Offers:

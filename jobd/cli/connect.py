@@ -1,49 +1,77 @@
 """The ways in which commands reach the daemon."""
 
+import time
+from collections.abc import Iterator
+
 from jobd.cli.command import Exit, Failure
 from jobd.cli.output import say
-from jobd.client import discovery
+from jobd.client import discovery, paging, waiting
 from jobd.client.connection import Connection, Json, Unreachable
-from jobd.client.patience import PatientConnection
+from jobd.client.link import LAST_REPLY_SECONDS, Link
+from jobd.client.retrying import time_left
+from jobd.client.steps import iterate, run
+
+_PATIENCE_SECONDS = 60
 
 
-def connect() -> Connection:
-    """For a question that fails at once if there is no daemon."""
-    return Connection(discovery.find().socket)
+class Daemon:
+    """The clients' shared logic as blocking calls, whose replies are plain JSON."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.connection = link.kept_connection = Connection(link.address.socket)
+
+    def get(self, route: str, query: Json | None = None, timeout: float | None = None) -> Json:
+        return run(self.link.get(route, dict, query, reply_seconds=timeout))
+
+    def get_list(
+        self, route: str, query: Json | None = None, timeout: float | None = None
+    ) -> list[Json]:
+        return run(self.link.get(route, list, query, reply_seconds=timeout))
+
+    def post(self, route: str, body: Json, timeout: float | None = None) -> Json:
+        return run(self.link.post(route, dict, body, reply_seconds=timeout))
+
+    def post_for_list(self, route: str, body: Json) -> list[Json]:
+        return run(self.link.post(route, list, body))
+
+    def change(self, operation: str, select: Json, **options: object) -> list[Json]:
+        # Only commands whose operation is safe to repeat connect patiently, which sets a deadline.
+        repeatable = self.link.deadline is not None
+        return run(waiting.change(self.link, operation, select, options, repeatable))
+
+    def jobs(self, select: Json) -> Iterator[Json]:
+        return iterate(paging.jobs(self.link, select))
+
+    def progress(self, select: Json, seconds: float = 0) -> Json:
+        return dict(run(waiting.progress(self.link, select, seconds)))
+
+    def pause(self, seconds: float) -> bool:
+        """Sleeps between two polls. Returns False instead if the deadline has passed."""
+        time.sleep(seconds := min(seconds, time_left(self.link.deadline)))
+        return seconds > 0
 
 
-def connect_patiently(timeout: float | None = None) -> PatientConnection:
-    """For waiting and following, which go on through restarts."""
-    return PatientConnection(
-        discovery.find(), lambda error: say(f"{error.message}; still trying"), timeout
-    )
+def connect() -> Daemon:
+    """Each request is made once, and fails at once if there is no daemon."""
+    return Daemon(Link(discovery.find()))
 
 
-def connect_or_start() -> Connection:
-    """For submitting, which starts the user's own daemon if there is no other."""
-    address = discovery.find()
-    connection = Connection(address.socket)
-    try:
-        connection.open()
-    except Unreachable:
-        if address.state_dir is None:
-            raise
-        _start(address, address.state_dir)
-    return connection
+def connect_patiently(timeout: float | None = None, *, must_be_up: bool = True) -> Daemon:
+    """Requests go on through restarts. With `must_be_up`, a daemon has to be there now."""
+    link = Link(discovery.find(), _PATIENCE_SECONDS).persisting(timeout)
+    link.on_outage = lambda error: say(f"{error.message}; still trying")
+    daemon = Daemon(link)
+    if must_be_up:
+        try:
+            daemon.connection.open(LAST_REPLY_SECONDS + min(time_left(link.deadline), 60))
+        except Unreachable as error:
+            raise Unreachable(link.address.with_advice(error)) from None
+        link.address.seen = True
+    return daemon
 
 
-def get_list(connection: Connection, route: str, query: Json | None = None) -> list[Json]:
-    """For the routes that answer with an array."""
-    return as_list(connection.get(route, query))
-
-
-def as_list(answer: object) -> list[Json]:
-    if not isinstance(answer, list):
-        raise Failure("the daemon's answer is not the list that was expected", Exit.FAILED)
-    return answer
-
-
-def _start(address: discovery.Address, state_dir: str) -> None:
+def start_daemon(address: discovery.Address, state_dir: str) -> None:
     from jobd.client.launch import LaunchError, launch
 
     try:

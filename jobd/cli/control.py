@@ -1,15 +1,14 @@
 """Holding, freezing and signalling jobs."""
 
-import time
 from collections.abc import Collection
 
 from jobd.cli.changes import COMMON, Change
 from jobd.cli.command import TIMEOUT, Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect, connect_patiently
+from jobd.cli.connect import Daemon, connect, connect_patiently
 from jobd.cli.output import name_jobs, say
-from jobd.cli.selection import FILTERS, SELECTORS, census, id_words
-from jobd.client.connection import Connection, Json
-from jobd.client.patience import PatientConnection
+from jobd.cli.selection import FILTERS, SELECTORS, id_words
+from jobd.client.connection import Json
+from jobd.client.retrying import growing_pauses
 from jobd.wire.errors import Code
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids, parse_ids, parse_signal
@@ -40,8 +39,8 @@ def hold(args: Args) -> int:
     held, and exits 1 if one started first.
     """
     change = Change("system-hold" if args.system else "hold", args)
-    connection = _connect(args)
-    change.request(connection, in_queue=args.in_queue)
+    daemon = connect_patiently(args.timeout)
+    change.request(daemon, in_queue=args.in_queue)
     if args.no_wait or args.dry_run:
         return change.finish("{}: hold requested")
     # A batch system's own hold is in place before the daemon answers.
@@ -50,7 +49,9 @@ def hold(args: Args) -> int:
         for job, result in change.accepted().items()
         if not (args.in_queue and result["state"] in _IN_QUEUE)
     }
-    status = _await(connection, results, (State.WAITING, State.SUBMITTING, *_IN_QUEUE), "held")
+    status = _await_state_change(
+        daemon, results, (State.WAITING, State.SUBMITTING, *_IN_QUEUE), "held"
+    )
     for result in results.values():
         if not result["error"] and result["state"] != State.HELD:
             _too_late(result, "ended" if result["state"] in FINAL else "started", "hold")
@@ -90,11 +91,11 @@ def suspend(args: Args) -> int:
     Waits until they are frozen. On a cluster this is for administrators.
     """
     change = Change("suspend", args)
-    connection = _connect(args)
-    change.request(connection)
+    daemon = connect_patiently(args.timeout)
+    change.request(daemon)
     if args.no_wait or args.dry_run:
         return change.finish("{}: suspension requested")
-    status = _await(connection, change.accepted(), (State.RUNNING,), "suspended")
+    status = _await_state_change(daemon, change.accepted(), (State.RUNNING,), "suspended")
     for result in change.accepted().values():
         if result["state"] != State.SUSPENDED:
             _too_late(result, "stopped running", "suspension")
@@ -112,11 +113,11 @@ def resume(args: Args) -> int:
     Waits until they do.
     """
     change = Change("resume", args)
-    connection = _connect(args)
-    change.request(connection)
+    daemon = connect_patiently(args.timeout)
+    change.request(daemon)
     if args.no_wait or args.dry_run:
         return change.finish("{}: resumption requested")
-    status = _await(connection, change.accepted(), (State.SUSPENDED,), "resumed")
+    status = _await_state_change(daemon, change.accepted(), (State.SUSPENDED,), "resumed")
     return max(status, change.finish("{}: resumed"))
 
 
@@ -165,27 +166,19 @@ def signal(args: Args) -> int:
     return change.finish(f"{{}}: sent SIG{name}")
 
 
-def _connect(args: Args) -> PatientConnection:
-    connection = connect_patiently(args.timeout)
-    connection.insist_on_daemon()
-    return connection
-
-
-def _await(
-    connection: PatientConnection, results: dict[int, Json], before: Collection[State], done: str
+def _await_state_change(
+    daemon: Daemon, results: dict[int, Json], before: Collection[State], done: str
 ) -> Exit:
     """Waits until the jobs have left the states `before`, and brings their results up to date."""
-    pause = 0.01
+    pauses = growing_pauses()
     try:
         while pending := [job for job, result in results.items() if result["state"] in before]:
-            if not connection.time_left():
+            if not daemon.pause(next(pauses)):
                 for job in pending:
                     message = f"timed out: job {job} is not {done} yet, but the request stands"
                     results[job]["error"] = {"code": Code.UNAVAILABLE, "message": message}
                 return Exit.TIMED_OUT
-            time.sleep(min(pause, connection.time_left()))
-            pause = min(pause * 2, 0.5)
-            for job, state in _states(connection, pending).items():
+            for job, state in _current_states(daemon, pending).items():
                 results[job]["state"] = state
     except KeyboardInterrupt:
         say("stopped waiting; the request stands")
@@ -193,11 +186,11 @@ def _await(
     return Exit.DONE
 
 
-def _states(connection: Connection, jobs: list[int]) -> dict[int, str]:
+def _current_states(daemon: Daemon, jobs: list[int]) -> dict[int, str]:
     """Far cheaper than listing them. One that moves meanwhile may be missing."""
     select, found = {"ids": format_ids(jobs)}, dict[int, str]()
-    for state in census(connection, select)["counts"]:
-        if ids := census(connection, select | {"state": [state]})["ids"]:
+    for state in daemon.progress(select)["counts"]:
+        if ids := daemon.progress(select | {"state": [state]})["ids"]:
             found |= {job: state for span in parse_ids(ids) for job in span}
     return found
 

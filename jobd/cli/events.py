@@ -8,13 +8,14 @@ from jobd.cli.output import local_time, pairs, print_json_array, print_line, pri
 from jobd.cli.selection import ONE_JOB, SELECTORS, selector
 from jobd.client import paging
 from jobd.client.connection import Json
+from jobd.client.steps import iterate
 from jobd.wire.errors import Code, JobdError
 
 
 @Command(usage="[--json] ID", options={"options": (ONE_JOB, JSON)}, examples=("jobd history 7",))
 def history(args: Args) -> int:
     """Show what has happened to one job, and why."""
-    found = paging.history(connect(), args.id)
+    found = iterate(paging.events(connect().link, f"/v1/jobs/{args.id}/events", {}))
     if args.json:
         print_json_array(found)
     else:
@@ -46,15 +47,13 @@ def events(args: Args) -> int:
     Following has no gap or repeat, even if the daemon restarts. To carry on later,
     pass the last number that you saw to --after.
     """
-    connection, select, after = connect(), selector(args), args.after
+    select, after = selector(args), args.after or 0
     if args.management and select:
         raise Failure("--management takes no ids or filters")
-    if args.follow:
-        connection = connect_patiently()
-        connection.insist_on_daemon()
+    link = (connect_patiently() if args.follow else connect()).link
     route = "/v1/audit" if args.management else "/v1/events"
     try:
-        for event in paging.events(connection, select, after, args.follow, route):
+        for event in iterate(paging.events(link, route, select, after, args.follow)):
             print_line(json.dumps(event) if args.json else _line(event))
             after = event["seq"]
     except JobdError as error:

@@ -2,7 +2,7 @@
 
 from jobd.cli import spec_files
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option, integer
-from jobd.cli.connect import connect, get_list
+from jobd.cli.connect import connect
 from jobd.cli.output import print_json_array, print_line, print_table, say
 from jobd.client.connection import Json, quote
 from jobd.wire.units import format_duration
@@ -23,7 +23,7 @@ def list_hooks(args: Args) -> int:
         state, source = "enabled" if hook["enabled"] else "disabled", hook["path"] or "imported"
         return [hook["name"], hook["event"], hook["order"], timeout, state, source]
 
-    hooks = get_list(connect(), "/v1/hooks")
+    hooks = connect().get_list("/v1/hooks")
     if args.json:
         print_json_array(hooks)
     elif hooks:
@@ -79,6 +79,6 @@ def delete(args: Args) -> int:
 def _change(name: str, verb: str, done: str, **body: object) -> Exit:
     if not name:
         raise Failure("the hook's name is empty")
-    connect().post(f"/v1/hooks/{quote(name)}/{verb}", body)
+    connect().post_for_list(f"/v1/hooks/{quote(name)}/{verb}", body)
     print_line(f"hook {name}: {done}")
     return Exit.DONE

@@ -7,7 +7,6 @@ from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import connect
 from jobd.cli.output import print_json_array, print_table, say
 from jobd.cli.selection import SELECTORS, selector
-from jobd.client import paging
 from jobd.wire.states import CONFIRMED_GONE, State
 
 
@@ -60,7 +59,7 @@ def list_jobs(args: Args) -> int:
         from jobd.cli.watch import watch
 
         watch(select, shown, order)
-    jobs = paging.jobs(connect(), select)
+    jobs = connect().jobs(select)
     if args.json:
         print_json_array(columns.in_order(jobs, order, lambda job: job))
         return Exit.DONE

@@ -5,11 +5,12 @@ import sys
 import time
 
 from jobd.cli.command import Args, Command, Exit, Failure, Option, integer
-from jobd.cli.connect import connect, connect_patiently, get_list
+from jobd.cli.connect import Daemon, connect, connect_patiently
 from jobd.cli.output import describe, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client import paging
-from jobd.client.connection import Connection, Json
+from jobd.client.connection import Json
+from jobd.client.steps import run
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL
 
@@ -39,31 +40,29 @@ def logs(args: Args) -> int:
     if args.follow:
         if args.attempt is not None:
             raise Failure("--follow goes with the latest attempt, so it cannot take --attempt")
-        connection = connect_patiently()
-        connection.insist_on_daemon()
-        follower = Follower(connection, args.id, {stream: 1})
-        follower.follow()
-        return Exit.FAILED if follower.troubles else Exit.DONE
-    once, offset = connect(), 0
-    while chunk := paging.log_chunk(once, args.id, stream, args.attempt, offset):
+        copier = OutputCopier(connect_patiently(), args.id, {stream: 1})
+        copier.follow()
+        return Exit.FAILED if copier.troubles else Exit.DONE
+    link, offset = connect().link, 0
+    while chunk := run(paging.output_chunk(link, args.id, stream, args.attempt, offset)):
         offset += len(chunk)
         _write(1, chunk)
     return Exit.DONE
 
 
-class Follower:
+class OutputCopier:
     """Copies a job's streams to file descriptors, and remembers how far it has come."""
 
     def __init__(
         self,
-        connection: Connection,
+        daemon: Daemon,
         job: int,
         outputs: dict[str, int],
         first_attempt: int | None = None,
     ) -> None:
         """With no `first_attempt`, it begins with the latest."""
         self._attempt = first_attempt
-        self._connection = connection
+        self._daemon = daemon
         self._job = job
         self._outputs = outputs
         # By file, since a new attempt may start a new one or add to the last.
@@ -80,8 +79,7 @@ class Follower:
             if not (explained or job["started_at"]) and time.monotonic() > explain_at:
                 explained = True
                 say(describe(job))
-            wait = {"select": {"ids": str(self._job)}, "timeout_seconds": pause}
-            self._connection.post("/v1/jobs/wait", wait)
+            self._daemon.progress({"ids": str(self._job)}, pause)
             job = self._look()
         self._drain(job)
         return job
@@ -94,10 +92,10 @@ class Follower:
     def _look(self) -> Json:
         """The job, once all of its earlier attempts are copied. Several can pass between looks."""
         route = f"/v1/jobs/{self._job}"
-        job = self._connection.get(route)
+        job = self._daemon.get(route)
         self._attempt = self._attempt or job["attempt"] or 1
         if job["attempt"] > self._attempt:
-            for attempt in get_list(self._connection, f"{route}/attempts"):
+            for attempt in self._daemon.get_list(f"{route}/attempts"):
                 if self._attempt <= attempt["attempt"] < job["attempt"]:
                     self._drain(attempt)
                     self._attempt = attempt["attempt"] + 1
@@ -127,7 +125,7 @@ class Follower:
     def _read(self, job: Json, stream: str, offset: int) -> bytes:
         attempt = job["attempt"] or None
         try:
-            return paging.log_chunk(self._connection, self._job, stream, attempt, offset)
+            return run(paging.output_chunk(self._daemon.link, self._job, stream, attempt, offset))
         except JobdError as error:
             if error.code not in (Code.REFUSED, Code.CONFLICT):
                 raise

@@ -9,8 +9,7 @@ import sys
 from jobd import __version__
 from jobd.cli.command import Command, Exit, Failure, did_you_mean
 from jobd.cli.output import say
-from jobd.client import discovery
-from jobd.client.connection import ReplyLost, Unreachable
+from jobd.client.connection import Unreachable
 from jobd.wire.errors import Code, JobdError
 
 PURPOSE = "Runs batch jobs, here or on a cluster, and cleans up only once they are confirmed gone."
@@ -165,12 +164,10 @@ def _explain(error: Failure | JobdError | TimeoutError) -> tuple[str, int]:
     match error:
         case Failure():
             return str(error), error.status
+        case Unreachable():
+            return error.message, Exit.UNREACHABLE
         case TimeoutError():
             return f"timed out: {error}", Exit.TIMED_OUT
-        case ReplyLost():
-            return error.message, Exit.UNREACHABLE
-        case Unreachable():
-            return f"{error.message}; {discovery.find().advice()}", Exit.UNREACHABLE
         case _:
             bad_input = error.code in (Code.INVALID, Code.TOO_LARGE)
             return error.message, Exit.USAGE if bad_input else Exit.FAILED

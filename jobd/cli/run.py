@@ -5,14 +5,14 @@ import time
 
 from jobd.cli import spec_options
 from jobd.cli.command import Args, Command, Exit
-from jobd.cli.connect import connect_patiently
-from jobd.cli.logs import Follower
+from jobd.cli.connect import Daemon, connect_patiently
+from jobd.cli.logs import OutputCopier
 from jobd.cli.output import describe, say
 from jobd.cli.show import print_plans
 from jobd.cli.submit import send, single_job
 from jobd.cli.wait import until_final
-from jobd.client.connection import Connection, Json
-from jobd.client.patience import PatientConnection
+from jobd.client import steps
+from jobd.client.connection import Json
 from jobd.wire.states import Reason, State
 
 # Wrappers such as timeout(1) deliver one signal twice: to the process, and to its group.
@@ -43,10 +43,10 @@ def run(args: Args) -> int:
         print_plans(receipt["plans"])
         return Exit.DONE
     job_id = int(receipt["ids"][0])
-    connection = connect_patiently()
-    follower = Follower(connection, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
+    daemon = connect_patiently(must_be_up=False)
+    copier = OutputCopier(daemon, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
     try:
-        job = _attend(connection, follower, job_id, interruption)
+        job = _attend(daemon, copier, job_id, interruption)
     except KeyboardInterrupt:
         say(f"job {job_id} may still be running; `jobd cancel {job_id}` waits until it is gone")
         raise
@@ -54,7 +54,7 @@ def run(args: Args) -> int:
         say(describe(job))
     if interruption.signal and job["state"] == State.CANCELLED:
         return 128 + interruption.signal
-    return exit_status(job) or (Exit.RUN_ERROR if follower.fell_short else Exit.DONE)
+    return exit_status(job) or (Exit.RUN_ERROR if copier.fell_short else Exit.DONE)
 
 
 def exit_status(job: Json) -> int:
@@ -98,25 +98,24 @@ class _Interruption:
             raise KeyboardInterrupt
 
 
-def _attend(
-    connection: PatientConnection, follower: Follower, job_id: int, interruption: _Interruption
-) -> Json:
+def _attend(daemon: Daemon, copier: OutputCopier, job_id: int, interruption: _Interruption) -> Json:
     try:
         try:
             interruption.arm()
-            return follower.follow()
+            return copier.follow()
         except _CancelWanted:
-            _cancel(connection, job_id, "jobd run was interrupted")
+            _cancel(daemon, job_id, "jobd run was interrupted")
             say(f"cancelling job {job_id}, and waiting until it is gone")
-            return follower.follow()
+            return copier.follow()
         finally:
             interruption.disarm()
     except BrokenPipeError:
         # As in any pipeline, the writer ends when its reader has left.
-        _cancel(connection, job_id, "the output of jobd run was closed")
-        until_final(connection, {"ids": str(job_id)})
+        _cancel(daemon, job_id, "the output of jobd run was closed")
+        until_final(daemon, {"ids": str(job_id)})
         raise
 
 
-def _cancel(connection: Connection, job_id: int, message: str) -> None:
-    connection.post(f"/v1/jobs/{job_id}/cancel", {"keep": True, "message": message})
+def _cancel(daemon: Daemon, job_id: int, message: str) -> None:
+    body = {"keep": True, "message": message}
+    steps.run(daemon.link.post(f"/v1/jobs/{job_id}/cancel", dict, body, repeatable=True))

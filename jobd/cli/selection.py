@@ -2,7 +2,7 @@
 
 from jobd.cli.command import Args, Exit, Failure, Option, did_you_mean, pair
 from jobd.cli.output import say
-from jobd.client.connection import Connection, Json
+from jobd.client.connection import Json
 from jobd.wire.states import State
 from jobd.wire.units import parse_ids
 
@@ -77,11 +77,6 @@ def required_selector(args: Args) -> Json:
     if select := selector(args):
         return select
     raise Failure("say which jobs: give ids, a range such as 10-19, or a filter such as --name")
-
-
-def census(connection: Connection, select: Json) -> Json:
-    """The `ids` that match now, and their `counts` by state, without the jobs themselves."""
-    return connection.post("/v1/jobs/wait", {"select": select, "timeout_seconds": 0})
 
 
 def names_each_job(select: Json) -> bool:

@@ -1,20 +1,18 @@
 """`jobd status`, `jobd stop` and `jobd reload`."""
 
-import math
 import time
 
 from jobd import __version__
 from jobd.cli.backends import print_backends
 from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit
-from jobd.cli.connect import as_list, connect
+from jobd.cli.connect import connect
 from jobd.cli.events import what_was_done
 from jobd.cli.output import print_fields, print_json, print_json_array, print_line, say
 from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost
 from jobd.client.discovery import is_running
+from jobd.client.retrying import deadline_in, time_left
 from jobd.wire.states import FINAL
 from jobd.wire.units import format_duration
-
-_RELOAD_SECONDS = 600
 
 
 @Command(usage="[--json]", options={"options": (JSON,)}, examples=("jobd status",))
@@ -23,8 +21,8 @@ def status(args: Args) -> int:
 
     Exits 1 if it is not healthy, and 3 if it does not answer.
     """
-    connection = connect()
-    found = connection.get("/v1/status")
+    daemon = connect()
+    found = daemon.get("/v1/status")
     if args.json:
         print_json(found)
         return Exit.DONE if found["healthy"] else Exit.FAILED
@@ -36,7 +34,7 @@ def status(args: Args) -> int:
             ("version", found["version"] + differs),
             ("process", f"{found['pid']} on {found['host']}"),
             ("uptime", format_duration(round(found["uptime_seconds"]))),
-            ("socket", connection.path),
+            ("socket", daemon.connection.path),
             ("state dir", found["state_dir"]),
             ("jobs dir", found["jobs_dir"]),
         ]
@@ -67,16 +65,15 @@ def stop(args: Args) -> int:
 
     Returns once its process has gone. The next daemon finds out how the jobs fared.
     """
-    timeout = math.inf if args.timeout is None else args.timeout
-    deadline = time.monotonic() + timeout
+    deadline = deadline_in(args.timeout)
     try:
-        found = connect().post("/v1/stop", {}, min(max(timeout, 1), REPLY_SECONDS))
+        found = connect().post("/v1/stop", {}, min(max(time_left(deadline), 1), REPLY_SECONDS))
     except ReplyLost as error:
-        if time.monotonic() < deadline:
+        if time_left(deadline):
             raise
         raise TimeoutError(error.message) from None
     while is_running(found["pid"]):
-        if time.monotonic() > deadline:
+        if not time_left(deadline):
             raise TimeoutError(f"the daemon (pid {found['pid']}) is still stopping")
         time.sleep(0.02)
     jobs = (item for backend in found["backends"] for item in backend["jobs"].items())
@@ -92,7 +89,7 @@ def reload(args: Args) -> int:
 
     A bad file leaves the old settings in force.
     """
-    changes = as_list(connect().post("/v1/reload", {}, _RELOAD_SECONDS))
+    changes = connect().post_for_list("/v1/reload", {})
     if args.json:
         print_json_array(changes)
     else:

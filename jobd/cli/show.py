@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from jobd.cli.command import JSON, Args, Command, Exit, Option
-from jobd.cli.connect import connect, get_list
+from jobd.cli.connect import connect
 from jobd.cli.output import local_time, print_fields, print_json, print_line, print_table, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client.connection import Json
@@ -29,12 +29,12 @@ _NOT_STARTED = (*UNSENT, State.SUBMITTING, State.QUEUED, State.BLOCKED)
 )
 def show(args: Args) -> int:
     """Show all that is known of one job."""
-    connection, route = connect(), f"/v1/jobs/{args.id}"
-    job = connection.get(route)
+    daemon, route = connect(), f"/v1/jobs/{args.id}"
+    job = daemon.get(route)
     if args.attempts or (not args.json and job["attempt"] > (job["state"] not in UNSENT)):
-        job["attempts"] = get_list(connection, f"{route}/attempts")
+        job["attempts"] = daemon.get_list(f"{route}/attempts")
     if args.native:
-        job["native"] = connection.get(f"{route}/native")
+        job["native"] = daemon.get(f"{route}/native")
     if args.json:
         print_json(job)
         return Exit.DONE

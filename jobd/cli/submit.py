@@ -1,16 +1,13 @@
 """`jobd submit`, and the sending of jobs, which `jobd run` shares."""
 
-from contextlib import suppress
-
 from jobd.cli import spec_files, spec_options
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect, connect_or_start, connect_patiently
+from jobd.cli.connect import Daemon, connect, connect_patiently, start_daemon
 from jobd.cli.output import print_json, print_json_array, say
-from jobd.client import paging
 from jobd.client.connection import Json, ReplyLost, Unreachable
+from jobd.client.steps import run
 from jobd.wire.errors import JobdError
 
-_STORE_SECONDS = 600  # Time enough for the daemon to store the largest array.
 _RETRY_SECONDS = 60
 
 
@@ -55,7 +52,7 @@ def submit(args: Args) -> int:
 
         print_json(receipt["plans"]) if args.json else print_plans(receipt["plans"])
     elif args.json:
-        jobs = paging.jobs(connect(), {"ids": ",".join(receipt["ids"])})
+        jobs = connect().jobs({"ids": ",".join(receipt["ids"])})
         print_json_array(jobs) if source or args.array else print_json(next(jobs))
     else:
         print("\n".join(receipt["ids"]))
@@ -75,7 +72,7 @@ def single_job(args: Args, given: Json) -> Json:
 def send(batch: Json, script: str | None) -> Json:
     """Submits the batch, passes on the daemon's notices, and returns its receipt."""
     try:
-        receipt = connect_or_start().post("/v1/batches", batch, _STORE_SECONDS)
+        receipt = _post(connect(), batch, repeatable=False)
     except ReplyLost as error:
         receipt = _send_again(batch, error)
     except JobdError as error:
@@ -87,16 +84,21 @@ def send(batch: Json, script: str | None) -> Json:
     return receipt
 
 
+def _post(daemon: Daemon, batch: Json, repeatable: bool) -> Json:
+    daemon.link.start_daemon = start_daemon
+    return run(
+        daemon.link.post("/v1/batches", dict, batch, repeatable=repeatable, starts_daemon=True)
+    )
+
+
 def _send_again(batch: Json, lost: ReplyLost) -> Json:
     unknown = f"{lost.message}, so it is unknown whether the submission was stored"
     if not all("key" in job or "key" in batch["defaults"] for job in batch["jobs"]):
         advice = "look at `jobd list --all` before trying again (--key makes that safe)"
         raise Failure(f"{unknown}; {advice}", Exit.UNREACHABLE)
-    with suppress(Unreachable, Failure):
-        connect_or_start().close()
     try:
-        return connect_patiently(_RETRY_SECONDS).post("/v1/batches", batch)
-    except (Unreachable, TimeoutError):
+        return _post(connect_patiently(_RETRY_SECONDS, must_be_up=False), batch, repeatable=True)
+    except (Unreachable, TimeoutError, Failure):
         raise Failure(f"{unknown}; it is safe to repeat with its key", Exit.UNREACHABLE) from None
 
 

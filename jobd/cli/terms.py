@@ -4,7 +4,7 @@ from jobd.cli.changes import COMMON, YES, Change
 from jobd.cli.command import Args, Command, Exit, Failure, Option, integer, pair
 from jobd.cli.connect import connect
 from jobd.cli.output import name_jobs, print_json_array, print_line
-from jobd.cli.selection import SELECTORS, census, required_selector
+from jobd.cli.selection import SELECTORS, required_selector
 from jobd.client.connection import Json, quote
 from jobd.wire.units import parse_ids
 
@@ -47,10 +47,10 @@ def retry(args: Args) -> int:
     depended on these are reopened too, with their resources as they were.
     """
     change, resources = _resizing("retry", args)
-    connection = connect()
-    ids = census(connection, change.select)["ids"]
+    daemon = connect()
+    ids = daemon.progress(change.select)["ids"]
     chosen = {job for span in (parse_ids(ids) if ids else ()) for job in span}
-    change.request(connection, **resources)
+    change.request(daemon, **resources)
     accepted = change.accepted()
     if not args.dry_run and (retried := [job for job in accepted if job in chosen]):
         change.tell(f"{name_jobs(retried)}: will run again")

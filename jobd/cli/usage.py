@@ -4,7 +4,7 @@ import csv
 import sys
 
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect, get_list
+from jobd.cli.connect import connect
 from jobd.cli.output import print_json_array, print_table, printable, say
 from jobd.cli.selection import SELECTORS, selector
 from jobd.client import paging
@@ -60,7 +60,7 @@ def usage(args: Args) -> int:
     if args.csv and args.json:
         raise Failure("give --csv or --json, not both")
     by = args.by or "user"
-    rows = get_list(connect(), "/v1/usage", paging.query_for(selector(args)) | {"by": by})
+    rows = connect().get_list("/v1/usage", paging.query_for(selector(args)) | {"by": by})
     if args.json:
         print_json_array(rows)
     elif args.csv:

@@ -3,15 +3,14 @@
 import sys
 
 from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit
-from jobd.cli.connect import connect_patiently
+from jobd.cli.connect import Daemon, connect_patiently
 from jobd.cli.output import describe, print_json_array, say, tally
 from jobd.cli.selection import SELECTORS, nothing_matched, required_selector
-from jobd.client import paging
+from jobd.client import waiting
 from jobd.client.connection import Json
-from jobd.client.patience import PatientConnection
+from jobd.client.steps import run
 from jobd.wire.states import FINAL, State
 
-_LONG_POLL_SECONDS = 30
 _REDRAW_SECONDS = 0.25
 
 
@@ -27,11 +26,11 @@ def wait(args: Args) -> int:
     It goes on waiting if the daemon restarts.
     """
     select = required_selector(args)
-    connection = connect_patiently(args.timeout)
-    progress = until_final(connection, select)
+    daemon = connect_patiently(args.timeout, must_be_up=False)
+    progress = until_final(daemon, select)
     if args.json:
         ids = progress["ids"]
-        print_json_array(paging.jobs(connection, {"ids": ids}) if ids else [])
+        print_json_array(daemon.jobs({"ids": ids}) if ids else [])
     if not progress["ids"]:
         return nothing_matched(select)
     if not progress["done"]:
@@ -44,29 +43,23 @@ def wait(args: Args) -> int:
     return Exit.FAILED if unsuccessful else Exit.DONE
 
 
-def until_final(connection: PatientConnection, select: Json) -> Json:
-    """The daemon's last answer: `done`, unless the connection's time ran out."""
-
-    def ask(select: Json, seconds: float) -> Json:
-        seconds = min(seconds, connection.time_left())
-        return connection.post("/v1/jobs/wait", {"select": select, "timeout_seconds": seconds})
-
-    # Learn the ids at once: after a restart, `--state running` would mean other jobs.
-    progress = ask(select, 0)
+def until_final(daemon: Daemon, select: Json) -> Json:
+    """Waits with a progress bar on a terminal, and returns the daemon's last report."""
     display = None
-    try:
-        while not progress["done"] and connection.time_left():
-            pause = _REDRAW_SECONDS if sys.stderr.isatty() else _LONG_POLL_SECONDS
-            progress = ask({"ids": progress["ids"]}, pause)
-            if sys.stderr.isatty() and not progress["done"]:
-                from jobd.cli.terminal import WaitDisplay
 
-                display = display or WaitDisplay()
-                display.show(progress)
+    def show(progress: Json) -> None:
+        nonlocal display
+        from jobd.cli.terminal import WaitDisplay  # A short wait need not pay for Rich.
+
+        display = display or WaitDisplay()
+        display.show(progress)
+
+    try:
+        drawing = (show, _REDRAW_SECONDS) if sys.stderr.isatty() else ()
+        return dict(run(waiting.until_final(daemon.link, select, *drawing)))
     finally:
         if display:
             display.close()
-    return progress
 
 
 def timed_out(progress: Json) -> Exit:

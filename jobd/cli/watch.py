@@ -12,11 +12,12 @@ from typing import NoReturn
 from jobd.cli.columns import DEFAULT, Column, Order, in_order, progress, tabulate
 from jobd.cli.connect import connect
 from jobd.cli.output import as_cells
-from jobd.cli.selection import census
 from jobd.cli.terminal import Screen
 from jobd.client import paging
-from jobd.client.connection import Json, Unreachable
-from jobd.wire.errors import Code, JobdError
+from jobd.client.connection import Json
+from jobd.client.retrying import is_temporary
+from jobd.client.steps import iterate
+from jobd.wire.errors import JobdError
 from jobd.wire.states import ON_A_NODE, State
 
 # Where not all fit, the earlier groups get the room.
@@ -47,7 +48,7 @@ def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
             try:
                 sample.refresh(_MOST_SORTED if order else screen.room())
             except JobdError as error:
-                if not isinstance(error, Unreachable) and error.code is not Code.UNAVAILABLE:
+                if not is_temporary(error):
                     raise
                 trouble = f"out of date, and still trying: {error.message}"
             took = time.monotonic() - began
@@ -69,7 +70,7 @@ class _Sample:
     """How many jobs are in each state, and the first few."""
 
     def __init__(self, select: Json) -> None:
-        self._connection = connect()
+        self._daemon = connect()
         self._select = select
         self._counted_through: int | None = None
         self._count_again_at = 0.0
@@ -85,18 +86,17 @@ class _Sample:
             # A search that finds nothing reads every job. But the counts may be a little old.
             likely = State.RUNNING in states or any(state in self.counts for state in states)
             if likely and (room := wanted - len(jobs)):
-                found = paging.jobs(
-                    self._connection, self._select | {"state": states}, min(room, _MOST_SORTED)
-                )
+                select, page_size = self._select | {"state": states}, min(room, _MOST_SORTED)
+                found = iterate(paging.jobs(self._daemon.link, select, page_size=page_size))
                 jobs |= {job["id"]: job for job in islice(found, room)}
         self.jobs = list(jobs.values())
 
     def _count(self) -> None:
         """This reads every job, so it is done only after a change."""
-        last_event = self._connection.get("/v1/status")["last_event"]
+        last_event = self._daemon.get("/v1/status")["last_event"]
         drifts = "since" in self._select or "until" in self._select
         began = time.monotonic()
         if (drifts or last_event != self._counted_through) and began >= self._count_again_at:
-            self.counts = census(self._connection, self._select)["counts"]
+            self.counts = self._daemon.progress(self._select)["counts"]
             self._counted_through = last_event
             self._count_again_at = began + min(_REST * (time.monotonic() - began), 10)

@@ -26,10 +26,11 @@ def web(args: Args) -> int:
     """
     from jobd.web.server import PageServer
 
-    with closing(connect()) as connection:
-        connection.get("/v1/status")
+    daemon = connect()
+    with closing(daemon.connection):
+        daemon.get("/v1/status")
     try:
-        server = PageServer(connection.path, args.port or 0)
+        server = PageServer(daemon.connection.path, args.port or 0)
     except OSError as error:
         cause = f"cannot listen on 127.0.0.1:{args.port or 0}: {error.strerror}"
         raise Failure(cause, Exit.FAILED) from None

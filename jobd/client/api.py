@@ -8,18 +8,27 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import following
-from jobd.client.following import Which, query, selector
-from jobd.client.job import OPERATION_NAMES, AsyncJob, BaseJob, Job
-from jobd.client.link import Link, deadline_in
-from jobd.client.listener import Listener
-from jobd.client.needs import log
+from jobd.client import discovery, paging, typed
+from jobd.client.connection import Unreachable
+from jobd.client.job import AsyncJob, BaseJob, Job
+from jobd.client.launch import LaunchError, launch
+from jobd.client.listener import Listener, log
+from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.operating import Operating
-from jobd.client.steps import Awaiting, Blocking, Steps, Stream, call, stream
+from jobd.client.steps import Steps, Stream
+from jobd.client.typed import TypedLink, Which, selector
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Operation, Spec
 from jobd.wire.units import parse_ids
-from jobd.wire.views import EventView, JobView, Plan, Receipt, Result, Results, UsageRow, WaitResult
+from jobd.wire.views import (
+    EventView,
+    JobView,
+    Plan,
+    Receipt,
+    Result,
+    UsageRow,
+    WaitResult,
+)
 
 J = TypeVar("J", bound=BaseJob)
 
@@ -39,7 +48,10 @@ class BaseClient(Operating, Generic[J]):
         With `start`, a submission starts the user's own daemon if there is none. A request rides
         out an outage of `patience` seconds; waiting and following ride out any.
         """
-        self._link = Link(socket, start, patience)
+        address = discovery.find() if socket is None else discovery.Address(os.fspath(socket))
+        address.socket = os.path.abspath(address.socket)
+        self._link = TypedLink(address, patience)
+        self._link.start_daemon = _start_daemon if start else None
 
     def job(self, number: int, /) -> J:
         """A handle on an existing job. This asks the daemon nothing."""
@@ -64,7 +76,7 @@ class BaseClient(Operating, Generic[J]):
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
         """What would be submitted."""
         body = [replace(spec, dry_run=True) for spec in specs]
-        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts=True)
+        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
         if not specs:
@@ -85,7 +97,7 @@ class BaseClient(Operating, Generic[J]):
         ]
         batch = {"jobs": jobs, "defaults": {"base_env": base} if shared else {}}
         receipt = yield from self._link.post(
-            "/v1/batches", Receipt, batch, repeatable=True, starts=True
+            "/v1/batches", Receipt, batch, repeatable=True, starts_daemon=True
         )
         for notice in receipt.notices:
             log.warning("%s", notice)
@@ -95,14 +107,12 @@ class BaseClient(Operating, Generic[J]):
     def jobs(self, which: Which | None = None) -> Stream[JobView]:
         """The jobs, by rising id."""
         if (select := selector(which)) is not None:
-            yield from following.jobs(self._link, select)
+            yield from paging.jobs(self._link, select)
 
     @call
     def wait(self, which: Which, timeout: float | None = None) -> Steps[WaitResult]:
         """Returns when all are final, however they ended. Goes on through daemon restarts."""
-        if (select := selector(which)) is None:
-            return WaitResult(True, "", {}, [])
-        return (yield from following.wait(self._link, select, deadline_in(timeout)))
+        return typed.wait(self._link.persisting(timeout), selector(which))
 
     @call
     def cancel(
@@ -114,26 +124,23 @@ class BaseClient(Operating, Generic[J]):
         timeout: float | None = None,
     ) -> Steps[WaitResult]:
         """Returns when all are confirmed gone."""
-        if (select := selector(which)) is None:
-            return WaitResult(True, "", {}, [])
         request = Cancel(keep=keep, message=message)
-        return (yield from following.cancel(self._link, select, request, deadline_in(timeout)))
+        return typed.cancel(self._link.persisting(timeout), selector(which), request)
 
     @call
     def apply(self, which: Which, operation: Operation) -> Steps[list[Result]]:
         """Asks for a change, such as `Hold()`. A job that refuses has an `error` in its result."""
         if (select := selector(which)) is None:
             return []
-        route = f"/v1/jobs/{OPERATION_NAMES[type(operation)]}"
-        body, repeatable = replace(operation, select=select), isinstance(operation, Cancel)
-        return (yield from self._link.post(route, Results, body, repeatable=repeatable)).results
+        return (yield from typed.apply(self._link, select, operation))
 
     @call
     def usage(self, which: Which | None = None, *, by: str = "user") -> Steps[list[UsageRow]]:
         """Sums by `user`, `account`, `backend` or `label:KEY`."""
         if (select := selector(which)) is None:
             return []
-        return (yield from self._link.get("/v1/usage", list[UsageRow], query(select) | {"by": by}))
+        query = paging.query_for(select) | {"by": by}
+        return (yield from self._link.get("/v1/usage", list[UsageRow], query))
 
     @stream
     def events(
@@ -141,14 +148,14 @@ class BaseClient(Operating, Generic[J]):
     ) -> Stream[EventView]:
         """The events of every kind after that number. With `follow` it never ends."""
         if (select := selector(which)) is not None:
-            yield from following.events(self._link, "/v1/events", query(select), after, follow)
+            yield from paging.events(self._link, "/v1/events", select, after, follow)
 
     @stream
     def changes(self, which: Which | None = None, *, after: int = 0) -> Stream[EventView]:
         """Each change of state after that event, with no gap or repeat. It never ends."""
         if (select := selector(which)) is not None:
-            yield from following.events(
-                self._link, "/v1/events", query(select), after, True, lambda e: e.kind == "state"
+            yield from paging.events(
+                self._link, "/v1/events", select, after, True, lambda event: event.kind == "state"
             )
 
 
@@ -180,3 +187,12 @@ class AsyncClient(BaseClient[AsyncJob], Awaiting):
         async for event in self.changes(which, after=after):
             if inspect.isawaitable(result := function(event)):
                 await result
+
+
+def _start_daemon(address: discovery.Address, state_dir: str) -> None:
+    try:
+        pid = launch(address, state_dir)
+    except LaunchError as error:
+        raise Unreachable(str(error)) from None
+    if pid is not None:
+        log.warning("started a jobd daemon for you (pid %d); `jobd stop` stops it", pid)

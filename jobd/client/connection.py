@@ -17,7 +17,7 @@ else:
     Json = dict
 
 REPLY_SECONDS = 60.0
-LOG_SECONDS = 600.0  # The daemon may wait out a mount's cache before it answers with output.
+END_OF_HEAD = b"\r\n\r\n"
 
 
 class Unreachable(JobdError):
@@ -52,11 +52,8 @@ class Connection:
 
     def stream(self, method: str, route: str, body: bytes, timeout: float) -> Iterator[bytes]:
         """As `exchange`, but in pieces, for a reply that may not fit in memory."""
-        head = f"{method} {route} HTTP/1.1\r\nHost: jobd\r\nContent-Length: {len(body)}\r\n"
-        if body:
-            head += "Content-Type: application/json\r\n"
         try:
-            status, pieces = _receive(self._send(f"{head}\r\n".encode() + body, timeout))
+            status, pieces = _receive(self._send(request_bytes(method, route, body), timeout))
             if status < 400:
                 yield from pieces
                 return
@@ -85,16 +82,16 @@ class Connection:
 
     def _send(self, request: bytes, timeout: float) -> _socket.socket:
         reused = self._socket is not None
-        link = self.open(timeout)
+        sock = self.open(timeout)
         try:
-            link.sendall(request, _socket.MSG_NOSIGNAL)
+            sock.sendall(request, _socket.MSG_NOSIGNAL)
         except ConnectionError:
             # A request that was not sent whole was not carried out. An old socket was closed
             # while it lay idle; on a new one, the daemon's early refusal is there to be read.
             if reused:
                 self.close()
                 return self._send(request, timeout)
-        return link
+        return sock
 
 
 def target(route: str, query: Json) -> str:
@@ -117,42 +114,54 @@ def quote(text: str) -> str:
 
 def _connect(path: str, timeout: float) -> _socket.socket:
     deadline = time.monotonic() + timeout
-    link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    link.settimeout(timeout)
+    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    sock.settimeout(timeout)
     while True:
         try:
             with socket_address(path) as address:
-                link.connect(address)
-            return link
+                sock.connect(address)
+            return sock
         except OSError as error:
             # A full backlog means a busy daemon, not a missing one.
             if not isinstance(error, BlockingIOError) or time.monotonic() > deadline:
-                link.close()
+                sock.close()
                 raise
             time.sleep(0.01)
 
 
-def _receive(link: _socket.socket) -> tuple[int, Iterator[bytes]]:
+def _receive(sock: _socket.socket) -> tuple[int, Iterator[bytes]]:
     def more() -> bytes:
-        if data := link.recv(1 << 16):
+        if data := sock.recv(1 << 16):
             return data
         raise ConnectionError("it closed the connection")
 
     data = b""
-    while b"\r\n\r\n" not in data:
+    while END_OF_HEAD not in data:
         data += more()
-    head, _, start = data.partition(b"\r\n\r\n")
-    first, *lines = head.lower().split(b"\r\n")
-    headers = dict(line.partition(b":")[::2] for line in lines)
-    if not first.startswith(b"http/1.") or b"content-length" not in headers:
-        raise ValueError("what it sent is not jobd's protocol")
+    status, length, start = parse_head(data)
 
     def pieces(left: int) -> Iterator[bytes]:
         yield (piece := start)
         while (left := left - len(piece)) > 0:
             yield (piece := more())
 
-    return int(first[9:12]), pieces(int(headers[b"content-length"]))
+    return status, pieces(length)
+
+
+def request_bytes(method: str, route: str, body: bytes) -> bytes:
+    kind = "\r\nContent-Type: application/json" if body else ""
+    head = f"{method} {route} HTTP/1.1\r\nHost: jobd\r\nContent-Length: {len(body)}{kind}"
+    return head.encode() + END_OF_HEAD + body
+
+
+def parse_head(data: bytes) -> tuple[int, int, bytes]:
+    """Returns a reply's status, its body's length, and as much of the body as `data` has."""
+    head, _, start = data.partition(END_OF_HEAD)
+    first, *lines = head.lower().split(b"\r\n")
+    headers = dict(line.partition(b":")[::2] for line in lines)
+    if not first.startswith(b"http/1.") or b"content-length" not in headers:
+        raise ValueError("what it sent is not jobd's protocol")
+    return int(first[9:12]), int(headers[b"content-length"]), start
 
 
 def cannot_connect(path: str, error: OSError) -> JobdError:

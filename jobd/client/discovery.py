@@ -17,6 +17,7 @@ class Address:
     def __init__(self, socket: str, state_dir: str | None = None) -> None:
         self.socket = socket
         self.state_dir = state_dir
+        self.seen = False  # A daemon that has once shown itself here is worth waiting for.
 
     def other_host(self) -> str | None:
         """The host that has the daemon, where homes are shared and it is not this one."""
@@ -31,6 +32,9 @@ class Address:
     def may_return(self) -> bool:
         """Whether there is a sign of a daemon that could be restarting."""
         return not self.other_host() and (os.path.exists(self.socket) or self.locked_here())
+
+    def with_advice(self, error: JobdError) -> str:
+        return f"{error.message}; {self.advice()}"
 
     def advice(self) -> str:
         """What to do when nothing answers."""

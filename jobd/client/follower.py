@@ -1,5 +1,6 @@
 """Keeping many objects, such as futures, in step with their jobs, on one pair of threads."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -7,7 +8,6 @@ from contextlib import suppress
 
 from jobd.client.api import Client
 from jobd.client.listener import Listener
-from jobd.client.needs import log
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL
 from jobd.wire.views import EventView, JobView
@@ -52,7 +52,7 @@ class Follower:
                     listener = self._listen()
                 self._look(jobs)
             except JobdError as error:
-                log.warning("%s; still trying", error)
+                logging.getLogger("jobd").warning("%s; still trying", error)
                 with self._changed:
                     self._stale |= jobs
                 time.sleep(_RETRY_SECONDS)

@@ -1,18 +1,17 @@
 """Handles on single jobs."""
 
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
-from jobd.client import following
-from jobd.client.connection import LOG_SECONDS, target
-from jobd.client.link import Link, deadline_in
-from jobd.client.steps import Awaiting, Blocking, Steps, Stream, call, stream
-from jobd.wire.spec import OPERATIONS, Cancel, Operation, Selector
+from jobd.client import paging, typed
+from jobd.client.link import Link
+from jobd.client.methods import Awaiting, Blocking, call, stream
+from jobd.client.steps import Steps, Stream
+from jobd.wire.spec import Cancel, Operation
 from jobd.wire.states import FINAL
 from jobd.wire.views import AttemptView, EventView, JobView, NativeView
-
-OPERATION_NAMES = {kind: name for name, kind in OPERATIONS.items()}
 
 
 class BaseJob:
@@ -22,7 +21,7 @@ class BaseJob:
         self.id = number
         self._link = link
         self._route = f"/v1/jobs/{number:d}"
-        self._select = Selector(ids=str(number))
+        self._select = {"ids": str(number)}
 
     def __repr__(self) -> str:
         return f"<jobd.{type(self).__name__} {self.id}>"
@@ -44,23 +43,23 @@ class BaseJob:
     @call
     def wait(self, timeout: float | None = None) -> Steps[JobView]:
         """The job once it is final, however it ended. Goes on through daemon restarts."""
-        deadline = deadline_in(timeout)
-        yield from following.wait(self._link, self._select, deadline)
-        return (yield from self._link.get(self._route, JobView, deadline=deadline))
+        link = self._link.persisting(timeout)
+        yield from typed.wait(link, self._select)
+        return (yield from link.get(self._route, JobView))
 
     @call
     def cancel(
         self, *, keep: bool = False, message: str | None = None, timeout: float | None = None
     ) -> Steps[JobView]:
         """Returns when the job is confirmed gone. One that had already ended keeps its result."""
-        deadline, request = deadline_in(timeout), Cancel(keep=keep, message=message)
-        yield from following.cancel(self._link, self._select, request, deadline)
-        return (yield from self._link.get(self._route, JobView, deadline=deadline))
+        link = self._link.persisting(timeout)
+        yield from typed.cancel(link, self._select, Cancel(keep=keep, message=message))
+        return (yield from link.get(self._route, JobView))
 
     @call
     def apply(self, operation: Operation) -> Steps[JobView]:
         """Asks for a change, such as `Hold()`, and returns once the request is stored."""
-        route = f"{self._route}/{OPERATION_NAMES[type(operation)]}"
+        route = f"{self._route}/{typed.OPERATION_NAMES[type(operation)]}"
         body, repeatable = replace(operation, select=None), isinstance(operation, Cancel)
         return self._link.post(route, JobView, body, repeatable=repeatable)
 
@@ -74,13 +73,10 @@ class BaseJob:
     ) -> Steps[bytes]:
         """Its output so far, from that byte on."""
         data = bytearray()
-        while True:
-            query = {"stream": stream, "attempt": attempt, "offset": offset + len(data)}
-            route = target(f"{self._route}/logs", query)
-            chunk = yield from self._link.exchange("GET", route, reply_seconds=LOG_SECONDS)
-            if not chunk:
-                return bytes(data)
+        read_from = partial(paging.output_chunk, self._link, self.id, stream, attempt)
+        while chunk := (yield from read_from(offset + len(data))):
             data += chunk
+        return bytes(data)
 
     @call
     def attempts(self) -> Steps[list[AttemptView]]:
@@ -95,7 +91,7 @@ class BaseJob:
     @stream
     def history(self) -> Stream[EventView]:
         """Its events so far, of every kind."""
-        return following.events(self._link, f"{self._route}/events", {}, 0, follow=False)
+        return paging.events(self._link, f"{self._route}/events", {})
 
     @stream
     def changes(self) -> Stream[EventView]:
@@ -109,7 +105,7 @@ class BaseJob:
             return event.kind == "state"
 
         route = f"{self._route}/events"
-        yield from following.events(self._link, route, {}, 0, True, wanted, lambda: state in FINAL)
+        yield from paging.events(self._link, route, {}, 0, True, wanted, lambda: state in FINAL)
 
 
 class Job(BaseJob, Blocking):

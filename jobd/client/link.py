@@ -1,133 +1,106 @@
-"""Typed requests to one daemon, and the rules for when a request is made again."""
+"""Requests to one daemon, which are repeated as `retrying.py` allows."""
 
+import json
 import math
-import os
-import time
-from typing import TypeVar
+from collections.abc import Callable
 
-import msgspec
-
-from jobd.client import discovery
-from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost, Unreachable, target
-from jobd.client.needs import Exchange, Pause, StartDaemon
-from jobd.client.patience import FIRST_CONTACT_SECONDS, LAST_REPLY_SECONDS, PASSING
-from jobd.client.steps import Steps
+from jobd.client.actions import BlockingCall, Exchange, Pause
+from jobd.client.connection import REPLY_SECONDS, Connection, Json, ReplyLost, Unreachable, target
+from jobd.client.discovery import Address
+from jobd.client.retrying import Retries, deadline_in, time_left
+from jobd.client.steps import Any, Steps, T
 from jobd.wire.errors import Code, JobdError
 
-T = TypeVar("T")
-
-STORE_SECONDS = 600  # Time enough for the daemon to store the largest submission.
-
-
-def deadline_in(timeout: float | None) -> float:
-    return time.monotonic() + (math.inf if timeout is None else timeout)
-
-
-def time_left(deadline: float) -> float:
-    return max(0.0, deadline - time.monotonic())
+_CHANGE_SECONDS = 600  # This is time enough for the daemon to store or change a million jobs.
+# A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
+LAST_REPLY_SECONDS = 2.0
 
 
 class Link:
-    """It stays with the daemon that it found first, since every daemon has its own job 7."""
+    """It stays with the daemon that it was given, since every daemon has its own job 7.
 
-    def __init__(self, socket: str | os.PathLike[str] | None, start: bool, patience: float) -> None:
-        found = discovery.find() if socket is None else discovery.Address(os.fspath(socket))
-        self.address = discovery.Address(os.path.abspath(found.socket), found.state_dir)
-        self._start = start
-        self._patience = patience
-        self._known_to_exist = False
+    Replies are read as plain JSON. The Python clients use `TypedLink`, which reads views.
+    """
 
-    def get(
-        self, route: str, kind: type[T], query: Json | None = None, deadline: float | None = None
-    ) -> Steps[T]:
-        reply = yield from self.exchange("GET", target(route, query or {}), deadline=deadline)
-        return decode(reply, kind)
+    # The shared logic reads the replies that it looks into as these types.
+    job_page: type = dict
+    event_page: type = dict
+    wait_result: type = dict
+    results: type = dict
 
-    def post(
-        self,
-        route: str,
-        kind: type[T],
-        body: object = None,
-        *,
-        repeatable: bool = False,
-        deadline: float | None = None,
-        starts: bool = False,
-    ) -> Steps[T]:
-        data = b"" if body is None else _encode(body)
-        reply = yield from self.exchange("POST", route, data, repeatable, deadline, starts)
-        return decode(reply, kind)
+    def __init__(self, address: Address, patience: float = 0) -> None:
+        self.address = address
+        self.patience = patience
+        self.deadline: float | None = None
+        # Without a kept connection each request opens its own, so that threads can share a link.
+        self.kept_connection: Connection | None = None
+        self.start_daemon: Callable[[Address, str], None] | None = None
+        self.on_outage: Callable[[JobdError], None] | None = None
+
+    def persisting(self, timeout: float | None = None) -> "Link":
+        """Returns a copy that outlasts any outage, and raises TimeoutError after `timeout`."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), deadline=deadline_in(timeout))
+        return copy
+
+    def get(self, route: str, kind: type[T], query: Json | None = None, **options: Any) -> Steps[T]:
+        reply = yield from self.exchange("GET", target(route, query or {}), **options)
+        return self.decode(reply, kind)
+
+    def post(self, route: str, kind: type[T], body: object = None, **options: Any) -> Steps[T]:
+        data = b"" if body is None else self.encode(body)
+        return self.decode((yield from self.exchange("POST", route, data, **options)), kind)
 
     def exchange(
         self,
         method: str,
         route: str,
         body: bytes = b"",
-        repeatable: bool = True,
-        deadline: float | None = None,
-        starts: bool = False,
-        reply_seconds: float = REPLY_SECONDS,
+        *,
+        repeatable: bool = False,
+        starts_daemon: bool = False,
+        reply_seconds: float | None = None,
+        refusal_seconds: float = math.inf,
     ) -> Steps[bytes]:
-        """With a `deadline`, it outlasts any outage until then, and raises TimeoutError.
-
-        A request that may have been carried out is made again only if it is `repeatable`.
-        """
-        lost: ReplyLost | None = None
-        pause, failed_at = 0.02, math.inf
+        """A POST that may have been carried out is made again only if it is `repeatable`."""
+        address, on_outage = self.address, self.on_outage
+        start = self.start_daemon if starts_daemon else None
+        reply_seconds = reply_seconds or (REPLY_SECONDS if method == "GET" else _CHANGE_SECONDS)
+        retries = Retries(address, self.patience, self.deadline, refusal_seconds)
+        connection = self.kept_connection or address.socket
         while True:
-            limit = reply_seconds if method == "GET" else STORE_SECONDS
-            if deadline is not None:
-                limit = min(limit, time_left(deadline) + LAST_REPLY_SECONDS)
+            limit = min(reply_seconds, time_left(self.deadline) + LAST_REPLY_SECONDS)
             try:
-                reply: bytes = yield Exchange(self.address.socket, method, route, body, limit)
+                reply: bytes = yield Exchange(connection, method, route, body, limit)
             except JobdError as error:
-                if not isinstance(error, Unreachable):
-                    if deadline is None or error.code not in PASSING:
-                        raise
-                elif isinstance(error, ReplyLost):
-                    lost = error
-                    if not repeatable:
-                        raise
-                elif starts and self._start and self.address.state_dir:
-                    starts = False
-                    yield StartDaemon(self.address, self.address.state_dir)
+                is_absent = isinstance(error, Unreachable) and not isinstance(error, ReplyLost)
+                if is_absent and start and address.state_dir:
+                    yield BlockingCall(start, address, address.state_dir)
+                    start = None
                     continue
-                failed_at = min(failed_at, time.monotonic())
-                self._give_up_if_due(lost or error, time.monotonic() - failed_at, deadline)
+                pause = retries.pause_after(error, repeatable or method == "GET")
+                if on_outage and address.seen:
+                    on_outage(error)
+                    on_outage = None
                 yield Pause(pause)
-                pause = min(pause * 2, 0.5)
             else:
-                self._known_to_exist = True
+                address.seen = True
                 return reply
 
-    def _give_up_if_due(self, error: JobdError, outage: float, deadline: float | None) -> None:
-        self._known_to_exist = self._known_to_exist or self.address.may_return()
-        if deadline is not None and not time_left(deadline):
-            raise TimeoutError(error.message) from None
-        patience = self._patience if deadline is None else math.inf
-        if not self._known_to_exist:
-            patience = min(self._patience, FIRST_CONTACT_SECONDS)
-        if outage >= patience:
-            if isinstance(error, ReplyLost):
-                raise error from None
-            raise Unreachable(f"{error.message}; {self.address.advice()}") from None
+    def encode(self, body: object) -> bytes:
+        return json.dumps(body).encode()
+
+    def decode(self, reply: bytes, kind: type[T]) -> T:
+        if not isinstance(answer := json.loads(reply), kind):
+            raise unexpected_answer(f"it is not a {kind.__name__}")
+        return answer
 
 
-def decode(reply: bytes, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(reply, type=kind)
-    except msgspec.DecodeError as error:
-        message = f"the daemon's answer is not what this version of jobd expects: {error}"
-        raise JobdError(Code.INTERNAL, message) from None
+def field(reply: object, name: str) -> Any:
+    """Reads one field of a reply, whether that was decoded as plain JSON or as a view."""
+    return reply[name] if isinstance(reply, dict) else getattr(reply, name)
 
 
-def _encode(body: object) -> bytes:
-    try:
-        return msgspec.json.encode(body, enc_hook=_path)
-    except (TypeError, UnicodeEncodeError) as error:
-        raise JobdError(Code.INVALID, f"the request cannot be sent: {error}") from None
-
-
-def _path(value: object) -> str:
-    if not isinstance(value, os.PathLike):
-        raise TypeError(f"{value!r} is not text, a number or a path")
-    return os.fsdecode(value)
+def unexpected_answer(cause: object) -> JobdError:
+    message = f"the daemon's answer is not what this version of jobd expects: {cause}"
+    return JobdError(Code.INTERNAL, message)

@@ -1,12 +1,14 @@
 """Handing events to a function, on a thread."""
 
+import logging
 import threading
 from collections.abc import Callable
 from typing import Self
 
-from jobd.client.needs import log
-from jobd.client.steps import Item, Stream, advance
+from jobd.client.steps import Stream, iterate
 from jobd.wire.views import EventView
+
+log = logging.getLogger("jobd")
 
 
 class Listener:
@@ -40,10 +42,10 @@ class Listener:
 
     def _run(self, events: Stream[EventView], function: Callable[[EventView], object]) -> None:
         try:
-            while isinstance(item := advance(events, self._stopped), Item):
+            for event in iterate(events, self._stopped):
                 with self._calling:
                     if not self._stopped.is_set():
-                        self._call(function, item.value)
+                        self._call(function, event)
         except Exception as error:
             self._fail(error)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import quote
 
-from jobd.client import following
+from jobd.client import paging
+from jobd.client.connection import quote
 from jobd.client.link import Link
-from jobd.client.steps import Steps, Stream, call, stream
+from jobd.client.methods import call, stream
+from jobd.client.steps import Steps, Stream
 from jobd.wire import management as m
 from jobd.wire import views as v
 
@@ -146,7 +147,7 @@ class Operating:
     @stream
     def audit(self, *, after: int = 0, follow: bool = False) -> Stream[v.EventView]:
         """The management events after that number."""
-        return following.events(self._link, "/v1/audit", {}, after, follow)
+        return paging.events(self._link, "/v1/audit", {}, after, follow)
 
     @call
     def reload(self) -> Steps[list[m.ManagementEvent]]:
@@ -156,7 +157,7 @@ class Operating:
     @call
     def backup(self) -> Steps[bytes]:
         """A copy of the database."""
-        return self._link.exchange("POST", "/v1/backup")
+        return self._link.exchange("POST", "/v1/backup", repeatable=True)
 
     @call
     def stop(self) -> Steps[v.Status]:
@@ -173,4 +174,4 @@ def _each(names: Names) -> tuple[str, ...]:
 
 
 def _route(kind: str, name: str, action: str) -> str:
-    return f"/v1/{kind}/{quote(name, safe='')}/{action}"
+    return f"/v1/{kind}/{quote(name)}/{action}"

@@ -1,62 +1,68 @@
-"""Reading the daemon's paged answers as plain sequences. `select` is a selector, as JSON."""
+"""Reading the daemon's paged answers as plain streams. `select` is a selector, as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
-from jobd.client.connection import LOG_SECONDS, Connection, Json, target
+from jobd.client.connection import Json, target
+from jobd.client.link import Link, field
+from jobd.client.steps import Any, Steps, Stream
 from jobd.wire.units import parse_ids
 
-_PAGE = 1000
+LONG_POLL_SECONDS = 20
+_PAGE_SIZE = 1000
 _SPANS_PER_QUERY = 500  # A request line has a limit, and a list of ids has none.
-_LONG_POLL_SECONDS = 30
+_OUTPUT_REPLY_SECONDS = 600  # The daemon may wait out a mount's cache before it answers.
+# The daemon cannot always tell a file that is broken for good from a mount that will come back.
+_UNREADABLE_SECONDS = 60
 
 
-def jobs(connection: Connection, select: Json, page_size: int = _PAGE) -> Iterator[Json]:
-    """The matching jobs, by rising id."""
+def jobs(link: Link, select: Json, page_size: int = _PAGE_SIZE) -> Stream[Any]:
+    """Yields the matching jobs, by rising id."""
     after = None
-    for ids in in_portions(select.get("ids")):
+    for ids in _split_ids(select.get("ids")):
         while True:
             query = query_for(select) | {"ids": ids, "after": after, "limit": page_size}
-            page = connection.get("/v1/jobs", query)
-            for job in page["jobs"]:
-                after = job["id"]
-                yield job
-            if page["next"] is None:
+            page: object = yield from link.get("/v1/jobs", link.job_page, query)
+            for job in field(page, "jobs"):
+                after = field(job, "id")
+                yield (job,)
+            if field(page, "next") is None:
                 break
 
 
 def events(
-    connection: Connection,
+    link: Link,
+    route: str,
     select: Json,
-    after: int | None,
+    after: int = 0,
     follow: bool = False,
-    route: str = "/v1/events",
-) -> Iterator[Json]:
-    """The events after that number, or all that are stored. With `follow` it never ends."""
-    query = query_for(select) | {"wait": _LONG_POLL_SECONDS if follow else None}
-    return _event_pages(connection, route, query, after)
+    wanted: Callable[[Any], bool] | None = None,
+    finished: Callable[[], bool] = lambda: False,
+) -> Stream[Any]:
+    """Yields the events after that number. With `follow` it waits for more until `finished`.
 
-
-def history(connection: Connection, job: int, after: int | None = None) -> Iterator[Json]:
-    return _event_pages(connection, f"/v1/jobs/{job}/events", {}, after)
-
-
-def log_chunk(
-    connection: Connection, job: int, stream: str, attempt: int | None, offset: int
-) -> bytes:
-    """The next part of a job's output, which is empty at the end."""
-    query = {"stream": stream, "attempt": attempt, "offset": offset}
-    return connection.exchange("GET", target(f"/v1/jobs/{job}/logs", query), b"", LOG_SECONDS)
-
-
-def _event_pages(
-    connection: Connection, route: str, query: Json, after: int | None
-) -> Iterator[Json]:
+    The cursor is the daemon's stored count, so asking again after a restart misses nothing.
+    """
+    link = link.persisting() if follow else link
     while True:
-        page = connection.get(route, query | {"after": after, "limit": _PAGE})
-        yield from page["events"]
-        if page["next"] == after and not query.get("wait"):
+        wait = LONG_POLL_SECONDS if follow and not finished() else None
+        query = query_for(select) | {"after": after, "limit": _PAGE_SIZE, "wait": wait}
+        page: object = yield from link.get(route, link.event_page, query)
+        for event in filter(wanted, field(page, "events")):
+            yield (event,)
+        if len(field(page, "events")) < _PAGE_SIZE and (not follow or finished()):
             return
-        after = page["next"]
+        after = field(page, "next")
+
+
+def output_chunk(
+    link: Link, job: int, stream: str, attempt: int | None, offset: int
+) -> Steps[bytes]:
+    """Returns the next part of a job's output, which is empty at the end."""
+    query = {"stream": stream, "attempt": attempt, "offset": offset}
+    route = target(f"/v1/jobs/{job}/logs", query)
+    return link.exchange(
+        "GET", route, reply_seconds=_OUTPUT_REPLY_SECONDS, refusal_seconds=_UNREADABLE_SECONDS
+    )
 
 
 def query_for(select: Json) -> Json:
@@ -64,10 +70,9 @@ def query_for(select: Json) -> Json:
     return select | {"labels": None, "label": labels}
 
 
-def in_portions(ids: str | None) -> Iterator[str | None]:
+def _split_ids(ids: str | None) -> list[str | None]:
     if ids is None:
-        yield None
-        return
+        return [None]
     spans = sorted(ids.split(","), key=lambda span: parse_ids(span)[0].start)
-    for start in range(0, len(spans), _SPANS_PER_QUERY):
-        yield ",".join(spans[start : start + _SPANS_PER_QUERY])
+    starts = range(0, len(spans), _SPANS_PER_QUERY)
+    return [",".join(spans[start : start + _SPANS_PER_QUERY]) for start in starts]

@@ -1,140 +1,71 @@
-"""One logic for the blocking client and the asynchronous one.
+"""How one logic serves the command line, the blocking client and the asynchronous client.
 
-The logic is written as generators that do no I/O. They yield what they need, and are sent the
-answer or thrown the error. `call` and `stream` turn such a generator into a method that blocks
-on a `Blocking` object, and is awaited on an `Awaiting` one.
+The logic is written as generators that do no I/O. Each yields an action from `actions.py`, and is
+sent its result or thrown its error. A stream also yields items for its reader. The functions here
+drive such a generator.
 """
 
-import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from dataclasses import dataclass
-from functools import partial, wraps
-from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import AsyncIterator, Generator, Iterator
 
+from jobd.client.actions import Action
 from jobd.wire.errors import JobdError
 
-P = ParamSpec("P")
-T = TypeVar("T")
+TYPE_CHECKING = False  # This spares the command line from importing `typing`.
+if TYPE_CHECKING:
+    from threading import Event
+    from typing import Any as Any
+    from typing import TypeVar
+
+    T = TypeVar("T")
+    Steps = Generator[Action, Any, T]
+    Stream = Generator[Action | tuple[T], Any, None]  # Each item is wrapped in a tuple of one.
+else:
+    Steps = Stream = Generator
+    Any = T = Event = object
 
 
-class Need(Protocol):
-    def block(self) -> object: ...
-
-    async def wait(self) -> object: ...
+def run(steps: Steps[T]) -> T:
+    return next(iterate(_as_stream(steps)))
 
 
-@dataclass
-class Item(Generic[T]):
-    """What a stream hands to its reader."""
-
-    value: T
+async def run_async(steps: Steps[T]) -> T:
+    [result] = [item async for item in iterate_async(_as_stream(steps))]
+    return result
 
 
-Steps = Generator[Need, Any, T]
-Stream = Generator[Need | Item[T], Any, None]
-_Either = Generator[Need | Item[Any], Any, Any]
-
-
-def advance(steps: _Either, stop: threading.Event | None = None) -> Item[Any] | StopIteration:
-    """Meets needs until there is an item, or an end."""
-    resume = partial(steps.send, None)
-    while not (stop and stop.is_set()):
+def iterate(stream: Stream[T], stop: Event | None = None) -> Iterator[T]:
+    """Carries out the stream's actions and yields its items, until it ends or `stop` is set."""
+    outcome: object = None
+    while not (stop and stop.is_set()) and (step := _resume(stream, outcome)):
+        if isinstance(step, tuple):
+            outcome = None
+            yield step[0]
+            continue
         try:
-            need = resume()
-        except StopIteration as end:
-            return end
-        if isinstance(need, Item):
-            return need
-        try:
-            resume = partial(steps.send, need.block())
+            outcome = step.perform()
         except JobdError as error:
-            resume = partial(steps.throw, error)
-    return StopIteration()
+            outcome = error
 
 
-async def _advance_async(steps: _Either) -> Item[Any] | StopIteration:
-    resume = partial(steps.send, None)
-    while True:
+async def iterate_async(stream: Stream[T]) -> AsyncIterator[T]:
+    outcome: object = None
+    while step := _resume(stream, outcome):
+        if isinstance(step, tuple):
+            outcome = None
+            yield step[0]
+            continue
         try:
-            need = resume()
-        except StopIteration as end:
-            return end
-        if isinstance(need, Item):
-            return need
-        try:
-            resume = partial(steps.send, await need.wait())
+            outcome = await step.perform_async()
         except JobdError as error:
-            resume = partial(steps.throw, error)
+            outcome = error
 
 
-class Blocking:
-    pass
+def _resume(stream: Stream[T], outcome: object) -> Action | tuple[T] | None:
+    try:
+        return stream.throw(outcome) if isinstance(outcome, JobdError) else stream.send(outcome)
+    except StopIteration:
+        return None
 
 
-class Awaiting:
-    pass
-
-
-class _Method:
-    """On an instance it is the fitting form. On the class it is the logic, for other logic."""
-
-    def __init__(
-        self, logic: Callable[..., Any], blocking: Callable[..., Any], awaiting: Callable[..., Any]
-    ) -> None:
-        self._logic = logic
-        self._blocking, self._awaiting = wraps(logic)(blocking), wraps(logic)(awaiting)
-
-    def _bind(self, instance: object) -> Any:
-        if instance is None:
-            return self._logic
-        form = self._awaiting if isinstance(instance, Awaiting) else self._blocking
-        return MethodType(form, instance)
-
-
-class call(_Method, Generic[P, T]):
-    """A method with one result."""
-
-    def __init__(self, logic: Callable[Concatenate[Any, P], Steps[T]]) -> None:
-        def blocking(*args: Any, **options: Any) -> Any:
-            return advance(logic(*args, **options)).value
-
-        async def awaiting(*args: Any, **options: Any) -> Any:
-            return (await _advance_async(logic(*args, **options))).value
-
-        super().__init__(logic, blocking, awaiting)
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Callable[Concatenate[Any, P], Steps[T]]: ...
-    @overload
-    def __get__(self, instance: Blocking, owner: type) -> Callable[P, T]: ...
-    @overload
-    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self._bind(instance)
-
-
-class stream(_Method, Generic[P, T]):
-    """A method whose results are iterated."""
-
-    def __init__(self, logic: Callable[Concatenate[Any, P], Stream[T]]) -> None:
-        def blocking(*args: Any, **options: Any) -> Iterator[T]:
-            steps = logic(*args, **options)
-            while isinstance(item := advance(steps), Item):
-                yield item.value
-
-        async def awaiting(*args: Any, **options: Any) -> AsyncIterator[T]:
-            steps = logic(*args, **options)
-            while isinstance(item := await _advance_async(steps), Item):
-                yield item.value
-
-        super().__init__(logic, blocking, awaiting)
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Callable[Concatenate[Any, P], Stream[T]]: ...
-    @overload
-    def __get__(self, instance: Blocking, owner: type) -> Callable[P, Iterator[T]]: ...
-    @overload
-    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, AsyncIterator[T]]: ...
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self._bind(instance)
+def _as_stream(steps: Steps[T]) -> Stream[T]:
+    yield ((yield from steps),)

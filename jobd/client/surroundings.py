@@ -1,10 +1,10 @@
 """Running a job where its caller is, as the command line does."""
 
+import logging
 import os
 
 from msgspec.structs import replace
 
-from jobd.client.needs import log
 from jobd.wire.spec import Spec
 
 
@@ -22,5 +22,7 @@ def _environment() -> dict[str, str]:
         try:
             environment[name.decode()] = value.decode()
         except UnicodeDecodeError:
-            log.warning("leaving out the variable %r, which is not valid UTF-8", os.fsdecode(name))
+            logging.getLogger("jobd").warning(
+                "leaving out the variable %r, which is not valid UTF-8", os.fsdecode(name)
+            )
     return environment

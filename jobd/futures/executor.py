@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobd.client.api import Client
 from jobd.client.follower import Follower
-from jobd.client.link import deadline_in, time_left
+from jobd.client.retrying import deadline_in, time_left
 from jobd.client.surroundings import in_callers_place
 from jobd.futures import call
 from jobd.futures.future import Future, update, withdraw

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Literal, TypeVar
 
 from jobd.client.job import Job
+from jobd.client.retrying import is_temporary
 from jobd.futures import call
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Remove
@@ -56,7 +57,7 @@ def update(future: Future[T], view: JobView | None) -> None:
     try:
         outcome = _collect(future.job, view)
     except JobdError as error:
-        if error.code not in (Code.REFUSED, Code.CONFLICT):
+        if is_temporary(error):
             raise
         outcome = call.Outcome(error=JobDied(error.message, view))  # Asking again will not help.
     if outcome.error is not None:

@@ -12,7 +12,7 @@ from psij import InvalidJobException, JobState, JobStatus, SubmitException
 from jobd.client.api import Client
 from jobd.client.connection import ReplyLost
 from jobd.client.follower import Follower
-from jobd.client.patience import PASSING
+from jobd.client.retrying import is_temporary
 from jobd.client.surroundings import in_callers_place
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
@@ -152,5 +152,5 @@ def _user() -> str | None:
 
 def _trouble(error: JobdError) -> SubmitException:
     # After a lost reply the job may exist, so submitting it again is not known to be safe.
-    transient = error.code in PASSING and not isinstance(error, ReplyLost)
+    transient = is_temporary(error) and not isinstance(error, ReplyLost)
     return SubmitException(error.message, error, transient)

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from jobd.client import discovery
 from jobd.client.connection import Connection, Unreachable
-from jobd.client.patience import PatientConnection
+from jobd.client.link import Link
+from jobd.client.steps import run
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL, State
 
@@ -78,8 +79,9 @@ def cancel() -> int:
         if os.fork() == 0:
             _detach()
             with suppress(JobdError, TimeoutError):
-                patient = PatientConnection(address, lambda _: None, _OUTAGE_SECONDS, expected=True)
-                patient.post("/v1/jobs/cancel", request)
+                address.seen = True  # The daemon had these jobs, so it is expected back.
+                link = Link(address).persisting(_OUTAGE_SECONDS)
+                run(link.post("/v1/jobs/cancel", dict, request, repeatable=True))
     except JobdError as error:
         _say(str(error))
         return 1
