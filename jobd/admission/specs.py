@@ -1,6 +1,7 @@
 """Reading one spec's fields. Each function raises ValueError, with the field and the cause."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -20,8 +21,10 @@ from jobd.wire.units import (
 
 T = TypeVar("T")
 
-_MAX_STRING = 128 * 1024 - 1  # What the kernel takes as one argument or variable.
+_MAX_STRING = 128 * 1024 - 1  # The kernel takes no more as one argument or variable.
 _USUAL = Policy()
+_STANDARD_STREAM = re.compile(r"/+(?:dev/std(out|err)|(?:dev|proc/(?:thread-)?self)/fd/([12]))")
+_OF_THE_OPENER = re.compile(r"/+(?:dev/(?:stdin|fd)|proc/(?:thread-)?self)(?:/|$)")
 
 
 def resources(spec: Spec) -> Resources:
@@ -38,6 +41,7 @@ def resources(spec: Spec) -> Resources:
 
 
 def check(spec: Spec) -> None:
+    """Refuses a bad spec, and resolves outputs such as /dev/stdout in a good one, in place."""
     if spec.script is not None and spec.application is not None:
         raise ValueError("a job is a script or an application, not both")
     if spec.script is None and spec.application is None and not any(spec.command[:1]):
@@ -53,6 +57,31 @@ def check(spec: Spec) -> None:
         _check_absolute("cwd", spec.cwd)
     if spec.inputs:
         _check_inputs(spec.inputs)
+    spec.stdout, spec.stderr = _output_file(spec, "stdout"), _output_file(spec, "stderr")
+
+
+def _output_file(spec: Spec, stream: str) -> str | None:
+    """Returns the file for a stream, or None for the job's own log of it.
+
+    A name such as /dev/stdout means another file to each process that opens it, so it is never
+    passed on. It stands for the file that the spec gives that stream, if there is one.
+    """
+    path: str | None = getattr(spec, stream)
+    if meant := _stream_named(path):
+        path = getattr(spec, meant)
+        return None if _stream_named(path) else path
+    if path and _OF_THE_OPENER.match(os.path.normpath(path)):
+        raise ValueError(
+            f"{stream}: {path} belongs to the process that opens it, and a job does not share"
+            " yours; name a file, or leave it out and use `jobd logs`"
+        )
+    return path
+
+
+def _stream_named(path: str | None) -> str | None:
+    if not (found := path and _STANDARD_STREAM.fullmatch(os.path.normpath(path))):
+        return None
+    return "stdout" if (found[1] or found[2]) in ("out", "1") else "stderr"
 
 
 def _check_absolute(field: str, path: str) -> None:

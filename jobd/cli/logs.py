@@ -10,6 +10,7 @@ from jobd.cli.output import describe, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client import paging
 from jobd.client.connection import Json
+from jobd.client.retrying import is_temporary
 from jobd.client.steps import run
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL
@@ -65,14 +66,14 @@ class OutputCopier:
         self._daemon = daemon
         self._job = job
         self._outputs = outputs
-        # By file, since a new attempt may start a new one or add to the last.
+        # Offsets are kept by file, since a new attempt may start a new one or add to the last.
         self._offsets: dict[str, int] = {}
-        self.troubles: dict[str, Code] = {}
+        self.troubles: dict[str, JobdError] = {}  # These say why a file could not be read.
 
     def follow(self) -> Json:
         """Returns the job once it is final and all of its output is copied."""
         explain_at, pause = time.monotonic() + _QUIET_START_SECONDS, 0.0
-        job = self._look()
+        job = self._fetch_job()
         explained = not sys.stderr.isatty()
         while job["state"] not in FINAL:
             pause = 0 if self._copy(job) else min(pause + _PAUSE_STEP, _LONGEST_PAUSE)
@@ -80,17 +81,17 @@ class OutputCopier:
                 explained = True
                 say(describe(job))
             self._daemon.progress({"ids": str(self._job)}, pause)
-            job = self._look()
+            job = self._fetch_job()
         self._drain(job)
         return job
 
     @property
     def fell_short(self) -> bool:
-        """Some of the output never came to be seen."""
-        return Code.CONFLICT in self.troubles.values()
+        """Whether some of the output may exist, but could not be read."""
+        return any(error.code is not Code.REFUSED for error in self.troubles.values())
 
-    def _look(self) -> Json:
-        """The job, once all of its earlier attempts are copied. Several can pass between looks."""
+    def _fetch_job(self) -> Json:
+        """Returns the job, after copying any attempts that have ended since the last look."""
         route = f"/v1/jobs/{self._job}"
         job = self._daemon.get(route)
         self._attempt = self._attempt or job["attempt"] or 1
@@ -109,9 +110,9 @@ class OutputCopier:
             pass
 
     def _copy(self, job: Json) -> bool:
-        """One chunk of each stream, so that a torrent on one does not hide the other."""
+        """Copies one chunk of each stream, so that a torrent on one does not hide the other."""
         if not job["started_at"]:
-            return False  # Its node may yet choose the names of its files.
+            return False  # The job's node may yet choose the names of its files.
         copied = False
         # Where both streams go to one file, it is read once, as the first of them.
         for path, stream in {job[stream]: stream for stream in reversed(self._outputs)}.items():
@@ -123,17 +124,21 @@ class OutputCopier:
         return copied
 
     def _read(self, job: Json, stream: str, offset: int) -> bytes:
-        attempt = job["attempt"] or None
+        path, attempt = job[stream], job["attempt"] or None
+        known = self.troubles.get(path)
         try:
-            return run(paging.output_chunk(self._daemon.link, self._job, stream, attempt, offset))
+            chunk = run(paging.output_chunk(self._daemon.link, self._job, stream, attempt, offset))
         except JobdError as error:
-            if error.code not in (Code.REFUSED, Code.CONFLICT):
+            if error.code not in (Code.REFUSED, Code.CONFLICT, Code.UNAVAILABLE):
                 raise
             # A file that cannot be read is no reason to leave a running job unattended.
-            if error.message not in self.troubles:
-                self.troubles[error.message] = error.code
+            if not known or known.message != error.message:
+                self.troubles[path] = error
                 say(error.message)
             return b""
+        if known and is_temporary(known):
+            del self.troubles[path]
+        return chunk
 
 
 def _write(descriptor: int, data: bytes) -> None:

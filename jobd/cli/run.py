@@ -1,10 +1,12 @@
 """`jobd run`: a job that behaves like a command in the foreground."""
 
+import os
+import re
 import signal
 import time
 
 from jobd.cli import spec_options
-from jobd.cli.command import Args, Command, Exit
+from jobd.cli.command import Args, Command, Exit, Failure
 from jobd.cli.connect import Daemon, connect_patiently
 from jobd.cli.logs import OutputCopier
 from jobd.cli.output import describe, say
@@ -17,6 +19,7 @@ from jobd.wire.states import Reason, State
 
 # Wrappers such as timeout(1) deliver one signal twice: to the process, and to its group.
 _SAME_SIGNAL_SECONDS = 0.5
+_DESCRIPTOR = r"/+(?:dev|proc/(?:thread-)?self)/fd/([0-9]{1,9})"
 
 
 @Command(
@@ -36,7 +39,9 @@ def run(args: Args) -> int:
     of jobd's own. Ctrl-C cancels the job, waits until it is gone, and keeps its
     working directory. A second Ctrl-C stops the waiting.
     """
-    batch = single_job(args, spec_options.given_fields(args))
+    given = spec_options.given_fields(args)
+    outputs = {name: _take_descriptor(given, name, n) for name, n in (("stdout", 1), ("stderr", 2))}
+    batch = single_job(args, given)
     interruption = _Interruption()
     receipt = send(batch, args.script)
     if receipt["plans"]:
@@ -44,7 +49,7 @@ def run(args: Args) -> int:
         return Exit.DONE
     job_id = int(receipt["ids"][0])
     daemon = connect_patiently(must_be_up=False)
-    copier = OutputCopier(daemon, job_id, {"stdout": 1, "stderr": 2}, first_attempt=1)
+    copier = OutputCopier(daemon, job_id, outputs, first_attempt=1)
     try:
         job = _attend(daemon, copier, job_id, interruption)
     except KeyboardInterrupt:
@@ -55,6 +60,20 @@ def run(args: Args) -> int:
     if interruption.signal and job["state"] == State.CANCELLED:
         return 128 + interruption.signal
     return exit_status(job) or (Exit.RUN_ERROR if copier.fell_short else Exit.DONE)
+
+
+def _take_descriptor(given: Json, stream: str, usual: int) -> int:
+    """The job cannot open this process's /dev/fd/N, so its own log is copied there instead."""
+    path = os.path.normpath(given.get(stream, ""))
+    path = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}.get(path, path)
+    if not (found := re.fullmatch(_DESCRIPTOR, path)):
+        return usual
+    try:
+        os.write(int(found[1]), b"")
+    except OSError as error:
+        raise Failure(f"{stream}: cannot write to {given[stream]}: {error.strerror}") from None
+    del given[stream]
+    return int(found[1])
 
 
 def exit_status(job: Json) -> int:
@@ -68,7 +87,7 @@ def exit_status(job: Json) -> int:
 
 
 class _CancelWanted(BaseException):
-    """Raised by the first signal, out of whatever call is blocking."""
+    """The first signal raises this out of whatever call is blocking."""
 
 
 class _Interruption:

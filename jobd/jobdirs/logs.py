@@ -12,7 +12,14 @@ from jobd.jobdirs.files import fetch_size
 from jobd.jobdirs.markerfiles import EXITED, OPENED, STARTED, read_fields
 from jobd.jobdirs.records import Trouble
 
-_LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOTDIR)
+# These come from a mount or a host that may recover. Clients retry them, and no other fault.
+_TEMPORARY = (
+    *(errno.EAGAIN, errno.EBUSY, errno.EINTR, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
+    *(errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ESHUTDOWN),
+    *(errno.ECONNABORTED, errno.ECONNREFUSED, errno.ECONNRESET),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH),
+)
+_DAEMON_LOG = 2  # The agents that run this module inherit the daemon's stderr.
 
 
 class Short(Struct, frozen=True, tag=True):
@@ -23,7 +30,7 @@ class Short(Struct, frozen=True, tag=True):
 
 
 def read(path: str, offset: int, limit: int) -> bytes | Trouble:
-    """Up to `limit` bytes. A file that the job has not made yet reads as empty.
+    """Returns up to `limit` bytes. A file that the job has not made yet reads as empty.
 
     A fault that will last is returned, and one that may pass is raised.
     """
@@ -35,7 +42,7 @@ def read(path: str, offset: int, limit: int) -> bytes | Trouble:
 
 
 def read_live(path: str, offset: int, limit: int, job_dir: str) -> bytes | Trouble:
-    """For an attempt that may still run. It is empty while the file holds another run's output."""
+    """Reads a live attempt's output, which is empty while the file holds another run's."""
     truncates = offset == 0 and "truncates" in (read_fields(job_dir, STARTED) or {})
     if truncates and {OPENED, EXITED}.isdisjoint(os.listdir(job_dir)):
         return b""
@@ -45,7 +52,7 @@ def read_live(path: str, offset: int, limit: int, job_dir: str) -> bytes | Troub
 def read_ended(
     path: str, offset: int, limit: int, job_dir: str, stream: str
 ) -> bytes | Trouble | Short:
-    """For an attempt that has just ended. It is empty only at the true end of the output."""
+    """Reads the output of an attempt that has just ended. Only its true end reads as empty."""
     caches.refresh(path)
     found = _read(path, offset, limit)
     if isinstance(found, Trouble):
@@ -61,13 +68,16 @@ def read_ended(
 
 
 def _read(path: str, offset: int, limit: int) -> tuple[bytes, int] | Trouble | None:
-    """The bytes and the file's size, or None if it seems to be missing."""
+    """Returns the bytes and the file's size, or None if it seems to be missing."""
     try:
-        # Before opening, since even that can act on a device or release a pipe's writer.
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return Trouble(f"cannot read {path}: it is not a regular file")
+        # The check comes first, since even opening can act on a device or release a pipe's writer.
+        if objection := _why_not_output(os.stat(path)):
+            return Trouble(f"cannot read {path}: {objection}")
         file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
+            # The open file is checked as well, since the job may have swapped a link meanwhile.
+            if objection := _why_not_output(os.fstat(file)):
+                return Trouble(f"cannot read {path}: {objection}")
             size = fetch_size(file)
             return os.pread(file, limit, offset), size
         finally:
@@ -75,9 +85,20 @@ def _read(path: str, offset: int, limit: int) -> tuple[bytes, int] | Trouble | N
     except FileNotFoundError:
         return None
     except OSError as error:
-        if error.errno in _LASTING:
-            return Trouble(f"cannot read {path}: {error.strerror}")
-        raise ValueError(error.strerror) from None
+        if error.errno in _TEMPORARY:
+            raise ValueError(error.strerror) from None
+        return Trouble(f"cannot read {path}: {error.strerror}")
+
+
+def _why_not_output(file: os.stat_result) -> str | None:
+    """It judges the file and not its name, since any link can lead to /dev/stderr or /proc/self."""
+    if stat.S_ISDIR(file.st_mode):
+        return "it is a directory, not a regular file"
+    if not stat.S_ISREG(file.st_mode):
+        return "it is not a regular file"
+    if file.st_dev == os.stat("/proc/self").st_dev or os.path.samestat(file, os.fstat(_DAEMON_LOG)):
+        return "it leads to the daemon's own log or into /proc, and not to a job's output"
+    return None
 
 
 def _written(job_dir: str, stream: str) -> int:

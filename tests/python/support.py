@@ -32,9 +32,10 @@ def user_env(daemon):
 
 
 @contextmanager
-def reply_dropper(daemon, drops):
+def reply_dropper(daemon, drops, only=""):
     """A proxy that hangs up where it should pass on its first `drops` replies.
 
+    With `only`, it drops and counts replies to requests that begin that way.
     Gives its socket, and the first line of each request that the daemon answered.
     """
     path, answered = str(daemon.root / "proxy.sock"), []
@@ -46,6 +47,10 @@ def reply_dropper(daemon, drops):
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
+            while self.rfile.peek(1) and self.pass_on():  # The command line keeps its connection.
+                pass
+
+        def pass_on(self):
             request = read_message(self.rfile)
             with socket.socket(socket.AF_UNIX) as onward, socket_address(str(daemon.socket)) as to:
                 onward.connect(to)
@@ -53,8 +58,10 @@ def reply_dropper(daemon, drops):
                 with onward.makefile("rb") as file:
                     reply = read_message(file)
             answered.append(request.partition(b" HTTP")[0].decode())
-            if len(answered) > drops:
-                self.wfile.write(reply)
+            counted = [line for line in answered if line.startswith(only)]
+            if len(counted) > drops or not answered[-1].startswith(only):
+                return self.wfile.write(reply)
+            return False
 
     with socket_address(path) as address:
         server = socketserver.ThreadingUnixStreamServer(address, Handler)
