@@ -15,7 +15,7 @@ _QUEUES = Option("--queue", "NAME", "only for this queue; may be repeated", many
 
 
 def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> str:
-    """The backend that was named, or else the only one that can be meant."""
+    """Returns the backend that was named, or else the only one that can be meant."""
     if name == "":
         raise Failure("the backend's name is empty")
     if name is not None:
@@ -28,7 +28,7 @@ def choose(name: str | None, how: str, fits: Callable[[Json], bool] = bool) -> s
 
 
 def manage(backend: str, route: str, body: Json) -> list[Json]:
-    """The results of the jobs that it touched."""
+    """Asks for an operation on a backend, and returns the results of the jobs that it touched."""
     answer = connect().post(f"/v1/backends/{quote(backend)}/{route}", body)
     for notice in answer.get("notices", ()):
         say(notice)
@@ -63,7 +63,7 @@ def _restraints(backend: Json) -> str:
 
 
 def report(args: Args, results: list[Json], done: str) -> Exit:
-    """On the jobs that an operation touched, or would have."""
+    """Reports on the jobs that an operation touched, or would have."""
     if args.json:
         print_json_array(results)
     elif accepted := [result["id"] for result in results if not result["error"]]:

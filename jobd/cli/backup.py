@@ -37,7 +37,7 @@ def backup(args: Args) -> int:
     live = os.path.join(daemon.get("/v1/status")["state_dir"], "jobd.db")
     if os.path.realpath(path) in (os.path.realpath(live + end) for end in ("", "-wal", "-shm")):
         raise Failure(f"{path} is the daemon's own database")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the draft is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The draft must be removed.
     folder, size = os.path.dirname(path) or ".", 0
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".jobd-backup-") as private:

@@ -33,7 +33,7 @@ def cancel(args: Args) -> int:
     removed after that; their logs and records stay. A job that had already ended
     keeps its result. The request is stored, so it stands if you stop waiting.
     """
-    change = Change("cancel", args, spares=FINAL)
+    change = Change("cancel", args, unaffected_states=FINAL)
     daemon = connect_patiently(args.timeout)
     change.request(daemon, not args.yes, keep=args.keep, message=args.message)
     if args.dry_run or not change.accepted():
@@ -62,7 +62,7 @@ def _await_confirmation(daemon: Daemon, change: Change) -> Exit:
     for result in results.values():
         result["state"] = State.CANCELLED
     if others := [state for state in progress["counts"] if state != State.CANCELLED]:
-        # With time run out, the unfinished ones may since have moved to any state.
+        # If the time ran out, the unfinished jobs may since have moved to any state.
         wanted = select | {"state": others} if progress["done"] else select
         for job in daemon.jobs(wanted):
             results[job["id"]]["state"] = job["state"]

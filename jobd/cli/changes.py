@@ -30,10 +30,14 @@ class Change:
     """One operation on the jobs that the user selected. `results` has each job's part in it."""
 
     def __init__(
-        self, operation: str, args: Args, verb: str | None = None, spares: Collection[str] = ()
+        self,
+        operation: str,
+        args: Args,
+        verb: str | None = None,
+        unaffected_states: Collection[str] = (),
     ) -> None:
-        """It does nothing to jobs in the states that it `spares`, so those are not asked about."""
-        self._spares = spares
+        """The operation leaves jobs in `unaffected_states` alone, so nobody is asked about them."""
+        self._unaffected = unaffected_states
         self._operation = operation
         self._verb = verb or operation.removeprefix("system-")
         self._args = args
@@ -48,7 +52,7 @@ class Change:
                 return
             if self._affected():
                 self._confirm()
-            # Only what was shown: more jobs may have come to match while the user was thinking.
+            # Only the jobs that were shown are changed, since more may have come to match.
             select = {"ids": format_ids(result["id"] for result in self.results)}
         self.results = daemon.change(self._operation, select, dry_run=self._args.dry_run, **options)
 
@@ -80,7 +84,7 @@ class Change:
 
     def _affected(self) -> dict[int, str]:
         states = {job: result["state"] for job, result in self.accepted().items()}
-        return {job: state for job, state in states.items() if state not in self._spares}
+        return {job: state for job, state in states.items() if state not in self._unaffected}
 
     def _summary(self) -> str:
         if not (affected := self._affected()):

@@ -15,7 +15,7 @@ from jobd.wire.units import format_duration, format_size, parse_progress
 
 class Column(NamedTuple):
     heading: str
-    value: Callable[[Json], Any]  # None where it is not known.
+    value: Callable[[Json], Any]  # It returns None where the value is not known.
     text: Callable[[Any], object] = str
     only_if_used: bool = False
 
@@ -24,7 +24,7 @@ class Column(NamedTuple):
         return None if value is None else self.text(value)
 
 
-Order = Sequence[tuple[Column, bool]]  # With whether it is falling.
+Order = Sequence[tuple[Column, bool]]  # The flag says whether the highest value comes first.
 
 
 def _run_time(job: Json) -> int | None:
@@ -100,7 +100,7 @@ def column(name: str) -> Column:
 
 
 def _naturally(text: str | None) -> tuple[float, str] | None:
-    """Numbers by their size, and then other text."""
+    """Sorts numbers by their size, and puts other text after them."""
     if text is None:
         return None
     try:
@@ -124,7 +124,7 @@ def read_order(text: str) -> Order:
 
 
 def in_order(jobs: Iterable[Json], order: Order, keep: Callable[[Json], Any]) -> Iterable[Any]:
-    """What `keep` makes of each job, since whole jobs are large. Unknown values come last."""
+    """Sorts what `keep` takes of each job, as whole jobs are large. Unknown values come last."""
     if not order:
         return map(keep, jobs)
     rows = [(*(each.value(job) for each, _ in order), keep(job)) for job in jobs]
@@ -137,7 +137,7 @@ def in_order(jobs: Iterable[Json], order: Order, keep: Callable[[Json], Any]) ->
 def tabulate(
     jobs: Iterable[Json], columns: Sequence[Column], order: Order
 ) -> tuple[list[str], list[list[object]]]:
-    """The headings and the rows."""
+    """Returns the headings and the rows."""
     rows = list(in_order(jobs, order, lambda job: [each.cell(job) for each in columns]))
     shown = [
         at

@@ -10,13 +10,13 @@ from enum import IntEnum
 
 from jobd.wire.units import parse_duration
 
-TYPE_CHECKING = False  # Spares importing `typing`.
+TYPE_CHECKING = False  # This spares every command from importing `typing`.
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 Args = argparse.Namespace
 
-# What other batch systems call jobd's options.
+# These are other batch systems' names for jobd's options.
 _ELSEWHERE = {
     "--time": "--time-limit", "-t": "--time-limit", "--partition": "--queue", "-p": "--queue",
     "-q": "--queue", "--dependency": "--after", "--mem": "--memory", "--cpus-per-task": "--cpus",
@@ -72,7 +72,7 @@ class Option:
         self.verbatim = verbatim
         self.optional = optional
         self.offers = offers
-        self.name = self.flags[-1].removeprefix("--").replace("-", "_")  # In `Args`.
+        self.name = self.flags[-1].removeprefix("--").replace("-", "_")  # `Args` uses this name.
         self.positional = not flags.startswith("-")
 
     def add_to(self, group: argparse._ArgumentGroup) -> None:
@@ -128,7 +128,7 @@ class Command:
             description=self.description,
             epilog="examples:\n" + "\n".join(f"  {example}" for example in self.examples),
             formatter_class=_formatter,
-            allow_abbrev=False,  # Or each new option could break someone's script.
+            allow_abbrev=False,  # Otherwise a new option could break someone's script.
             add_help=False,
         )
         parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)

@@ -10,7 +10,7 @@ from jobd.cli.output import full_name, printable
 from jobd.wire.errors import JobdError
 from jobd.wire.states import CONFIRMED_GONE, State
 
-Offers = dict[str, str]  # Each word, and what it means.
+Offers = dict[str, str]  # This maps each word to what it means.
 
 _BASH = r"""
 _jobd() {
@@ -152,7 +152,7 @@ def _within(name: str, words: list[str], current: str) -> Offers | str:
 def _values(name: str, option: Option, typed: str, prefix: str) -> Offers | str:
     if option.value in _PATHS:
         return "files"
-    prefix += re.sub(r"[^,]*$", "", typed, count=1)  # The part of a list that is done.
+    prefix += re.sub(r"[^,]*$", "", typed, count=1)  # A list's finished items are kept.
     found = _undescribed(option.offers)
     if option.name == "backend":
         found = _names("/v1/backends")

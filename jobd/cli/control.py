@@ -187,7 +187,7 @@ def _await_state_change(
 
 
 def _current_states(daemon: Daemon, jobs: list[int]) -> dict[int, str]:
-    """Far cheaper than listing them. One that moves meanwhile may be missing."""
+    """This is far cheaper than listing the jobs, but may miss one that moves meanwhile."""
     select, found = {"ids": format_ids(jobs)}, dict[int, str]()
     for state in daemon.progress(select)["counts"]:
         if ids := daemon.progress(select | {"state": [state]})["ids"]:
@@ -195,6 +195,8 @@ def _current_states(daemon: Daemon, jobs: list[int]) -> dict[int, str]:
     return found
 
 
-def _too_late(result: Json, did: str, wish: str) -> None:
-    message = f"job {result['id']} {did} before its {wish} took effect (state: {result['state']})"
+def _too_late(result: Json, did: str, request: str) -> None:
+    message = (
+        f"job {result['id']} {did} before its {request} took effect (state: {result['state']})"
+    )
     result["error"] = {"code": Code.WRONG_STATE, "message": message}

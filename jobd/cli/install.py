@@ -14,7 +14,7 @@ _UNITS = "/etc/systemd/system"
 _CONFIG = "/etc/jobd/config.toml"
 _RUNNER_UNITS = ("jobd-runner.socket", "jobd-runner@.service")
 
-# Where each file goes, and its source in systemd/.
+# This says where each file goes, and what its source in systemd/ is.
 _SYSTEM = {
     **{f"{_UNITS}/{u}": f"system/{u}" for u in ("jobd.service", "jobd.socket", *_RUNNER_UNITS)},
     "/etc/tmpfiles.d/jobd.conf": "tmpfiles.conf",
@@ -90,7 +90,7 @@ def _python() -> str:
 def _write(path: str, text: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        # By renaming, or the text for a masked unit would go to /dev/null.
+        # The file is renamed into place, since a masked unit is a link to /dev/null.
         with open(f"{path}.new", "w", encoding="utf-8") as file:
             file.write(text)
         os.replace(file.name, path)

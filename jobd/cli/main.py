@@ -14,7 +14,7 @@ from jobd.wire.errors import Code, JobdError
 
 PURPOSE = "Runs batch jobs, here or on a cluster, and cleans up only once they are confirmed gone."
 
-# Headings for the overview, and where each command is defined. Only the chosen one is imported.
+# This has the overview's headings, and each command's module, which is imported only if chosen.
 COMMANDS = {
     "Run jobs": {
         "submit": "submit.submit",
@@ -101,7 +101,7 @@ def load(name: str) -> Command:
 
 
 def main() -> int:
-    gc.freeze()  # Or the exit would search every loaded module for garbage.
+    gc.freeze()  # Otherwise the exit would search every loaded module for garbage.
     _prepare_streams()
     try:
         status = _dispatch(sys.argv[1:])
@@ -124,7 +124,7 @@ def _prepare_streams() -> None:
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A locale may lack a character.
 
 
 def _dispatch(words: list[str]) -> int:

@@ -9,7 +9,7 @@ from jobd.wire.units import parse_ids
 
 def id_words(text: str) -> list[str]:
     parse_ids(text)
-    # Kept as written: a lone id must exist, while a range may have gaps.
+    # The words are kept as written, since a lone id must exist, while a range may have gaps.
     return text.replace(",", " ").split()
 
 
@@ -59,10 +59,10 @@ _AS_GIVEN = [option.name for option in FILTERS if not option.many]
 
 
 def selector(args: Args) -> Json:
-    """The selector that the API takes. It is empty if the user chose nothing."""
+    """Returns the selector that the API takes. It is empty if the user chose nothing."""
     select: Json = {key: getattr(args, key) for key in _AS_GIVEN if getattr(args, key) is not None}
     for key, value in select.items():
-        if not value:  # Most likely an unset shell variable, which must not come to mean "all".
+        if not value:  # This is likely an unset shell variable, which must not mean "all".
             raise Failure(f"--{key.replace('_', '-')} is empty")
     if args.ids:
         select["ids"] = ",".join(span for word in args.ids for span in word)

@@ -113,7 +113,7 @@ def _job_fields(job: Json) -> Fields:
 
 
 def _policy_fields(job: Json) -> Fields:
-    """Only what bears on this job."""
+    """Yields only the parts of the policy that bear on this job."""
     policy = job["policy"]
     if policy["retries"]:
         yield "retries", f"{job['retries_used']} of {policy['retries']} used"

@@ -13,7 +13,7 @@ from jobd.wire.text import decode_text, marked_encoding, plain_key
 
 _DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
 _HEAD = 16 * 1024
-# What may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
+# These may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
 _BETWEEN = r"(?:[\s,\ufeff\x1a]+|(?:#|//).*)*"
 
 
@@ -38,7 +38,7 @@ def read_script(path: str) -> Json:
 
 
 def advice_on(program: str) -> str | None:
-    """For a job script that is named as a program, as one would give it to `sbatch`."""
+    """Returns advice if a job script is named as a program, as one would give it to `sbatch`."""
     if not os.path.isfile(program):
         return None
     if "/" not in program:

@@ -76,7 +76,7 @@ PREEMPTION = (
     Option("--grace", "T", "how long it then has (default: 1m)"),
     Option("--stall-limit", "T", "end it if its attributes do not change for this long"),
 )
-# Under their headings in help.
+# Help shows the groups under these headings.
 GROUPS = {
     "directories and files": FILES,
     "resources": RESOURCES,
@@ -85,14 +85,14 @@ GROUPS = {
     "preemption": PREEMPTION,
 }
 
-# The options whose spec field has another name.
+# These options' spec fields have other names.
 _FIELDS = {"label": "labels", "input": "inputs"}
 _OUTPUTS = ("stdout", "stderr")
 _PLACEHOLDER = re.compile(r"\{(?:id|index|attempt|env:\w+)\}")
 
 
 def given_fields(args: Args) -> Json:
-    """The spec fields that the user set, with paths still as they were typed."""
+    """Returns the spec fields that the user set, with paths still as they were typed."""
     if args.scratch and args.cwd is not None:
         raise Failure("--scratch and --cwd each say where the job runs; give one of them")
     spec: Json = {}
@@ -109,13 +109,13 @@ def given_fields(args: Args) -> Json:
 
 
 def as_defaults(given: Json) -> Json:
-    """The fields, completed with the caller's directory and environment."""
+    """Returns the fields, completed with the caller's directory and environment."""
     here = {} if given.get("scratch") else {"cwd": "."}
     return _with_absolute_paths(here | given) | {"base_env": _environment()}
 
 
 def over_defaults(spec: Json, given: Json) -> Json:
-    """One spec of a file, made ready to be laid over `as_defaults(given)`."""
+    """Makes one spec of a file ready to be laid over `as_defaults(given)`."""
     default = given.get("scratch", False)
     scratch = spec.get("scratch", default and "cwd" not in spec)
     if scratch != default:
@@ -176,7 +176,7 @@ def _absolute(path: str, field: str) -> str:
 
 
 def _environment() -> dict[str, str]:
-    # Not os.environ, to which Python adds an LC_CTYPE of its own under the C locale.
+    # os.environ will not do, since Python adds an LC_CTYPE of its own under the C locale.
     with open("/proc/self/environ", "rb") as file:
         entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     environment = {}

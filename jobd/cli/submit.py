@@ -60,7 +60,7 @@ def submit(args: Args) -> int:
 
 
 def single_job(args: Args, given: Json) -> Json:
-    """The batch for the program or script on the command line."""
+    """Returns the batch for the program or script on the command line."""
     if not args.command and args.script is None and args.application is None:
         raise Failure("say what to run: a program after the options, or --script FILE")
     is_program = args.script is None and args.application is None

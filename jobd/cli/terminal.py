@@ -58,7 +58,7 @@ def print_table(headings: Sequence[str], rows: list[list[str]]) -> None:
 def _table(headings: Sequence[str], rows: list[list[str]], room: int, wrap: bool) -> Table:
     """The last column takes the room that is left, and wraps in it or is cut."""
     widths = _widths(headings, rows, room - 2 * (len(headings) - 1))
-    # With too many columns it is wider than the screen, or Rich would drop some.
+    # A table of many columns is made wider than the screen, or Rich would drop some of them.
     width = sum(widths) + 2 * (len(widths) - 1)
     table = Table(box=None, pad_edge=False, header_style="bold", width=width)
     for heading, each in zip(headings[:-1], widths, strict=False):
@@ -82,7 +82,7 @@ def _widths(headings: Sequence[str], rows: list[list[str]], room: int) -> list[i
 
 
 def _shortened(text: str, length: int) -> str:
-    """Cut in the middle, since it is the end that tells render[7] from render[8]."""
+    """Cuts a name in the middle, since it is the end that tells render[7] from render[8]."""
     tail = length // 2
     return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 
@@ -106,7 +106,7 @@ class Screen:
         )
 
     def room(self) -> int:
-        """How many rows fit."""
+        """Returns how many rows fit."""
         return max(1, self._live.console.height - self._OTHER_LINES)
 
     def show(

@@ -20,7 +20,7 @@ from jobd.client.steps import iterate
 from jobd.wire.errors import JobdError
 from jobd.wire.states import ON_A_NODE, State
 
-# Where not all fit, the earlier groups get the room.
+# Where not all jobs fit, the earlier groups get the room.
 _GROUPS = (
     ON_A_NODE,
     (State.BLOCKED, State.ABANDONED, State.FAILED),
@@ -29,7 +29,7 @@ _GROUPS = (
     (State.SUCCEEDED, State.CANCELLED),
 )
 _REDRAW_SECONDS = 0.5
-_REST = 10  # Times as long as a question took, so that a watcher cannot keep the daemon busy.
+_REST_FACTOR = 10  # A watcher rests this many times as long as a count took, to spare the daemon.
 _MOST_SORTED = 1000
 _BAR_WIDTH = 10
 _WIDE = 100
@@ -41,7 +41,7 @@ def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
     columns = [c._replace(text=_bar) if c.value is progress else c for c in columns]
     screen, sample = Screen(), _Sample(select)
     sample.refresh(screen.room())  # A mistake, or no daemon at all, is an error like any other.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the screen is put back.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The screen must be put back.
     try:
         while True:
             trouble, began = None, time.monotonic()
@@ -79,7 +79,7 @@ class _Sample:
 
     def refresh(self, wanted: int) -> None:
         self._count()
-        # By id, since a job that moves between two questions is in both answers.
+        # Jobs are kept by id, since a job that moves between two questions is in both answers.
         jobs: dict[int, Json] = {}
         for group in _GROUPS:
             states = [state for state in group if state in self._select.get("state", group)]
@@ -92,11 +92,11 @@ class _Sample:
         self.jobs = list(jobs.values())
 
     def _count(self) -> None:
-        """This reads every job, so it is done only after a change."""
+        """Counting reads every job, so it is done only after a change."""
         last_event = self._daemon.get("/v1/status")["last_event"]
         drifts = "since" in self._select or "until" in self._select
         began = time.monotonic()
         if (drifts or last_event != self._counted_through) and began >= self._count_again_at:
             self.counts = self._daemon.progress(self._select)["counts"]
             self._counted_through = last_event
-            self._count_again_at = began + min(_REST * (time.monotonic() - began), 10)
+            self._count_again_at = began + min(_REST_FACTOR * (time.monotonic() - began), 10)

@@ -54,14 +54,14 @@ class BaseClient(Operating, Generic[J]):
         self._link.start_daemon = _start_daemon if start else None
 
     def job(self, number: int, /) -> J:
-        """A handle on an existing job. This asks the daemon nothing."""
+        """Returns a handle on an existing job. This asks the daemon nothing."""
         return self._job_type(self._link, number)
 
     @call
     def submit(self, spec: Spec) -> Steps[J]:
         """Returns once the job is stored. A lost reply never makes a second job."""
         many = spec.array is not None
-        if spec.script is not None and not many:  # Its own directives may ask for an array.
+        if spec.script is not None and not many:  # A script's directives may ask for an array.
             many = (yield from BaseClient.plan(self, [spec]))[0].count > 1
         if many:
             raise JobdError(Code.INVALID, "this spec is an array of jobs, so use submit_many")
@@ -69,12 +69,12 @@ class BaseClient(Operating, Generic[J]):
 
     @call
     def submit_many(self, specs: Iterable[Spec]) -> Steps[list[J]]:
-        """Stores all or none. The jobs are in the specs' order, with each array spread out."""
+        """Stores every spec or none, and returns the jobs in order, with arrays spread out."""
         return [*map(self.job, (yield from self._submit(list(specs))))]
 
     @call
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
-        """What would be submitted."""
+        """Returns what would be submitted, and stores nothing."""
         body = [replace(spec, dry_run=True) for spec in specs]
         return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
 
@@ -105,13 +105,13 @@ class BaseClient(Operating, Generic[J]):
 
     @stream
     def jobs(self, which: Which | None = None) -> Stream[JobView]:
-        """The jobs, by rising id."""
+        """Yields the matching jobs, by rising id."""
         if (select := selector(which)) is not None:
             yield from paging.jobs(self._link, select)
 
     @call
     def wait(self, which: Which, timeout: float | None = None) -> Steps[WaitResult]:
-        """Returns when all are final, however they ended. Goes on through daemon restarts."""
+        """Returns when all the jobs are final, however they ended, and outlasts any restart."""
         return typed.wait(self._link.persisting(timeout), selector(which))
 
     @call
@@ -123,7 +123,7 @@ class BaseClient(Operating, Generic[J]):
         message: str | None = None,
         timeout: float | None = None,
     ) -> Steps[WaitResult]:
-        """Returns when all are confirmed gone."""
+        """Returns when all the jobs are confirmed gone."""
         request = Cancel(keep=keep, message=message)
         return typed.cancel(self._link.persisting(timeout), selector(which), request)
 
@@ -136,7 +136,7 @@ class BaseClient(Operating, Generic[J]):
 
     @call
     def usage(self, which: Which | None = None, *, by: str = "user") -> Steps[list[UsageRow]]:
-        """Sums by `user`, `account`, `backend` or `label:KEY`."""
+        """Sums what the jobs used, by `user`, `account`, `backend` or `label:KEY`."""
         if (select := selector(which)) is None:
             return []
         query = paging.query_for(select) | {"by": by}
@@ -146,13 +146,13 @@ class BaseClient(Operating, Generic[J]):
     def events(
         self, which: Which | None = None, *, after: int = 0, follow: bool = False
     ) -> Stream[EventView]:
-        """The events of every kind after that number. With `follow` it never ends."""
+        """Yields the events of every kind after that number. With `follow` it never ends."""
         if (select := selector(which)) is not None:
             yield from paging.events(self._link, "/v1/events", select, after, follow)
 
     @stream
     def changes(self, which: Which | None = None, *, after: int = 0) -> Stream[EventView]:
-        """Each change of state after that event, with no gap or repeat. It never ends."""
+        """Yields each change of state after that event, with no gap or repeat. It never ends."""
         if (select := selector(which)) is not None:
             yield from paging.events(
                 self._link, "/v1/events", select, after, True, lambda event: event.kind == "state"

@@ -1,6 +1,6 @@
 """HTTP/1.1 on a Unix socket. Importing http.client would take longer than a whole submission."""
 
-import _socket  # `socket` adds nothing that is needed here, and half an interpreter's start-up.
+import _socket  # Importing `socket` would add half as much again to the interpreter's start-up.
 import json
 import time
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.places import socket_address
 
-TYPE_CHECKING = False  # Spares importing `typing`.
+TYPE_CHECKING = False  # This spares the command line from importing `typing`.
 if TYPE_CHECKING:
     from typing import Any
 
@@ -47,11 +47,11 @@ class Connection:
         return answer
 
     def exchange(self, method: str, route: str, body: bytes, timeout: float) -> bytes:
-        """The body of the reply. Raises JobdError for anything but success."""
+        """Returns the body of the reply, and raises JobdError for anything but success."""
         return b"".join(self.stream(method, route, body, timeout))
 
     def stream(self, method: str, route: str, body: bytes, timeout: float) -> Iterator[bytes]:
-        """As `exchange`, but in pieces, for a reply that may not fit in memory."""
+        """Yields the body of the reply in pieces, since it may not fit in memory."""
         try:
             status, pieces = _receive(self._send(request_bytes(method, route, body), timeout))
             if status < 400:
@@ -59,7 +59,7 @@ class Connection:
                 return
             reply = b"".join(pieces)
         except BaseException as error:
-            self.close()  # Or the next request would be given the rest of this reply.
+            self.close()  # Otherwise the next request would be given the rest of this reply.
             if isinstance(error, OSError | ValueError):
                 raise no_reply(self.path, getattr(error, "strerror", None) or error) from None
             raise
@@ -95,7 +95,7 @@ class Connection:
 
 
 def target(route: str, query: Json) -> str:
-    """The route with a query string. A list repeats its key, and None leaves it out."""
+    """Returns the route with a query string. A list repeats its key, and None leaves it out."""
     pairs = [
         f"{key}={quote(str(item))}"
         for key, value in query.items()

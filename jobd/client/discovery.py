@@ -20,7 +20,7 @@ class Address:
         self.seen = False  # A daemon that has once shown itself here is worth waiting for.
 
     def other_host(self) -> str | None:
-        """The host that has the daemon, where homes are shared and it is not this one."""
+        """Returns the daemon's host if it is not this one, as can happen with shared homes."""
         host = self._lock().get("host")
         return str(host) if host and host != os.uname().nodename else None
 
@@ -37,19 +37,22 @@ class Address:
         return f"{error.message}; {self.advice()}"
 
     def advice(self) -> str:
-        """What to do when nothing answers."""
+        """Tells the user what to do when no daemon answers."""
         if host := self.other_host():
             return f"your daemon is on the host {host}, so run jobd there{self.way_to_service()}"
         if self.state_dir:
             starters = "`jobd serve` starts one, as do `jobd submit` and `jobd run`"
             return starters + self.way_to_service()
         if self.socket == places.SYSTEM_SOCKET:
-            return _rules().advice()
-        return _rules().refusal() or "check JOBD_SOCKET, or start that daemon with `jobd serve`"
+            return _site_for_advice().advice()
+        return (
+            _site_for_advice().refusal()
+            or "check JOBD_SOCKET, or start that daemon with `jobd serve`"
+        )
 
     def way_to_service(self) -> str:
-        """An addition to a message about the user's own daemon, if that hides a service."""
-        if not (rules := _rules()).has_service():
+        """Returns a sentence on how to reach a service that the user's own daemon hides."""
+        if not (rules := _site_for_advice()).has_service():
             return ""
         where = f" on the host {host}" if (host := rules.other_host()) else ""
         return (
@@ -70,9 +73,9 @@ class Address:
 def find() -> Address:
     """JOBD_SOCKET, else the user's own daemon, else the system's, else where their own would be.
 
-    Their own counts even if it does not answer, or is on another host. Every daemon has its own
-    job 7, so turning to the system's could cancel the wrong one. Only a site that forbids private
-    daemons overrules that. Raises JobdError if the site's file is bad.
+    The user's own daemon counts even if it does not answer, or is on another host. Every daemon has
+    its own job 7, so turning to the system's could cancel the wrong one. Only a site that forbids
+    private daemons overrules that. This raises JobdError if the site's file is bad.
     """
     if named := os.environ.get("JOBD_SOCKET"):
         return Address(named)
@@ -87,8 +90,8 @@ def find() -> Address:
     return service
 
 
-def _rules() -> site.Site:
-    """For advice alone, which a bad file must not turn into a second error."""
+def _site_for_advice() -> site.Site:
+    """Reads the site's rules for advice alone, so a bad file is not a second error."""
     try:
         return site.read()
     except JobdError:
@@ -110,7 +113,7 @@ def _configured_places() -> dict[str, str]:
         with open(path, "rb") as file:
             text = decode_text(file.read())
         if not re.search(r"(?im)^[ \t\"']*(socket|state[-_]dir)\b", text):
-            return {}  # The usual case, which need not pay for a TOML parser.
+            return {}  # This is the usual case, and it need not pay for a TOML parser.
         import tomllib
 
         settings = {plain_key(key): value for key, value in tomllib.loads(text).items()}

@@ -12,8 +12,8 @@ from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import FINAL
 from jobd.wire.views import EventView, JobView
 
-# It gets the job whenever that may have changed, until it is final; or None if its record is gone.
-# If it raises JobdError, it is called again later.
+# A report is called with its job whenever that may have changed, until the job is final, or with
+# None if the job's record is gone. A report that raises JobdError is called again later.
 Report = Callable[[JobView | None], None]
 
 _RETRY_SECONDS = 1.0
@@ -50,7 +50,7 @@ class Follower:
             try:
                 if listener is None or listener.error is not None:
                     listener = self._listen()
-                self._look(jobs)
+                self._refresh(jobs)
             except JobdError as error:
                 logging.getLogger("jobd").warning("%s; still trying", error)
                 with self._changed:
@@ -61,7 +61,7 @@ class Follower:
                 listener.stop()
 
     def _next_jobs(self) -> set[int] | None:
-        """None when nothing is left to watch, which ends the threads."""
+        """Returns None when nothing is left to watch, which ends the threads."""
         with self._changed:
             if not self._reports:
                 self._thread = None
@@ -74,15 +74,15 @@ class Follower:
         after = self._client.status().last_event
         with self._changed:
             self._stale.update(self._reports)
-        return self._client.listen(self._note, after=after)
+        return self._client.listen(self._mark_stale, after=after)
 
-    def _note(self, event: EventView) -> None:
+    def _mark_stale(self, event: EventView) -> None:
         with self._changed:
             if event.job is not None and event.job in self._reports:
                 self._stale.add(event.job)
                 self._changed.notify_all()
 
-    def _look(self, jobs: set[int]) -> None:
+    def _refresh(self, jobs: set[int]) -> None:
         views: dict[int, JobView] = {}
         try:
             views = {view.id: view for view in self._client.jobs(jobs)}
@@ -91,7 +91,7 @@ class Follower:
                 raise
             if len(jobs) > 1:  # One missing record must not hide the others.
                 for job in jobs:
-                    self._look({job})
+                    self._refresh({job})
                 return
         for job in sorted(jobs):
             self._report(job, views.get(job))

@@ -15,7 +15,7 @@ from jobd.wire.views import AttemptView, EventView, JobView, NativeView
 
 
 class BaseJob:
-    """It holds only the id, so every answer is the daemon's latest."""
+    """A handle holds only the job's id, so every answer is the daemon's latest."""
 
     def __init__(self, link: Link, number: int) -> None:
         self.id = number
@@ -37,12 +37,12 @@ class BaseJob:
 
     @call
     def show(self) -> Steps[JobView]:
-        """The job as it is now."""
+        """Returns the job as it is now."""
         return self._link.get(self._route, JobView)
 
     @call
     def wait(self, timeout: float | None = None) -> Steps[JobView]:
-        """The job once it is final, however it ended. Goes on through daemon restarts."""
+        """Returns the job once it is final, however it ended, and outlasts any restart."""
         link = self._link.persisting(timeout)
         yield from typed.wait(link, self._select)
         return (yield from link.get(self._route, JobView))
@@ -71,7 +71,7 @@ class BaseJob:
         attempt: int | None = None,
         offset: int = 0,
     ) -> Steps[bytes]:
-        """Its output so far, from that byte on."""
+        """Returns the job's output so far, from that byte on."""
         data = bytearray()
         read_from = partial(paging.output_chunk, self._link, self.id, stream, attempt)
         while chunk := (yield from read_from(offset + len(data))):
@@ -80,23 +80,23 @@ class BaseJob:
 
     @call
     def attempts(self) -> Steps[list[AttemptView]]:
-        """Each attempt that ran."""
+        """Returns each attempt that ran."""
         return self._link.get(f"{self._route}/attempts", list[AttemptView])
 
     @call
     def native(self) -> Steps[NativeView]:
-        """What the batch system says of it."""
+        """Returns what the batch system says of the job."""
         return self._link.get(f"{self._route}/native", NativeView)
 
     @stream
     def history(self) -> Stream[EventView]:
-        """Its events so far, of every kind."""
+        """Yields the job's events so far, of every kind."""
         return paging.events(self._link, f"{self._route}/events", {})
 
     @stream
     def changes(self) -> Stream[EventView]:
-        """Each change of its state, from its submission until it is final."""
-        # Its events may have expired, and then none would say that it has ended.
+        """Yields each change of the job's state, from its submission until it is final."""
+        # The job's events may have expired, and then none would say that it has ended.
         state = (yield from BaseJob.show(self)).state
 
         def wanted(event: EventView) -> bool:

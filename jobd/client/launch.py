@@ -25,7 +25,7 @@ class LaunchError(Exception):
 
 def launch(address: Address, state_dir: str) -> int | None:
     """Returns once a daemon answers: with its pid, or None if someone else started it."""
-    if why := site.read().refusal():  # A Python client may be older than the rule.
+    if why := site.read().refusal():  # The site may have made its rule since a client was created.
         raise LaunchError(why)
     log = os.path.join(state_dir, "daemon.log")
     try:
@@ -50,7 +50,7 @@ def _launch_alone(address: Address, log: str) -> int | None:
             if time.monotonic() > deadline:
                 raise LaunchError(f"the new daemon (pid {daemon.pid}) does not answer; see {log}")
             time.sleep(0.02)
-        # One that is still starting or stopping has the lock, and will soon answer or let go.
+        # A daemon that is starting or stopping has the lock, and will soon answer or let go.
         in_the_way = daemon.returncode == 1 and (contested or address.locked_here())
         if not in_the_way or time.monotonic() > deadline:
             cause = last_words(log, log_offset) + address.way_to_service()
@@ -59,7 +59,7 @@ def _launch_alone(address: Address, log: str) -> int | None:
 
 
 def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
-    """The daemon, and where its part of the log begins."""
+    """Returns the daemon, and where its part of the log begins."""
     with open(log, "ab", opener=_private) as output:
         offset = output.tell()
         daemon = subprocess.Popen(
@@ -75,7 +75,7 @@ def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
 
 
 def own_environment() -> dict[str, str]:
-    """For a daemon that jobd itself starts.
+    """Returns the environment for a daemon that jobd itself starts.
 
     With an enclosing job's variables, it would be ended as one of that job's processes. The site's
     rules are not its concern: `launch` has applied them, and a temporary daemon hides no service.
@@ -85,7 +85,7 @@ def own_environment() -> dict[str, str]:
 
 
 def answers(socket: str) -> bool:
-    """A connection would prove nothing: a daemon listens before it knows that it can start."""
+    """This makes a request, since a daemon listens before it knows that it can start."""
     try:
         with closing(Connection(socket)) as connection:
             connection.get("/healthz", timeout=START_SECONDS)

@@ -17,7 +17,7 @@ LAST_REPLY_SECONDS = 2.0
 
 
 class Link:
-    """It stays with the daemon that it was given, since every daemon has its own job 7.
+    """A link stays with the daemon that it was given, since every daemon has its own job 7.
 
     Replies are read as plain JSON. The Python clients use `TypedLink`, which reads views.
     """

@@ -19,7 +19,7 @@ class Operating:
 
     @call
     def status(self) -> Steps[v.Status]:
-        """The daemon's version and health."""
+        """Returns the daemon's version and health."""
         return self._link.get("/v1/status", v.Status)
 
     @call
@@ -29,7 +29,7 @@ class Operating:
 
     @call
     def metrics(self) -> Steps[str]:
-        """Prometheus text."""
+        """Returns the metrics as Prometheus text."""
         return (yield from self._link.exchange("GET", "/metrics")).decode()
 
     @call
@@ -59,7 +59,7 @@ class Operating:
         intake: bool = False,
         queues: Names = (),
     ) -> Steps[None]:
-        """It stops starts, unless only `intake` is asked for."""
+        """Stops jobs from starting, unless only `intake` is asked for."""
         yield from self._manage(backend, "drain", m.Drain(starts, intake, _each(queues)))
 
     @call
@@ -88,7 +88,7 @@ class Operating:
         all_hosts: bool = False,
         queues: Names = (),
     ) -> Steps[None]:
-        """One of the batch system's own administrative operations."""
+        """Runs one of the batch system's own administrative operations."""
         request = m.Native(operation, _each(hosts), all_hosts, _each(queues))
         yield from self._manage(backend, "native", request)
 
@@ -146,7 +146,7 @@ class Operating:
 
     @stream
     def audit(self, *, after: int = 0, follow: bool = False) -> Stream[v.EventView]:
-        """The management events after that number."""
+        """Yields the management events after that number."""
         return paging.events(self._link, "/v1/audit", {}, after, follow)
 
     @call
@@ -156,7 +156,7 @@ class Operating:
 
     @call
     def backup(self) -> Steps[bytes]:
-        """A copy of the database."""
+        """Returns a copy of the database."""
         return self._link.exchange("POST", "/v1/backup", repeatable=True)
 
     @call

@@ -23,25 +23,25 @@ class Site:
         self.private_daemons = True
 
     def has_service(self) -> bool:
-        """It counts even while it is stopped, or an upgrade would move users to their own."""
+        """A service counts even while it is stopped, or an upgrade would send users elsewhere."""
         declared = self.service_host is not None or not self.private_daemons
         return declared or os.path.isdir(os.path.dirname(places.SYSTEM_SOCKET))
 
     def other_host(self) -> str | None:
-        """The service's host, unless that is this one."""
-        from jobd.wire.hosts import same_host  # Only errors need it.
+        """Returns the service's host, unless that is this one."""
+        from jobd.wire.hosts import same_host  # Only error messages need this module.
 
         host = self.service_host
         return None if host is None or same_host(host, os.uname().nodename) else host
 
     def advice(self) -> str:
-        """For someone who wants the service, and gets no answer."""
+        """Returns advice for someone who wants the service, and gets no answer."""
         if host := self.other_host():
             return f"this site's jobd service is on the host {host}, so run jobd there"
         return "ask an administrator whether the jobd service is running"
 
     def refusal(self) -> str | None:
-        """Why a private daemon may not start, if it may not."""
+        """Returns why a private daemon may not start, if it may not."""
         if self.private_daemons:
             return None
         where = f" on the host {self.service_host}" if self.service_host else ""

@@ -9,7 +9,7 @@ from jobd.wire.spec import Spec
 
 
 def in_callers_place(spec: Spec) -> Spec:
-    """The spec with this process's directory and environment, unless it has its own."""
+    """Returns the spec with this process's directory and environment, unless it has its own."""
     cwd = None if spec.scratch else os.path.abspath(spec.cwd or ".")
     return replace(
         spec, cwd=cwd, base_env=_environment() if spec.base_env is None else spec.base_env

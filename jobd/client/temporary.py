@@ -31,7 +31,7 @@ def serving(
         stdout=log,
         stderr=log,
         env={k: v for k, v in own_environment().items() if k != "NOTIFY_SOCKET"},
-        start_new_session=True,  # After a Ctrl-C the caller still needs it, to cancel its jobs.
+        start_new_session=True,  # After Ctrl-C the caller needs the daemon to cancel its jobs.
     )
     try:
         deadline = time.monotonic() + START_SECONDS

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
 def script(python: str, function: Callable[[], object]) -> str:
     """A shell script whose last line, which the shell never reaches, is the call."""
-    # Two layers, since the function's modules can be found only once the path is set.
+    # The call is pickled twice, since the function's modules are found only once the path is set.
     path = [os.path.abspath(folder) for folder in sys.path]
     data = pickle.dumps((path, sys.version_info[:2], cloudpickle.dumps(function)))
     if len(data) > _MAX_CALL:
@@ -52,7 +52,7 @@ def each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
 
 
 def outcome(output: bytes) -> Outcome | None:
-    """None if the job did not write a whole one."""
+    """Returns None if the job did not write a whole outcome."""
     try:
         data, trace = pickle.loads(output)
     except Exception:  # Damaged data can make the unpickler raise nearly anything.
@@ -94,7 +94,7 @@ def _rebuild(kind: type[BaseException], args: tuple[object, ...]) -> BaseExcepti
 
 
 def _pickled(error: BaseException) -> bytes:
-    # One whose `__init__` takes other arguments than its base's is pickled, but cannot be loaded.
+    # An exception whose `__init__` differs from its base's can be pickled, but not loaded.
     for form in (error, _Bare(error)):
         with suppress(Exception):
             data: bytes = cloudpickle.dumps(form)

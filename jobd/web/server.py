@@ -71,7 +71,7 @@ class PageServer(ThreadingTCPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self._socket_path = socket_path
         self._threads_left = threading.Semaphore(_MAX_CONNECTIONS)
-        # It goes in the path, since a browser would send a cookie to every port of this host.
+        # The token goes in the path, since a browser sends a cookie to every port of this host.
         self._token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{self._token}/"
 
@@ -95,7 +95,7 @@ class PageServer(ThreadingTCPServer):
             return _Reply(daemon.exchange("GET", route, b"", _PATIENCE_SECONDS))
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        # Or anyone, with no token, could spend all the threads that this user may have.
+        # Without a limit, anyone with no token could spend all the threads that this user may have.
         self._threads_left.acquire()
         super().process_request(request, client_address)
 
@@ -111,7 +111,7 @@ class PageServer(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """It has no method but GET, so the base class refuses the others."""
+    """This handler has no method but GET, so the base class refuses the others."""
 
     server: PageServer
     timeout = _PATIENCE_SECONDS

@@ -11,7 +11,7 @@ from jobd.wire.spec import Spec
 
 _UNKNOWN = "<TBD>"  # Snakemake's word for a value that depends on files that do not exist yet.
 _PREFIX = "jobd_"
-# A field, and the resources that can fill it, best first, each with the unit of a bare number.
+# Each field lists the resources that can fill it, best first, with the unit of a bare number.
 _AMOUNTS = {
     "memory": {"mem_mb": "M", "mem_mib": "M", "mem": "B"},
     "time_limit": {"runtime": "m"},
