@@ -5,7 +5,6 @@ from jobd.cli.command import TIMEOUT, Args, Command, Exit, Option
 from jobd.cli.connect import Daemon, connect_patiently
 from jobd.cli.output import name_jobs, say
 from jobd.cli.selection import SELECTORS
-from jobd.cli.wait import timed_out, until_final
 from jobd.wire.errors import Code
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
@@ -52,6 +51,8 @@ def cancel(args: Args) -> int:
 
 def _await_confirmation(daemon: Daemon, change: Change) -> Exit:
     """Brings the results up to date with how the jobs ended."""
+    from jobd.cli.wait import timed_out, until_final
+
     results = change.accepted()
     select = {"ids": format_ids(results)}
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jobd.cli.command import Exit, Failure
 from jobd.cli.output import say
-from jobd.client import discovery, paging, waiting
+from jobd.client import discovery, waiting
 from jobd.client.connection import Connection, Json, Unreachable
 from jobd.client.link import LAST_REPLY_SECONDS, Link
 from jobd.client.retrying import time_left
@@ -41,6 +41,8 @@ class Daemon:
         return run(waiting.change(self.link, operation, select, options, repeatable))
 
     def jobs(self, select: Json) -> Iterator[Json]:
+        from jobd.client import paging
+
         return iterate(paging.jobs(self.link, select))
 
     def progress(self, select: Json, seconds: float = 0) -> Json:

@@ -88,7 +88,7 @@ GROUPS = {
 # These options' spec fields have other names.
 _FIELDS = {"label": "labels", "input": "inputs"}
 _OUTPUTS = ("stdout", "stderr")
-_PLACEHOLDER = re.compile(r"\{(?:id|index|attempt|env:\w+)\}")
+_PLACEHOLDER = r"\{(?:id|index|attempt|env:\w+)\}"
 
 
 def given_fields(args: Args) -> Json:
@@ -143,7 +143,7 @@ def _with_absolute_paths(spec: Json) -> Json:
 
 def _output(pattern: str, field: str) -> str:
     path = _absolute(pattern, field)
-    for placeholder in _PLACEHOLDER.findall(path):
+    for placeholder in re.findall(_PLACEHOLDER, path):
         if path.count(placeholder) > pattern.count(placeholder):
             raise Failure(
                 f"{field}: {placeholder} in {path} would be filled in; write the output elsewhere"

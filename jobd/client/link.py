@@ -11,6 +11,7 @@ from jobd.client.retrying import Retries, deadline_in, time_left
 from jobd.client.steps import Any, Steps, T
 from jobd.wire.errors import Code, JobdError
 
+LONG_POLL_SECONDS = 20
 _CHANGE_SECONDS = 600  # This is time enough for the daemon to store or change a million jobs.
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
 LAST_REPLY_SECONDS = 2.0

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from jobd.client.connection import Json, target
-from jobd.client.link import Link, field
+from jobd.client.link import LONG_POLL_SECONDS, Link, field
 from jobd.client.steps import Any, Steps, Stream
 from jobd.wire.units import parse_ids
 
-LONG_POLL_SECONDS = 20
 _PAGE_SIZE = 1000
 _SPANS_PER_QUERY = 500  # A request line has a limit, and a list of ids has none.
 _OUTPUT_REPLY_SECONDS = 600  # The daemon may wait out a mount's cache before it answers.

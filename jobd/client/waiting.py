@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from jobd.client.connection import Json
-from jobd.client.link import Link, field
-from jobd.client.paging import LONG_POLL_SECONDS
+from jobd.client.link import LONG_POLL_SECONDS, Link, field
 from jobd.client.retrying import time_left
 from jobd.client.steps import Any, Steps
 
