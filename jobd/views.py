@@ -14,6 +14,7 @@ from jobd.wire.views import (
     Plan,
     PolicyView,
     Queue,
+    QueueCap,
     ResourcesView,
     Restraints,
     Result,
@@ -25,6 +26,7 @@ from jobd.wire.views import (
 
 __all__ = [
     "AttemptView", "Attrib", "BackendStatus", "ErrorView", "EventView", "HookView", "JobView",
-    "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView", "Queue", "ResourcesView",
-    "Restraints", "Result", "Status", "Usage", "UsageRow", "WaitResult", "WorkdirState",
+    "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView", "Queue", "QueueCap",
+    "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow", "WaitResult",
+    "WorkdirState",
 ]  # fmt: skip

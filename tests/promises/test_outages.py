@@ -116,6 +116,9 @@ def test_the_load_does_not_grow_with_jobs_or_clients(rig):
     daemon.reach(jobs[-1], state="queued")
     assert shims.calls(rig.system.submit) == 1
 
+    # Listings are frequent just after a start, until a quarter of its age reaches the interval.
+    started = daemon.api("GET", "/v1/status")["uptime_seconds"]
+    until(lambda: daemon.api("GET", "/v1/status")["uptime_seconds"] > started + 4)
     shims.more_calls(rig.system.listing, 1)
     calls, listings = shims.calls(), shims.calls(rig.system.listing)
     uptime = daemon.api("GET", "/v1/status")["uptime_seconds"]

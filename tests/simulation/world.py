@@ -1,4 +1,4 @@
-"""One simulated life of a site: its users, its faults, and the calm that follows. A seed replays exactly."""
+"""One simulated life of a site: its faults, and the calm after them. A seed replays exactly."""
 
 from jobd.drivers.contract import Ending
 from jobd.supervisor.common.requests import Add, Manage, NodesDead
@@ -54,7 +54,7 @@ class World:
             self.clock.advance()
 
     def _come_to_rest(self, deadline):
-        """The batch system stands still while jobd sends its last controls, and sees their effect."""
+        """The batch system stands still while jobd sends its last controls and sees their effect."""
         self.batch.still = True
         while self.clock.now < deadline and not (
             self.daemon.core and self.batch.answering and self.disk.mounted and not self.batch.lying

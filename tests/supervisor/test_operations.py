@@ -34,9 +34,10 @@ def test_an_administrators_hold_in_the_queue_outlasts_being_taken_back(rig, way_
     job = rig.queued()
     assert asked_of_the_backend(rig, spec.SystemHold(in_queue=True), job) == [Verb.SYSTEM_HOLD]
     assert "administrator's hold" in rig.change(spec.Release(), job).error.message
-    assert asked_of_the_backend(rig, way_out, job) == []
+    request = rig.ask(way_out, job)
     for _ in range(2):
         rig.look(Gone(), Markers(Claim(Maker.DAEMON), lock_held=False))
+    assert (rig.calls(), request.results[job].error) == ([], None)
     rig.change(spec.Release(), job)
     assert rig.state(job) == "held"
     assert asked_of_the_backend(rig, spec.SystemRelease(), job) == []

@@ -175,6 +175,7 @@ def refusals(action: Action, done: Completed, rows: Collection[Row[Job]]) -> dic
         for row in rows
         if (why := verdicts.get(row.native_id) or verdicts.get(row.job, "No error")) != "No error"
         if not (suits_an_ended_job(action) and _ENDED.search(why))
+        if not (action.verb is Verb.START and "no longer pending" in why)  # It has just started.
     }
 
 

@@ -273,6 +273,9 @@ class Tracker:
         if doubt is None:
             self._conclude(trail, Proved(trail.proof))
             return
+        here = found.claim.boot_id == self._site.boot_id
+        if doubt is Reason.NODE_DOWN and found.lock_held and here and trail.outcome is None:
+            doubt = Reason.LOCK_HELD  # This very kernel has the lock, so the listing was wrong.
         if doubt in (Reason.LOCK_HELD, Reason.NODE_DOWN):
             self._reboots.look_out_for(trail)
         if doubt is not Reason.LOCK_HELD:
