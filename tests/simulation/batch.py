@@ -316,14 +316,21 @@ class Batch:
         self.on_start(run)
         folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
         folder.on_vacate = lambda: self.clock.after(self._span(5), self._give_notice, run)
-        self.clock.after(self._span(30), self._finish, run, self.random.choice((0, 0, 0, 1, 7)))
+        self._finish(run, self._span(30), self.random.choice((0, 0, 0, 1, 7)))
         if entry.phase is Phase.LEAVING:
             self._tell(run, Stopped.SIGNAL)
         if self.clock.fault("killed frame", 0.03):
             self.clock.after(self._span(30), self._die, run)
 
-    def _finish(self, run, code):
-        if not self._is_put_off(self._finish, run, code):
+    def _finish(self, run, work, code):
+        """`work` is the time for which it has to run."""
+        if not run.alive or self._is_put_off(self._finish, run, work, code):
+            return
+        if run.frozen:
+            run.after_the_thaw.append((self._finish, run, work, code))
+        elif run.run_time < work:
+            self.clock.after(work - run.run_time + 1e-6, self._finish, run, work, code)
+        else:
             self._exit(run, code)
 
     def _give_notice(self, run):

@@ -30,7 +30,7 @@ class Run:
     def set_frozen(self, frozen):
         self._ran_before, self._running_since = self.run_time, None if frozen else self.clock.now
         while self.after_the_thaw and not frozen:
-            self.clock.after(self.clock.random.uniform(0, 20), *self.after_the_thaw.pop())
+            self.clock.after(self.clock.random.uniform(0, 2), *self.after_the_thaw.pop())
 
     @property
     def did_its_work(self):

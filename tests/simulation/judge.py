@@ -4,8 +4,8 @@ import json
 from collections import Counter
 
 from jobd.drivers.contract import Phase
-from jobd.supervisor.common.requests import Add, Change
-from jobd.wire import spec
+from jobd.supervisor.common.requests import Add, BackendOrder, Change, Manage
+from jobd.wire import management, spec
 from jobd.wire.units import parse_duration
 from tests.simulation.clock import Violation
 
@@ -21,6 +21,7 @@ class Judge:
         self.acknowledged = []
         self._cancelled, self._signals = set(), Counter()
         self._after = {}  # By job: the ids that it runs after, and whether each must succeed.
+        self._last_resize = {}
         self._judged = 0
         batch.on_start = self._started
 
@@ -30,6 +31,12 @@ class Judge:
                 self._cancelled.update(request.jobs)
             elif isinstance(request, Change) and isinstance(request.operation, spec.Signal):
                 self._signals.update(request.jobs)
+            elif isinstance(request, Change) and isinstance(request.operation, spec.Resize):
+                self._last_resize |= dict.fromkeys(
+                    () if request.only_asks else request.jobs, request
+                )
+            elif isinstance(request, Manage) and isinstance(request.order, BackendOrder):
+                self._ordered(request.order.asked, request.results)
         for request in (each for each in answered if each.refusal is None):
             if isinstance(request, Add):
                 self._added(request.specs[0], request.ids[0])
@@ -38,9 +45,10 @@ class Judge:
                 if isinstance(request.operation, spec.Retry):
                     self._retried(done, request.results)
                 elif isinstance(request.operation, spec.Modify) and request.operation.time_limit:
+                    done = [job for job in done if self._last_resize[job] is request]
                     self._given_a_limit(done, parse_duration(request.operation.time_limit))
         moves = self._query(
-            """SELECT seq, events.job, attempt, state, events.reason, exit_code,
+            """SELECT events.job, attempt, state, events.reason, exit_code,
                    (SELECT retention FROM jobs WHERE id = events.job)
                FROM events
                LEFT JOIN attempts
@@ -49,8 +57,8 @@ class Judge:
                    ('succeeded', 'failed', 'cancelled', 'submitting', 'cancelling', 'vacating')""",
             self._judged,
         )
-        for seq, job, number, state, reason, *rest in moves:
-            self._judged = seq
+        [(self._judged,)] = self._query("SELECT coalesce(max(seq), 0) FROM events")
+        for job, number, state, reason, *rest in moves:
             if state == "submitting":
                 self._sent(job)
             elif state in ("cancelling", "vacating"):
@@ -120,8 +128,7 @@ class Judge:
 
     def _retried(self, jobs, results):
         self.batch.retried.update(jobs)
-        query = "SELECT job FROM events WHERE seq > ? AND kind = 'state'"
-        just_moved = {job for (job,) in self._query(query, self._judged)}
+        just_moved = self._just_moved()
         for job in jobs:
             if failed := set(self._has_failed_before(job)) - just_moved:
                 raise Violation(
@@ -156,6 +163,20 @@ class Judge:
             for entry in (*running, *self._claimable(job)):
                 if entry.phase is not None and entry.terms.sent_limit != limit:
                     raise Violation(f"job {job} was said to have a limit that it never got")
+
+    def _ordered(self, asked, results):
+        states = {management.Sweeping: "vacating", management.Flush: "suspended"}
+        rows = self._query(
+            """SELECT id FROM jobs JOIN attempts ON job = id AND attempts.token = jobs.token
+               WHERE state = ? AND attempts.ended_at IS NULL AND jobs.ended_at IS NULL""",
+            states.get(type(asked)),
+        )
+        if skipped := {job for (job,) in rows} - results.keys() - self._just_moved():
+            raise Violation(f"an order for the whole backend skipped {skipped}")
+
+    def _just_moved(self):
+        query = "SELECT job FROM events WHERE seq > ? AND kind = 'state'"
+        return {job for (job,) in self._query(query, self._judged)}
 
     def require_agreement(self):
         """For when the faults have stopped, and jobd has had time to see and say everything."""

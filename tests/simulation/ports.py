@@ -40,7 +40,7 @@ class Files:
                 return await Call(self._disk.inspect, *arguments)
             case removal.remove:
                 jobs = [each.job for each in arguments[0]]
-                await Call(self._disk.begin_removal, jobs, outlives_the_daemon=False, usual=0.5)
+                await Call(self._disk.begin_removal, jobs, outlives_the_daemon=False, usual=3)
                 return await Call(self._disk.remove, jobs, outlives_the_daemon=False)
         return None
 

@@ -11,8 +11,8 @@ from jobd.supervisor.ending.confirmation import Proof
 from jobd.supervisor.ending.nodes import NodeCheck
 from jobd.supervisor.following.trail import Trail
 from tests.simulation.batch import Batch
-from tests.simulation.clock import Violation
 from tests.simulation.disk import Disk
+from tests.simulation.mutation import violation_without, wrap
 from tests.simulation.world import World
 
 
@@ -26,18 +26,13 @@ def test_a_seed_replays_exactly():
     assert World(7).run().events() == World(7).run().events() != World(8).run().events()
 
 
-def _wrap(monkeypatch, owner, name, wrapper):
-    original = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
-
-
 def any_listing_counts(monkeypatch):
     """Step 1: a listing from before the claim was seen will do."""
 
     def listed_gone(original, proof, asked, *rest):
         return original(proof, replace(asked, claim=Claim(Maker.FRAME)), *rest)
 
-    _wrap(monkeypatch, Proof, "listed_gone", listed_gone)
+    wrap(monkeypatch, Proof, "listed_gone", listed_gone)
 
 
 def no_listing_is_needed(monkeypatch):
@@ -47,7 +42,7 @@ def no_listing_is_needed(monkeypatch):
         seen = original(batch, asked, lying)
         return Gone() if asked.exited and isinstance(seen, Present) else seen
 
-    _wrap(monkeypatch, Batch, "_observe", observe)
+    wrap(monkeypatch, Batch, "_observe", observe)
 
 
 def the_lock_is_not_probed(monkeypatch):
@@ -56,17 +51,16 @@ def the_lock_is_not_probed(monkeypatch):
     def doubt_after(original, proof, markers, *rest):
         return original(proof, replace(markers, lock_held=False), *rest)
 
-    _wrap(monkeypatch, Proof, "doubt_after", doubt_after)
+    wrap(monkeypatch, Proof, "doubt_after", doubt_after)
 
 
 def late_markers_are_not_awaited(monkeypatch):
     """Step 4: no `settle`."""
 
-    def doubt_after(original, proof, *rest):
-        proof.settled_at = 0.0
-        return original(proof, *rest)
+    def doubt_after(original, proof, markers, where, now, settings):
+        return original(proof, markers, where, now, replace(settings, settle=0))
 
-    _wrap(monkeypatch, Proof, "doubt_after", doubt_after)
+    wrap(monkeypatch, Proof, "doubt_after", doubt_after)
 
 
 def _seeing_as_up(monkeypatch, health):
@@ -74,16 +68,16 @@ def _seeing_as_up(monkeypatch, health):
         node = original(survey, name)
         return replace(node, health=Health.UP) if node.health is health else node
 
-    _wrap(monkeypatch, NodeSurvey, "find", find)
+    wrap(monkeypatch, NodeSurvey, "find", find)
 
 
 def _knowing(monkeypatch, change):
     """`change` alters what is known of where an attempt ran."""
-    _wrap(monkeypatch, Trail, "whereabouts", lambda original, *rest: change(original(*rest)))
+    wrap(monkeypatch, Trail, "whereabouts", lambda original, *rest: change(original(*rest)))
 
 
 def _finding(monkeypatch, **changes):
-    _wrap(monkeypatch, NodeCheck, "judge", lambda judge, *rest: replace(judge(*rest), **changes))
+    wrap(monkeypatch, NodeCheck, "judge", lambda judge, *rest: replace(judge(*rest), **changes))
 
 
 def a_node_that_is_down_is_trusted(monkeypatch):
@@ -118,7 +112,7 @@ def any_boot_counts_as_a_reboot(monkeypatch):
     def find(original, survey, name):
         return replace(original(survey, name), booted_at=math.inf)
 
-    _wrap(monkeypatch, NodeSurvey, "find", find)
+    wrap(monkeypatch, NodeSurvey, "find", find)
 
 
 def nothing_is_voided(monkeypatch):
@@ -135,7 +129,7 @@ def nothing_is_voided(monkeypatch):
             else found
         )
 
-    _wrap(monkeypatch, Disk, "_inspect", inspect)
+    wrap(monkeypatch, Disk, "_inspect", inspect)
 
 
 # With each, what has to be common for its absence to show within a few seeds.
@@ -158,12 +152,9 @@ RULES = {
 
 @pytest.mark.parametrize("remove_a_rule", RULES)
 def test_each_rule_is_needed(monkeypatch, remove_a_rule):
-    remove_a_rule(monkeypatch)
-    often = RULES[remove_a_rule]
-    seed, violation = next((s, found) for s in range(1, 100) if (found := violation_at(s, often)))
-    assert "never settled" not in violation
-    monkeypatch.undo()
-    assert violation_at(seed, often) is None
+    assert "never settled" not in violation_without(
+        monkeypatch, remove_a_rule, RULES[remove_a_rule]
+    )
 
 
 def a_reboot_proves_nothing(monkeypatch):
@@ -176,17 +167,4 @@ def a_dead_nodes_lock_stands(monkeypatch):
 
 @pytest.mark.parametrize("remove_a_rule", [a_reboot_proves_nothing, a_dead_nodes_lock_stands])
 def test_each_way_out_of_a_nodes_doubt_is_needed(monkeypatch, remove_a_rule):
-    remove_a_rule(monkeypatch)
-    often = ("crashed node",)
-    seed, violation = next((s, found) for s in range(1, 100) if (found := violation_at(s, often)))
-    assert "never settled" in violation
-    monkeypatch.undo()
-    assert violation_at(seed, often) is None
-
-
-def violation_at(seed, often):
-    try:
-        World(seed, often).run(time_to_settle=2500)
-    except Violation as violation:
-        return str(violation)
-    return None
+    assert "never settled" in violation_without(monkeypatch, remove_a_rule, ("crashed node",))

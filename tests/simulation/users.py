@@ -85,8 +85,8 @@ class Users:
             ids, other = choose(self.arrays[-4:]), choose(choose(self.arrays))
             text = choose((f"{choose(ids)}", f"{ids[0]}-{ids[:3][-1]}", f"{ids[0]},{other}"))
             after = After(**{choose(("success", "any_end")): text})
-        if self.arrays and self.clock.fault("job in another's directory", 0.06):
-            uses = (choose(choose(self.arrays[-3:])),)
+        if self.arrays and self.clock.fault("job in another's directory", 0.05):
+            uses = tuple(choose(self.arrays[-2:])[:3])
         return Admitted(
             user=choose(("ann", "bob")),
             backend=BACKEND,

@@ -54,7 +54,7 @@ class World:
             self.clock.advance()
 
     def _come_to_rest(self, deadline):
-        """The batch system stands still while jobd sends its last controls and sees their effect."""
+        """The batch system stands still while jobd sends its last controls and sees them done."""
         self.batch.still = True
         while self.clock.now < deadline and not (
             self.daemon.core and self.batch.answering and self.disk.mounted and not self.batch.lying
