@@ -4,14 +4,15 @@ import argparse
 import logging
 import time
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 from tests.simulation.world import World
 
 
-def run(seed):
+def run(often, seed):
     try:
-        world = World(seed).run()
+        world = World(seed, often).run()
     except Exception as error:
         return seed, repr(error), 0, Counter()
     return seed, None, len(world.acknowledged), world.clock.faults
@@ -21,11 +22,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
+    parser.add_argument("--often", action="append", default=[], help="a fault to make common")
     arguments = parser.parse_args()
     logging.disable()
     began, lives, failures, faults = time.monotonic(), 0, 0, Counter()
     with Pool() as pool:
-        for seed, error, jobs, met in pool.imap(run, range(arguments.first, arguments.last + 1)):
+        seeds = range(arguments.first, arguments.last + 1)
+        for seed, error, jobs, met in pool.imap(partial(run, tuple(arguments.often)), seeds):
             lives, faults, failures = lives + jobs, faults + met, failures + bool(error)
             if error:
                 print(f"seed {seed}: {error}", flush=True)

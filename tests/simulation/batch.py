@@ -88,7 +88,7 @@ class Batch:
             for entry in self.queue
             if entry.phase in WAITING and (entry.token, entry.slot) not in known
         ]
-        return Listing(seen, strays, max_array=25)
+        return Listing(seen, strays, max_array=250 if "big array" in self.clock.often else 25)
 
     def _observe(self, asked, lying):
         if self.clock.fault("row that may be another's", 0.01):

@@ -26,6 +26,7 @@ class Disk:
         self.processes = {}  # How many each job has alive.
         self.users = defaultdict(list)  # For a job, the others that work in its directory.
         self.being_removed = set()
+        self.on_removal = None
         self.mounted = True
 
     def ended(self, job):
@@ -72,6 +73,7 @@ class Disk:
 
     def begin_removal(self, jobs):
         self.being_removed.update(jobs)
+        self.on_removal([user for job in jobs for user in self.users.get(job, ())])
         self.require_removals_unused()
 
     def remove(self, jobs):
@@ -84,5 +86,5 @@ class Disk:
 
     def require_removals_unused(self):
         for job in self.being_removed:
-            if any(map(self.processes.get, (job, *self.users[job]))):
+            if any(map(self.processes.get, (job, *self.users.get(job, ())))):
                 raise Violation(f"the directory of job {job} was deleted under a live process")

@@ -134,16 +134,22 @@ def unseen_suspensions_count_as_run_time(monkeypatch):
 ORDERS, OUTSIDE = "order for the whole backend", "suspension from outside"
 # With each, what has to be common for its absence to show within a few seeds, and how it shows.
 RULES = {
-    a_retry_ignores_removals: (("job in another's directory", "remove", "brief job"), "deleted"),
+    a_retry_ignores_removals: (
+        ("job in another's directory", "retry during a removal", "brief job"),
+        "deleted",
+    ),
     dependencies_are_met_for_good: (("dependency", "retry", "brief job"), "its dependency"),
     a_job_at_rest_has_ended_well: (("dependency", "retry", "brief job"), "its dependency"),
-    a_retry_leaves_dependents_in_the_queue: (("dependency", "retry", "hold"), "its dependency"),
+    a_retry_leaves_dependents_in_the_queue: (
+        ("dependency", "retry under a queued dependent"),
+        "its dependency",
+    ),
     dependents_are_not_in_a_retrys_commit: (("dependency", "retry"), "stays failed"),
     a_retry_ignores_a_failed_dependency: (("dependency", "retry"), "is to run again"),
     wishes_die_with_the_daemon: (("hold", "lost answer to a control", "crash"), "its hold"),
     no_answer_is_a_refusal: (("hold", "lost answer to a control"), "its hold"),
     priorities_may_cross: (("reorder",), "its priority"),
-    orders_sweep_once: ((ORDERS, "late or partial marker"), "backend"),
+    orders_sweep_once: (("order that still stands", "late or partial marker"), "backend"),
     a_suspension_skips_vacating_jobs: ((ORDERS, "cancel"), "skipped"),
     a_flush_skips_suspended_jobs: ((ORDERS, OUTSIDE), "skipped"),
     a_queued_job_is_taken_not_to_have_started: (("resize",), "never got"),

@@ -1,6 +1,6 @@
 """What the site's users and administrators ask for, at random."""
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from jobd.state.job import After, Caller, Description
 from jobd.supervisor.common.requests import Add, Admitted, BackendOrder, Change, Manage
@@ -53,6 +53,12 @@ class Users:
             operations = OPERATIONS[random.choice(self._kinds)]
             for _ in range(random.choice((1, 1, 2))):
                 self.change(random.choice(operations), jobs)
+        if clock.fault("retry under a queued dependent", 0.03):
+            rows = self.daemon.database.execute("SELECT after FROM jobs WHERE state = 'queued'")
+            afters = sorted({after for (after,) in rows if after})[:3]
+            self.change(
+                spec.Retry(), [decode(each, type=After).spans()[0].first for each in afters]
+            )
         if clock.fault("order for the whole backend", 0.004):
             self.order(random.choice(ORDERS))
             clock.after(random.uniform(1, 60), self._lift_order)
@@ -69,6 +75,11 @@ class Users:
             self.daemon.ask(Change(CALLER, operation, jobs, proposals=[]), then=approved)
         elif jobs:
             self.daemon.ask(Change(CALLER, operation, jobs))
+
+    def removal_begun(self, users):
+        """`users` are the jobs that work in a directory that is going."""
+        if users and self.clock.fault("retry during a removal", 0.06):
+            self.change(spec.Retry(), sorted(set(users)))
 
     def order(self, asked):
         self.daemon.ask(Manage(BackendOrder(BACKEND, CALLER, asked)))
@@ -95,7 +106,9 @@ class Users:
             policy=Policy(retries=choose((0, 0, 1)), preemptible=choose((False, True)), grace=10),
             priority=choose((0, 0, 1)),
             after=after,
-            indices=list(range(choose((1, 3, 10, 30)))),
+            indices=list(
+                range(choose((1, 3, 10, 30)) * (10 if "big array" in self.clock.often else 1))
+            ),
             limit=choose((None, None, None, 5)),
             uses=uses,
         )

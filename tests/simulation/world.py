@@ -8,7 +8,7 @@ from tests.simulation.clock import Clock, Violation
 from tests.simulation.daemon import BACKEND, Daemon
 from tests.simulation.disk import Disk
 from tests.simulation.judge import LISTING_TIME, Judge
-from tests.simulation.users import Users
+from tests.simulation.users import ORDERS, Users
 
 FAULTY_FOR = 300.0
 ADMINISTRATORS_DELAY = 700.0
@@ -25,6 +25,7 @@ class World:
         self.judge = Judge(self.clock, self.disk, self.batch, self._query)
         self.daemon = Daemon(self.clock, self.disk, self.batch, self._committed)
         self.users = Users(self.clock, self.daemon)
+        self.disk.on_removal = self.users.removal_begun
         self.acknowledged = self.judge.acknowledged
 
     def run(self, time_to_settle=TIME_TO_SETTLE):
@@ -33,6 +34,8 @@ class World:
         clock.after(0, self.users.act)
         clock.after(0, self._mishap)
         self._pass(FAULTY_FOR)
+        if clock.fault("order that still stands", 0.06):
+            self.users.order(self.random.choice(ORDERS[:2]))
         clock.faulty = False
         self._come_to_rest(time_to_settle)
         self.judge.require_agreement()

@@ -70,8 +70,6 @@ class Gate:
         if result.unproven:
             job.unproven = True
             books.save_terms(job)
-        if job.stop and job.cancelled and result.end is End.TO_RERUN:
-            result = verdict.stopped(job.stop)
         if attempt is not None:
             attempt.confirmed_at = books.now.wall
             attempt.reason, attempt.message = result.reason, result.message

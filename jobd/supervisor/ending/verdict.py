@@ -105,6 +105,10 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     exited, stop = markers.exit, job.stop
     order = exited.stopped if exited else None
     if _made_way(job, exited, outcome):
+        if stop and job.cancelled:
+            # It may have finished its work just before the batch system came to evict it.
+            undisturbed = exited is not None and exited.code == 0 and not (order or exited.noticed)
+            return _stopped_but_kept(stop) if undisturbed else stopped(stop)
         notice = job.attempt.notice if job.attempt else None
         if notice is None:
             return Verdict(End.TO_RERUN, Reason.PREEMPTED, "the batch system evicted it")
@@ -125,13 +129,17 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if stop and not stop.late and stop.unmarked and outcome and outcome.ending is Ending.CANCELLED:
         # A batch system signals processes one by one, so the command can go before its frame hears,
         # with any exit code. It may also have just finished its work, which is therefore kept.
-        result = stopped(stop)
-        return replace(result, retention=result.retention and Retention.FAILED)
+        return _stopped_but_kept(stop)
     if stop and (exited is not None or (outcome and outcome.ending is Ending.CANCELLED)):
         outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
     return _of_exit(markers, outcome)
+
+
+def _stopped_but_kept(stop: Stop) -> Verdict:
+    result = stopped(stop)
+    return replace(result, retention=result.retention and Retention.FAILED)
 
 
 def _made_way(job: Job, exited: Exit | None, outcome: Outcome | None) -> bool:
