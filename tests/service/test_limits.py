@@ -10,6 +10,15 @@ import pytest
 from tests.harness import LOCAL, ApiError, until
 from tests.service.support import GATE, becoming, curl, reload
 
+PYTHON = "/usr/bin/python3"  # Other users cannot always run the tests' own.
+SILENT_CLIENT = """
+import socket, sys
+while True:
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(sys.argv[1])
+        link.recv(1)
+"""
+
 
 def test_waiting_jobs_are_limited_in_all_for_a_user_and_on_a_backend(make_daemon):
     backends = {"here": LOCAL, "small": LOCAL | {"max_waiting": 1}}
@@ -83,9 +92,8 @@ def test_connections_are_limited_for_a_user_and_in_all(site, people):
     with ExitStack() as stack:
 
         def hold_open(user):
-            # Until it gets in, since it can collide with the probe below.
-            argv = curl(site.daemon, "GET", "/v1/events?wait=300")
-            argv += ["--retry", "60", "--retry-delay", "1"]
+            # It tries until it gets in, since it can collide with the probe below.
+            argv = [PYTHON, "-c", SILENT_CLIENT, site.daemon.socket]
             stack.callback(stack.enter_context(subprocess.Popen(argv, **becoming(user))).kill)
 
         hold_open(people.ann)
@@ -96,3 +104,15 @@ def test_connections_are_limited_for_a_user_and_in_all(site, people):
         until(lambda: b"has 3 connections" in site.bob.request("GET", "/healthz")[1])
         assert site.daemon.request("GET", "/healthz")[0] == 200
     until(lambda: site.ann.request("GET", "/healthz")[0] == 200)
+
+
+def test_a_users_waiters_are_limited_and_do_not_lock_out_their_cancel(site, people):
+    reload(site.daemon, limits={"max_connections": 2, "max_connections_per_user": 2})
+    job = site.ann.submit("true", hold=True)
+    with ExitStack() as stack:
+        argv = curl(site.daemon, "GET", "/v1/events?wait=300&label=a=b")
+        argv += ["--retry", "60", "--retry-delay", "1"]
+        for _ in range(2):
+            stack.callback(stack.enter_context(subprocess.Popen(argv, **becoming(people.ann))).kill)
+        until(lambda: b"2 connections that wait" in site.ann.request("GET", "/v1/events?wait=0")[1])
+        assert site.ann.act(job, "cancel")["state"] == "cancelled"

@@ -16,7 +16,7 @@ from jobd.drivers.contract import (
     Started,
     Verb,
 )
-from jobd.jobdirs.records import Claim, Exit, Maker, Ready
+from jobd.jobdirs.records import Claim, Exit, Maker, Markers, Ready
 from jobd.state import reads
 from jobd.state.job import Caller
 from jobd.state.schema import upgrade_scripts
@@ -30,7 +30,9 @@ CALLER = Caller(1000, 1000, "ann", admin=True, runs_as=1000)
 CLAIM = Claim(Maker.FRAME, host="login")
 ACCEPTED = Accepted({"version": 1})
 A_LISTING_LATER = 3600.0
-QUEUED = Present(Phase.QUEUED)
+QUEUED, BLOCKED = Present(Phase.QUEUED), Present(Phase.BLOCKED)
+RUNNING, SUSPENDED = Present(Phase.RUNNING), Present(Phase.SUSPENDED)
+VOID = Markers(Claim(Maker.DAEMON), lock_held=False)
 USUAL, ANY = Policy(), Resources()
 CAN = Capabilities(verbs=frozenset(Verb))
 SETTINGS = BackendSettings(
@@ -161,6 +163,15 @@ class Rig:
         self.send()
         assert self.state(job) == "queued"
         return job
+
+    def running(self, **terms):
+        job = self.queued(**terms)
+        self.start(job, CLAIM)
+        return job
+
+    def history(self, job, kind):
+        query = "SELECT message FROM events WHERE job = ? AND kind = ?"
+        return [message for (message,) in self.database.execute(query, (job, kind))]
 
     def send(self, answer=ACCEPTED):
         """Prepares and submits whatever has been dispatched. Says whether anything had."""

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from jobd.drivers.contract import Capabilities, Ending, Gone, Outcome, Phase, Present, Started, Verb
+from jobd.drivers.contract import Capabilities, Ending, Gone, Outcome, Phase, Present, Verb
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers
 from jobd.state.job import After
 from jobd.supervisor.common import messages
@@ -14,12 +14,6 @@ from jobd.wire.errors import Code
 from tests.supervisor.rig import A_LISTING_LATER, CALLER, CLAIM, RECORDS_STAY, Rig
 
 OWNER = CALLER._replace(admin=False)
-
-
-def running(rig):
-    job = rig.queued()
-    rig.step(messages.Reported("one", Started(job, rig.row(job)["token"], CLAIM)))
-    return job
 
 
 def asked_of_the_backend(rig, operation, job):
@@ -110,7 +104,7 @@ def test_time_spent_on_hold_does_not_count_as_blocked(rig):
 
 
 def test_a_resume_that_closely_follows_a_suspend_is_passed_on(rig):
-    job = running(rig)
+    job = rig.running()
     assert asked_of_the_backend(rig, spec.Resume(), job) == []
     assert asked_of_the_backend(rig, spec.Suspend(), job) == [Verb.SUSPEND]
     assert asked_of_the_backend(rig, spec.Resume(), job) == [Verb.RESUME]
@@ -120,7 +114,7 @@ def test_a_resume_that_closely_follows_a_suspend_is_passed_on(rig):
 def test_an_owner_cannot_thaw_a_suspended_backend(thaw):
     rig = Rig("one", can=Capabilities(verbs=frozenset(Verb), slots=1))
     with closing(rig.database):
-        job = running(rig)
+        job = rig.running()
         assert rig.change(thaw, job, caller=OWNER).error is None
         rig.order(management.Sweeping())
         rig.obey()
@@ -129,7 +123,7 @@ def test_an_owner_cannot_thaw_a_suspended_backend(thaw):
 
 
 def test_a_job_with_notice_has_to_be_cancelled_before_it_is_abandoned(rig):
-    job = running(rig)
+    job = rig.running()
     rig.change(spec.Vacate(), job)
     assert "cancel it first" in rig.change(spec.Abandon(), job).error.message
 

@@ -4,16 +4,15 @@ from itertools import pairwise
 
 import pytest
 
-from jobd.drivers.contract import Ending, Finished, Gone, Lasting, Outcome, Phase, Present, Refused
+from jobd.drivers.contract import Ending, Finished, Gone, Lasting, Outcome, Refused
 from jobd.jobdirs.records import Claim, Exit, Maker, Markers, Trouble
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.requests import Manage, NodesDead
 from jobd.supervisor.following.polling import Polling
 from jobd.wire import spec
-from tests.supervisor.rig import CLAIM, QUEUED, SETTINGS
+from tests.supervisor.rig import CLAIM, QUEUED, RUNNING, SETTINGS, VOID
 
-RUNNING = Present(Phase.RUNNING)
-STARTED, VOID = Markers(CLAIM, lock_held=False), Markers(Claim(Maker.DAEMON), lock_held=False)
+STARTED = Markers(CLAIM, lock_held=False)
 EXITED = Markers(CLAIM, lock_held=False, exit=Exit(0))
 
 
