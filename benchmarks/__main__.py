@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from benchmarks import clusters, local, mounts, scale
+from benchmarks import clusters, costs, local, mounts, scale
 from benchmarks.rig import report
 
 PARTS = {
@@ -19,6 +19,10 @@ PARTS = {
     "slurm-tracking": clusters.tracking,
     "network-mount": mounts.short_jobs,
     "many-jobs": scale.many_jobs,
+    "dependencies": costs.dependencies,
+    "listeners": costs.listeners,
+    "bulk-work": costs.bulk_work,
+    "attributes": costs.attributes,
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)

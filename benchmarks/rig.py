@@ -58,11 +58,12 @@ def scratch() -> Iterator[Path]:
 
 
 class Daemon:
-    def __init__(self, folder: Path, backend: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, backend: dict[str, Any], settings: str = "") -> None:
         self.folder = folder
         self.socket = str(folder / "jobd.sock")
         self.env = os.environ | {"JOBD_SOCKET": self.socket}
-        (folder / "config.toml").write_text(f"state_dir = '.'\nbackends.b = {toml(backend)}\n")
+        lines = ("state_dir = '.'", f"backends.b = {toml(backend)}", settings)
+        (folder / "config.toml").write_text("\n".join(lines))
 
     def start(self) -> None:
         with (self.folder / "log").open("a") as log:
@@ -86,6 +87,11 @@ class Daemon:
     def api(self, path: str, body: Any = None) -> Any:
         with closing(Connection(self.socket)) as connection:
             return connection.get(path) if body is None else connection.post(path, body, 900)
+
+    def exchange(self, path: str, body: Any) -> bytes:
+        """For an answer so large that to decode it would disturb the measurement."""
+        with closing(Connection(self.socket)) as connection:
+            return connection.exchange("POST", path, json.dumps(body).encode(), 900)
 
     def count(self, state: str) -> int:
         return int(self.api("/v1/backends")[0]["jobs"].get(state, 0))
@@ -120,9 +126,9 @@ class Daemon:
 
 
 @contextmanager
-def daemon(backend: dict[str, Any] | None = None) -> Iterator[Daemon]:
+def daemon(backend: dict[str, Any] | None = None, settings: str = "") -> Iterator[Daemon]:
     with scratch() as folder:
-        running = Daemon(folder, backend or {"driver": "local", "cpus": SLOTS})
+        running = Daemon(folder, backend or {"driver": "local", "cpus": SLOTS}, settings)
         running.start()
         try:
             yield running

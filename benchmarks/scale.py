@@ -22,12 +22,12 @@ def _take_in(running: Daemon, count: int) -> float:
     )
 
 
-def _restart(running: Daemon) -> float:
+def restart_time(running: Daemon) -> float:
     running.stop(kill=True)
     return seconds(running.start)
 
 
-def _add_history(running: Daemon, count: int) -> None:
+def add_history(running: Daemon, count: int) -> None:
     """Copies job 1, which really ran, with its attempt and events: running them takes too long."""
     with closing(sqlite3.connect(running.folder / "jobd.db")) as database, database:
         [(last,)] = database.execute("SELECT max(id) FROM jobs")
@@ -44,6 +44,7 @@ def _add_history(running: Daemon, count: int) -> None:
                     WHERE t.{key} = 1""",
                 (last + 1, last + count),
             )
+        database.execute("UPDATE tallies SET jobs = jobs + ? WHERE state = 'succeeded'", (count,))
 
 
 def _requests(running: Daemon) -> dict[str, Callable[[], object]]:
@@ -82,7 +83,7 @@ def many_jobs(scale: int) -> None:
         rate = live / _take_in(full, live)
         time.sleep(5)  # Until it has let go of the request.
         size, peak = full.megabytes(), full.megabytes(peak=True)
-        idle, restart = full.idle_share(), _restart(full)
+        idle, restart = full.idle_share(), restart_time(full)
         report(f"{live:,} live jobs: taken in", f"{rate:,.0f} a second", "10,000", rate >= 10_000)
         memory = f"{size:.0f} MB; {peak:.0f} MB while taking them in"
         report("... memory", memory, f"{250 * scale} MB", peak < 250 * scale)
@@ -92,7 +93,7 @@ def many_jobs(scale: int) -> None:
         report("... when nothing changes", f"{idle:.2%} of a core", "2%", idle < 0.02)
 
         full.stop()
-        _add_history(full, finished)
+        add_history(full, finished)
         report(f"... and {finished:,} finished: start", f"{seconds(full.start):.1f} s")
         ours, theirs = _requests(full), _requests(empty)
         for name in ours:
@@ -112,9 +113,9 @@ def plot(scale: int) -> None:
     costs: dict[str, dict[int, float]] = {}
     for count in (1000, 10_000, 100_000, 1_000_000):
         with daemon() as running:
-            bare, before = _restart(running), running.megabytes()
+            bare, before = restart_time(running), running.megabytes()
             taken = _take_in(running, count)
-            restart = max(_restart(running) - bare, 0)
+            restart = max(restart_time(running) - bare, 0)
             added = max(running.megabytes() - before, 0) * 2**20
         for name, value in (
             ("take in", taken * 1e6),

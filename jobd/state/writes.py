@@ -57,7 +57,7 @@ def arrivals(new: Iterable[Arrival]) -> Write:
             (job.id, array, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
-             job.trusted, job.holds, job.keep, job.state, to_json(indices))
+             job.trusted, job.holds, job.keep, job.state, to_json([*indices]))
             for job, array, indices, owner, gid, description in new
         ],
     )  # fmt: skip

@@ -42,8 +42,8 @@ def test_the_third_format_keeps_what_a_running_job_was_granted_and_counts_the_fi
             (3, sent, "failed", 1, 2),
         ):
             database.execute(
-                """INSERT INTO jobs (id, resources, state, ended_at, token, backend, uid, owner, gid,
-                       user, description, submitted_at, policy, priority, trusted, holds, keep)
+                """INSERT INTO jobs (id, resources, state, ended_at, token, backend, uid, owner,
+                       gid, user, description, submitted_at, policy, priority, trusted, holds, keep)
                    VALUES (?, ?, ?, ?, 't', 'b', 0, 0, 0, '', '', 0, '{}', 0, 0, 0, 0)""",
                 (job, resources, state, ended_at),
             )

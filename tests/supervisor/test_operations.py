@@ -11,7 +11,7 @@ from jobd.supervisor.common import messages
 from jobd.supervisor.common.requests import Change
 from jobd.wire import management, spec
 from jobd.wire.errors import Code
-from tests.supervisor.rig import A_LISTING_LATER, CALLER, CLAIM, RECORDS_STAY, Rig
+from tests.supervisor.rig import A_LISTING_LATER, CALLER, CLAIM, RECORDS_STAY, VOID, Rig
 
 OWNER = CALLER._replace(admin=False)
 
@@ -29,6 +29,7 @@ def test_an_administrators_hold_in_the_queue_outlasts_being_taken_back(rig, way_
     assert asked_of_the_backend(rig, spec.SystemHold(in_queue=True), job) == [Verb.SYSTEM_HOLD]
     assert "administrator's hold" in rig.change(spec.Release(), job).error.message
     request = rig.ask(way_out, job)
+    rig.answer_inspections(VOID)
     for _ in range(2):
         rig.look(Gone(), Markers(Claim(Maker.DAEMON), lock_held=False))
     assert (rig.calls(), request.results[job].error) == ([], None)

@@ -1,4 +1,4 @@
-"""Controls are stored first, sent in order and in few calls, and settled by the backend's answer."""
+"""Controls are stored first, sent in order and in few calls, and settled by their answers."""
 
 import json
 

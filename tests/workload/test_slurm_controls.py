@@ -1,4 +1,4 @@
-"""Controls on a real Slurm, among crashes, crowds of clients, and changes made behind jobd's back."""
+"""Controls on a real Slurm, among crashes, crowds, and changes made behind jobd's back."""
 
 from concurrent.futures import ThreadPoolExecutor
 
