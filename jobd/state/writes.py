@@ -1,6 +1,8 @@
 """The statements that store a change."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from jobd.state.job import Attempt, Job, Setting, Submission
@@ -17,6 +19,10 @@ class EventRow(NamedTuple):
     reason: Reason | None
     message: str | None
     data: str | None = None
+
+
+_NAMED_EVENT = "SELECT " + ", ".join(f"? AS {name}" for name in EventRow._fields)
+_MANY_EVENTS = 100
 
 
 class Key(NamedTuple):
@@ -105,20 +111,26 @@ def uses(new: Iterable[tuple[int, int, int]]) -> Write:
     return Write("INSERT INTO uses (workdir_of, first_job, last_job) VALUES (?, ?, ?)", new)
 
 
-def jobs(changed: Iterable[Job]) -> Write:
-    return Write(
-        """UPDATE jobs SET state = ?, reason = ?, message = ?, number = ?, token = ?, setbacks = ?,
-                           stop = ?, keep = ?, workdir_identity = ?, workdir_state = ?,
-                           retention = ?, purge = ?, ended_at = ?
-           WHERE id = ?""",
-        [
-            (job.state, job.reason, job.message, job.number,
-             job.attempt.submission.token if job.attempt else None, job.setbacks,
-             to_json(job.stop), job.keep, job.workdir_identity, job.workdir_state,
-             job.retention, job.purge, job.ended_at, job.id)
-            for job in changed
-        ],
-    )  # fmt: skip
+def jobs(changed: Iterable[Job]) -> list[Write]:
+    """Jobs that have changed alike share a statement, which is much faster than one for each."""
+    alike = defaultdict[tuple[object, ...], list[int]](list)
+    for job in changed:
+        alike[
+            job.state, job.reason, job.message, job.number,
+            job.attempt.submission.token if job.attempt else None, job.setbacks, job.stop, job.keep,
+            job.workdir_identity, job.workdir_state, job.retention, job.purge, job.ended_at,
+        ].append(job.id)  # fmt: skip
+    update = """UPDATE jobs SET state = ?, reason = ?, message = ?, number = ?, token = ?,
+                    setbacks = ?, stop = ?, keep = ?, workdir_identity = ?, workdir_state = ?,
+                    retention = ?, purge = ?, ended_at = ?"""
+    rows = [((*row[:6], to_json(row[6]), *row[7:]), ids) for row, ids in alike.items()]
+    made = (
+        Write(f"{update} WHERE id = ?", [(*row, *ids) for row, ids in rows if len(ids) == 1]),
+        Write(
+            f"{update} WHERE id IN {EACH}", [(*row, to_json(ids)) for row, ids in rows if ids[1:]]
+        ),
+    )
+    return [write for write in made if write.rows]
 
 
 def terms(changed: Iterable[Job]) -> Write:
@@ -168,8 +180,28 @@ def submissions(changed: Iterable[Submission]) -> Write:
     )  # fmt: skip
 
 
-def events(new: Iterable[EventRow]) -> Write:
-    return Write(f"INSERT INTO events ({', '.join(EventRow._fields)}) VALUES ({_marks(8)})", new)
+def events(new: Sequence[EventRow]) -> Write:
+    """A large commit often has the same one or two events for every job. SQLite repeats them."""
+    insert = f"INSERT INTO events ({', '.join(EventRow._fields)})"
+    period = 2 if len(new) > 1 and new[0].job == new[1].job else 1
+    if len(new) < _MANY_EVENTS or not _repeats(new, period):
+        return Write(f"{insert} VALUES ({_marks(8)})", new)
+    pattern = " UNION ALL ".join([_NAMED_EVENT] * period)
+    jobs = to_json([row.job for row in new[::period]])
+    return Write(
+        f"""{insert} SELECT at, value, attempt, kind, state, reason, message, data
+            FROM json_each(?) CROSS JOIN ({pattern})""",
+        [(jobs, *chain.from_iterable(new[:period]))],
+    )
+
+
+def _repeats(rows: Sequence[EventRow], period: int) -> bool:
+    jobs = [row.job for row in rows[::period]]
+    return all(
+        [row.job for row in rows[place::period]] == jobs
+        and len({(row[0], row[2:]) for row in rows[place::period]}) == 1
+        for place in range(period)
+    )
 
 
 def forget_attrs_events(job: int) -> Write:

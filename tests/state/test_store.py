@@ -89,7 +89,7 @@ async def test_the_schema_refuses_to_delete_under_a_live_job(tmp_path):
     job.workdir_state = WorkdirState.REMOVING
     async with open_store(str(tmp_path / "db")) as store:
         with pytest.raises(StoreError, match="only_a_confirmed_end_allows_deletion"):
-            await store.commit([arrival, writes.jobs([job])])
+            await store.commit([arrival, *writes.jobs([job])])
 
 
 async def test_each_migration_runs_once_and_whole(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from jobd.state import queries, reads, writes
 from jobd.state.job import After, Setting
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.requests import Manage
-from jobd.wire import spec
+from jobd.wire import management, spec
 from jobd.wire.errors import Code
 from jobd.wire.terms import Policy
 from tests.supervisor.rig import A_LISTING_LATER, CLAIM, QUEUED, RECORDS_STAY, Rig
@@ -128,3 +128,22 @@ def test_a_job_makes_way_only_for_one_that_is_ready_to_take_its_slot():
         rig.send()
         rig.step(after=1.0)
         assert rig.state(victim) == "vacating"
+
+
+@pytest.mark.parametrize("operation", [spec.Cancel(), spec.Release()])
+def test_a_bulk_change_logs_what_as_many_single_ones_do(operation):
+    logs = []
+    for batches in ([range(1, 201)], [[job] for job in range(1, 201)]):
+        rig = Rig("one")
+        with closing(rig.database):
+            rig.order(management.Drain())
+            rig.add("one", hold=True, indices=range(200))
+            for jobs in batches:
+                rig.ask(operation, *jobs)
+            logs.append(
+                [
+                    [*map(tuple, rig.database.execute(f"SELECT * FROM {table}"))]
+                    for table in ("jobs", "events")
+                ]
+            )
+    assert logs[0] == logs[1]

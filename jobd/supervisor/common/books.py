@@ -63,11 +63,11 @@ class Books:
             (writes.submissions(self._submissions), self._submissions),
             (writes.attempts(self._attempts), self._attempts),
             (writes.terms(self._terms), self._terms),
-            (writes.jobs(self._jobs), self._jobs),
             (writes.events(self._events), self._events),
         ):
             if changed:
                 self.writes.append(write)
+        self.writes += writes.jobs(self._jobs)
         if self._events:
             self.effects.append(Logged(self._events))
         self.effects += [Measure("endings", n, labels) for labels, n in self.endings.items()]
