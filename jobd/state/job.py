@@ -74,7 +74,7 @@ class Notice(Struct, frozen=True, gc=False):
 class SweepMark(StrEnum):
     """Where an attempt stands towards an order for its whole backend."""
 
-    SPARED = "spared"  # Someone has suspended or resumed it since the order, and that stands.
+    SPARED = "spared"  # An administrator has suspended or resumed it since the order.
     TO_THAW = "to-thaw"  # The backend has been resumed, and it has yet to be seen running.
 
 
@@ -128,6 +128,7 @@ class Wish(Struct, eq=False):
     caller: Caller
     approved: Resources | None = None  # Hooks and the driver have agreed to these.
     standing: bool = False  # It follows from an order for the whole backend.
+    token: str | None = None  # It is meant for the attempt with this token alone.
     stage: Stage = Stage.STORED
 
     @property

@@ -31,7 +31,7 @@ class Filter(NamedTuple):
     parameters: tuple[object, ...]
     must_exist: tuple[int, ...] = ()
     owner: int | None = None
-    few_jobs: bool = True  # Or else SQLite may have to read a great many.
+    few_jobs: bool = True  # Whether it names few ids, so that a query with it is quick.
 
 
 EVERYONES = Filter("true", ())
@@ -204,16 +204,17 @@ def last_event(even_hidden: bool = False) -> Reading[int]:
 
 
 def subjects(after: int, most: int) -> Reading[tuple[list[Row] | None, int]]:
-    """What the events after that one are about, unless they are too many; and the last of them."""
+    """What the events after that one are about, unless they are too many; and a cursor."""
+    cursor = yield from last_event()
     last = yield from last_event(even_hidden=True)
     if last - after > most:
-        return None, (yield from last_event())
+        return None, cursor
     query = """SELECT DISTINCT job, owner, user, backend, jobs.state, json_extract(body, '$.name'),
                    json_extract(body, '$.labels'), json_extract(jobs.resources, '$.queue'),
                    json_extract(jobs.resources, '$.account')
                FROM events LEFT JOIN jobs ON id = job LEFT JOIN descriptions ON digest = description
                WHERE seq > ? AND seq <= ?"""
-    return (yield query, (after, last)), last
+    return (yield query, (after, last)), cursor
 
 
 def launch_of(where: Filter, number: int | None) -> Reading[Row]:

@@ -174,7 +174,7 @@ class Core:
             else:
                 self._hear(item)
         books.timers.fire(now.steady)
-        for job, why in self._waiting.doomed():
+        for job, why in self._waiting.place_due_jobs():
             self.backends[job.backend].end(job, NoAttempt(), verdict.of_dependency(why))
         self._sweeps.advance()
         self._controls.advance(books.ended)
@@ -255,7 +255,7 @@ class Core:
             case messages.Removed():
                 self.cleaner.removed(news)
             case messages.Expired():
-                # Or a failure could pass for a success, once nothing is known of it.
-                self.cleaner.expired(news, self._waiting.dependencies.is_awaited_in_vain)
+                # A failure that a live job runs after would pass for a success without its record.
+                self.cleaner.expired(news, self._waiting.dependencies.has_failed_a_live_job)
             case messages.Discarded():
                 self.cleaner.discarded(news)

@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import count
 
 from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
-from jobd.drivers.contract import DriverError
+from jobd.drivers.contract import DriverError, Verb
 from jobd.jobdirs.layout import Layout
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
@@ -16,6 +16,7 @@ from jobd.supervisor.common.site import BackendInfo, Site
 from jobd.supervisor.core import Core, Found
 from jobd.supervisor.io.effects import Effects
 from tests.simulation import ports
+from tests.simulation.clock import Violation
 from tests.simulation.disk import CACHE_TIME
 
 BACKEND = "cluster"
@@ -69,6 +70,7 @@ class Daemon:
     def start(self):
         self.core = Core(self.site, self.read(reads.snapshot()), self.clock.read())
         self._inbox, self._step_at, self._clients = [], math.inf, {}
+        self._calls = 0  # For wishes, and under way.
         self._wake(self.clock.now)
 
     def crash(self, away=0.0):
@@ -117,8 +119,16 @@ class Daemon:
             if not isinstance(effect, _NEED_NO_WORLD):
                 if self.clock.fault("crash between a commit and its effect", 0.004):
                     return self.crash()
+                self._count_call(effect, 1)
                 self._resume(self._effects.perform(effect), core)
         return self._wake(core.books.timers.earliest())
+
+    def _count_call(self, effect, change):
+        action = effect.action if isinstance(effect, messages.Control) else None
+        if action and action.verb is not Verb.CANCEL and action.signal != "URG":
+            self._calls += change
+            if self._calls > 2:
+                raise Violation("the batch system got more than two controls at once")
 
     def _resume(self, effect, core, answer=None, error=None):
         if core is not self.core:
@@ -128,6 +138,7 @@ class Daemon:
             call = effect.throw(error) if error else effect.send(answer)
         except StopIteration as done:
             if done.value is not None:
+                self._count_call(getattr(done.value, "effect", None), -1)
                 self.post(done.value, core)
         else:
             self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)

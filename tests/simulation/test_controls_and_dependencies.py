@@ -15,6 +15,7 @@ from jobd.supervisor.wishes.controls import Controls
 from jobd.wire import spec
 from jobd.wire.states import STARTED, State
 from tests.simulation import controls
+from tests.simulation.daemon import Daemon
 from tests.simulation.mutation import violation_without, wrap
 
 
@@ -100,7 +101,12 @@ def priorities_may_cross(monkeypatch):
         return [self._apply(action, self.batch.entries[each.token, each.slot]) for each in attempts]
 
     wrap(monkeypatch, Controls, "ask", ask)
+    _returning(monkeypatch, Daemon, "_count_call")
     wrap(monkeypatch, controls.Controls, "obey", obey)
+
+
+def calls_are_unbounded(monkeypatch):
+    monkeypatch.setattr("jobd.supervisor.wishes.controls.MOST_CALLS", 20)
 
 
 def orders_sweep_once(monkeypatch):
@@ -149,6 +155,7 @@ RULES = {
     wishes_die_with_the_daemon: (("hold", "lost answer to a control", "crash"), "its hold"),
     no_answer_is_a_refusal: (("hold", "lost answer to a control"), "its hold"),
     priorities_may_cross: (("reorder",), "its priority"),
+    calls_are_unbounded: (("reorder", "delay"), "at once"),
     orders_sweep_once: (("order that still stands", "late or partial marker"), "backend"),
     a_suspension_skips_vacating_jobs: ((ORDERS, "cancel"), "skipped"),
     a_flush_skips_suspended_jobs: ((ORDERS, OUTSIDE), "skipped"),

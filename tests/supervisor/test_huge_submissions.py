@@ -1,12 +1,14 @@
 """A huge submission is stored in hidden parts, and is still all or nothing."""
 
 import pytest
+from msgspec.structs import replace
 
 from jobd.config import Limits
 from jobd.state import queries
+from jobd.state.job import After
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.requests import Add, Admitted
-from jobd.supervisor.sending import arrivals, intake
+from jobd.supervisor.sending import arrivals, intake, waiting
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.terms import Policy, Resources
@@ -103,3 +105,38 @@ def test_a_start_counts_finished_jobs_without_reading_them(rig):
     rig.database.execute("DELETE FROM jobs WHERE ended_at NOT NULL")
     rig.restart("one")
     assert +rig.core.books.counts == {("one", "cancelled"): 2, ("one", "held"): 3}
+
+
+@pytest.mark.parametrize("steps", range(6))
+def test_a_key_of_a_submission_that_is_being_deleted_gets_a_new_job(rig, steps):
+    begun(rig, {"key": "k"}, {"indices": range(45)})
+    rig.restart("one")
+    for _ in range(steps):
+        rig.step()
+    rig.step(small := submission({"key": "k"}))
+    finish(rig)
+    assert [*small.ids[0]] == visible(rig) != []
+
+
+def test_listeners_look_again_at_what_was_withheld_from_them(rig):
+    begun(rig, {"indices": range(45)})
+    _, cursor = rig.read(queries.subjects(0, 1000))
+    finish(rig)
+    assert len(rig.read(queries.subjects(cursor, 1000))[0]) == 45
+
+
+def test_a_job_that_is_started_before_it_was_placed_keeps_its_dependency(rig, monkeypatch):
+    monkeypatch.setattr(waiting, "_MOST_IN_A_STEP", 1)
+    first = rig.queued()
+    rig.finish(first, code=0)
+    request = submission({"indices": range(12)}, {"after": After(str(first))})
+    request.specs[1] = replace(request.specs[1], hold=False, policy=Policy(retries=1))
+    rig.step(request)
+    while not request.ids:
+        rig.step()
+    [job] = request.ids[1]
+    rig.ask(spec.Start(), job)
+    rig.send()
+    finish(rig)
+    rig.finish(job, code=1)
+    assert (rig.state(job), rig.row(job)["number"]) == ("waiting", 2)

@@ -1,11 +1,13 @@
 """A suspended or flushed backend is a standing order."""
 
-from jobd.drivers.contract import Verb
+from contextlib import closing
+
+from jobd.drivers.contract import Capabilities, Verb
 from jobd.jobdirs.records import Markers
 from jobd.wire import management, spec
 from jobd.wire.errors import Code
 from jobd.wire.views import ErrorView
-from tests.supervisor.rig import CLAIM, RUNNING, SUSPENDED
+from tests.supervisor.rig import CALLER, CLAIM, RUNNING, SUSPENDED, Rig
 
 STARTED = Markers(CLAIM)
 SUSPEND, FLUSH, RESUME = management.Sweeping(), management.Flush(), management.ResumeBackend()
@@ -88,3 +90,12 @@ def test_a_dry_run_changes_nothing(rig):
     assert list(rig.order(management.Sweeping(dry_run=True)).results) == [job]
     rig.look(RUNNING, STARTED)
     assert verbs(rig) == []
+
+
+def test_an_owner_cannot_sit_out_a_flush():
+    rig = Rig("one", can=Capabilities(verbs=frozenset(Verb), slots=1))
+    with closing(rig.database):
+        job = rig.running()
+        rig.order(FLUSH)
+        refusal = rig.change(spec.Suspend(), job, caller=CALLER._replace(admin=False)).error
+        assert "only administrators" in refusal.message

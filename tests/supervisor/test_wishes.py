@@ -13,7 +13,7 @@ from jobd.supervisor.common.requests import BackendOrder, Manage
 from jobd.supervisor.wishes.controls import MOST_CALLS
 from jobd.wire import limits, management, spec
 from jobd.wire.errors import Code
-from jobd.wire.terms import Resources
+from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import ErrorView
 from tests.supervisor.rig import BLOCKED, CALLER, CLAIM, QUEUED, RUNNING, VOID
 
@@ -183,3 +183,39 @@ def test_the_history_of_attributes_is_bounded_and_still_adds_up(rig):
     assert sum(map(len, events)) <= limits.MAX_ATTRS_HISTORY + limits.MAX_ATTRS_SIZE
     replayed = {key: value for data in events for key, value in json.loads(data).items()}
     assert replayed == json.loads(rig.row(job)["attrs"]) == attrs | {"firstFalse": "yes"}
+
+
+def test_a_resume_is_passed_on_although_no_listing_has_shown_the_suspension(rig):
+    job = rig.running()
+    rig.change(spec.Suspend(), job)
+    rig.step(after=60)
+    rig.ask(spec.Resume(), job)
+    assert [action.verb for action in rig.obey()] == [Verb.RESUME]
+
+
+def test_a_signal_is_not_passed_on_to_the_next_attempt(rig):
+    job = rig.running(policy=Policy(retries=1, retry_delay=0))
+    rig.ask(spec.Suspend(), job)
+    [slow], signal = rig.calls(), rig.ask(spec.Signal("KILL"), job)
+    rig.finish(job, code=1)
+    rig.send()
+    rig.start(job, CLAIM)
+    rig.step(messages.Controlled(slow, None))
+    assert (rig.calls(), signal.results[job].error.code) == ([], Code.WRONG_STATE)
+
+
+def test_time_that_is_added_behind_a_wish_in_doubt_is_added_too(rig):
+    job = rig.running(resources=Resources(time_limit=3600.0))
+    rig.ask(spec.Modify(add_time="1h"), job)
+    rig.obey(SILENCE)
+    rig.ask(spec.Modify(add_time="1h"), job)
+    rig.look(RUNNING, Markers(CLAIM), after=2)
+    assert [action.resources.time_limit for action in rig.obey()] == [7200, 10_800]
+
+
+def test_a_start_has_not_worked_if_the_job_could_not_be_sent(rig):
+    job = rig.add("one", limit=1, indices=[1, 2]) + 1
+    rig.take(messages.Prepare)
+    request = rig.ask(spec.Start(), job)
+    rig.step(messages.Prepared(*rig.take(messages.Prepare), [Trouble("no such input")]))
+    assert (rig.state(job), request.results[job].error.code) == ("failed", Code.WRONG_STATE)

@@ -20,6 +20,7 @@ class Request(Struct, eq=False, kw_only=True):
     refusal: JobdError | None = None
     results: dict[int, Result] = {}  # By job.
     open_wishes: int = 0  # The answer waits until a backend has dealt with so many.
+    committed: bool = False  # The loop sets this once the step that began on it is on disk.
 
 
 class Admitted(Struct, frozen=True, kw_only=True, gc=False):
@@ -63,7 +64,7 @@ class Change(Request, eq=False):
     caller: Caller
     operation: Operation
     jobs: Sequence[int]
-    # If this is a list, nothing is changed, and it is filled in instead.
+    # If `proposals` is a list, the step changes no job, and appends what it would change.
     proposals: list[Proposal] | None = None
     # What came of those, by job: the resources that were agreed to, or the objection.
     rulings: Mapping[int, Resources | ErrorView] = {}

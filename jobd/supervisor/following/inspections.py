@@ -72,5 +72,6 @@ def _plan(trail: Trail) -> Inspection:
         take_claim=trail.take_claim and trail.claim is None,
         probe_lock=trail.proof.begin_probe(),
         set_attrs=dict(trail.attempt.attrs_due),
-        seal=repr(trail.attempt.submission.created_at),  # It is stored, and no job is given it.
+        # This time serves as the seal, since it is stored and no job is told it.
+        seal=repr(trail.attempt.submission.created_at),
     )

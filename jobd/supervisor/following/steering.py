@@ -127,9 +127,10 @@ class Steering:
         elif note is not None:
             self._books.record(job, "note", note)
 
-    def spare(self, job: Job) -> None:
+    def overrule_sweep(self, job: Job, by_administrator: bool) -> None:
+        """An owner's word ends only the thaw that follows an order, and not the order itself."""
         if job.attempt is not None:
-            job.attempt.sweep_mark = SweepMark.SPARED
+            job.attempt.sweep_mark = SweepMark.SPARED if by_administrator else None
             self._books.save_attempt(job.attempt)
 
     def expect_news(self, job: Job) -> None:
@@ -142,7 +143,9 @@ class Steering:
     def is_surely(self, job: Job, frozen: bool) -> bool:
         """Just after a control, the last listing may not show the job as it is."""
         trail = self._trails[job.id]
-        return trail.frozen == frozen and self._books.now.steady >= trail.expecting_until
+        listed_since = trail.listed_alive_at > trail.controlled_at
+        calm = self._books.now.steady >= trail.expecting_until
+        return trail.frozen == frozen and listed_since and calm
 
     def on_nodes(self, nodes: Iterable[str]) -> dict[Trail, list[str]]:
         """The started attempts that are there or may be, with their own names for those nodes."""

@@ -15,7 +15,7 @@ from jobd.state import reads, writes
 from jobd.state.store import Store, StoreError
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.messages import Effect, News, Now
-from jobd.supervisor.common.requests import Manage, Request
+from jobd.supervisor.common.requests import Add, Manage, Request
 from jobd.supervisor.common.site import Site
 from jobd.supervisor.core import Core, Found, Input, Misconfigured
 from jobd.supervisor.following.polling import NOT_ASKED
@@ -230,6 +230,9 @@ class Supervisor:
             began = anyio.current_time()
             await self._store.commit(changes)
             self._metrics.record("commit_seconds", anyio.current_time() - began)
+        for item in inputs:
+            if isinstance(item, Request):
+                item.committed = True
         self._committed.set()
         self._committed = anyio.Event()
         return effects, bool(changes)
@@ -252,6 +255,9 @@ class Supervisor:
         self._failure = str(error)
         for request in list(self._waiting):
             request.refusal = _not_stored(self.store_trouble)
+            if request.committed and not isinstance(request, Add):  # Then it waits for its wishes.
+                outlook = "the request is stored, and is carried out once that is mended"
+                request.refusal = JobdError(Code.UNAVAILABLE, f"{self.store_trouble}; {outlook}")
             self._waiting.pop(request).set()
         while self.store_trouble is not None:
             self._metrics.record("commit_failures")

@@ -111,6 +111,9 @@ class Arrivals:
             self._to_delete = self._to_delete[PART:]
         elif self._hidden:
             self._books.writes += writes.delete_what_names_hidden_jobs()
+            # These were read for this step's requests, which must not be given deleted jobs.
+            for name in [name for name, key in keys.items() if key.first_job in self._hidden]:
+                del keys[name]
             self._reveal(next_job=self._hidden.start)
         if self._hidden or self._deferred:
             self._books.timers.set(self, self._books.now.steady)
@@ -150,7 +153,7 @@ class Arrivals:
         self._books.writes.append(writes.reveal())
 
     def _check(self, intake: Intake) -> None:
-        """These can change from step to step, so they are checked in the one that accepts it."""
+        """Directories, dependencies and limits can change, so the accepting step checks them."""
         uid = intake.request.caller.runs_as
         for directory, item in intake.directories.items():
             if why := workdirs.why_unusable(uid, [directory], self._books.jobs):

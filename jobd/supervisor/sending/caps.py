@@ -60,7 +60,7 @@ class Caps:
         ]
 
     def room(self, lane: Lane) -> float:
-        """A lane that has none is offered again once there may be some."""
+        """A lane with no room under its cap is offered again once there may be room."""
         if (cap := self._caps.get(scope := _scope(lane))) is None:
             return math.inf
         if not (room := max(0, cap.limit - len(self._queued.get(scope, ())))):

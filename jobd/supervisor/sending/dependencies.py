@@ -128,7 +128,7 @@ class Dependencies:
     def waiting_for(self, job: int) -> Iterator[Condition]:
         return (condition for each in self._holding(job) for condition in each.conditions)
 
-    def is_awaited_in_vain(self, job: int) -> bool:
+    def has_failed_a_live_job(self, job: int) -> bool:
         return any(job in each.unmet for each in self._holding(job))
 
     def ended(self, job: Job) -> list[Condition]:

@@ -63,7 +63,7 @@ class WaitingRoom:
     def place_soon(self, jobs: Iterable[Job]) -> None:
         self._to_place.extend(jobs)
 
-    def doomed(self) -> Iterator[tuple[Job, str]]:
+    def place_due_jobs(self) -> Iterator[tuple[Job, str]]:
         """Places some of the jobs that are due, and yields those that can no longer run."""
         for _ in range(_MOST_IN_A_STEP):
             if not self._to_place:
@@ -80,6 +80,11 @@ class WaitingRoom:
     def leave(self, job: Job) -> None:
         self._books.timers.cancel(job)
         self._lanes_of(job).remove(job)
+
+    def let_go_at_once(self, job: Job) -> None:
+        """For a job that is sent out of turn, perhaps before it has ever been placed."""
+        self._join(job)
+        self.leave(job)
 
     @contextmanager
     def changing(self, job: Job) -> Iterator[None]:
@@ -120,7 +125,7 @@ class WaitingRoom:
             job.not_before = until
             self._books.save_terms(job)
 
-    # What the jobs that others run after do
+    # When a job that others run after ends or is retried
 
     def ended(self, job: Job) -> None:
         for condition in self.dependencies.ended(job):

@@ -19,6 +19,7 @@ from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Control, Controlled
 from jobd.supervisor.common.requests import Change, Proposal, Request
 from jobd.supervisor.common.timers import back_off
+from jobd.supervisor.wishes import resizing
 from jobd.supervisor.wishes.backend import Backend
 from jobd.supervisor.wishes.operations import Operations
 from jobd.supervisor.wishes.plans import Plan, error_for, require_approval
@@ -29,10 +30,11 @@ from jobd.wire.terms import Resources
 from jobd.wire.views import ErrorView, Result
 
 MOST_CALLS = 2  # Under way at once, for each backend.
-_MOST_REPEATS = 5  # These are made only while the backend is answering its listings.
+_MOST_REPEATS = 5  # Of a call that got no answer. A repeat waits until listings work.
 _NAMES = {kind: name for name, kind in spec.OPERATIONS.items()}
 # These never need the backend's agreement, and must not wait behind a wish that does.
 _AT_ONCE = (spec.Cancel, spec.Keep, spec.Remove, spec.Abandon, spec.Vacate)
+_FOR_ONE_ATTEMPT = (spec.Signal, spec.Suspend, spec.Resume)
 _STORED = "jobd has stored the request, and carries it out once the backend answers"
 
 
@@ -42,7 +44,7 @@ class _Progress(Struct):
     asker: Request | None = None
     done: list[tuple[str, Action | None]] = []  # Each with the token of its attempt.
     in_doubt: bool = False  # A call got no answer, so it may have taken effect.
-    unrepeated: bool = False  # That call had a part which must not be made twice.
+    unrepeated: bool = False  # A part of that call was left out, since it must not come twice.
     failures: int = 0
 
 
@@ -56,6 +58,18 @@ def _repeatable(action: Action) -> Action | None:
     rest = replace(action, native={})
     is_empty = rest.verb is Verb.MODIFY and rest.resources == Resources()
     return None if is_empty or action.verb is Verb.SIGNAL else rest
+
+
+def _token_of(job: Job) -> str | None:
+    return job.attempt.submission.token if job.attempt else None
+
+
+def _resources_after_wishes(job: Job, operation: spec.Operation) -> Resources | None:
+    """What a change comes to if the changes ahead of it are carried out, where there are any."""
+    ahead = next((wish.approved for wish in reversed(job.wishes) if wish.approved), None)
+    if ahead is None or not isinstance(operation, spec.Modify):
+        return None
+    return wanted if (wanted := resizing.resized(ahead, operation)) != ahead else None
 
 
 class Controls:
@@ -102,12 +116,13 @@ class Controls:
         """Answers as `ask` would, short of what only the backend can tell. It changes nothing."""
         try:
             plan = self._planner.plan(job, operation, caller)
+            resources = _resources_after_wishes(job, operation) or plan.resources
         except JobdError as refusal:
             asker.results[job.id] = Result(job.id, job.state, error_for(job, refusal))
             return
         native = {name: value for each in plan.actions for name, value in each.native.items()}
-        if proposals is not None and (plan.resources or native):
-            proposals.append(Proposal(job.id, job.backend, plan.resources, native))
+        if proposals is not None and (resources or native):
+            proposals.append(Proposal(job.id, job.backend, resources, native))
         asker.results[job.id] = Result(job.id, job.state)
 
     def ask(
@@ -122,13 +137,14 @@ class Controls:
         standing, error = not isinstance(asker, Change), None
         try:
             if job.wishes and not isinstance(operation, _AT_ONCE):
-                plan = Plan(wait=True)
+                plan = Plan(resources=_resources_after_wishes(job, operation), wait=True)
             else:
                 plan = self._planner.plan(job, operation, caller)
-                require_approval(plan, approved)
+            require_approval(plan, approved)
             if plan.actions or plan.wait:
                 options = to_builtins(replace(operation, select=None))
                 wish = Wish(_NAMES[type(operation)], options, caller, approved, standing)
+                wish.token = _token_of(job) if isinstance(operation, _FOR_ONE_ATTEMPT) else None
                 self._store(job, wish, asker)
                 return
             self._carry_out(job, plan, caller, standing)
@@ -156,7 +172,7 @@ class Controls:
     # Sending
 
     def advance(self, ended: Iterable[Job]) -> None:
-        """It comes before dispatch, so that a job that was taken back leaves on its new terms."""
+        """This runs before dispatch, so that a withdrawn job is sent again on its new terms."""
         for job in ended:
             if job.wishes:
                 self._drop_all(job)
@@ -181,10 +197,12 @@ class Controls:
         while job.wishes:
             wish = job.wishes[0]
             try:
+                if wish.token not in (None, _token_of(job)):
+                    raise JobdError(Code.WRONG_STATE, "has left the attempt that this was for")
                 plan = self._planner.plan(job, wish.operation, wish.caller, wish.stage)
                 require_approval(plan, wish.approved)
             except JobdError as refusal:
-                self._settle(job, wish, self._unless_done(wish, error_for(job, refusal)))
+                self._settle(job, wish, self._unless_done(job, wish, error_for(job, refusal)))
                 continue
             if plan.wait:
                 if plan.apply is not None:
@@ -201,7 +219,7 @@ class Controls:
         return None
 
     def _first_undone(self, job: Job, wish: Wish, plan: Plan) -> Action | None:
-        progress, token = self._progress[wish], job.attempt and job.attempt.submission.token
+        progress, token = self._progress[wish], _token_of(job)
         for planned in plan.actions:
             whole = replace(planned, privileged=wish.caller.admin)
             action = _repeatable(whole) if wish.stage is Stage.SENT else whole
@@ -251,7 +269,7 @@ class Controls:
                 progress.in_doubt = False
                 self._to_plan[job] = None
             if wish not in job.wishes and wish in self._progress:  # Its job has ended meanwhile.
-                self._settle(job, wish, self._unless_done(wish, _too_late(job)))
+                self._settle(job, wish, self._unless_done(job, wish, _too_late(job)))
 
     def _unanswered(self, job: Job, wish: Wish, action: Action, why: str) -> None:
         outlook = _STORED
@@ -298,11 +316,12 @@ class Controls:
         if plan.apply is not None:
             plan.apply()
         if plan.overrules_sweep and not standing:
-            self._backends[job.backend].tracker.steering.spare(job)
+            self._backends[job.backend].tracker.steering.overrule_sweep(job, caller.admin)
 
-    def _unless_done(self, wish: Wish, refusal: ErrorView) -> ErrorView | None:
+    def _unless_done(self, job: Job, wish: Wish, refusal: ErrorView) -> ErrorView | None:
         """What was done for the wish may itself have moved the job on, as a signal can."""
-        acted = wish.stage is Stage.BEGUN or self._progress[wish].done
+        has_started = job.attempt is not None and job.attempt.started_at is not None
+        acted = (wish.stage is Stage.BEGUN and has_started) or self._progress[wish].done
         moved_on = refusal.code is Code.WRONG_STATE and wish.name != "modify"
         return None if acted and moved_on else refusal
 
@@ -311,7 +330,7 @@ class Controls:
         under_way = {wish for call in self._calls[job.backend] for _, wish in call.wishes}
         for wish in job.wishes:
             if wish not in under_way:
-                self._settle(job, wish, self._unless_done(wish, _too_late(job)))
+                self._settle(job, wish, self._unless_done(job, wish, _too_late(job)))
         job.wishes = ()
         self._books.save_terms(job)
 
@@ -330,7 +349,7 @@ class Controls:
     def _tell(self, job: Job, wish: Wish, error: ErrorView | None) -> None:
         progress = self._progress[wish]
         asker, progress.asker = progress.asker, None
-        if asker is not None and asker.open_wishes:  # Or it has been answered already.
+        if asker is not None and asker.open_wishes:  # With none, its time has run out already.
             asker.results[job.id] = Result(job.id, job.state, error)
             asker.open_wishes -= 1
             self._books.answer(asker)

@@ -183,7 +183,7 @@ class Operations:
             raise wrong_state(job, why or "only a job that is waiting to run can be started")
 
         def apply() -> None:
-            self._waiting.leave(job)
+            self._waiting.let_go_at_once(job)
             self._backend(job).dispatcher.send_now(job)
 
         return Plan(apply, wait=True)
@@ -205,6 +205,8 @@ class Operations:
             )
         if job.state not in _AT_WORK:
             raise wrong_state(job, f"only a job that is running can be {done}")
+        if job.state is State.VACATING and verb is Verb.SUSPEND and not caller.admin:
+            raise wrong_state(job, "to suspend it would stop its grace, so only administrators may")
         if self._steering(job).is_surely(job, frozen=verb is Verb.SUSPEND):
             return Plan(overrules_sweep=True)
         return Plan(None, [Action(verb)], note=done, overrules_sweep=True)
@@ -240,7 +242,7 @@ class Operations:
         moved, resources = wanted.queue != has.queue, wanted if resized else None
         steering = self._steering(job) if job.state not in FINAL else None
         if resized and not asked.native and steering and attempt and _could_start(attempt):
-            # Only taking its claim shows whether they are for this attempt or for the next.
+            # Only taking the claim shows whether the new resources are for this attempt.
             withdraw = None if attempt.withdrawn else partial(steering.withdraw, job)
             return Plan(withdraw, resources=resources, moves=moved, wait=True)
         actions = []

@@ -167,7 +167,8 @@ class Retry:
     def _reopen(self, job: Job) -> None:
         job.leave_attempt()
         workdirs.move(job, WorkdirEvent.JOB_RETRIED)
-        if job.reason is not Reason.DEPENDENCY:  # Or it may be reopened unknown to its owner.
+        # A dependent keeps its owner's hold, since its owner may not know that it is reopened.
+        if job.reason is not Reason.DEPENDENCY:
             job.holds &= Holds.SYSTEM
         job.not_before, job.retention, job.purge = None, None, False
         job.retries_used = job.setbacks = 0
