@@ -174,6 +174,8 @@ class Core:
             else:
                 self._hear(item)
         books.timers.fire(now.steady)
+        if self._arrivals.needs_a_step:  # A timer that was set any earlier would just have fired.
+            books.timers.set(self._arrivals, now.steady)
         for job, why in self._waiting.place_due_jobs():
             self.backends[job.backend].end(job, NoAttempt(), verdict.of_dependency(why))
         self._sweeps.advance()

@@ -56,6 +56,10 @@ class Arrivals:
     def busy(self) -> bool:
         return self._huge is not None
 
+    @property
+    def needs_a_step(self) -> bool:
+        return bool(self._hidden or self._deferred)
+
     def take_deferred(self) -> list[Add]:
         """Requests that are to be inputs of the next step."""
         if self._hidden:
@@ -115,8 +119,6 @@ class Arrivals:
             for name in [name for name, key in keys.items() if key.first_job in self._hidden]:
                 del keys[name]
             self._reveal(next_job=self._hidden.start)
-        if self._hidden or self._deferred:
-            self._books.timers.set(self, self._books.now.steady)
 
     def _names_a_hidden_key(self, request: Add, keys: Keys) -> bool:
         known = (keys.get((request.caller.uid, spec.key)) for spec in request.specs if spec.key)
@@ -132,7 +134,6 @@ class Arrivals:
         first, self._next_job = self._next_job, self._next_job + sum(len(s.indices) for s in specs)
         self._huge, self._hidden = intake, range(first, self._next_job)
         books.writes.append(writes.hide(self._hidden))
-        books.timers.set(self, books.now.steady)
 
     def _store_a_part(self, intake: Intake, keys: Keys) -> None:
         if not intake.done:
