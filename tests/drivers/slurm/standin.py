@@ -98,6 +98,9 @@ class Slurm(StandIn):
     def scontrol(self, call):
         if operands(call) == ["show", "config"]:
             return Reply(CONFIG)
+        if operands(call)[:2] == ["write", "batch_script"]:
+            scripts = [entry.script for entry in self.queue.find(int(operands(call)[2]))]
+            return Reply(next(filter(None, scripts), ""))
         assert operands(call) == ["show", "node"]
         return Reply(
             "".join(
