@@ -28,6 +28,11 @@ def _cpu(running: Daemon, work: Callable[[], object]) -> float:
     return running.cpu_seconds() - before
 
 
+def _settle(running: Daemon) -> None:
+    """Waits for work that goes on after the answer, such as placing a huge array's jobs."""
+    until(lambda: running.idle_share(0.2) < 0.1)
+
+
 def _retry_under_an_array(count: int) -> float:
     with daemon() as running:
         running.api("/v1/backends/b/drain", {})
@@ -50,6 +55,7 @@ def dependencies(scale: int) -> None:
         array = _submit(running, array=f"1-{100_000 * scale - 100}")
         _submit(running)  # So that no job below is next to the array, and so part of its range.
         _submit(running, after=array)
+        _settle(running)
         before = running.megabytes()
         for _ in range(48):
             _submit(running, after=f"{array},{_submit(running)}")
@@ -72,6 +78,7 @@ def listeners(scale: int) -> None:
             link.sendall(
                 f"GET /v1/events?wait=300&{wanted} HTTP/1.1\r\nHost: jobd\r\n\r\n".encode()
             )
+        _settle(heard)
         times = medians(3, alone=partial(twenty_jobs, alone), heard=partial(twenty_jobs, heard))
     ratio = times["heard"] / times["alone"]
     measured = f"{times['heard']:.2f} s of CPU; {ratio:.2f} times that with none"

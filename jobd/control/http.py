@@ -209,9 +209,11 @@ async def _exchange(
 async def _while_there(stream: SocketStream, answer: Callable[[], Awaitable[Response]]) -> Response:
     """A client that has left would otherwise count against its user's limit for minutes."""
     hang_up, response = select.poll(), None
-    hang_up.register(stream.extra(SocketAttribute.raw_socket), select.POLLHUP)
+    link = stream.extra(SocketAttribute.raw_socket)
+    hang_up.register(link, select.POLLHUP)
 
     async def watch() -> None:
+        await anyio.wait_readable(link)  # Until then, a waiter costs nothing.
         while not hang_up.poll(0):  # noqa: ASYNC110 (one that only stops writing is readable too)
             await anyio.sleep(1)
         tasks.cancel_scope.cancel()
