@@ -14,7 +14,7 @@ class Lags(NamedTuple):
     sizes: int  # A file's old size.
 
 
-class Visits(NamedTuple):
+class OtherNodes(NamedTuple):
     reached: set[str]  # The hosts on which the job could run a command.
     sharing: set[str]  # Those that read a file of this host's, and wrote one for it.
     complaint: str
@@ -56,9 +56,9 @@ class Exchange:
         # The last stale look falls up to one pause short of the cache's time.
         return Lags(*((int(hundredths) + 40) // 100 for hundredths in words))
 
-    def visits(self) -> Visits:
+    def other_nodes(self) -> OtherNodes:
         complaints = self._read("node", "complaints").strip().splitlines()
-        return Visits(
+        return OtherNodes(
             reached=set(self._read("node", "reached").split()),
             sharing=set(os.listdir(self._folder / "visitors")),
             complaint=complaints[0] if complaints else "",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from jobd.config import BackendSettings
-from jobd.daemon.exchange import Lags, Visits
+from jobd.daemon.exchange import Lags, OtherNodes
 from jobd.daemon.findings import Finding
 from jobd.jobdirs.records import Markers
 from jobd.wire.hosts import Hosts
@@ -78,12 +78,12 @@ def node_states(backend: str, nodes: Sequence[str], states: dict[str, str] | str
     return Finding(subject, False, words)
 
 
-def other_nodes(backend: str, wanted: int, visits: Visits) -> Finding:
+def other_nodes(backend: str, wanted: int, nodes: OtherNodes) -> Finding:
     subject = f"jobs_dir on all nodes of {backend}"
-    if len(visits.sharing) >= wanted:
-        return Finding(subject, True, f"shared with {', '.join(sorted(visits.sharing))}")
-    if apart := sorted(visits.reached - visits.sharing):
+    if len(nodes.sharing) >= wanted:
+        return Finding(subject, True, f"shared with {', '.join(sorted(nodes.sharing))}")
+    if apart := sorted(nodes.reached - nodes.sharing):
         words = f"not shared with {', '.join(apart)}; mount it there, at the same path"
         return Finding(subject, False, words)
-    why = visits.complaint or f"the job reached {len(visits.sharing)} of {wanted} hosts"
+    why = nodes.complaint or f"the job reached {len(nodes.sharing)} of {wanted} hosts"
     return Finding(subject, True, f"not tested: {why}")

@@ -129,7 +129,7 @@ class _Probe:
         except JobdError as error:
             yield judging.node_states(backend, names, error.message)
         if wanted > 1:
-            yield judging.other_nodes(backend, wanted, self.exchange.visits())
+            yield judging.other_nodes(backend, wanted, self.exchange.other_nodes())
 
 
 def probe(
