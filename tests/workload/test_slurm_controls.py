@@ -1,11 +1,12 @@
 """Controls on a real Slurm, among crashes, crowds, and changes made behind jobd's back."""
 
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.clusters.fixtures import SYSTEM
-from tests.harness import until
+from tests.harness import ApiError, until
 from tests.promises.rig import Gated, Shims
 
 LATER = {"native": ["--begin=now+1hour"]}
@@ -43,6 +44,27 @@ def test_a_hold_and_its_audit_entry_outlive_a_crash_in_the_middle(daemon, shims)
     assert daemon.show(job)["state"] == "blocked"
     [entry] = [each["management"] for each in daemon.api("GET", "/v1/audit")["events"]]
     assert (entry["operation"], "stopped before" in entry["reply_text"]) == ("system-hold", True)
+
+
+def test_a_hold_outlives_a_failed_commit_and_its_client_is_told_so(daemon, shims):
+    [job] = queued(daemon, 1)
+    pid, size = daemon.process.pid, resource.RLIMIT_FSIZE
+    shims.stage("scontrol", "before")
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(daemon.act, job, "hold", in_queue=True)
+        shims.reached("scontrol", "before")
+        limits = resource.prlimit(pid, size)
+        resource.prlimit(pid, size, (4096, limits[1]))
+        try:
+            with pytest.raises(ApiError, match="not stored"):
+                daemon.submit("true")
+            with pytest.raises(ApiError, match="the request is stored"):
+                answer.result()
+        finally:
+            resource.prlimit(pid, size, limits)
+            shims.clear()
+
+    daemon.reach(job, state="blocked", holds=["user"])
 
 
 def test_twenty_clients_take_few_commands(daemon, shims):
