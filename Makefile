@@ -15,7 +15,7 @@ QUICK := tests/wire tests/state tests/daemon/test_api.py tests/cli/test_run.py \
 .PHONY: test quick lint demo bench
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n $(WORKERS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -n $(WORKERS) $(QUICK)

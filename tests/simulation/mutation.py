@@ -3,20 +3,27 @@
 from tests.simulation.clock import Violation
 from tests.simulation.world import World
 
+_SHORT_WAIT = 2500
+
 
 def wrap(monkeypatch, owner, name, wrapper):
     original = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
 
 
-def violation_without(monkeypatch, remove_a_rule, often):
+def violation_without(monkeypatch, remove_a_rule, often, stalls=False):
     """The first, on a seed that passes with the rule. `often` is what has to be common for it."""
+
+    def search(seed):
+        found = _violation_at(seed, often, _SHORT_WAIT)
+        # A job that only waits for its retry can outlast the short wait.
+        mere_wait = found and "never settled" in found and not stalls
+        return _violation_at(seed, often) if mere_wait else found
+
     remove_a_rule(monkeypatch)
-    seed, violation = next(
-        (s, found) for s in range(1, 100) if (found := _violation_at(s, often, 2500))
-    )
+    seed, violation = next((s, found) for s in range(1, 100) if (found := search(s)))
     monkeypatch.undo()
-    assert _violation_at(seed, often) is None
+    assert _violation_at(seed, often, *[_SHORT_WAIT] * stalls) is None
     return violation
 
 

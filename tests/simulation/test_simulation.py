@@ -167,4 +167,5 @@ def a_dead_nodes_lock_stands(monkeypatch):
 
 @pytest.mark.parametrize("remove_a_rule", [a_reboot_proves_nothing, a_dead_nodes_lock_stands])
 def test_each_way_out_of_a_nodes_doubt_is_needed(monkeypatch, remove_a_rule):
-    assert "never settled" in violation_without(monkeypatch, remove_a_rule, ("crashed node",))
+    found = violation_without(monkeypatch, remove_a_rule, ("crashed node",), stalls=True)
+    assert "never settled" in found
