@@ -1,4 +1,4 @@
-"""Checking specs and choosing their backends. No I/O: a refusal has stored nothing."""
+"""Checking a request's specs, and describing their jobs. A refusal has stored nothing."""
 
 import hashlib
 import os
@@ -9,11 +9,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from jobd.admission import specs
-from jobd.admission.scripts import Script, line_at_fault, read_script
+from jobd.admission import groups, specs
+from jobd.admission.routing import Route, Router
+from jobd.admission.scripts import Script, read_script
 from jobd.config import Config
 from jobd.drivers.base import Driver
-from jobd.drivers.contract import DriverError, ScriptWishes, Vetting
+from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
 from jobd.state.job import Caller, Description
@@ -22,33 +23,30 @@ from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_STORED
-from jobd.wire.spec import Spec
+from jobd.wire.spec import SURROUNDINGS, Spec
 from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_array
 
-_NO_WISHES = ScriptWishes()
-_DRAINED = "it is drained, and takes no new jobs"
+_NOWHERE = Origin()
+_NO_SURROUNDINGS = dict.fromkeys(SURROUNDINGS)
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
 class _Terms(NamedTuple):
     """What most specs of a request have in common, and costs most to work out."""
 
-    backend: str
-    resources: Resources
+    route: Route
     policy: Policy
     script: Script | None
     script_digest: str | None
-    wishes: ScriptWishes
 
 
 _what_terms_rest_on = attrgetter(
     "backend",
-    "script",
-    "script_encoding",
     *(name for name in Resources.__struct_fields__ if name in Spec.__struct_fields__),
     *Policy.__struct_fields__,
 )
+_circumstances = attrgetter(*(name for name in Origin.__struct_fields__ if name != "env"))
 
 
 class Admission:
@@ -64,14 +62,16 @@ class Admission:
         """`closed` has each backend's queues that take no new jobs."""
         self._config = config
         self._drivers = drivers
-        self._closed = closed
-        self._default = config.default_backend
+        self._router = Router(drivers, config.default_backend, closed)
         self._specs: list[Admitted] = []
         self.request = Add(caller, self._specs, {}, {})
         self.notices: dict[str, None] = {}
         self.jobs = 0
         self.stored = 0  # Bytes.
         self._terms: dict[object, _Terms] = {}
+        self._scripts: dict[tuple[str, str], tuple[Script, str]] = {}
+        self._groups: dict[str, int | None] = {}
+        self._last_surroundings: tuple[object, str | None] = (None, None), None
         self._last_base: tuple[dict[str, str] | None, str] | None = None
 
     async def admit(self, spec: Spec, asked: Spec) -> None:
@@ -91,9 +91,9 @@ class Admission:
         specs.check(spec)
         user = self._user(spec)
         application, start = self._application(spec)
-        if (terms := self._terms.get(_what_terms_rest_on(spec))) is None:
-            terms = self._terms[_what_terms_rest_on(spec)] = await self._work_out_terms(spec)
-        backend, resources, policy, script, script_digest, wishes = terms
+        base_env = self._base_env(spec.base_env)
+        route, policy, script, script_digest = await self._terms_of(spec, base_env)
+        backend, resources, wishes, _ = route
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = (
             specs.field("array", parse_array, array) if array is not None else (None, None)
@@ -104,21 +104,26 @@ class Admission:
             if not os.path.isabs(cwd):
                 raise ValueError(f"the script's directory {wishes.cwd!r} needs a cwd to start from")
         env = wishes.env | spec.env
+        stdout = spec.stdout or wishes.stdout
         description = Description(
-            name=spec.name or wishes.name or specs.usual_name(spec),
+            name=specs.name(spec, wishes.name),
             command=spec.command or wishes.arguments,
             interpreter=wishes.interpreter or (script.interpreter if script else start),
             cwd=cwd,
-            stdout=spec.stdout or wishes.stdout,
-            stderr=spec.stderr or wishes.stderr,
+            stdout=stdout,
+            stderr=spec.stderr or (stdout if wishes.joined else wishes.stderr),
             append=wishes.append and not spec.stdout,
+            makes_folders=wishes.makes_folders or bool(spec.stdout or spec.stderr),
+            stdin=wishes.stdin,
+            notes=wishes.notes,
             inputs=spec.inputs,
             labels=spec.labels,
             application=application,
             array=specs.array_facts(indices) if indices else None,
             script=script_digest,
-            base_env=self._base_env(spec.base_env),
+            base_env=base_env if wishes.inherits else self._blob(b"{}"),
             env=self._blob(_encode(env)) if env else None,
+            surroundings=self._surroundings(spec, wishes),
         )
         body = _encode(description)
         digest = self._digest(body)
@@ -138,20 +143,42 @@ class Admission:
             indices=indices or (None,),
             limit=limit,
             key=f"{spec.for_user}/{spec.key}" if spec.key and spec.for_user else spec.key,
-            fingerprint=self._digest(_encode(replace(asked, base_env=None))) if spec.key else "",
+            fingerprint=self._fingerprint(asked) if spec.key else "",
             uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
 
-    async def _work_out_terms(self, spec: Spec) -> _Terms:
-        policy = specs.policy(spec)
-        script = None
-        if spec.script is not None:
-            script = read_script(spec.script, spec.script_encoding, self._drivers.values())
-        backend, resources, wishes = await self._route(spec, specs.resources(spec), script)
-        self.notices |= dict.fromkeys((*(script.notices if script else ()), *wishes.notices))
-        specs.check_variables("script", wishes.env)
-        digest = self._blob(script.data) if script else None
-        return _Terms(backend, resources, policy, script, digest, wishes)
+    async def _terms_of(self, spec: Spec, base_env: str) -> _Terms:
+        script, script_digest = self._script(spec)
+        # The submit command's defaults apply only to a script with directives.
+        origin = _origin(spec, self.request.caller) if script and script.dialect else _NOWHERE
+        whence = None if origin is _NOWHERE else (base_env, *_circumstances(origin))
+        # True would be taken for the group with the number 1.
+        key = _what_terms_rest_on(spec), spec.group is True, script_digest, whence
+        if (terms := self._terms.get(key)) is None:
+            policy, asked = specs.policy(spec), specs.resources(spec)
+            asked = replace(asked, group=await self._group(spec))
+            route = await self._router.route(spec.backend, asked, script, origin)
+            self.notices |= dict.fromkeys(route.notices)
+            specs.check_variables("script", route.wishes.env)
+            terms = self._terms[key] = _Terms(route, policy, script, script_digest)
+        return terms
+
+    def _script(self, spec: Spec) -> tuple[Script | None, str | None]:
+        """Returns it with its digest."""
+        if spec.script is None:
+            return None, None
+        if (key := (spec.script, spec.script_encoding)) not in self._scripts:
+            script = read_script(*key, self._drivers.values())
+            self.notices |= dict.fromkeys(script.notices)
+            self._scripts[key] = script, self._blob(script.data)
+        return self._scripts[key]
+
+    async def _group(self, spec: Spec) -> int | None:
+        if (key := repr(spec.group)) not in self._groups:
+            gid, notice = await groups.granted(spec.group, self.request.caller, self._config)
+            self.notices |= {notice: None} if notice else {}
+            self._groups[key] = gid
+        return self._groups[key]
 
     def _user(self, spec: Spec) -> str:
         caller = self.request.caller
@@ -168,55 +195,6 @@ class Admission:
             raise ValueError(f"application: there is none called {spec.application!r}{hint}")
         return known.dir, (known.start,)
 
-    async def _route(
-        self, spec: Spec, resources: Resources, script: Script | None
-    ) -> tuple[str, Resources, ScriptWishes]:
-        """The first backend that can run the job. If none can, the error has each one's reason."""
-        if spec.backend is not None and spec.backend not in self._drivers:
-            hint = (
-                suggestion(spec.backend, self._drivers) or f"; there is {', '.join(self._drivers)}"
-            )
-            raise ValueError(f"backend: there is no backend {spec.backend!r}{hint}")
-        dialect = script.dialect if script else None
-        chosen = spec.backend or self._default
-        names = [chosen] if chosen else []
-        if spec.backend is None and (dialect or not chosen):
-            names += [name for name in self._drivers if name != chosen]
-        reasons, fallbacks = [], []
-        for name in names:
-            closed = self._closed.get(name, ())
-            if "*" in closed or resources.queue in closed:
-                reasons.append(f"{name}: {_DRAINED}")
-                continue
-            try:
-                vetting = await self._drivers[name].vet(resources, script.text if script else None)
-            except ValueError as error:
-                place = await line_at_fault(self._drivers[name], script, str(error))
-                raise ValueError(f"script: {place}{error}") from None
-            except DriverError as error:
-                vetting = Vetting(str(error))
-            wishes = vetting.wishes
-            if dialect and wishes is None:
-                if spec.backend is None:
-                    reasons.append(f"{name}: it does not read {dialect} lines; choose it by name"
-                                   " (--backend) to run the script without them")  # fmt: skip
-                    continue
-                self.notices[f"backend {name} ignores the script's {dialect} lines"] = None
-            booked = vetting.booking.added_to(resources)
-            if booked.queue in closed:  # Only its driver could tell which queue the script names.
-                reasons.append(f"{name}: {_DRAINED}")
-                continue
-            if vetting.objection is None:
-                wishes = wishes or _NO_WISHES
-                choice = name, replace(booked, directives=wishes.directives), wishes
-                if not vetting.provisional:
-                    return choice
-                fallbacks.append(choice)
-            reasons.append(f"{name}: {vetting.objection}")
-        if fallbacks:
-            return fallbacks[0]
-        raise JobdError(Code.REFUSED, f"no backend can run this job. {'; '.join(reasons)}")
-
     def _base_env(self, given: dict[str, str] | None) -> str:
         # A request's specs nearly always share one, and comparing is far cheaper than hashing.
         if self._last_base is None or self._last_base[0] != given:
@@ -228,6 +206,15 @@ class Admission:
             self._last_base = given, self._blob(_encode(variables))
         return self._last_base[1]
 
+    def _surroundings(self, spec: Spec, wishes: ScriptWishes) -> str | None:
+        given = spec.umask if wishes.umask is None else wishes.umask, spec.limits
+        if self._last_surroundings[0] != given:
+            self._last_surroundings = given, self._blob(_encode(specs.surroundings(*given)))
+        return self._last_surroundings[1]
+
+    def _fingerprint(self, spec: Spec) -> str:
+        return self._digest(_encode(replace(spec, **_NO_SURROUNDINGS)))
+
     def _blob(self, data: bytes) -> str:
         digest = self._digest(data)
         self.stored += 0 if digest in self.request.blobs else len(data)
@@ -237,3 +224,14 @@ class Admission:
     def _digest(self, data: bytes) -> str:
         owner = str(self.request.caller.uid).encode()
         return hashlib.blake2b(data, digest_size=16, person=owner).hexdigest()
+
+
+def _origin(spec: Spec, caller: Caller) -> Origin:
+    return Origin(
+        uid=caller.runs_as,
+        env=spec.base_env or {},
+        cwd=None if spec.scratch else spec.cwd,
+        cwd_is_chosen=spec.cwd != spec.submit_dir,
+        is_array=spec.array is not None,
+        names_output=bool(spec.stdout or spec.stderr),
+    )

@@ -1,13 +1,12 @@
 """Taking in a script as people save it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import DriverError
 from jobd.drivers.registry import directive_prefix_in
-from jobd.wire.terms import Resources
 
 MAX_SCRIPT = 16 * 1024 * 1024
 _LINES_SEARCHED = 10_000
@@ -53,18 +52,20 @@ def read_script(text: str, encoding: str, drivers: Iterable[Driver]) -> Script:
     )
 
 
-async def line_at_fault(driver: Driver, script: Script | None, complaint: str) -> str:
+async def line_at_fault(
+    vet: Callable[[str], Awaitable[object]], script: Script, complaint: str
+) -> str:
     """Such as "line 3: ": the first line without which the driver no longer has that complaint.
 
     Found by asking again, so that no driver or plugin has to keep count of lines.
     """
-    if script is None or re.search(r"\bline [0-9]", complaint):
+    if re.search(r"\bline [0-9]", complaint):
         return ""
     lines = script.text.split("\n", _LINES_SEARCHED)
 
     async def remains_without(first: int) -> bool:
         try:
-            await driver.vet(Resources(), "\n" * first + "\n".join(lines[first:]))
+            await vet("\n" * first + "\n".join(lines[first:]))
         except (ValueError, DriverError) as error:
             return str(error) == complaint
         return False

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from jobd.state.job import After
+from jobd.state.job import After, Surroundings
 from jobd.supervisor.ending.retries import MENDABLE
 from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.limits import MAX_ARRAY_SIZE
 from jobd.wire.spec import Ids, Spec
+from jobd.wire.surroundings import LIMITS
 from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import (
     parse_duration,
@@ -35,9 +36,23 @@ def resources(spec: Spec) -> Resources:
     for name, value in (("memory", memory), ("time_limit", limit)):
         if value == 0:
             raise ValueError(f"{name}: must be more than zero; leave it out to ask for no amount")
+    if spec.gpu_type and not spec.gpus:
+        raise ValueError("gpu_type: say how many GPUs as well, as in --gpus a100:2")
+    if spec.tasks and spec.tasks < (spec.nodes or 1):
+        raise ValueError(f"tasks: {spec.tasks} cannot fill {spec.nodes} nodes")
+    if spec.container and not re.fullmatch(r"(/|[a-z][a-z-]*:)[^\0]+", spec.container):
+        raise ValueError(f"container: {spec.container!r} is neither an absolute path nor a URI")
     return Resources(
-        spec.cpus, memory, spec.gpus, spec.nodes, limit, spec.queue, spec.account, spec.native
-    )
+        spec.cpus, memory, spec.gpus, spec.nodes, limit, spec.queue, spec.account, spec.native,
+        tasks=spec.tasks, gpu_type=spec.gpu_type, container=spec.container,
+    )  # fmt: skip
+
+
+def surroundings(umask: int | str | None, limits: Mapping[str, int | str] | None) -> Surroundings:
+    if odd := sorted((limits or {}).keys() - LIMITS.keys()):
+        raise ValueError(f"limits: {odd[0]!r} is not one of {', '.join(LIMITS)}")
+    numbers = {name: -1 if isinstance(n, str) else n for name, n in (limits or {}).items()}
+    return Surroundings(int(umask, 8) if isinstance(umask, str) else umask, numbers)
 
 
 def check(spec: Spec) -> None:
@@ -50,7 +65,7 @@ def check(spec: Spec) -> None:
     check_variables("env", spec.env)
     if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
         raise ValueError(f"env: jobd sets {reserved[0]} itself")
-    for name in ("name", "cwd", "stdout", "stderr", "key", "for_user"):
+    for name in ("name", "script_name", "cwd", "stdout", "stderr", "key", "for_user"):
         if (text := getattr(spec, name)) is not None:
             _check_strings(name, [text])
     if spec.cwd is not None:
@@ -125,10 +140,13 @@ def _base_name(path: str) -> str:
     return os.path.basename(os.path.normpath(path))[:1024] or path
 
 
-def usual_name(spec: Spec) -> str:
-    return spec.application or (
-        "script" if spec.script is not None else _base_name(spec.command[0])
-    )
+def name(spec: Spec, in_script: str | None) -> str:
+    """A name that only repeats that of the script's file gives way to the script's own."""
+    if spec.name and spec.name != spec.script_name:
+        return spec.name
+    if spec.script is not None:
+        return in_script or spec.script_name or "script"
+    return spec.name or spec.application or _base_name(spec.command[0])
 
 
 def array_facts(indices: Sequence[int]) -> tuple[int, int, int, int]:

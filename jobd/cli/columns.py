@@ -75,7 +75,7 @@ _KINDS: dict[str, tuple[Callable[[Json], Any], Callable[[Any], object]]] = {
     "command": (lambda job: " ".join(job["command"]) or None, str),
     **{
         key: (_field("resources", key), str)
-        for key in ("queue", "account", "cpus", "gpus", "nodes")
+        for key in ("queue", "account", "cpus", "gpus", "nodes", "tasks")
     },
     "memory": (_field("resources", "memory_bytes"), format_size),
     "time_limit": (_field("resources", "time_limit_seconds"), format_duration),

@@ -22,7 +22,7 @@ _ELSEWHERE = {
     "-q": "--queue", "--dependency": "--after", "--mem": "--memory", "--cpus-per-task": "--cpus",
     "-c": "--cpus", "--gres": "--gpus", "-A": "--account", "--job-name": "--name", "-J": "--name",
     "--output": "--stdout", "-o": "--stdout", "--error": "--stderr", "--chdir": "--cwd",
-    "--all": "--user",
+    "--all": "--user", "--ntasks": "--tasks",
 }  # fmt: skip
 
 

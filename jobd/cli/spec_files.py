@@ -31,9 +31,11 @@ def read_script(path: str) -> Json:
         if encoding:
             raise Failure(f"{label(path)} is not valid {encoding.upper()}") from None
         fields = {"script": data.decode("latin-1"), "script_encoding": "latin-1"}
-    # A name from here would override the one in the script's own directives.
-    if path != "-" and not re.search(_DIRECTIVE, fields["script"]):
-        fields["name"] = os.path.basename(path)
+    if path != "-":
+        fields["script_name"] = os.path.basename(path)
+        # The daemon has no need of this, but the keys that it has stored were compared with it.
+        if not re.search(_DIRECTIVE, fields["script"]):
+            fields["name"] = fields["script_name"]
     return fields
 
 

@@ -7,6 +7,7 @@ from jobd.cli.command import Args, Failure, Option, integer, number, pair, requi
 from jobd.cli.output import say
 from jobd.cli.selection import id_words
 from jobd.client.connection import Json
+from jobd.wire import surroundings
 from jobd.wire.states import FAILURES, Reason
 
 
@@ -14,10 +15,16 @@ def _reasons(text: str) -> list[str]:
     return [word.strip() for word in text.split(",")]
 
 
+def _gpus(text: str) -> tuple[str, int]:
+    kind, _, count = text.rpartition(":")
+    return kind, integer(count)
+
+
 JOB = (
     Option("--name", "NAME", "a name to know it by (default: the program's)"),
     Option("--script", "FILE", "run a copy of this script; - is stdin"),
     Option("--application", "NAME", "run this configured application, with these arguments"),
+    Option("--container", "IMAGE", "run it in this Apptainer image"),
     Option("--env", "K=V", "set a variable, on top of your own; may be repeated", pair, many=True),
     Option("--label", "K=V", "a label to select it by; may be repeated", pair, many=True),
     Option("--key", "KEY", "submitting again with this key gives the same job, not another"),
@@ -34,10 +41,12 @@ FILES = (
 )
 RESOURCES = (
     Option("--backend", "NAME", "where to run it (default: the configuration's choice)"),
-    Option("--cpus", "N", "CPUs on each node", integer),
+    Option("--cpus", "N", "CPUs on each node, or with --tasks for each task", integer),
     Option("--memory", "SIZE", "memory on each node, such as 512M or 4G"),
-    Option("--gpus", "N", "GPUs on each node", integer),
+    Option("--gpus", "N", "GPUs on each node; a100:2 also gives their type", _gpus),
+    Option("--gpu-type", "NAME", "the type of GPU, as the batch system names it"),
     Option("--nodes", "N", "number of nodes", integer),
+    Option("--tasks", "N", "processes in all, for srun or mpirun to start", integer),
     Option("--time-limit", "T", "end it after this long, such as 90s, 1h30m or 01:30:00"),
     Option("--queue", "NAME", "the batch system's queue or partition"),
     Option("--account", "NAME", "the account to charge"),
@@ -104,14 +113,22 @@ def given_fields(args: Args) -> Json:
             value = dict(value)
         elif option.read in (id_words, _reasons):
             value = [word for words in value for word in words]
+        elif option.read is _gpus:
+            kind, value = value
+            if kind and args.gpu_type not in (None, kind):
+                raise Failure("--gpus and --gpu-type name different types; give one of them")
+            spec |= {"gpu_type": kind} if kind else {}
         spec[_FIELDS.get(option.name, option.name)] = value
     return spec
 
 
 def as_defaults(given: Json) -> Json:
-    """Returns the fields, completed with the caller's directory and environment."""
+    """Returns the fields, completed with the caller's directory and surroundings."""
     here = {} if given.get("scratch") else {"cwd": "."}
-    return _with_absolute_paths(here | given) | {"base_env": _environment()}
+    spec = _with_absolute_paths(here | given)
+    if here and "cwd" not in given:
+        spec["submit_dir"] = spec["cwd"]
+    return spec | surroundings.of_this_process() | {"base_env": _environment()}
 
 
 def over_defaults(spec: Json, given: Json) -> Json:
@@ -135,6 +152,9 @@ def _with_absolute_paths(spec: Json) -> Json:
             raise Failure(f"cannot run in {spec['cwd']}: there is no such directory")
     if isinstance(spec.get("inputs"), list):
         spec["inputs"] = [_input(p) if isinstance(p, str) else p for p in spec["inputs"]]
+    if isinstance(image := spec.get("container"), str) and not _is_uri(image):
+        # Only the nodes need see one that is named in full.
+        spec["container"] = image if os.path.isabs(image) else _input(image, "image")
     for key in _OUTPUTS:
         if isinstance(spec.get(key), str) and not spec.get("scratch"):
             spec[key] = _output(spec[key], key)
@@ -151,12 +171,16 @@ def _output(pattern: str, field: str) -> str:
     return path
 
 
-def _input(path: str) -> str:
-    path = _absolute(path, "input")
+def _is_uri(image: str) -> bool:
+    return re.match("[a-z][a-z-]*:", image) is not None and not os.path.lexists(image)
+
+
+def _input(path: str, what: str = "input") -> str:
+    path = _absolute(path, what)
     try:
         os.stat(path)
     except OSError as error:
-        raise Failure(f"cannot use the input {path}: {error.strerror}") from None
+        raise Failure(f"cannot use the {what} {path}: {error.strerror}") from None
     return path
 
 

@@ -9,6 +9,8 @@ from jobd.client.steps import run
 from jobd.wire.errors import JobdError
 
 _RETRY_SECONDS = 60
+# These are sent unasked, and a daemon that has run since before an upgrade may not know them.
+_NEWER = {"umask", "limits", "group", "submit_dir", "script_name"}
 
 
 @Command(
@@ -33,9 +35,10 @@ _RETRY_SECONDS = 60
 def submit(args: Args) -> int:
     """Submit a job and print its id.
 
-    The job runs in your current directory, with your environment. The id is printed
-    once the job is safely stored: a range for an array, and with --from, a line for
-    each spec. The other options are then defaults for the file's specs.
+    The job runs in your current directory, with your environment, umask, limits and
+    group. The id is printed once the job is safely stored: a range for an array, and
+    with --from, a line for each spec. The other options are then defaults for the
+    file's specs.
     """
     source = getattr(args, "from")
     given = spec_options.given_fields(args)
@@ -76,6 +79,12 @@ def send(batch: Json, script: str | None) -> Json:
     except ReplyLost as error:
         receipt = _send_again(batch, error)
     except JobdError as error:
+        sent_unasked = _NEWER & batch["defaults"].keys()
+        if any(f"unknown key {name!r}" in error.message for name in sent_unasked):
+            say("the daemon is older than this command, so the job lacks your umask, limits and"
+                " group; restart the daemon")  # fmt: skip
+            defaults = {k: value for k, value in batch["defaults"].items() if k not in _NEWER}
+            return send(batch | {"defaults": defaults}, script)
         if script is not None and error.message.startswith("script: line "):
             error.message = error.message.replace("script:", f"{spec_files.label(script)},", 1)
         raise
@@ -104,6 +113,8 @@ def _send_again(batch: Json, lost: ReplyLost) -> Json:
 
 def _defaults(args: Args, given: Json) -> Json:
     script = {} if args.script is None else spec_files.read_script(args.script)
+    if "name" in given:
+        script.pop("script_name", None)  # Or a name that is the file's would give way.
     return script | spec_options.as_defaults(given)
 
 

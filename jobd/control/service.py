@@ -48,6 +48,7 @@ class Service(Struct, kw_only=True):
     recent: Recent = field(default_factory=Recent)
     log_readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(8))
     large_submission: anyio.Lock = field(default_factory=anyio.Lock)
+    rehearsing: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(2))
     settings_lock: anyio.Lock = field(default_factory=anyio.Lock)
 
     def filter(self, selector: Selector, caller: Caller) -> Filter:

@@ -8,16 +8,13 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from jobd.admission.request import Admission
+from jobd.control import dry_runs
 from jobd.control.calls import Call, typed
 from jobd.control.service import Service
 from jobd.control.turns import Turn, taking_turns
-from jobd.control.viewer import description_from, resources_view
 from jobd.state import queries
 from jobd.state.job import After
-from jobd.state.reads import Content, Recipe
-from jobd.supervisor.common.messages import Parcel
 from jobd.supervisor.common.requests import Add, Admitted
-from jobd.supervisor.sending import launches
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
 from jobd.wire.spec import Batch, Selector, Spec
@@ -42,7 +39,7 @@ async def _post_jobs(
         raise JobdError(error.code, error.message, error.item if many else None) from None
     specs = admission.request.specs
     if dry_run:
-        return await _plans(service, admission.request, turn)
+        return await dry_runs.plans(service, admission, turn)
     if _too_much_to_show(admission.request):
         message = f"for over {MAX_VIEWS:,} jobs or {MAX_BODY >> 20} MiB, use POST /v1/batches"
         raise JobdError(Code.TOO_LARGE, message)
@@ -55,11 +52,11 @@ async def post_batch(service: Service, call: Call) -> Receipt:
     async with _turn_for(service, call) as turn:
         batch = call.body(Batch)
         admission, dry_run = await _admit(service, call, turn, batch.jobs, batch.defaults)
-        request, notices = admission.request, list(admission.notices)
         if dry_run:
-            return Receipt([], notices, await _plans(service, request, turn))
-        spans = (await service.supervisor.ask(request)).ids
-    return Receipt([*map(_text, spans)], notices, [])
+            plans = await dry_runs.plans(service, admission, turn)
+            return Receipt([], list(admission.notices), plans)
+        spans = (await service.supervisor.ask(admission.request)).ids
+    return Receipt([*map(_text, spans)], list(admission.notices), [])
 
 
 @asynccontextmanager
@@ -85,18 +82,18 @@ async def _admit(
         n: b.dispatcher.restraints.intake for n, b in service.supervisor.core.backends.items()
     }
     admission = Admission(call.caller, service.config, dict(service.drivers), closed)
-    # Checked once and then shared, since it is most of each spec's size.
+    # These two are checked once and then shared, since they are most of each spec's size.
     base = typed(defaults, Spec)
-    defaults = {name: value for name, value in defaults.items() if name != "base_env"}
-    dry_runs = set()
+    defaults = {name: defaults[name] for name in defaults if name not in ("base_env", "limits")}
+    is_dry = set()
     for first in range(0, len(given), _SPECS_FOR_A_HOOK_CALL):
         specs = []
         for item, fields in enumerate(given[first : first + _SPECS_FOR_A_HOOK_CALL], first):
             with _at(item):
                 specs.append(_laid_over(base, defaults, fields))
                 given[item] = None
-                dry_runs.add(specs[-1].dry_run)
-                if len(dry_runs) > 1:
+                is_dry.add(specs[-1].dry_run)
+                if len(is_dry) > 1:
                     raise JobdError(Code.INVALID, "dry_run must be set for every spec, or for none")
             await turn.give_way()
         changed = await _through_hooks(service, call, specs, first)
@@ -107,7 +104,7 @@ async def _admit(
                 await turn.go_alone()
             await turn.give_way()
     await _check_dependencies(service, call, admission.request.specs)
-    return admission, True in dry_runs
+    return admission, True in is_dry
 
 
 @contextmanager
@@ -123,6 +120,8 @@ def _laid_over(base: Spec, defaults: dict[str, Any], fields: Any) -> Spec:
     spec.env, spec.labels = base.env | spec.env, base.labels | spec.labels
     if spec.base_env is None:
         spec.base_env = base.base_env
+    if spec.limits is None:
+        spec.limits = base.limits
     if "cwd" in fields and "scratch" not in fields:
         spec.scratch = False
     return spec
@@ -169,36 +168,3 @@ async def _check_dependencies(service: Service, call: Call, specs: Sequence[Admi
 
 def _text(ids: range) -> str:
     return str(ids[0]) if len(ids) == 1 else f"{ids[0]}-{ids[-1]}"
-
-
-async def _plans(service: Service, request: Add, turn: Turn) -> list[Plan]:
-    plans, size = [], 0
-    for spec in request.specs:
-        plans.append(await _plan(service, request, spec))
-        size += len(request.descriptions[spec.description])
-        if len(plans) > MAX_VIEWS or size > MAX_BODY:
-            message = f"a dry run may show at most {MAX_VIEWS:,} specs or {MAX_BODY >> 20} MiB"
-            raise JobdError(Code.TOO_LARGE, message)
-        await turn.give_way()
-    return plans
-
-
-async def _plan(service: Service, request: Add, spec: Admitted) -> Plan:
-    description = description_from(request.descriptions[spec.description])
-    shown = dict(enumerate(spec.indices[:1000], start=1))
-    content = Content(
-        {job: Recipe(description, spec.policy, 1, index) for job, index in shown.items()},
-        request.blobs,
-    )
-    uid = request.caller.runs_as
-    parcel = Parcel("dryrun", uid, spec.resources, spec.priority, [(job, 1) for job in shown])
-    submission = launches.submission(parcel, service.layout(uid), content)
-    return Plan(
-        description.name,
-        spec.backend,
-        len(spec.indices),
-        description.command,
-        description.cwd,
-        resources_view(spec.resources),
-        await service.drivers[spec.backend].sketch(submission),
-    )

@@ -133,7 +133,8 @@ def _attempt_view(row: Row, layout: Layout) -> AttemptView:
 
 @lru_cache(maxsize=64)
 def resources_view(resources: Resources) -> ResourcesView:
-    return ResourcesView(**_with_units(resources))
+    values = _with_units(resources)
+    return ResourcesView(**{name: values[name] for name in ResourcesView.__struct_fields__})
 
 
 @lru_cache(maxsize=64)

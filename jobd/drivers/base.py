@@ -21,6 +21,8 @@ from jobd.drivers.contract import (
     Listing,
     Management,
     NodeSurvey,
+    Origin,
+    Refused,
     Report,
     ScriptWishes,
     Submission,
@@ -35,6 +37,8 @@ from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _LONG_SCRIPT = 16 * 1024  # A longer one is read in a thread, to keep the loop free.
+
+Reader = Callable[[str], ScriptWishes | None]
 
 
 class Context(Struct, frozen=True, kw_only=True):
@@ -96,20 +100,48 @@ class Driver(ABC):
 
     async def vet(self, resources: Resources, script: str | None) -> Vetting:
         """Raises ValueError to refuse the script."""
+        return await self._vet(resources, script, self.read_script)
+
+    async def _vet(self, resources: Resources, script: str | None, read: Reader) -> Vetting:
         wishes = None
         if script is not None:
-            long = len(script) > _LONG_SCRIPT
-            wishes = await run_sync(self.read_script, script) if long else self.read_script(script)
+            wishes = await run_sync(read, script) if len(script) > _LONG_SCRIPT else read(script)
         asked = replace(resources, directives=wishes.directives) if wishes else resources
         try:
             # `native` may override the script, and only the driver can tell whether it does.
             booking = self.read_booking(asked) if asked.native else wishes or Booking()
         except ValueError as error:
             return Vetting(str(error), wishes)
-        return Vetting(self.admit(booking.added_to(asked)), wishes, booking=booking)
+        objection = self.admit(booking.added_to(asked))
+        alone = objection is None and self.must_go_alone(asked)
+        return Vetting(objection, wishes, booking=booking, alone=alone)
 
     async def sketch(self, submission: Submission) -> str | None:
         return self.describe(submission)
+
+    def must_go_alone(self, resources: Resources) -> bool:
+        """Whether a job that it admits would be treated differently in an array with others."""
+        return False
+
+    # The daemon calls the next four only in its own process, so they are not for plugins.
+
+    async def vet_from(self, origin: Origin, resources: Resources, script: str) -> Vetting:
+        """As `vet`, for a script that has some system's directives."""
+        if read := await self.reader_for(origin):
+            return await self._vet(resources, script, read)
+        return await self.vet(resources, script)
+
+    async def reader_for(self, origin: Origin) -> Reader | None:
+        """A `read_script` that also knows the submit command's defaults for such a caller."""
+        return None
+
+    async def rehearse(self, submission: Submission) -> Refused | str | None:
+        """Asks the submit command, with no effect, for its refusal or its warning."""
+        return None
+
+    def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
+        """For jobs of one jobd array: the slots that make each task's number its job's index."""
+        return None
 
     @abstractmethod
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.drivers.base import Context, Driver
+from jobd.drivers.containers import ContainerSettings, contained
 from jobd.drivers.contract import (
     DriverError,
     Lasting,
@@ -51,7 +52,7 @@ _NEVER_INHERITED = (
 )
 
 
-class BatchSettings(BackendSettings, frozen=True, kw_only=True):
+class BatchSettings(ContainerSettings, frozen=True, kw_only=True):
     bin_dir: str | None = None
     env: dict[str, str] = field(default_factory=dict)  # For the batch system's commands.
     template: str | None = None  # A file that replaces the driver's own.
@@ -191,6 +192,7 @@ class BatchDriver(Driver):
             replace(launch, env=launch.env | self.job_variables(launch))
             for launch in submission.launches
         ]
+        launches = [contained(launch, submission, self.settings) for launch in launches]
         environments = {
             key: {name: value for name, value in each.items() if not self._dropped.match(name)}
             for key, each in submission.environments.items()
@@ -199,6 +201,7 @@ class BatchDriver(Driver):
         await self.context.agents.call(
             layout.uid, FILE_DEADLINE,
             frame.write, layout, submission.token, launches, environments, settings,
+            submission.slots,
         )  # fmt: skip
 
     def _sample(self) -> Submission:
@@ -226,21 +229,24 @@ class BatchDriver(Driver):
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
         give_up_on: str | None = None,
+        group: int | None = None,
     ) -> commands.Completed:
         """Every command goes through here. Raises DriverError unless it runs to its end.
 
         `give_up_on` is a regular expression for the words with which it begins to sleep and retry.
-        It is killed there, and what it has printed is returned.
+        It is killed there, and what it has printed is returned. `group` is its primary group.
         """
         uid = os.geteuid() if uid is None else uid
         timeout = timeout or float(self.settings.command_timeout)
         argv = [os.path.join(self.settings.bin_dir or "", program), *arguments]
-        environment = self._environment(uid) | dict(env or {})
+        environment = self.command_environment(uid) | dict(env or {})
+        # An agent that has become the user could no longer choose a group.
+        agent, identity = (uid, None) if group is None else (os.geteuid(), (uid, group))
         began, failed = anyio.current_time(), True
         try:
             result = await self.context.agents.call(
-                uid, timeout + AGENT_SLACK,
-                commands.run, argv, environment, timeout, stdin, commands.MAX_OUTPUT, give_up_on,
+                agent, timeout + AGENT_SLACK, commands.run,
+                argv, environment, timeout, stdin, commands.MAX_OUTPUT, give_up_on, identity,
             )  # fmt: skip
             failed = not isinstance(result, commands.Completed) or result.status != 0
         except AgentError as error:
@@ -253,7 +259,7 @@ class BatchDriver(Driver):
             raise NoAnswer(result.message)
         raise NotStarted(f"{result.message}; check bin_dir in [backends.{self.context.name}]")
 
-    def _environment(self, uid: int) -> dict[str, str]:
+    def command_environment(self, uid: int) -> dict[str, str]:
         passed = (*_ALWAYS_PASSED, *self.locating_variables)
         environment = login_environment(uid)
         environment |= {name: os.environ[name] for name in passed if name in os.environ}
@@ -272,6 +278,17 @@ def succeeded(done: commands.Completed) -> commands.Completed:
 
 def job_name(token: str) -> str:
     return f"jobd-{token}"
+
+
+def native_name(submission: Submission, unsafe: str = "", longest: int = 200) -> str:
+    """What people see in the queue. Whatever matches the pattern `unsafe` becomes `_`."""
+    first, *others = dict.fromkeys(each.name or "job" for each in submission.launches)
+    # A cancel by one job's name should not take the others with it.
+    suffix = f"+{len(others)}" if others else ""
+    name = "".join(each if each.isprintable() else "_" for each in first)
+    name = name.encode()[: longest - len(suffix)].decode(errors="ignore") + suffix
+    name = re.sub(unsafe, "_", name) if unsafe else name
+    return re.sub("^jobd-(?=[0-9a-f]{8})", "jobd_", name)  # It must never be read as a mark.
 
 
 def token_in(name: str, instance: str) -> str | None:

@@ -28,6 +28,17 @@ class Booking(Struct, frozen=True, kw_only=True):
         return replace(resources, **dict.fromkeys(same))
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """Where a script comes from: what its batch system's own submit command would have known."""
+
+    uid: int = 0  # It runs as this one.
+    env: dict[str, str] = {}  # Empty if the caller has sent none.
+    cwd: str | None = None  # None for a job that runs in a working directory of its own.
+    cwd_is_chosen: bool = False  # Or else it is only where the caller is.
+    is_array: bool = False  # The spec makes it one, whatever the script says.
+    names_output: bool = False  # The spec names a file for either stream.
+
+
 class ScriptWishes(Booking, frozen=True, kw_only=True):
     """What a script's own directives ask for. The spec's options win over them."""
 
@@ -42,6 +53,14 @@ class ScriptWishes(Booking, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     env: dict[str, str] = {}
     notices: tuple[str, ...] = ()  # What was overridden or ignored.
+    joined: bool = False  # Errors go wherever the output does, unless the spec says otherwise.
+    makes_folders: bool = False  # Those that `stdout` and `stderr` are in.
+    stdin: str | None = None
+    inherits: bool = True  # Or else it gets `env`, and none of the caller's other variables.
+    umask: int | None = None  # In place of the caller's.
+    notes: dict[str, str] = {}  # These come back in each `Launch`.
+    # Its directives are another system's, so it runs here only if this backend is asked for.
+    translated: bool = False
 
 
 class Vetting(Struct, frozen=True):
@@ -49,3 +68,4 @@ class Vetting(Struct, frozen=True):
     wishes: ScriptWishes | None = None
     provisional: bool = False  # It could not be asked. The job waits here if nobody else takes it.
     booking: Booking = Booking()  # The script's, with `native` laid over it.
+    alone: bool = False  # As in `Resources`.

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from jobd.drivers.bookings import Booking as Booking
+from jobd.drivers.bookings import Origin as Origin
 from jobd.drivers.bookings import ScriptWishes as ScriptWishes
 from jobd.drivers.bookings import Vetting as Vetting
 from jobd.drivers.health import Health as Health
@@ -62,6 +63,9 @@ class Submission(Struct, frozen=True, kw_only=True):
     # For a driver with a queue of its own. `priority` orders one user's jobs, and `rank` all.
     user: str = ""
     rank: int = 0
+    # These two are only for a driver that `keeps_arrays`. The launches are then of one jobd array.
+    slots: Sequence[int] = ()  # In place of the positions, if `Driver.slots_for` gave any.
+    most_running: int | None = None  # For the batch system to enforce.
 
     @property
     def uid(self) -> int:
@@ -71,7 +75,8 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 class Accepted(Struct, frozen=True, tag=True):
     handle: dict[str, Any]  # JSON with a "version". It is stored, and given back in `Tracked`.
-    native_ids: Sequence[str] = ()  # By slot.
+    native_ids: Sequence[str] = ()  # One for each launch.
+    warning: str | None = None  # What the submit command said besides, for the jobs' histories.
 
 
 class Lasting(StrEnum):
@@ -139,6 +144,7 @@ class Present(Struct, frozen=True, tag=True, gc=False):
     started_at: float | None = None  # By the clock that `NodeHealth.booted_at` is read from.
     time_limit: float | None = None  # In seconds, as the system has it now. Infinity is none.
     run_time: float | None = None  # To the second as of this listing, without time spent suspended.
+    requeued: bool = False  # This is a later run than the one that made the claim.
 
 
 class Ending(StrEnum):
@@ -175,6 +181,7 @@ class Gone(Struct, frozen=True, tag=True, gc=False):
     started_at: float | None = None
     # The rest of its array is listed, so it was not forgotten. Unless it ran, it was cancelled.
     array_listed: bool = False
+    requeued: bool = False  # As in `Present`. The outcome is then that of the copy.
 
 
 Observation = Present | Gone | Unknown
@@ -302,6 +309,13 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     directive_prefix: str | None = None
     # A regular expression for the start of such a line, if the prefix and a space would not do.
     directive_pattern: str | None = None
+    resources: frozenset[str] = frozenset()  # Of "tasks", "gpu_type", "container" and "group".
+    rehearses: bool = False  # Whether `Driver.rehearse` is worth asking.
+    keeps_arrays: bool = False  # A jobd array shares a native one with no other job.
+    throttles_arrays: bool = False  # With that, it heeds `Submission.most_running`.
+    spare_tasks: int = 0  # What it adds to a native array of unrelated jobs.
+    # The system says so in a script's output, so jobd leaves it a limit of whole units to enforce.
+    announces_time_limits: bool = False
 
     def __post_init__(self) -> None:
         re.compile(self.directive_pattern or "")

@@ -13,6 +13,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from jobd.host import users
 from jobd.wire.units import format_duration, format_size
 
 MAX_OUTPUT = 256 << 20
@@ -56,18 +57,28 @@ def run(
     stdin: str = "",
     max_output: int = MAX_OUTPUT,
     give_up_on: str | None = None,
+    identity: tuple[int, int] | None = None,
 ) -> Completed | Failure:
     """Runs it in `/`, with only `env`, whose PATH is also where it is looked for.
 
     It is killed as soon as it prints words that match `give_up_on`, and then counts as completed.
+    `identity` is a uid and a gid to run it with. Only root can name another user.
     """
     program = os.path.basename(argv[0])
+
+    def in_the_child() -> None:
+        if identity and os.geteuid() == 0:
+            users.become(*identity)
+        die_with_parent()  # A change of user would undo this.
+
     try:
+        if identity and users.needs_sg(identity[1]):
+            argv = users.through_sg(identity[1], argv, env)
         process = subprocess.Popen(
-            argv, env=env, cwd="/", bufsize=0, start_new_session=True, preexec_fn=die_with_parent,
+            argv, env=env, cwd="/", bufsize=0, start_new_session=True, preexec_fn=in_the_child,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
         )  # fmt: skip
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError, subprocess.SubprocessError) as error:
         return Failure(_why_not_started(argv[0], env, error), started=False)
 
     deadline = time.monotonic() + timeout

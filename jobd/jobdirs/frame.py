@@ -1,11 +1,11 @@
-"""Writing a submission's copy of `frame.sh`, and the data that it runs from.
+"""Writing a submission's copy of the frame, which is in `sh/`, and the data that it runs from.
 
 All values are quoted here, once, as shell assignments that the frame sources.
 """
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from shlex import quote
 
@@ -15,14 +15,27 @@ from jobd.host.agent import progress
 from jobd.jobdirs import stamp
 from jobd.jobdirs.files import make_folder, replace_file
 from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.markerfiles import ID_VARIABLES
 from jobd.jobdirs.records import Launch
 
 # Read at import, while an agent still has the daemon's rights.
-_FRAME = files("jobd.jobdirs").joinpath("frame.sh").read_text()
+_FRAME = "\n".join(
+    files("jobd.jobdirs").joinpath(f"sh/{part}.sh").read_text()
+    for part in (
+        "start", "markers", "signals", "sweep", "watchdog", "surroundings", "command", "main",
+    )
+)  # fmt: skip
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _PLACEHOLDER = re.compile(rf"\{{env:({_NAME})\}}")
 # A file for each launch is slow to write, and one for all of them is slow for each frame to read.
 _FILE_SIZE = 32_000
+# Each limit's option of `ulimit`, and the unit that it counts in.
+_ULIMITS = {
+    "as": ("v", 1024), "core": ("c", 512), "cpu": ("t", 1), "data": ("d", 1024),
+    "fsize": ("f", 512), "memlock": ("l", 1024), "rss": ("m", 1024), "stack": ("s", 1024),
+    "nofile": ("n", 1), "nproc": ("u", 1),  # These come last, since they can hinder the shell.
+}  # fmt: skip
+_SET_BY_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
 class FrameSettings(Struct, frozen=True):
@@ -45,6 +58,22 @@ class FrameSettings(Struct, frozen=True):
     progress_command: str | None = None
     # Holds all of the job's nodes, between spaces or commas. Ranges such as `n[1-3]` may be used.
     nodes_variable: str | None = None
+    # Holds the native id, if none of `ID_VARIABLES` does. A process with another one is spared.
+    id_variable: str | None = None
+    # The submitter's that apply. Systems set the others from the request, or for their network.
+    limits: tuple[str, ...] = ("core", "fsize", "nofile", "stack")
+    # The variables that the job was submitted with. Whatever differs on the node is the site's.
+    baseline: dict[str, str] | None = None
+    stop_grace: float | None = None  # In place of `kill_grace`, after a stop signal.
+    # The signal with which the system warns of the time limit, and the one that the command gets.
+    warning: tuple[str, str] | None = None
+    warned_after: float | None = None  # For a warning that bypasses the frame: seconds until it.
+    rerun_codes: tuple[int, ...] = ()  # With these, the command asks to be run again.
+    run_variable: str | None = None  # Counts requeues, where a job may ask for one.
+    quiet: bool = False  # The frame's own output would reach the job's files.
+    # With `{env:NAME}`: the file in which the system speaks of the job, unless that is its stderr.
+    messages: str | None = None
+    cause_command: str | None = None  # Shell text that reads those words, and prints a `Cause`.
 
 
 def entry(layout: Layout, token: str) -> str:
@@ -58,8 +87,9 @@ def write(
     launches: list[Launch],
     environments: dict[str, dict[str, str]],
     settings: FrameSettings,
+    slots: Sequence[int] = (),
 ) -> None:
-    """A launch's position is its slot."""
+    """Without `slots`, a launch's position is its slot."""
     stamp.check(layout, make_home=True)
     folder = layout.submission(token)
     make_folder(folder, layout.home)
@@ -69,17 +99,20 @@ def write(
     for number, key in enumerate(dict.fromkeys(launch.environment for launch in launches)):
         numbers[key] = number
         shared[key] = {k: v for k, v in environments[key].items() if k not in settings.unset}
-        _save(f"{folder}/environment.{number}", f'set -- {_variables(shared[key])} "$@"\n')
+        _save(f"{folder}/environment.{number}", _environment(shared[key]))
 
     cases = [
         _launch(layout, token, each, numbers[each.environment], shared[each.environment], settings)
         for each in launches
     ]
     firsts = []
-    for first, text in _in_files(cases):
+    in_slots = zip(slots, cases, strict=True) if len(slots) > 1 else enumerate(cases)
+    for first, text in _in_files(sorted(in_slots)):
         firsts.append(first)
         _save(f"{folder}/launches.{first}", f"case $slot in\n{text}esac\n")
 
+    carrier, warning = settings.warning or ("", "")
+    baseline = "".join(f"\n{name}={value}" for name, value in (settings.baseline or {}).items())
     header = {
         "home": quote(layout.home),
         "submission": quote(folder),
@@ -98,6 +131,17 @@ def write(
         "shared_session": "yes" if settings.shared_session else "",
         "poll_interval": f"{settings.poll_interval:g}",
         "kill_grace": _hundredths(settings.kill_grace),
+        "stop_grace": _hundredths(settings.stop_grace),
+        "id_variables": quote("|".join(_id_variables(settings))),
+        "baseline": quote(baseline and f"{baseline}\n"),
+        "warning_carrier": quote(carrier),
+        "warning_signal": quote(warning),
+        "warned_after": _hundredths(settings.warned_after),
+        "rerun_codes": quote(" ".join(map(str, settings.rerun_codes))),
+        "run": _value_of(settings.run_variable, "0"),
+        "quiet": "yes" if settings.quiet else "",
+        "messages": _path(settings.messages or "", {}, {}),
+        "cause_command": quote(settings.cause_command or ""),
     }
     lines = "".join(f"{name}={value}\n" for name, value in header.items())
     _save(entry(layout, token), f"#!/bin/sh\n{lines}\n{_FRAME}", 0o700)
@@ -114,13 +158,20 @@ def _launch(
     tracking = f"{launch.job}-{token}"
     own = {"PWD": launch.cwd, **launch.env, "JOBD_TOKEN": tracking}
     path = own.get("PATH", shared.get("PATH"))
+    ids = [(name, own.get(name, shared.get(name))) for name in _id_variables(settings)]
     values = {
         "token": quote(tracking),
         "dir": quote(layout.job_dir(launch.job, token)),
         "attrs": quote(layout.attrs(launch.job)),
         "cwd": quote(launch.cwd),
-        "stdout": _output(launch.stdout, own, shared),
-        "stderr": _output(launch.stderr, own, shared),
+        "stdout": _path(launch.stdout, own, shared),
+        "stderr": _path(launch.stderr, own, shared),
+        "stdin": _path(launch.stdin or "/dev/null", own, shared),
+        "makes_folders": "yes" if launch.makes_folders else "",
+        "job_umask": "022" if launch.umask is None else f"{launch.umask:03o}",
+        "limits": quote(" ".join(_ulimits(launch.limits, settings.limits))),
+        # They are spelled as the frame's `native_ids` prints them.
+        "given_ids": quote("\n".join(re.sub(r"[\n\t *?[]", "_", f"{k}={v}") for k, v in ids if v)),
         "expanded": "yes" if _PLACEHOLDER.search(launch.stdout + launch.stderr) else "",
         "truncate": "yes" if launch.truncate else "",
         "environment": str(environment),
@@ -130,16 +181,40 @@ def _launch(
         "eviction_grace": _hundredths(launch.eviction_grace),
     }
     for stream, name in zip(("stdout", "stderr"), settings.output_names or ("", ""), strict=True):
-        values[f"{stream}_name"] = _output(name, own, shared)
+        values[f"{stream}_name"] = _path(name, own, shared)
     command = " ".join(map(quote, launch.argv))
     if "=" in launch.argv[0]:
         # env would take it for a variable. nice, unlike a shell, passes the environment on whole.
         command = f'"$(command -v nice)" -n 0 -- {command}'
     assignments = " ".join(f"{name}={value}" for name, value in values.items())
+    if "PATH" in shared and "PATH" not in own:
+        assignments += '\ninherit search_path PATH "$search_path"'
     return f"{assignments}\nset -- {_variables(own)} {command}"
 
 
-def _output(pattern: str, own: Mapping[str, str], shared: Mapping[str, str]) -> str:
+def _id_variables(settings: FrameSettings) -> tuple[str, ...]:
+    return (*ID_VARIABLES, settings.id_variable) if settings.id_variable else ID_VARIABLES
+
+
+def _ulimits(limits: Mapping[str, int], applied: Sequence[str]) -> Iterator[str]:
+    for name, (option, unit) in _ULIMITS.items():
+        if name in limits and name in applied:
+            yield f"{option}:{'unlimited' if limits[name] < 0 else limits[name] // unit}"
+
+
+def _environment(variables: Mapping[str, str]) -> str:
+    """Shell text that puts the submitter's variables before the arguments."""
+    lines, words = [], []
+    for number, (name, value) in enumerate(variables.items()):
+        if re.fullmatch(_NAME, name) and name not in _SET_BY_SHELLS:
+            lines.append(f"inherit value{number} {name} {quote(value)}\n")
+            words.append(f'"{name}=$value{number}"')
+        else:
+            words.append(quote(f"{name}={value}"))
+    return f'{"".join(lines)}set -- {" ".join(words)} "$@"\n'
+
+
+def _path(pattern: str, own: Mapping[str, str], shared: Mapping[str, str]) -> str:
     """A shell word for the path. Variables that only the batch system sets are left to the node."""
     parts = _PLACEHOLDER.split(pattern)  # Text, a name, text, and so on.
     word = quote(parts[0])
@@ -149,10 +224,10 @@ def _output(pattern: str, own: Mapping[str, str], shared: Mapping[str, str]) -> 
     return word
 
 
-def _in_files(cases: list[str]) -> Iterator[tuple[int, str]]:
+def _in_files(cases: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """Runs of launches as the branches of a `case`, each run with its first slot."""
     first, text = 0, ""
-    for slot, case in enumerate(cases):
+    for slot, case in cases:
         if text and len(text) + len(case) > _FILE_SIZE:
             yield first, text
             first, text = slot, ""
@@ -169,10 +244,10 @@ def _hundredths(seconds: float | None) -> str:
     return "" if seconds is None else str(math.ceil(seconds * 100))
 
 
-def _value_of(name: str | None) -> str:
+def _value_of(name: str | None, default: str = "") -> str:
     if name is not None and not re.fullmatch(_NAME, name):
         raise ValueError(f"{name!r} is not the name of a shell variable")
-    return "" if name is None else f'"${{{name}-}}"'
+    return "" if name is None else f'"${{{name}:-{default}}}"'
 
 
 def _save(path: str, text: str, mode: int = 0o600) -> None:

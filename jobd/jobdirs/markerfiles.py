@@ -1,7 +1,7 @@
 """The marker files and their format. Standard library only, since runners import it.
 
 A marker is a version line, `key=value` lines, and an end line. A line that starts with a space
-continues the value before it. `frame.sh` writes the same.
+continues the value before it. The frame writes the same.
 """
 
 import errno
@@ -18,6 +18,13 @@ VACATE = ".VACATE"
 LOCK = ".LOCK"
 ATTRS = ".ATTRS"
 OPENED = ".OPENED"
+REQUEUED = ".REQUEUED"
+
+# Batch systems set these for each job, whatever it inherits from the job that submitted it.
+ID_VARIABLES = (
+    "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LOADL_STEP_ID", "SGE_JOB_SPOOL_DIR",
+    "_CONDOR_JOB_AD",
+)  # fmt: skip
 
 _HEAD = "jobd-marker 1\n"
 _END = "\nend\n"

@@ -22,6 +22,7 @@ from jobd.jobdirs.markerfiles import (
     FAILED,
     KILLED,
     LOCK,
+    REQUEUED,
     STARTED,
     VACATE,
     read_fields,
@@ -32,7 +33,7 @@ from jobd.jobdirs.records import Claim, Exit, Inspection, Maker, Markers, Troubl
 from jobd.wire.views import Usage
 
 _UNREADABLE = Claim(Maker.FRAME)
-_READ = (STARTED, EXITED, FAILED, KILLED, ATTRS)
+_READ = (STARTED, EXITED, FAILED, KILLED, ATTRS, REQUEUED)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 _NO_LOCK_FILE = (errno.ENOENT, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 _SYNCS_AT_ONCE = 32
@@ -102,6 +103,7 @@ def _inspect(job_dir: str, inspection: Inspection, own_cache_time: Callable[[], 
         failed=notes.get(FAILED),
         killed=notes.get(KILLED),
         lockless=held is None or (started or {}).get("locked") == "no",
+        requeued=REQUEUED in names,
     )
 
 
@@ -178,7 +180,7 @@ def _sync(job_dir: str) -> Trouble | None:
 
 def _claim(fields: dict[str, str]) -> Claim:
     try:
-        return msgspec.convert({**fields, "at": _number(fields, "at")}, Claim)
+        return msgspec.convert({**fields, "at": _number(fields, "at")}, Claim, strict=False)
     except msgspec.ValidationError:
         return _UNREADABLE
 

@@ -38,6 +38,13 @@ class Launch(Struct, frozen=True, kw_only=True):
     # Set for a preemptible job: the time that it gets when the batch system evicts it.
     eviction_grace: float | None = None
     array: ArrayFacts | None = None
+    name: str = ""  # The job's, which is any text.
+    restarts: int = 0  # Earlier attempts in a row that left work for this one to go on with.
+    stdin: str | None = None  # A file, with `{env:NAME}`.
+    makes_folders: bool = False  # Those that `stdout` and `stderr` are in.
+    umask: int | None = None
+    limits: dict[str, int] = {}  # Soft ones, by the names in `wire.surroundings`. -1 is unlimited.
+    notes: dict[str, str] = {}  # From `ScriptWishes`.
 
 
 class Maker(StrEnum):
@@ -57,6 +64,8 @@ class Claim(Struct, frozen=True):
     stdout: str | None = None  # Set where the launch's path had `{env:NAME}` in it.
     stderr: str | None = None
     nodes: str | None = None  # All of the attempt's, as `expand_hosts` reads them.
+    # Set where it may requeue itself: how often the batch system had requeued it before it ran.
+    run: int | None = None
 
 
 class Stopped(StrEnum):
@@ -66,6 +75,14 @@ class Stopped(StrEnum):
     TIME_LIMIT = "time-limit"
     OUT_OF_MEMORY = "out-of-memory"
     SIGNAL = "signal"  # It was itself told to end, or killed.
+
+
+class Cause(StrEnum):
+    """What the batch system, or the command's exit code, gave as the reason for its end."""
+
+    REQUEUE = "requeue"
+    PREEMPTION = "preemption"
+    NODE_FAILURE = "node-failure"
 
 
 class Exit(Struct, frozen=True):
@@ -82,6 +99,8 @@ class Exit(Struct, frozen=True):
     noticed: bool = False
     # The longest that its node or this host can show old files. None if the node did not say.
     cache_time: float | None = 0.0
+    warned: bool = False  # It had been given the warning of its time limit that it asked for.
+    cause: Cause | None = None
 
 
 class Inspection(Struct, frozen=True):
@@ -109,12 +128,14 @@ class Markers(Struct, frozen=True, tag=True):
     lockless: bool = False
     attrs: dict[str, str] | None = None  # None if there is no attribute file.
     attrs_trouble: str | None = None  # What was left out of them, and why.
+    requeued: bool = False  # A copy that the batch system had queued again has come and gone.
 
 
 class Ready(Struct, frozen=True, tag=True):
     """An attempt's directories have been made."""
 
     identity: str  # Of the working directory. Removal asks for it.
+    slot: int | None = None  # Set where the driver numbers its tasks by their jobs' indices.
 
 
 class Purpose(StrEnum):

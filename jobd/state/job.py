@@ -30,6 +30,9 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     stdout: str | None = None
     stderr: str | None = None
     append: bool = False
+    makes_folders: bool = False  # Those that its output files are in.
+    stdin: str | None = None
+    notes: dict[str, str] = {}  # What its driver kept when it read the script.
     inputs: tuple[str, ...] = ()
     labels: dict[str, str] = {}
     application: str | None = None  # Its directory.
@@ -38,6 +41,19 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     script: str | None = None
     base_env: str
     env: str | None = None
+    surroundings: str | None = None
+
+    @property
+    def blobs(self) -> list[str]:
+        return [digest for name in BLOB_FIELDS if (digest := getattr(self, name))]
+
+
+BLOB_FIELDS = ("script", "base_env", "env", "surroundings")
+
+
+class Surroundings(Struct, frozen=True, omit_defaults=True):
+    umask: int | None = None
+    limits: dict[str, int] = {}  # Soft ones. -1 is unlimited.
 
 
 class Submission(Struct, eq=False, gc=False, kw_only=True):
@@ -195,6 +211,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     user: str  # Whose it is, for limits and fair shares.
     backend: str
     submitted_at: float
+    array_id: int | None = None  # The id of its array's first job.
     throttle: Throttle | None = None
     after: After | None = None
     application: str | None = None  # Its name.

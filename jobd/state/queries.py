@@ -252,10 +252,11 @@ def usage_rows(where: Filter, by: str, period: tuple[float, float]) -> Reading[l
     named = {"user": "user", "backend": "jobs.backend", "account": asked("account")}
     key, *key_parameters = (named[by],) if by in named else (label, by.removeprefix("label:"))
     node_seconds = f"wall_seconds * coalesce({asked('nodes')}, 1)"
+    shares = f"coalesce({asked('tasks')}, {asked('nodes')}, 1)"
     query = f"""
         SELECT {key}, count(DISTINCT job), count(*), total(wall_seconds),
                sum({asked("time_limit")}), total(cpu_seconds),
-               total({node_seconds} * coalesce({asked("cpus")}, 1)),
+               total(wall_seconds * {shares} * coalesce({asked("cpus")}, 1)),
                total(cpu_seconds * cpu_factor), total({node_seconds} * {asked("gpus")}),
                max(max_rss_bytes), max({asked("memory")})
         FROM jobs JOIN attempts ON job = id JOIN submissions ON submissions.token = attempts.token

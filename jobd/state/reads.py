@@ -20,13 +20,14 @@ from jobd.state.job import (
 from jobd.state.rows import JOB_COLUMNS, jobs_in, shared, submission_in
 from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, to_json
 from jobd.state.writes import Key
-from jobd.wire.states import State, WorkdirState
+from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.terms import Policy
 from jobd.wire.views import Restraints
 
 T = TypeVar("T")
 
 _PAGE = 5000
+_RESTARTS = (Reason.VACATED, Reason.PREEMPTED, Reason.NODE_FAILURE)
 MANAGEMENT_CURSOR = "*management"  # All management hooks share one, since they run in order.
 
 
@@ -65,6 +66,7 @@ class Recipe(Struct, gc=False):
     array_id: int | None = None
     array_index: int | None = None
     attrs: dict[str, str] = {}
+    restarts: int = 0  # How many of its last attempts were cut short with work still to do.
 
 
 class Content(Struct):
@@ -203,12 +205,16 @@ def content(ids: Collection[int]) -> Reading[Content]:
                 FROM jobs JOIN descriptions ON digest = description WHERE id IN {EACH}"""
     rows = yield query, (to_json(list(ids)),)
     decoded = {body: decode(body, type=Description) for body in {row["body"] for row in rows}}
-    digests = {name for d in decoded.values() for name in (d.script, d.base_env, d.env) if name}
+    digests = {digest for each in decoded.values() for digest in each.blobs}
     blobs = yield f"SELECT digest, data FROM blobs WHERE digest IN {EACH}", (to_json(digests),)
     recipes = {
         job: Recipe(decoded[body], shared(policy, Policy), array, index, decode(attrs or "{}"))
         for job, body, policy, array, index, attrs in rows
     }
+    query = f"""SELECT job, reason FROM attempts WHERE job IN {EACH} AND claimed_by = 'job'
+                ORDER BY job, number"""
+    for job, reason in (yield query, (to_json(list(recipes)),)):
+        recipes[job].restarts = recipes[job].restarts + 1 if reason in _RESTARTS else 0
     return Content(recipes, dict(map(tuple, blobs)))
 
 

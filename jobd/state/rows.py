@@ -83,6 +83,7 @@ def _job(row: Row, attempt: Attempt | None) -> Job:
         backend=intern(row["backend"]),
         user=intern(row["user"]),
         submitted_at=row["submitted_at"],
+        array_id=row["array_id"],
         throttle=row["throttle"] and shared(row["throttle"], Throttle),
         after=row["after"] and shared(row["after"], After),
         application=row["application"],

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from jobd.state.job import Attempt, Job, Setting, Submission
+from jobd.state.job import BLOB_FIELDS, Attempt, Job, Setting, Submission
 from jobd.state.sql import EACH, Write, to_json
 from jobd.wire.states import Reason, State
 
@@ -37,7 +37,6 @@ class Arrival(NamedTuple):
     """New jobs with ids in a row, alike but for their array indices."""
 
     first: Job
-    array: int | None  # The id of their array's first job, which may be in an earlier part.
     indices: Sequence[int | None]
     owner: int
     gid: int
@@ -60,11 +59,11 @@ def arrivals(new: Iterable[Arrival]) -> Write:
                               policy, priority, trusted, holds, keep, state)
             SELECT ? + key, value, {_marks(18)} FROM json_each(?)""",
         [
-            (job.id, array, job.uid, owner, gid, job.user,
+            (job.id, job.array_id, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
              job.trusted, job.holds, job.keep, job.state, to_json([*indices]))
-            for job, array, indices, owner, gid, description in new
+            for job, indices, owner, gid, description in new
         ],
     )  # fmt: skip
 
@@ -235,7 +234,7 @@ def collect_garbage() -> list[Write]:
     """Drops whatever only expired records referred to. It reads whole tables."""
     digests = " UNION ".join(
         f"SELECT coalesce(json_extract(body, '$.{name}'), '') FROM descriptions"
-        for name in ("script", "base_env", "env")
+        for name in BLOB_FIELDS
     )
     unused = "NOT EXISTS (SELECT * FROM jobs WHERE id BETWEEN first_job AND last_job)"
     statements = (

@@ -20,6 +20,12 @@ Bounded = Meta(max_length=MAX_ITEMS)
 Variables = Annotated[dict[str, str], Bounded]
 END = r"$(?!\n)"  # Python's `$` allows a last line break, and JSON Schema has no `\Z`.
 NodeName = Annotated[str, Meta(pattern=f"^[A-Za-z0-9_][A-Za-z0-9_.@-]*{END}", max_length=255)]
+Umask = Annotated[int, Meta(ge=0, le=0o777)] | Annotated[str, Meta(pattern=f"^0?[0-7]{{1,3}}{END}")]
+Limit = Annotated[int, Meta(ge=0, le=2**63 - 1)] | Literal["unlimited"]
+Gid = Annotated[int, Meta(ge=0, lt=2**32 - 1)]
+
+# The fields that say where a spec was sent from. `key` does not compare them.
+SURROUNDINGS = ("base_env", "umask", "limits", "group", "submit_dir", "script_name")
 
 
 class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -29,23 +35,31 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     script: str | None = None
     # The script is written out in this encoding. Latin-1 carries any bytes unchanged.
     script_encoding: Literal["utf-8", "latin-1"] = "utf-8"
+    script_name: Word | None = None  # The name of its file, after which a job may be named.
     application: Word | None = None  # A configured one. `command` then holds its arguments.
     name: Word | None = None
     backend: Word | None = None
     cwd: Path | None = None
+    # Where the caller is. A `cwd` that only repeats it gives way to a batch system's default.
+    submit_dir: Path | None = None
     scratch: bool = False
     stdout: Path | None = None
     stderr: Path | None = None
     inputs: Annotated[tuple[Path, ...], Bounded] = ()
     keep: bool = False
-    # The caller's surroundings. `env` wins over it, and `key` does not compare it.
-    base_env: Variables | None = None
+    base_env: Variables | None = None  # The caller's variables. `env` wins over them.
+    umask: Umask | None = None  # Text is octal.
+    limits: Annotated[dict[str, Limit], Bounded] | None = None  # Soft ones, as setrlimit has them.
+    group: bool | Gid | Word | None = None  # The primary one. True is that of the calling process.
     env: Variables = {}
     labels: Annotated[dict[Word, Annotated[str, Meta(max_length=4096)]], Meta(max_length=256)] = {}
     cpus: Count | None = None
     memory: WithUnit | None = None
     gpus: Gpus = 0
+    gpu_type: Word | None = None
     nodes: Count | None = None
+    tasks: Count | None = None
+    container: Path | None = None
     time_limit: WithUnit | None = None
     queue: Word | None = None
     account: Word | None = None

@@ -8,7 +8,7 @@ from jobd.wire.states import Reason
 class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """What a spec asks of a backend. One owner's jobs with equal resources can share an array."""
 
-    cpus: int | None = None  # For each node, as are memory and gpus.
+    cpus: int | None = None  # For each node, as are memory and gpus. With `tasks`, for each task.
     memory: int | None = None  # Bytes.
     gpus: int = 0
     nodes: int | None = None
@@ -18,6 +18,17 @@ class Resources(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     native: tuple[str, ...] = ()
     directives: tuple[str, ...] = ()  # A script's own, as its driver's `read_script` kept them.
     avoid_nodes: tuple[str, ...] = ()  # Where earlier attempts failed. A wish, not a demand.
+    # A driver gets these four only if its `Capabilities.resources` names them.
+    tasks: int | None = None  # Processes in all.
+    gpu_type: str | None = None
+    container: str | None = None  # An image.
+    group: int | None = None  # The primary group, unless it is the owner's usual one.
+    scripted: bool = False  # It is a script with this batch system's directives.
+    alone: bool = False  # Only the jobs of its own array may share a submission with it.
+
+    @property
+    def all_cpus(self) -> int:
+        return (self.cpus or 1) * (self.tasks or self.nodes or 1)
 
 
 class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):

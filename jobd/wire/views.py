@@ -21,7 +21,7 @@ class Usage(Struct, frozen=True):
 class ResourcesView(Struct, frozen=True, kw_only=True):
     """What it asks of its backend."""
 
-    cpus: int | None  # For each node, as are memory and GPUs.
+    cpus: int | None  # For each node, as are memory and GPUs. With `tasks`, for each task.
     memory_bytes: int | None
     gpus: int
     nodes: int | None
@@ -31,6 +31,9 @@ class ResourcesView(Struct, frozen=True, kw_only=True):
     native: tuple[str, ...]
     directives: tuple[str, ...]  # Its script's own.
     avoid_nodes: tuple[str, ...]  # Where earlier attempts failed.
+    tasks: int | None = None
+    gpu_type: str | None = None
+    container: str | None = None
 
 
 class PolicyView(Struct, frozen=True, kw_only=True):

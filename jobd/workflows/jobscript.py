@@ -16,6 +16,11 @@ _AMOUNTS = {
     "memory": {"mem_mb": "M", "mem_mib": "M", "mem": "B"},
     "time_limit": {"runtime": "m"},
 }
+# Snakemake's own names, and those of its Slurm plugin.
+_RENAMED = {
+    "tasks": "tasks", "cpus_per_task": "cpus", "nodes": "nodes", "gpu_model": "gpu_type",
+    "slurm_partition": "queue", "slurm_account": "account",
+}  # fmt: skip
 
 
 def spec_of(script: bytes) -> Spec:
@@ -30,6 +35,11 @@ def spec_of(script: bytes) -> Spec:
         "cpus": properties.get("threads") or None,
         "gpus": resources.get("gpu", 0),
     }
+    fields |= {field: resources[name] for name, field in _RENAMED.items() if resources.get(name)}
+    if fields.get("tasks") == 1:
+        del fields["tasks"]  # Every job has one, and not every backend could be asked for it.
+    if extra := resources.get("slurm_extra"):
+        fields["native"] = [_unwrapped(str(extra))]
     for field, units in _AMOUNTS.items():
         if name := next((name for name in units if resources.get(name)), None):
             value = resources[name]
@@ -41,6 +51,12 @@ def spec_of(script: bytes) -> Spec:
             fields[name.removeprefix(_PREFIX)] = value
     fields |= {"script": script.decode("latin-1"), "script_encoding": "latin-1"}
     return in_callers_place(convert(fields, Spec, from_text=True))
+
+
+def _unwrapped(options: str) -> str:
+    """Workflows often put quotes round the whole of `slurm_extra`, as its manual does."""
+    words = shlex.split(options)
+    return words[0] if len(words) == 1 and options.lstrip()[0] in "'\"" else options
 
 
 def _properties(script: bytes) -> dict[str, Any]:

@@ -127,8 +127,12 @@ def _demands(wanted: psij.JobSpec) -> dict[str, Any]:
             "give the batch system's own option in the custom attribute jobd.native"
         )
     processes, nodes = resources.computed_processes_per_node, resources.computed_node_count
+    cores, tasks = resources.cpu_cores_per_process or 1, resources.computed_process_count
+    # These launchers ask the batch system where the processes are to run.
+    spread = tasks > 1 and wanted.launcher not in (None, "single", "multiple")
     return {
-        "cpus": processes * (resources.cpu_cores_per_process or 1),
+        "tasks": tasks if spread else None,
+        "cpus": cores if spread else processes * cores,
         "gpus": processes * (resources.gpu_cores_per_process or 0),
         "nodes": nodes if nodes > 1 else None,
         "memory": f"{resources.memory}B" if resources.memory else None,

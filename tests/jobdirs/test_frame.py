@@ -271,7 +271,7 @@ def test_an_attempt_with_a_longer_token_is_left_alone(frames):
 
 
 def test_it_carries_on_without_flock_and_setsid(frames, tmp_path):
-    for tool in ["date", "env", "grep", "ln", "mkfifo", "mv", "rm", "sleep", "uname"]:
+    for tool in ["date", "env", "grep", "ln", "mkfifo", "mv", "rm", "sleep", "tr", "uname"]:
         (tmp_path / tool).symlink_to(shutil.which(tool))
     attempt = frames.attempt(
         "sh", "-c", "trap '' TERM; sleep 600 & echo $! > child; wait",

@@ -27,7 +27,7 @@ def one_job():
         resources=Resources(cpus=2),
         policy=Policy(),
     )
-    return job, writes.arrivals([writes.Arrival(job, None, [None], 0, 0, "digest")])
+    return job, writes.arrivals([writes.Arrival(job, [None], 0, 0, "digest")])
 
 
 def pragma(name):

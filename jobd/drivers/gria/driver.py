@@ -247,7 +247,7 @@ class GriaDriver(BatchDriver):
     def _call(self, method: str | None, attempt: Tracked | None = None) -> Call:
         uid = attempt.uid if attempt else os.geteuid()
         folder = self.context.layout(uid).job_dir(attempt.job, attempt.token) if attempt else ""
-        env = self._environment(uid) | ({"JOBD_DIR": folder} if attempt else {})
+        env = self.command_environment(uid) | ({"JOBD_DIR": folder} if attempt else {})
         return Call(
             path=self._path, source=self._source, method=method, folder=folder, env=env,
             timeout=self._timeout,

@@ -4,10 +4,13 @@ import errno
 import fcntl
 import os
 import re
+import resource
 import signal
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from jobd.drivers.local.protocol import Order
+from jobd.wire.surroundings import LIMITS
 
 NOT_FOUND = 127
 UNUSABLE = 126
@@ -33,6 +36,13 @@ class Command:
 
     def spawn(self) -> int:
         """Starts it in a process group of its own, and returns its pid."""
+        usual = os.umask(self._order.get("umask", 0o022))
+        try:
+            return self._spawn()
+        finally:
+            os.umask(usual)
+
+    def _spawn(self) -> int:
         stderr = self._open_output(self.stderr)
         try:
             stdout = self._open_output(self.stdout)
@@ -59,6 +69,8 @@ class Command:
         # Without O_NONBLOCK, a FIFO that nobody reads would hold the runner for good.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
         try:
+            if self._order.get("makes_folders"):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
             file = os.open(path, flags | (os.O_TRUNC if self._order["truncate"] else 0), 0o666)
         except OSError as error:
             why = "nothing is reading from it" if error.errno == errno.ENXIO else error.strerror
@@ -95,9 +107,10 @@ class Command:
     def _execute(self, program: str, stdout: int, stderr: int) -> int:
         def spawn(path: str, argv: tuple[str, ...]) -> int:
             outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
-            return os.posix_spawn(
-                path, argv, self._env, file_actions=outputs, setpgroup=0, setsigdef=_RESETTABLE
-            )
+            with _soft_limits(self._order.get("limits", {})):
+                return os.posix_spawn(
+                    path, argv, self._env, file_actions=outputs, setpgroup=0, setsigdef=_RESETTABLE
+                )
 
         argv = self._order["argv"]
         try:
@@ -112,6 +125,24 @@ class Command:
             raise CannotStart(NOT_FOUND, f"{missing}the program {program} was not found") from None
         except PermissionError:
             raise CannotStart(UNUSABLE, f"the program {program} is not executable") from None
-        except (OSError, ValueError) as error:
-            why = error.strerror if isinstance(error, OSError) else error
+        except (OSError, ValueError, MemoryError) as error:
+            why = error.strerror if isinstance(error, OSError) else str(error) or "out of memory"
             raise CannotStart(UNUSABLE, f"cannot start the program {program}: {why}") from None
+
+
+@contextmanager
+def _soft_limits(limits: Mapping[str, int]) -> Iterator[None]:
+    """posix_spawn cannot set a child's limits, so the runner takes them on for a moment."""
+    changed = {}
+    try:
+        for name, wanted in limits.items():
+            soft, hard = resource.getrlimit(LIMITS[name])
+            if hard != resource.RLIM_INFINITY and not 0 <= wanted <= hard:
+                wanted = hard
+            if wanted != soft:
+                changed[LIMITS[name]] = soft, hard
+                resource.setrlimit(LIMITS[name], (wanted, hard))
+        yield
+    finally:
+        for number, usual in changed.items():
+            resource.setrlimit(number, usual)

@@ -61,6 +61,7 @@ class LocalDriver(Driver):
             slots=settings.cpus,
             memory=settings.memory,
             gpus=len(settings.devices),
+            resources=frozenset({"tasks", "container", "group"}),
         )
         self._pool = Pool(settings, context)
 

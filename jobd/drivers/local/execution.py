@@ -8,7 +8,6 @@ import errno
 import fcntl
 import math
 import os
-import resource  # noqa: F401  # Or wait4 would load it later, as a user who may not be able to.
 import signal
 import time
 from contextlib import suppress

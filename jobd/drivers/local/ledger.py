@@ -7,17 +7,19 @@ outlives a boot. Standard library only, since runners import it.
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from jobd.drivers.local.protocol import VERSION, Order
 from jobd.host.processes import boot_id
+from jobd.jobdirs.markerfiles import ID_VARIABLES
 
 _SUFFIX = ".runner"
 
 
 class Record(NamedTuple):
-    """Every version of jobd must be able to read these fields."""
+    """Every version of jobd must be able to read the fields that have no default."""
 
     version: int  # Of the protocol that the runner speaks.
     job: int
@@ -27,6 +29,7 @@ class Record(NamedTuple):
     devices: tuple[str, ...]
     cgroup: str | None
     suspended: bool
+    native_ids: Sequence[str] = ()  # As NAME=VALUE, if it was submitted from inside a batch job.
 
 
 class Entry(NamedTuple):
@@ -57,7 +60,7 @@ class Entry(NamedTuple):
             return None
         try:
             fields = json.loads(line)
-            return Record(*(fields[name] for name in Record._fields))
+            return Record(**{name: fields[name] for name in Record._fields if name in fields})
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{self.path} is damaged") from None
 
@@ -83,7 +86,9 @@ class Pen:
 
     def write(self, order: Order, *, suspended: bool = False) -> None:
         share = order["cpus"], order["memory"], order["devices"]
-        record = Record(VERSION, order["job"], order["token"], *share, self._cgroup, suspended)
+        sources = order["env"], order["base_env"]
+        ids = [f"{name}={env[name]}" for env in sources for name in ID_VARIABLES if name in env]
+        record = Record(VERSION, order["job"], order["token"], *share, self._cgroup, suspended, ids)
         os.pwrite(self._file, json.dumps(record._asdict()).encode() + b"\n", 0)
 
     def clear(self) -> None:

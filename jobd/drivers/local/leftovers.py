@@ -13,16 +13,18 @@ from jobd.drivers.local.ledger import Entry, Record
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
 from jobd.host.processes import Process
-from jobd.jobdirs.markerfiles import LOCK
+from jobd.jobdirs.markerfiles import ID_VARIABLES, LOCK
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.5
+_ID_PREFIXES = tuple(f"{name}=".encode() for name in ID_VARIABLES)
 
 
 class Leftovers:
     def __init__(self, runner: Entry, record: Record, just_died: bool) -> None:
         self._runner = runner
         self._name = f"{record.job}-{record.token}"
+        self._native_ids = {each.encode() for each in record.native_ids}
         self._cgroup = Cgroup(record.cgroup) if record.cgroup else None
         # The command began in the runner's session. Long after, the number may be another's.
         self._sessions = {runner.pid} if just_died else set()
@@ -80,7 +82,10 @@ class Leftovers:
             return True
         if processes.owner(process.pid) != self._runner.uid:
             return False
-        if f"JOBD_TOKEN={self._name}".encode() in processes.environment(process.pid):
+        environment = processes.environment(process.pid)
+        # A batch job that it has submitted inherits the token, but gets an id of its own.
+        ids = {entry for entry in environment if entry.startswith(_ID_PREFIXES)}
+        if f"JOBD_TOKEN={self._name}".encode() in environment and ids <= self._native_ids:
             return True
         lock = f"/{self._name}/{LOCK}"
         return any(path.endswith(lock) for path in processes.open_files(process.pid))

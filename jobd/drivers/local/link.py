@@ -11,8 +11,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-import jobd
-from jobd.drivers.local import protocol
+from jobd.drivers.local import activation, protocol
 from jobd.drivers.local.ledger import Entry, Record
 from jobd.drivers.local.protocol import Key, Lines, Order
 from jobd.host import processes
@@ -25,11 +24,6 @@ _RUNNER_SOCKET = "JOBD_RUNNER_SOCKET"  # Set by the service's unit.
 _PATIENCE = 5.0  # Seconds.
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.5
-# The installation goes last, so that nothing beside jobd can shadow the standard library.
-_BOOTSTRAP = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    "from jobd.drivers.local.runner import main; main(*sys.argv[2:])"
-)
 
 
 class News(msgspec.Struct, gc=False):
@@ -67,7 +61,7 @@ class Link:
     def __init__(
         self, entry: Entry, found_alive: bool, channel: socket.socket | None, tasks: TaskGroup
     ) -> None:
-        self.entry = entry
+        self.entry = self._first_entry = entry  # They differ if sg has forked.
         self.found_alive = found_alive
         self._channel = channel
         self._tasks = tasks
@@ -79,20 +73,21 @@ class Link:
         self._status: News | None = None
 
     @classmethod
-    def spawn(cls, folder: str, uid: int, cgroup: str | None, tasks: TaskGroup) -> "Link":
+    def spawn(
+        cls, folder: str, uid: int, gid: int | None, cgroup: str | None, tasks: TaskGroup
+    ) -> "Link":
         """Starts a runner that shares no session, output or environment with the daemon."""
         if path := os.environ.get(_RUNNER_SOCKET):
             link = cls(Entry(folder, 0, 0, uid), False, _connect(path), tasks)
-            link._say({"version": protocol.VERSION, "folder": folder, "uid": uid, "cgroup": cgroup})
+            setup = {"version": protocol.VERSION, "folder": folder, "uid": uid, "cgroup": cgroup}
+            link._say(setup | {"group": "" if gid is None else str(gid)})
             return link
-        installation = os.path.dirname(jobd.__path__[0])
-        python = [sys.executable, "-IS", "-X", "utf8", "-c", _BOOTSTRAP, installation]
         ours, theirs = socket.socketpair()
         appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with theirs, ours:
             pid = os.posix_spawn(
                 sys.executable,
-                [*python, folder, str(uid), cgroup or ""],
+                activation.command(folder, uid, cgroup or "", gid),
                 # Some builds of Python cannot start without this.
                 {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
                 file_actions=[
@@ -219,7 +214,7 @@ class Link:
                 on_news(news)
 
     def _identify(self, hello: News) -> None:
-        """A runner that the service manager started has no pid here until it says hello."""
+        """A runner that the service manager or sg started has no pid here until it says hello."""
         self.entry = self.entry._replace(pid=hello.pid, start=hello.start)
         self.found_alive = True
 
@@ -236,18 +231,9 @@ class Link:
         That costs little: a runner hangs up as it exits, unless it is of another version.
         """
         pause = _FIRST_PAUSE
-        while not self._has_exited():
+        while not all(map(_has_exited, {self.entry, self._first_entry})):
             await anyio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
-
-    def _has_exited(self) -> bool:
-        try:
-            runner = processes.find_again(self.entry.pid, self.entry.start)
-        except OSError:
-            return False  # Out of descriptors, which says nothing of the runner.
-        if runner and not runner.alive and runner.parent == os.getpid():
-            os.waitpid(runner.pid, os.WNOHANG)
-        return not (runner and runner.alive)
 
     def close(self) -> None:
         """Lets go of the runner, which sees its job to the end."""
@@ -255,3 +241,13 @@ class Link:
             anyio.notify_closing(self._channel)
             self._channel.close()
             self._channel = None
+
+
+def _has_exited(entry: Entry) -> bool:
+    try:
+        runner = processes.find_again(entry.pid, entry.start)
+    except OSError:
+        return False  # Out of descriptors, which says nothing of the runner.
+    if runner and not runner.alive and runner.parent == os.getpid():
+        os.waitpid(runner.pid, os.WNOHANG)
+    return not (runner and runner.alive)

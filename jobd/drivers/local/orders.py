@@ -2,6 +2,7 @@
 
 import signal
 
+from jobd.drivers.containers import contained
 from jobd.drivers.contract import Submission
 from jobd.drivers.local.protocol import Order
 from jobd.drivers.local.settings import LocalSettings
@@ -14,6 +15,7 @@ SIGNALS = {name.removeprefix("SIG"): int(each) for name, each in signal.Signals.
 def make_order(
     submission: Submission, launch: Launch, share: Share, settings: LocalSettings
 ) -> Order:
+    launch = contained(launch, submission, settings)
     env = launch.env
     if settings.gpus:
         env = env | {"CUDA_VISIBLE_DEVICES": ",".join(share.devices)}
@@ -28,6 +30,9 @@ def make_order(
         stdout=launch.stdout,
         stderr=launch.stderr,
         truncate=launch.truncate,
+        makes_folders=launch.makes_folders,
+        umask=0o022 if launch.umask is None else launch.umask,
+        limits=launch.limits,
         env=env,
         cpus=share.cpus,
         memory=share.memory,

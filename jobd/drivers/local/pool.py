@@ -35,7 +35,7 @@ _MOST_IN_HAND = 24  # Orders with one runner: enough brief jobs to outlast a bus
 _RETRY_SECONDS = 1.0
 _REAL_WAIT_SECONDS = 0.25
 
-_Kind = tuple[int, str, Need]
+_Kind = tuple[int, int | None, str, Need]
 
 
 @dataclass(slots=True)
@@ -48,12 +48,14 @@ class _Attempt:
     @property
     def kind(self) -> _Kind:
         """Attempts of one kind can follow each other on a runner, with the same share."""
-        return self.submission.uid, self.ticket.user, self.ticket.need
+        submission, ticket = self.submission, self.ticket
+        return submission.uid, submission.resources.group, ticket.user, ticket.need
 
 
 @dataclass(slots=True, eq=False)
 class _Runner:
     link: Link
+    group: int | None = None
     # In the order of running. An earlier daemon's attempt is known by its key alone.
     attempts: dict[Key, _Attempt | None] = field(default_factory=dict)
     share: Share | None = None  # Held for as long as it has attempts.
@@ -146,7 +148,7 @@ class Pool:
 
     def add(self, submission: Submission) -> None:
         wanted = submission.resources
-        need = Need(wanted.cpus or 1, wanted.memory or 0, wanted.gpus)
+        need = Need(wanted.all_cpus, wanted.memory or 0, wanted.gpus)
         rank, priority = -submission.rank, -submission.priority
         for launch in submission.launches:
             ticket = Ticket(rank, priority, launch.job, submission.token, need, submission.user)
@@ -193,7 +195,7 @@ class Pool:
         handed = set()
         while ticket := self._slots.next_to_start():
             attempt = self._queued[ticket.job, ticket.token]
-            if (runner := self._idle_runner(attempt.submission.uid, self._tasks)) is None:
+            if (runner := self._idle_runner(attempt.submission, self._tasks)) is None:
                 break
             self._hand_over(attempt, runner)
             handed.add(runner)
@@ -211,15 +213,18 @@ class Pool:
         for runner in handed:
             runner.link.flush()
 
-    def _idle_runner(self, uid: int, tasks: TaskGroup) -> _Runner | None:
+    def _idle_runner(self, submission: Submission, tasks: TaskGroup) -> _Runner | None:
+        uid, group = submission.uid, submission.resources.group
         # Always the oldest, so that those not needed stay idle and exit.
         for runner in self._runners:
-            if runner.reusable and not runner.attempts and runner.link.entry.uid == uid:
+            idle = runner.reusable and not runner.attempts
+            if idle and (runner.link.entry.uid, runner.group) == (uid, group):
                 return runner
         if self._spawn_trouble is not None:
             return None
         try:
-            return self._follow(Link.spawn(self._folder, uid, self.settings.cgroup, tasks), tasks)
+            link = Link.spawn(self._folder, uid, group, self.settings.cgroup, tasks)
+            return self._follow(link, tasks, group)
         except OSError as error:
             self._pause_spawning(str(error))
             return None
@@ -287,8 +292,8 @@ class Pool:
         self.ledger_trouble = None
         return True
 
-    def _follow(self, link: Link, tasks: TaskGroup) -> _Runner:
-        runner = _Runner(link)
+    def _follow(self, link: Link, tasks: TaskGroup, group: int | None = None) -> _Runner:
+        runner = _Runner(link, group)
         self._runners.append(runner)
         tasks.start_soon(self._see_out, runner)
         return runner

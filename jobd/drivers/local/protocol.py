@@ -37,6 +37,9 @@ class Order(TypedDict):
     stdout: str
     stderr: str
     truncate: bool
+    makes_folders: NotRequired[bool]
+    umask: NotRequired[int]
+    limits: NotRequired[dict[str, int]]  # Soft ones. -1 is unlimited.
     base_env: NotRequired[dict[str, str]]  # Left out when it is that of the order before.
     env: dict[str, str]
     cpus: int

@@ -26,8 +26,9 @@ from jobd.wire.places import socket_address
 _IDLE_SECONDS = 10.0
 _LONGEST_WAIT = 86400.0  # poll() takes no more than 24 days.
 _STOP_SIGNALS = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT})
-# Some programs send these to their parent, to say that they are ready.
-_IGNORED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+# Some programs send these to their parent, to say that they are ready. XCPU can come while the
+# runner has a job's limits.
+_IGNORED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
 
 
 class Runner:
@@ -50,9 +51,9 @@ class Runner:
         self._retiring = False  # It takes no more orders.
         self._connect(daemon)
 
-    def serve(self, folder: str, uid: int, cgroup: str) -> None:
+    def serve(self, folder: str, uid: int, cgroup: str, gid: int | None) -> None:
         try:
-            pen = self._settle_in(folder, uid, cgroup)
+            pen = self._settle_in(folder, uid, cgroup, gid)
         except (OSError, KeyError) as error:
             # The job fails with the cause. Sent back, it would only meet the same fault again.
             if self._await_order():
@@ -75,7 +76,7 @@ class Runner:
             pen.clear()
             self._tell("finished" if result else "lost", order, **(result or {}))
 
-    def _settle_in(self, folder: str, uid: int, cgroup: str) -> Pen:
+    def _settle_in(self, folder: str, uid: int, cgroup: str, gid: int | None) -> Pen:
         myself = processes.find(os.getpid())
         if myself is None:
             raise OSError("/proc is not mounted")
@@ -88,7 +89,7 @@ class Runner:
         self._listener.listen()
         self._poller.register(self._listener, select.POLLIN)
         processes.become_subreaper()
-        become(uid)
+        become(uid, gid)
         return pen
 
     def _await_order(self) -> bool:
@@ -225,7 +226,7 @@ def _catch_signals() -> int:
     return reading
 
 
-def main(folder: str, uid: str, cgroup: str) -> None:
+def main(folder: str, uid: int, cgroup: str, gid: int | None) -> None:
     """Standard input is the socket to the daemon."""
     for name in os.listdir("/proc/self/fd"):  # What the daemon had itself inherited.
         if int(name) > 2:
@@ -236,4 +237,4 @@ def main(folder: str, uid: str, cgroup: str) -> None:
         os.dup2(nothing.fileno(), 0)
     os.chdir("/")
     os.umask(0o022)
-    Runner(daemon).serve(folder, int(uid), cgroup)
+    Runner(daemon).serve(folder, uid, cgroup, gid)

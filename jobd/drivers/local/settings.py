@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from jobd.config import BackendSettings, Duration, Size
+from jobd.config import Duration, Size
+from jobd.drivers.containers import ContainerSettings
 from jobd.wire.terms import Resources
 from jobd.wire.units import format_size
 
@@ -20,7 +21,7 @@ def _installed_memory() -> Size:
     return Size(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
 
 
-class LocalSettings(BackendSettings, frozen=True, kw_only=True):
+class LocalSettings(ContainerSettings, frozen=True, kw_only=True):
     cpus: Annotated[int, Meta(ge=1)] = field(default_factory=_usable_cpus)
     memory: Size = field(default_factory=_installed_memory)
     gpus: Annotated[int, Meta(ge=0, le=1024)] | tuple[DeviceId, ...] = 0
@@ -42,8 +43,10 @@ class LocalSettings(BackendSettings, frozen=True, kw_only=True):
         return tuple(map(str, range(self.gpus) if isinstance(self.gpus, int) else self.gpus))
 
     def refusal(self, wanted: Resources) -> str | None:
-        if (wanted.cpus or 1) > self.cpus:
-            return f"it asks for {wanted.cpus} CPUs, and this backend has {self.cpus}"
+        if (wanted.nodes or 1) > 1:
+            return f"it asks for {wanted.nodes} nodes, and a local backend has 1"
+        if wanted.all_cpus > self.cpus:
+            return f"it asks for {wanted.all_cpus} CPUs, and this backend has {self.cpus}"
         if wanted.memory and wanted.memory > self.memory:
             sizes = format_size(wanted.memory), format_size(self.memory)
             if sizes[0] == sizes[1]:
@@ -52,8 +55,6 @@ class LocalSettings(BackendSettings, frozen=True, kw_only=True):
         if wanted.gpus > len(self.devices):
             asked = "1 GPU" if wanted.gpus == 1 else f"{wanted.gpus} GPUs"
             return f"it asks for {asked}, and this backend has {len(self.devices) or 'none'}"
-        if (wanted.nodes or 1) > 1:
-            return f"it asks for {wanted.nodes} nodes, and a local backend has 1"
         if wanted.queue is not None:
             return f"it asks for the queue {wanted.queue!r}, and a local backend has no queues"
         if wanted.native or wanted.directives:

@@ -35,7 +35,7 @@ class Now(NamedTuple):
 
 
 class Parcel(Struct, frozen=True):
-    """The jobs of one submission in order of slot, each with the number of its attempt."""
+    """The jobs of one submission, each with the number of its attempt."""
 
     token: str
     uid: int
@@ -44,6 +44,8 @@ class Parcel(Struct, frozen=True):
     jobs: Sequence[tuple[int, int]]
     user: str = ""
     rank: int = 0
+    slots: Sequence[int] = ()  # These two are as in `contract.Submission`.
+    most_running: int | None = None
 
 
 class Prepare(Struct, frozen=True):

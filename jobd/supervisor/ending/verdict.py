@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
-from jobd.jobdirs.records import Exit, Markers, Stopped
+from jobd.jobdirs.records import Cause, Exit, Markers, Stopped
 from jobd.state.job import Job, Retention, Stop
 from jobd.state.machine import End
 from jobd.wire.states import Reason
@@ -29,6 +29,8 @@ class Verdict(Struct, frozen=True, gc=False):
 
 WITHDRAWN = Verdict(End.UNSTARTED, None, "it was taken back before it started")
 _SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
+_REQUEUED = Verdict(End.TO_RERUN, Reason.VACATED, "it was requeued, as it or its owner asked")
+_FAILURES = {Cause.PREEMPTION: Ending.PREEMPTED, Cause.NODE_FAILURE: Ending.NODE_FAILURE}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _KILLED_BY_BATCH_SYSTEM = {
     Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
@@ -104,6 +106,14 @@ def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
 def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     exited, stop = markers.exit, job.stop
     order = exited.stopped if exited else None
+    if cause := _why_requeued(job, markers):
+        if stop and (job.cancelled or order is Stopped.CANCEL):
+            return stopped(stop) if order else _stopped_but_kept(stop)
+        if outcome and outcome.ending is Ending.CANCELLED:
+            return _cancelled_outside(outcome)
+        if cause is Cause.REQUEUE:
+            return _REQUEUED
+        outcome = Outcome(_FAILURES[cause])
     if _made_way(job, exited, outcome):
         if stop and job.cancelled:
             # It may have finished its work just before the batch system came to evict it.
@@ -134,7 +144,25 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
         outcome = None  # It had already ended, so this is only the echo of jobd's own cancel.
     if outcome and outcome.ending is Ending.CANCELLED:
         return _cancelled_outside(outcome)
-    return _of_exit(markers, outcome)
+    result = _of_exit(markers, outcome)
+    if exited and exited.warned and exited.code != 0 and result.end is End.FAILED:
+        return failure(Reason.TIME_LIMIT, f"{result.message} after the warning of its time limit")
+    return result
+
+
+def _why_requeued(job: Job, markers: Markers) -> Cause | None:
+    """None unless it asked for a rerun, or was requeued where it could have asked."""
+    exited, claim, attempt = markers.exit, markers.claim, job.attempt
+    if exited and exited.cause is Cause.REQUEUE:
+        return exited.cause
+    if not (attempt and attempt.has_copy and claim and claim.run is not None):
+        return None
+    if exited is None:
+        return Cause.NODE_FAILURE
+    # A script can leave before the batch system has said why. The loss of one of its other
+    # nodes would have made it fail.
+    lost_a_node = len(attempt.nodes) > 1 and exited.code != 0 and not exited.warned
+    return exited.cause or (Cause.NODE_FAILURE if lost_a_node else Cause.REQUEUE)
 
 
 def _stopped_but_kept(stop: Stop) -> Verdict:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.trail import Trail
 from jobd.wire.states import State
+from jobd.wire.terms import Resources
 
 
 class Alarm(Enum):
@@ -38,10 +39,15 @@ def next_alarm(trail: Trail, info: BackendInfo) -> tuple[float, Alarm] | None:
         end = running_since + limit - trail.attempt.ran_before
         if policy.preemptible:
             alarms.append((end - notice_of_limit(limit, policy.grace), Alarm.NOTICE_OF_LIMIT))
-        elif not info.local:
+        elif not info.local and not _is_left_to_the_system(job.granted, limit, info):
             # Batch systems round limits up and enforce them late. A runner needs no help.
             alarms.append((end, Alarm.TIME_LIMIT))
     return min(alarms, key=lambda alarm: alarm[0], default=None)
+
+
+def _is_left_to_the_system(granted: Resources, limit: float, info: BackendInfo) -> bool:
+    can = info.capabilities
+    return granted.scripted and can.announces_time_limits and limit % can.time_limit_unit == 0
 
 
 def notice_of_limit(limit: float, grace: float) -> float:

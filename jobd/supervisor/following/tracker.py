@@ -108,13 +108,14 @@ class Tracker:
             self._folders.remove(trail)
             self._reboots.drop(trail)
 
-    def answered(self, job: int, token: str, answer: contract.SubmitAnswer) -> None:
+    def answered(self, job: int, token: str, answer: contract.SubmitAnswer, position: int) -> None:
         if (trail := self._trail(job, token)) is None:
             return
         trail.sending = False
         if isinstance(answer, Accepted):
             if answer.native_ids:
-                trail.note_native(answer.native_ids[trail.attempt.slot], None)
+                trail.note_native(answer.native_ids[position], None)
+            trail.note_trouble(answer.warning)
             if trail.job.state is State.SUBMITTING:
                 self._books.move(trail.job, Event.SEEN_QUEUED)
         else:
@@ -188,6 +189,8 @@ class Tracker:
 
     def _present(self, trail: Trail, asked: Tracked, seen: Present, began: float) -> None:
         now = self._books.now.steady
+        if seen.requeued:
+            trail.note_copy()
         if seen.phase not in WAITING_PHASES:
             trail.requeued_since = None
             if trail.claim is None or (seen.phase is Phase.LEAVING and not asked.exited):
@@ -197,9 +200,7 @@ class Tracker:
             if trail.requeued_since is None:
                 trail.requeued_since = now
             if asked.exited or now - trail.requeued_since > self._settings.settle:
-                trail.attempt.has_copy = True
-                self._books.save_attempt(trail.attempt)
-                trail.doubt()
+                trail.note_copy()
         trail.note_present(seen, began)
         if seen.phase not in WAITING_PHASES:
             trail.listed_alive_at = began
@@ -341,7 +342,8 @@ class Tracker:
                 return
         trail.note_result()
         if trail.started:
-            self.accounting.want(trail.attempt, trail.tracked())
+            if not trail.attempt.has_copy:  # Or the figures would be the copy's.
+                self.accounting.want(trail.attempt, trail.tracked())
             result = verdict.of_started(job, trail.markers, trail.outcome)
             proven = trail.markers.exit is not None or trail.proof.findings.host_is_dead
             if not (proven or self._lock_is_visible(trail)):

@@ -177,6 +177,16 @@ class Trail:
             attempt.nodes, attempt.listed_start = nodes, start
             self._books.save_attempt(attempt)
 
+    def note_copy(self, ended: Outcome | None = None) -> None:
+        """The batch system has queued it again. `ended` is how that copy ended, if it has."""
+        attempt = self.attempt
+        if self.started and not attempt.has_copy:
+            # jobd cancels a copy only once it knows of it, so this cancel is someone else's.
+            cancelled = ended is not None and ended.ending is Ending.CANCELLED
+            attempt.has_copy, attempt.outcome = True, to_json(ended) if cancelled else None
+            self._books.save_attempt(attempt)
+        self.doubt()
+
     def note_dead(self, nodes: Iterable[str], why: str) -> None:
         attempt = self.attempt
         if new := [name for name in nodes if name not in attempt.dead_nodes]:
@@ -249,6 +259,8 @@ class Trail:
         self.requeued_since = None
         self._blank_failed_is_drivers = seen.blank_failed_is_ours
         self.note_native(seen.native_id, seen.native_state)
+        if seen.requeued:
+            self.note_copy(seen.outcome)
         self._note_nodes(seen)
         outcome = seen.outcome
         if seen.array_listed and not (self.started or self.attempt.outcome):
@@ -293,6 +305,8 @@ class Trail:
             markers = replace(markers, failed=None)
         if markers.exit is not None or self.markers.exit is None:
             self.markers = markers
+        if markers.requeued:
+            self.note_copy()
         attempt, now = self.attempt, self._books.now.wall
         if markers.exit is not None and attempt.ended_at is None:
             attempt.started_at, attempt.ended_at = times.span(

@@ -145,7 +145,7 @@ class Effects:
         parcel = effect.parcel
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
         described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
-        return await self._lookout.call(
+        answers = await self._lookout.call(
             parcel.uid,
             parcel.jobs[0][0],
             prepare.prepare,
@@ -157,6 +157,11 @@ class Effects:
             ],
             {each.script: content.blobs[each.script] for _, each in described if each.script},
         )
+        recipes = [content.jobs[job] for job, _ in parcel.jobs]
+        if (slots := launches.slots(self._drivers[effect.backend], recipes)) is None:
+            return answers
+        pairs = zip(answers, slots, strict=True)
+        return [Ready(a.identity, slot) if isinstance(a, Ready) else a for a, slot in pairs]
 
     async def _submit(self, effect: messages.Submit) -> list[SubmitAnswer]:
         ids = [job for parcel in effect.parcels for job, _ in parcel.jobs]

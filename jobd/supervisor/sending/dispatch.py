@@ -6,7 +6,7 @@ the driver get it. So after a crash, one that is not marked as sent cannot be ru
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
@@ -51,7 +51,7 @@ class Dispatcher:
         self._books = books
         self._tracker = tracker
         self._on_gone = on_gone
-        self.lanes = Lanes(books)
+        self.lanes = Lanes(books, info.capabilities.keeps_arrays)
         self.caps = Caps(books, self.lanes)
         self.restraints = Restraints()
         self.open = True
@@ -134,12 +134,12 @@ class Dispatcher:
             return Reason.CAPACITY, f"{name} has as many active jobs as max_active, {most}"
         return Reason.CAPACITY, f"other jobs are ahead of it on {name}"
 
-    def permits(self, lane: Lane) -> int:
+    def permits(self, lane: Lane, throttled: bool = True) -> int:
         """How many of its jobs could be sent, if the backend had room."""
         if lane.paused_for is not None or self.is_drained(lane.kind.resources):
             return 0
         most = int(min(self._room_for(lane.kind.user), self.caps.room(lane)))
-        if throttle := lane.kind.throttle:
+        if throttled and (throttle := lane.kind.throttle):
             most = min(most, throttle.limit - self.lanes.active_by_array[throttle])
         return most
 
@@ -172,9 +172,15 @@ class Dispatcher:
     def _allowance(self, lane: Lane) -> int:
         if lane.sending:
             return 0
-        most = min(self.permits(lane), self._tracker.max_array)
-        most = min(most, lane.max_pack or most)
-        if slots := self._info.capabilities.slots:
+        can, throttle = self._info.capabilities, lane.kind.throttle
+        # The batch system's own throttle covers one submission, so no other may be under way.
+        natively = can.throttles_arrays and throttle and not self.lanes.active_by_array[throttle]
+        most, largest = self.permits(lane, throttled=not natively), self._tracker.max_array
+        if lane.kind.array_id is None:
+            room = min(largest, self.caps.room(lane)) - can.spare_tasks
+            largest = 1 if lane.kind.resources.alone else int(max(room, 1))
+        most = min(most, largest, lane.max_pack or most)
+        if slots := can.slots:
             queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
             # Topping up only at half empty makes the batches large.
             free = queue - len(lane.unstarted)
@@ -209,12 +215,14 @@ class Dispatcher:
         books, parcel = self._books, news.effect.parcel
         submission, _ = self._under_way[parcel.token]
         sendable: list[Job] = []
+        slots: list[int] = []
         for position, (number, _) in enumerate(parcel.jobs):
             job = books.jobs.get(number)
             if job is None or job.attempt is None or job.ended_at is not None:
                 continue  # It was abandoned meanwhile.
             workdirs.move(job, WorkdirEvent.PREPARED)
             result: Verdict | None = None
+            slot = None
             if isinstance(news.answer, Trouble):
                 # It may have got as far as making the directory, which must not be forgotten.
                 job.workdir_identity = job.workdir_identity or UNSEEN
@@ -225,12 +233,14 @@ class Dispatcher:
                 # The first identity stands, so that a directory swapped in later is not deleted.
                 job.workdir_identity = job.workdir_identity or answer.identity
                 books.save(job)
+                slot = answer.slot
             if job.stop is not None:
                 self._on_gone(job, NeverSent(), verdict.stopped(job.stop))
             elif result is not None or job.attempt.withdrawn:
                 self._on_gone(job, NeverSent(), result or verdict.WITHDRAWN)
             else:
-                job.attempt.slot = len(sendable)
+                job.attempt.slot = len(sendable) if slot is None else slot
+                slots += [] if slot is None else [slot]
                 books.save_attempt(job.attempt)
                 self._tracker.follow(job, job.attempt, sending=True)
                 sendable.append(job)
@@ -240,7 +250,7 @@ class Dispatcher:
         submission.sent, submission.has_files = True, not self._info.local
         submission.boot_id = self._site.boot_id
         books.save_submission(submission)
-        self._to_send.append(self._parcel(submission, sendable))
+        self._to_send.append(self._parcel(submission, sendable, slots))
 
     def submitted(self, news: Submitted) -> None:
         for parcel, answer in zip(news.effect.parcels, news.answer, strict=True):
@@ -259,8 +269,8 @@ class Dispatcher:
                 self._pause(lane, answer.message)
             elif isinstance(answer, Unknown):
                 self._pause(lane, answer.why)
-            for job, _ in parcel.jobs:
-                self._tracker.answered(job, parcel.token, answer)
+            for position, (job, _) in enumerate(parcel.jobs):
+                self._tracker.answered(job, parcel.token, answer, position)
             self._finish(parcel.token)
 
     def _finish(self, token: str) -> None:
@@ -285,7 +295,10 @@ class Dispatcher:
         self._pace_at = now
         return self._pace
 
-    def _parcel(self, submission: Submission, jobs: list[Job]) -> Parcel:
-        user, uid, (rank, priority), _, _ = self._under_way[submission.token][1].kind
+    def _parcel(self, submission: Submission, jobs: list[Job], slots: Sequence[int] = ()) -> Parcel:
+        user, uid, (rank, priority), _, throttle, _ = self._under_way[submission.token][1].kind
         numbered = [(job.id, job.number) for job in jobs]
-        return Parcel(submission.token, uid, submission.resources, priority, numbered, user, rank)
+        most = throttle.limit if throttle and throttle.limit < len(jobs) else None
+        return Parcel(
+            submission.token, uid, submission.resources, priority, numbered, user, rank, slots, most
+        )

@@ -80,11 +80,8 @@ class Intake:
             self.jobs.update({number: replace(model, id=number) for number in ids})
             self.counts[model.user, model.backend, model.state] += len(ids)
             indices = spec.indices[ids.start - whole.start : ids.stop - whole.start]
-            array = None if indices[0] is None else whole[0]
             first = self.jobs[ids[0]]
-            arrivals.append(
-                Arrival(first, array, indices, caller.uid, caller.gid, spec.description)
-            )
+            arrivals.append(Arrival(first, indices, caller.uid, caller.gid, spec.description))
         made = [writes.keys(keys), writes.uses(uses)]
         if arrivals:
             last = arrivals[-1].first.id + len(arrivals[-1].indices) - 1
@@ -133,6 +130,7 @@ class Intake:
             user=spec.user,
             backend=spec.backend,
             submitted_at=self._books.now.wall,
+            array_id=None if spec.indices[0] is None else ids[0],
             throttle=Throttle(ids[0], spec.limit) if spec.limit else None,
             after=spec.after,
             application=spec.application,

@@ -20,6 +20,7 @@ class Kind(NamedTuple):
     standing: Standing
     resources: Resources
     throttle: Throttle | None
+    array_id: int | None  # Set only where the backend keeps arrays apart.
 
 
 class Lane:
@@ -54,8 +55,9 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, keeps_arrays: bool) -> None:
         self._books = books
+        self._keeps_arrays = keeps_arrays
         self.of_active: dict[int, Lane] = {}  # A job stays in its lane even if its terms change.
         self.active_by_user = Counter[str]()
         self.active_by_array = Counter[Throttle]()
@@ -80,7 +82,8 @@ class Lanes:
         return lane
 
     def _kind(self, job: Job) -> Kind:
-        return Kind(job.user, job.uid, self._books.standing(job), job.resources, job.throttle)
+        standing, array = self._books.standing(job), job.array_id if self._keeps_arrays else None
+        return Kind(job.user, job.uid, standing, job.resources, job.throttle, array)
 
     def add(self, job: Job) -> None:
         lane = self.open_for(job)

@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.json import decode
 
+from jobd.drivers.base import Driver
 from jobd.drivers.contract import Submission
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import ArrayFacts, Launch
-from jobd.state.job import Description
-from jobd.state.reads import Content
+from jobd.state.job import Description, Surroundings
+from jobd.state.reads import Content, Recipe
 from jobd.supervisor.common.messages import Parcel
 
 # jobd sets these for every job, so an enclosing job's values must not be inherited.
@@ -25,30 +28,32 @@ class Paths(NamedTuple):
     cwd: str
     stdout: str
     stderr: str
+    stdin: str | None
 
 
 def paths(layout: Layout, job: int, attempt: int, index: int | None, of: Description) -> Paths:
     workdir = layout.workdir(job)
     cwd = of.cwd or workdir
 
-    def output(named: str | None, stream: str) -> str:
-        if named is None:
-            return layout.log(job, attempt, stream)
+    def filled(named: str) -> str:
         values = {"id": job, "attempt": attempt, "index": index or 0}
         return os.path.join(
             cwd, re.sub(r"\{(id|attempt|index)\}", lambda m: str(values[m[1]]), named)
         )
 
-    return Paths(workdir, cwd, output(of.stdout, "out"), output(of.stderr, "err"))
+    stdout = filled(of.stdout) if of.stdout else layout.log(job, attempt, "out")
+    stderr = filled(of.stderr) if of.stderr else layout.log(job, attempt, "err")
+    return Paths(workdir, cwd, stdout, stderr, of.stdin and filled(of.stdin))
 
 
 def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
-    variables: dict[str, dict[str, str]] = {}
-
+    @cache
     def variables_in(digest: str) -> dict[str, str]:
-        if digest not in variables:
-            variables[digest] = decode(content.blobs[digest], type=dict[str, str])
-        return variables[digest]
+        return decode(content.blobs[digest], type=dict[str, str])
+
+    @cache
+    def surroundings_in(digest: str | None) -> Surroundings:
+        return decode(content.blobs[digest], type=Surroundings) if digest else Surroundings()
 
     launches = []
     for job, attempt in parcel.jobs:
@@ -71,6 +76,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         if description.application is not None:
             env["JOBD_APPLICATION_DIR"] = description.application
         array = description.array and ArrayFacts(recipe.array_id or job, *description.array)
+        surroundings = surroundings_in(description.surroundings)
         launches.append(
             Launch(
                 job=job,
@@ -86,6 +92,13 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
                 notice_signal=policy.notice_signal,
                 eviction_grace=policy.grace if policy.preemptible else None,
                 array=array,
+                name=description.name,
+                restarts=recipe.restarts,
+                stdin=where.stdin,
+                makes_folders=description.makes_folders,
+                umask=surroundings.umask,
+                limits=surroundings.limits,
+                notes=description.notes,
             )
         )
     return Submission(
@@ -97,6 +110,8 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         environments={each.environment: variables_in(each.environment) for each in launches},
         user=parcel.user,
         rank=parcel.rank,
+        slots=parcel.slots,
+        most_running=parcel.most_running,
     )
 
 
@@ -105,3 +120,10 @@ def _owns_its_outputs(description: Description, index: int | None) -> bool:
     named = [path for path in (description.stdout, description.stderr) if path]
     distinct = all(re.search(r"\{(id|index|env:\w*ID)\}", path) for path in named)
     return bool(named) and not description.append and (index is None or distinct)
+
+
+def slots(driver: Driver, recipes: Sequence[Recipe]) -> Sequence[int] | None:
+    """For one submission's jobs, unless their slots are to be their positions."""
+    indices = [each.array_index for each in recipes if each.array_index is not None]
+    of_one_array = indices and len({each.array_id for each in recipes}) == 1
+    return driver.slots_for(indices) if of_one_array else None

@@ -14,6 +14,7 @@ from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_duration, parse_signal, parse_size
 
 _MOST_PRIORITY = 1_000_000
+_QUALIFIERS = {"cpus": "tasks", "gpus": "gpu_type"}
 _PARSERS = {
     "memory": parse_size,
     "time_limit": parse_duration,
@@ -83,7 +84,10 @@ def _size(attrs: Mapping[str, str]) -> int:
 
 
 def difference(old: Resources, new: Resources) -> Resources:
-    return Resources(**{k: value for k, value in asdict(new).items() if value != getattr(old, k)})
+    """What has changed, with whatever that cannot be understood without."""
+    changed = {k: value for k, value in asdict(new).items() if value != getattr(old, k)}
+    changed |= {name: getattr(new, name) for key, name in _QUALIFIERS.items() if key in changed}
+    return Resources(**changed)
 
 
 def policy_after(old: Policy, asked: spec.Modify) -> Policy:

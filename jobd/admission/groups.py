@@ -1,0 +1,74 @@
+"""Which primary group a job gets."""
+
+import grp
+import os
+import pwd
+import shutil
+from pathlib import Path
+
+from anyio.to_thread import run_sync
+
+from jobd.config import Config
+from jobd.host.users import needs_sg
+from jobd.state.job import Caller
+from jobd.wire.errors import Code, JobdError
+
+
+async def granted(
+    asked: bool | int | str | None, caller: Caller, config: Config
+) -> tuple[int | None, str | None]:
+    """The gid, unless it is the one that the job would have anyway, and a notice if there is one.
+
+    A group that was asked for by name or number is granted, or else the job is refused.
+    """
+    if asked is None or asked is False:
+        return None, None
+    if caller.runs_as != caller.uid or config.access.run_as == "daemon":
+        if asked is True:
+            return None, None
+        raise JobdError(Code.FORBIDDEN, "group: jobs run as the daemon's user, and in its group")
+    # In a thread, since a directory service can be slow.
+    return await run_sync(_look_up, asked, caller, abandon_on_cancel=True)
+
+
+def name_of(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
+def _look_up(asked: int | str, caller: Caller) -> tuple[int | None, str | None]:
+    gid = caller.gid if asked is True else _number(asked)
+    try:
+        account = pwd.getpwuid(caller.uid)
+    except KeyError:
+        usual, listed = os.getegid(), []
+    else:
+        usual, listed = account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+    if gid == usual and (caller.uid != os.geteuid() or gid == os.getegid()):
+        return None, None
+    if gid not in (caller.gid, *listed) and caller.uid != 0:
+        raise JobdError(Code.FORBIDDEN, f"group: you are not in the group {name_of(gid)}")
+    if needs_sg(gid) and not (gid in listed and _can_use_sg()):
+        words = f"the daemon cannot enter the group {name_of(gid)}; start it from within that group"
+        if asked is True:
+            return None, f"the job will not have your group, since {words}"
+        raise JobdError(Code.REFUSED, f"group: {words}")
+    return gid, None
+
+
+def _number(group: int | str) -> int:
+    if isinstance(group, int):
+        return group
+    try:
+        return grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        if group.isascii() and group.isdecimal() and int(group) < 2**32 - 1:
+            return int(group)
+        raise ValueError(f"group: there is none called {group!r}") from None
+
+
+def _can_use_sg() -> bool:
+    confined = "NoNewPrivs:\t1" in Path("/proc/self/status").read_text()
+    return not confined and shutil.which("sg", path=os.defpath) is not None

@@ -1,0 +1,86 @@
+# Ending the attempt's processes.
+
+# Sets `found` to the processes whose file /proc/PID/$1 matches $2. Fails if it could not look.
+search() {
+    found=' '
+    files=$(LC_ALL=C grep -lsE -e "$2" /proc/[0-9]*/"$1")
+    [ $? -le 2 ] || return
+    for file in $files; do
+        file=${file#/proc/}
+        found="$found${file%/*} "
+    done
+}
+
+# Sets `members` to the command and its process group, and `strays` to others with its token.
+find_survivors() {
+    members='' strays='' unsure=''
+    if [ "$group" ] && { kill -0 "-$group" || kill -0 "$group"; } 2>/dev/null; then
+        # State, parent, group. A zombie counts only while it has other threads.
+        threaded="Z [0-9]+ $group ([^ ]+ ){14}([2-9]|[0-9]{2,})"
+        search stat "(^$group .*\) [^Z]|\) ([^Z] [0-9]+ $group|$threaded)) [^)]*\$" || return
+        members=${found# }
+    fi
+    [ "$members" ] || group='' # From now on the number may be someone else's.
+    search environ "(^|[^A-Za-z0-9_=])JOBD_TOKEN=$token(\$|[^A-Za-z0-9])" || return
+    for pid in $found; do
+        case " $members" in *" $pid "*) continue ;; esac
+        if ! ids=$(native_ids "$pid"); then
+            unsure=yes # It has just ended, or is in the middle of an exec.
+        elif of_another_job $ids; then
+            has_spared=yes
+        else
+            strays="$strays $pid"
+        fi
+    done
+    # Another job's processes come and go all the time, and must not hold this one up.
+    [ -z "$unsure" ] || [ "$has_spared$members$strays" ]
+}
+
+# Prints the token of the process $1, and the ids that batch systems have given it.
+native_ids() {
+    LC_ALL=C tr '\000\n\t *?[' '\n______' <"/proc/$1/environ" |
+        LC_ALL=C grep -E "JOBD_TOKEN=|^($id_variables)=."
+} 2>/dev/null
+
+# A job that the command has submitted inherits the token, but gets an id of its own.
+of_another_job() {
+    own_ids=${own_ids:-$newline$(native_ids $$)$newline$given_ids$newline}
+    for id; do
+        case $id in *JOBD_TOKEN=*) continue ;; esac
+        # A task may have been told its array's id with its own number after a dot.
+        case $own_ids in *"$newline$id$newline"* | *"$newline$id."*) ;; *) return 0 ;; esac
+    done
+    return 1
+}
+
+signal_survivors() {
+    [ -z "$group" ] || kill "-$1" "-$group" || kill "-$1" "$group"
+    [ -z "$strays" ] || kill "-$1" $strays
+} 2>/dev/null
+
+# Returns once no process of the attempt is left, however long that takes.
+sweep() {
+    group=$child deadline='' empty=0 pause=0.01 own_ids='' has_spared=''
+    [ "$stopped" != signal ] || kill_grace=${stop_grace:-$kill_grace}
+    [ "$status" ] || [ -z "$child" ] || await_start "$child"
+    # One look can miss a process in the middle of a fork or an exec.
+    while [ "$empty" -lt 2 ]; do
+        if find_survivors && [ -z "$members$strays" ]; then
+            empty=$((empty + 1))
+            continue
+        fi
+        empty=0
+        tick
+        # TERM goes out once, which spares what a job starts in order to save its work.
+        if [ -z "$deadline" ] && [ "$members$strays" ]; then
+            deadline=$((now + kill_grace))
+            signal_survivors TERM
+            signal_survivors CONT
+        elif [ "$deadline" ] && [ "$now" -ge "$deadline" ]; then
+            signal_survivors KILL
+        fi
+        case " $members" in *" $child "*) told_to_stop ;; esac
+        sleep "$pause" 2>/dev/null || sleep 1
+        pause=0.1
+    done
+}

@@ -1,0 +1,26 @@
+"""What a process passes on to its children besides its variables. Standard library only."""
+
+import os
+import resource
+
+UNLIMITED = "unlimited"
+LIMITS = {
+    "as": resource.RLIMIT_AS,
+    "core": resource.RLIMIT_CORE,
+    "cpu": resource.RLIMIT_CPU,
+    "data": resource.RLIMIT_DATA,
+    "fsize": resource.RLIMIT_FSIZE,
+    "memlock": resource.RLIMIT_MEMLOCK,
+    "nofile": resource.RLIMIT_NOFILE,
+    "nproc": resource.RLIMIT_NPROC,
+    "rss": resource.RLIMIT_RSS,
+    "stack": resource.RLIMIT_STACK,
+}
+
+
+def of_this_process() -> dict[str, object]:
+    """Returns them as the fields of a spec."""
+    os.umask(umask := os.umask(0o077))  # Setting it is the only way to read it.
+    soft = {name: resource.getrlimit(number)[0] for name, number in LIMITS.items()}
+    limits = {name: UNLIMITED if n == resource.RLIM_INFINITY else n for name, n in soft.items()}
+    return {"umask": f"{umask:03o}", "limits": limits, "group": True}
