@@ -20,6 +20,7 @@ from jobd.jobdirs.records import Inspection, Launch, Markers
 
 SETTINGS = FrameSettings(kill_grace=0.2, poll_interval=600, slot_variable="SLOT")
 PATH = "/usr/bin:/bin"
+WAITING = "echo $$ > command; while :; do sleep 600 & wait; done"
 
 
 def wait_until(condition: Callable[[], object]) -> None:
@@ -53,6 +54,21 @@ def launch(layout: Layout, job: int, *argv: str, **changes) -> Launch:
         stderr=stderr, truncate=False, environment="shared", env={},
     )  # fmt: skip
     return replace(plain, **changes)
+
+
+def environment_of(attempt):
+    entries = attempt.stdout.read_bytes().decode().split("\0")[:-1]
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def pause_frame(attempt, line):
+    """Makes the frame stop itself after that line of its text, and starts it."""
+    entry = Path(frame.entry(attempt.frames.layout, attempt.token))
+    before, after = entry.read_text().split(f"{line}\n")
+    entry.write_text(f"{before}{line}\nkill -STOP $$\n{after}")
+    process = attempt.start()
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    return process
 
 
 class Attempt:

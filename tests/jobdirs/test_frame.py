@@ -11,10 +11,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jobd.host.processes import boot_id
-from jobd.jobdirs import caches, frame, logs
+from jobd.jobdirs import caches, logs
 from jobd.jobdirs.markerfiles import read_fields
 from jobd.jobdirs.records import Maker, Stopped
-from tests.jobdirs.support import PATH, alive, launch, wait_until
+from tests.jobdirs.support import (
+    PATH,
+    WAITING,
+    alive,
+    environment_of,
+    launch,
+    pause_frame,
+    wait_until,
+)
 
 # Each process writes its id only once it is as stubborn as it will get.
 RESISTING = """
@@ -23,18 +31,12 @@ setsid sh -c 'echo $$ > detached; exec sleep 600' &
 env -i TEST_RUN=$TEST_RUN sh -c 'echo $$ > disguised; exec sleep 600' &
 echo $$ > command
 """
-WAITING = "echo $$ > command; while :; do sleep 600 & wait; done"
 
 pytestmark = pytest.mark.usefixtures("_each_shell")
 
 
 def resisters(attempt):
     return [attempt.pid(name) for name in ("command", "detached", "disguised")]
-
-
-def environment_of(attempt):
-    entries = attempt.stdout.read_bytes().decode().split("\0")[:-1]
-    return dict(entry.split("=", 1) for entry in entries)
 
 
 def test_a_command_runs_and_leaves_its_markers_and_nothing_else(frames):
@@ -172,16 +174,6 @@ def test_a_warning_is_passed_on_and_is_not_the_end(frames):
     process.send_signal(signal.SIGUSR1)
     assert process.wait(30) == 7
     assert attempt.look().exit.stopped is None
-
-
-def pause_frame(attempt, line):
-    """Makes the frame stop itself after that line of its text, and starts it."""
-    entry = Path(frame.entry(attempt.frames.layout, attempt.token))
-    before, after = entry.read_text().split(f"{line}\n")
-    entry.write_text(f"{before}{line}\nkill -STOP $$\n{after}")
-    process = attempt.start()
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
-    return process
 
 
 def test_a_warning_just_after_the_fork_is_passed_on(frames):

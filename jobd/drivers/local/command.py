@@ -69,8 +69,10 @@ class Command:
         # Without O_NONBLOCK, a FIFO that nobody reads would hold the runner for good.
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
         try:
-            if self._order.get("makes_folders"):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+            # Making the job's own directory would hide that the real one has gone.
+            if self._order.get("makes_folders") and os.path.isdir(self._order["cwd"]):
+                with suppress(FileExistsError):  # Opening will say that it is not a directory.
+                    os.makedirs(os.path.dirname(path))
             file = os.open(path, flags | (os.O_TRUNC if self._order["truncate"] else 0), 0o666)
         except OSError as error:
             why = "nothing is reading from it" if error.errno == errno.ENXIO else error.strerror

@@ -54,7 +54,7 @@ run_command() {
     told_to_stop || await_stop_signal
     # That settles how it ended. No signal may now disturb the sweep or the tools that it runs.
     trap '' $signals URG
-    echo "status=$status stopped=$stopped" >&8
+    echo "status=$status stopped=$stopped warned=$warned" >&8
     [ "$stopped" != signal ] || [ -z "$eviction_grace" ] || sit_out_eviction
     [ "$status" ] && tick && wall=$((now - began))
     sweep

@@ -78,7 +78,8 @@ size_of() {
 
 # Passes on what it has said of the job, and sets `warned` and `cause`.
 hear_the_batch_system() {
-    [ ! -s "$messages" ] || [ -z "$child" ] || cat "$messages" >>"$stderr"
+    # A pipe whose reader has left would hold the frame for good.
+    [ -s "$messages" ] && [ "$child" ] && [ -f "$stderr" ] && cat "$messages" >>"$stderr"
     [ "$warned_after" ] && [ "${wall:-0}" -ge "$warned_after" ] && warned=true
     if [ "$cause_command" ] && [ "$stopped$status" != 0 ] && [ -f "${messages:-$stderr}" ]; then
         cause=$(tail -c 1000000 "${messages:-$stderr}" | eval "$cause_command")

@@ -5,15 +5,20 @@ command_runs() {
     read -r stat <"/proc/${1:-$child}/stat" && case ${stat##*) } in Z*) false ;; esac
 } 2>/dev/null
 
-# Succeeds if the command $1 runs, once it can be signalled. Until its program has been started it
-# is a shell, setsid or env, and a signal could meet the frame's own traps and be dropped.
+# Until its program has been started the command $1 is a shell, setsid or env, and a signal could
+# meet the frame's own traps and be dropped.
+has_begun() {
+    [ "$begun" ] || case $(tr '\000' ' ' <"/proc/$1/cmdline") in
+    '' | *"$submission/frame"* | *" JOBD_TOKEN=$token "*) false ;;
+    *) begun=yes ;;
+    esac
+} 2>/dev/null
+
+# Succeeds if the command $1 runs, once it can be signalled.
 await_start() {
     tries=0
-    while [ -z "$begun" ] && [ "$tries" -lt 500 ] && command_runs "$1"; do
-        case $(tr '\000' ' ' <"/proc/$1/cmdline") in
-        '' | *"$submission/frame"* | *" JOBD_TOKEN=$token "*) sleep 0.01 || sleep 1 ;;
-        *) begun=yes ;;
-        esac
+    while [ "$tries" -lt 500 ] && command_runs "$1" && ! has_begun "$1"; do
+        sleep 0.01 || sleep 1
         tries=$((tries + 1))
     done
     command_runs "$1"
@@ -72,7 +77,7 @@ on_signal() {
         if [ "$1" = "$warning_carrier" ]; then
             warned=true
             pass_on "$warning_signal"
-        elif [ "$forward_signals" ] || [ -z "$!" ]; then
+        elif [ "$forward_signals" ] || [ -z "$!" ] || ! has_begun "$!"; then
             pass_on "$1"
         fi
         ;;

@@ -5,7 +5,7 @@
 #
 # Descriptors: 3 and 4 are the job's output, 7 and 8 the pipe to the watchdog, and 9 the lock.
 
-signals="HUP INT QUIT TERM USR1 USR2 ALRM PIPE XCPU XFSZ $stop_signals"
+signals="HUP INT QUIT TERM USR1 USR2 ALRM PIPE XCPU XFSZ $stop_signals $warning_carrier"
 newline='
 '
 child='' status='' stopped='' received='' error='' began='' wall='' cpu='' finished=''

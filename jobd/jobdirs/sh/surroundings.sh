@@ -15,7 +15,8 @@ is_folder() {
 # Opens the file $2 for appending, as descriptor $1.
 open_output() {
     case $2 in "$home"/*) ;; *) umask "$job_umask" ;; esac
-    [ -z "$makes_folders" ] || [ -d "${2%/*}/" ] || mkdir -p -- "${2%/*}" 2>/dev/null
+    # Making the job's own directory would hide that this node does not see the real one.
+    [ -z "$makes_folders" ] || [ -d "${2%/*}/" ] || [ ! -d "$cwd" ] || mkdir -p -- "${2%/*}" 2>/dev/null
     # A host that remembers the name as missing can fail to open it, until it has listed the folder.
     [ -e "$2" ] || { true >>"$2"; } 2>/dev/null || : "${2%/*}"/*
     { [ -z "$truncate" ] || true >"$2"; } 2>/dev/null && eval "command exec $1>>\"\$2\"" || {
@@ -59,24 +60,35 @@ find_program() {
 inherit() {
     value=$3
     case $present in *"$newline$2="*)
-        eval "theirs=\$$2"
+        eval "theirs=\${$2-} is_set=\${$2+yes}" # The match may lie inside another's value.
         case $baseline in
         *"$newline$2=$theirs$newline"*) ;;
-        *"$newline$2="*)
-            # What it has added to a list such as PATH is added to the submitter's.
-            old=${baseline#*"$newline$2="} && old=${old%%"$newline"*}
-            case $theirs in
-            *":$old") value=${theirs%"$old"}$3 ;;
-            "$old:"*) value=$3${theirs#"$old"} ;;
-            *":$old:"*) value=${theirs%%":$old:"*}:$3:${theirs#*":$old:"} ;;
-            *) value=$theirs ;;
-            esac
-            ;;
-        *) value=$theirs ;;
+        *) [ -z "$is_set" ] || heed_prolog "$2" "$3" ;;
         esac
         ;;
     esac
     eval "$1=\$value"
+}
+
+# Sets `value` to `theirs`. What that adds to a list such as PATH is added to $2, the submitter's.
+heed_prolog() {
+    value=$theirs old=''
+    case $baseline in *"$newline$1="*) old=${baseline#*"$newline$1="} ;; esac
+    old=${old%%"$newline"*}
+    case $theirs in
+    *":$old") value=${theirs%"$old"}$2 ;;
+    "$old:"*) value=$2${theirs#"$old"} ;;
+    *":$old:"*) [ -z "$old" ] || value=${theirs%%":$old:"*}:$2:${theirs#*":$old:"} ;;
+    *)
+        # `module load` leaves no colon where it has added to an empty list.
+        [ "$old" ] || case $1 in
+        *LIBRARY_PATH | *_INCLUDE_PATH | CPATH | LD_RUN_PATH | PKG_CONFIG_PATH | CMAKE_PREFIX_PATH | \
+            PYTHONPATH | PERL5LIB | CLASSPATH | R_LIBS | MODULEPATH | MANPATH | INFOPATH)
+            value=$theirs${2:+:$2}
+            ;;
+        esac
+        ;;
+    esac
 }
 
 # Each of `limits` is OPTION:VALUE. One that is above the hard limit is raised as far as that.
