@@ -16,11 +16,12 @@ _START = """\
 runtime=${1:-$(command -v apptainer || command -v singularity)} gpu_option=$2
 shift 2
 [ "$runtime" ] || { echo "jobd: neither apptainer nor singularity is on PATH" >&2; exit 127; }
-if [ "${CUDA_VISIBLE_DEVICES-}" ]; then
-    case ${runtime##*/} in singularity*) prefix=SINGULARITYENV ;; *) prefix=APPTAINERENV ;; esac
-    export "${prefix}_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES"
-    [ -z "$gpu_option" ] || set -- "$gpu_option" "$@"
-fi
+for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
+    eval "devices=\\${$name-unset}"
+    [ "$devices" != unset ] || continue
+    export "APPTAINERENV_$name=$devices" "SINGULARITYENV_$name=$devices"
+    [ -z "$devices" ] || [ -z "$gpu_option" ] || { set -- "$gpu_option" "$@" && gpu_option=''; }
+done
 exec "$runtime" exec "$@"
 """
 # The image and the runtime decide these.
@@ -42,11 +43,14 @@ def contained(launch: Launch, submission: Submission, settings: ContainerSetting
         launch.cwd, layout.workdir(launch.job), layout.job_dir(launch.job, submission.token),
         layout.attrs_folder, launch.env.get("JOBD_APPLICATION_DIR"),
     ]  # fmt: skip
+    # The host's root would hide the whole image.
+    bound = dict.fromkeys(os.path.normpath(folder) for folder in folders if folder)
+    bound.pop("/", None)
     certain = bool(submission.resources.gpus and gpu_option)
     argv = (
         "/bin/sh", "-c", _START, "jobd", settings.container_runtime or "",
         *(("", gpu_option) if certain else (gpu_option,)), *settings.container_options,
-        *(word for folder in dict.fromkeys(filter(None, folders)) for word in _bind(folder)),
+        *(word for folder in bound for word in _bind(folder)),
         "--pwd", launch.cwd, image, *launch.argv,
     )  # fmt: skip
     return replace(launch, argv=argv, env=launch.env | dict(_forced(launch.env)))
@@ -54,7 +58,6 @@ def contained(launch: Launch, submission: Submission, settings: ContainerSetting
 
 def _bind(folder: str) -> tuple[str, str]:
     """The older option cannot carry every path."""
-    folder = os.path.normpath(folder)
     if not re.search(r"""[,:"\\]""", folder):
         return "--bind", folder
     quoted = folder.replace('"', '""')

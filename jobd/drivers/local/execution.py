@@ -296,7 +296,7 @@ class Execution:
         if not self._ending:
             self._sample_at, self._suspended_at = math.inf, None
             self._kill_at = time.monotonic() + self.order["kill_grace"]
-            tree.send(signal.SIGTERM, signal.SIGCONT)
+            tree.terminate(self._pid)
 
     def _kill(self) -> None:
         if self._cgroup is not None:

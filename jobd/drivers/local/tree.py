@@ -20,6 +20,13 @@ def send(*signals: int) -> None:
     _send(members(), *signals)
 
 
+def terminate(command: int) -> None:
+    """Spares what serves a container's image, without which the job could not save its work."""
+    tree = members()
+    _send([each for each in tree if not _serves_an_image(each, command)], signal.SIGTERM)
+    _send(tree, signal.SIGCONT)
+
+
 def freeze() -> None:
     """Goes round again for those born meanwhile, but not for ever: some may be another user's."""
     stopped: set[int] = set()
@@ -44,6 +51,12 @@ def cpu_seconds(process: Process) -> float:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return 0.0
     return sum(map(int, fields[11:15])) / _TICKS_A_SECOND
+
+
+def _serves_an_image(process: Process, runtime: int) -> bool:
+    """The runtime ends it after the rest."""
+    set_apart = process.parent == runtime and process.group == process.pid
+    return set_apart and "/dev/fuse" in processes.open_files(process.pid)
 
 
 def _send(tree: list[Process], *signals: int) -> None:

@@ -11,9 +11,10 @@ search() {
     done
 }
 
-# Sets `members` to the command and its process group, and `strays` to others with its token.
+# Sets `members` to the command and its process group, `strays` to others with its token, and
+# `helpers` to the rest of its session, such as the process that serves a container's image.
 find_survivors() {
-    members='' strays='' unsure=''
+    members='' strays='' helpers='' unsure=''
     if [ "$group" ] && { kill -0 "-$group" || kill -0 "$group"; } 2>/dev/null; then
         # State, parent, group. A zombie counts only while it has other threads.
         threaded="Z [0-9]+ $group ([^ ]+ ){14}([2-9]|[0-9]{2,})"
@@ -32,6 +33,14 @@ find_survivors() {
             strays="$strays $pid"
         fi
     done
+    if [ "$session" ]; then
+        carriers=$found
+        search stat "\) [^Z] [0-9]+ [0-9]+ $session [^)]*\$" || return
+        [ "$found" != ' ' ] || session=''
+        for pid in $found; do
+            case " $members$carriers" in *" $pid "*) ;; *) helpers="$helpers $pid" ;; esac
+        done
+    fi
     # Another job's processes come and go all the time, and must not hold this one up.
     [ -z "$unsure" ] || [ "$has_spared$members$strays" ]
 }
@@ -47,8 +56,12 @@ of_another_job() {
     own_ids=${own_ids:-$newline$(native_ids $$)$newline$given_ids$newline}
     for id; do
         case $id in *JOBD_TOKEN=*) continue ;; esac
-        # A task may have been told its array's id with its own number after a dot.
-        case $own_ids in *"$newline$id$newline"* | *"$newline$id."*) ;; *) return 0 ;; esac
+        # A task may have been told its array's id with its own number after a dot. Grid Engine
+        # gives a parallel job's remote tasks folders inside the job's.
+        case $own_ids in
+        *"$newline$id$newline"* | *"$newline$id."* | *"$newline${id%/*}$newline"*) ;;
+        *) return 0 ;;
+        esac
     done
     return 1
 }
@@ -60,25 +73,28 @@ signal_survivors() {
 
 # Returns once no process of the attempt is left, however long that takes.
 sweep() {
-    group=$child deadline='' empty=0 pause=0.01 own_ids='' has_spared=''
+    group=$child session=$child deadline='' empty=0 pause=0.01 own_ids='' has_spared=''
     [ "$stopped" != signal ] || kill_grace=${stop_grace:-$kill_grace}
     [ "$status" ] || [ -z "$child" ] || await_start "$child"
     # One look can miss a process in the middle of a fork or an exec.
     while [ "$empty" -lt 2 ]; do
-        if find_survivors && [ -z "$members$strays" ]; then
+        if find_survivors && [ -z "$members$strays$helpers" ]; then
             empty=$((empty + 1))
             continue
         fi
         empty=0
         tick
         # TERM goes out once, which spares what a job starts in order to save its work.
-        if [ -z "$deadline" ] && [ "$members$strays" ]; then
+        if [ -z "$deadline" ] && [ "$members$strays$helpers" ]; then
             deadline=$((now + kill_grace))
             signal_survivors TERM
             signal_survivors CONT
         elif [ "$deadline" ] && [ "$now" -ge "$deadline" ]; then
+            strays=$strays$helpers
             signal_survivors KILL
         fi
+        # These go last, since the others may need them in order to save their work.
+        [ "$members$strays" ] || [ -z "$helpers" ] || kill -TERM $helpers 2>/dev/null
         case " $members" in *" $child "*) told_to_stop ;; esac
         sleep "$pause" 2>/dev/null || sleep 1
         pause=0.1
