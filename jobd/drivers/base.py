@@ -106,7 +106,9 @@ class Driver(ABC):
         wishes = None
         if script is not None:
             wishes = await run_sync(read, script) if len(script) > _LONG_SCRIPT else read(script)
-        asked = replace(resources, directives=wishes.directives) if wishes else resources
+        asked = resources
+        if wishes:
+            asked = replace(resources, directives=wishes.directives, scripted=True)
         try:
             # `native` may override the script, and only the driver can tell whether it does.
             booking = self.read_booking(asked) if asked.native else wishes or Booking()

@@ -120,6 +120,10 @@ class BatchDriver(Driver):
         """The system's own variables, where it would give them values that are not the job's."""
         return {}
 
+    def on_site(self, launch: Launch, resources: Resources) -> Launch:
+        """Adapts it to settings of the system that were not known when the job was admitted."""
+        return launch
+
     def setup(self, submission: Submission) -> list[str]:
         """Lines of shell that come before the frame, for what is known only on the node."""
         return []
@@ -188,10 +192,8 @@ class BatchDriver(Driver):
             return Unknown(str(error))
 
     async def _write_frame(self, submission: Submission) -> None:
-        launches = [
-            replace(launch, env=launch.env | self.job_variables(launch))
-            for launch in submission.launches
-        ]
+        launches = [self.on_site(launch, submission.resources) for launch in submission.launches]
+        launches = [replace(each, env=each.env | self.job_variables(each)) for each in launches]
         launches = [contained(launch, submission, self.settings) for launch in launches]
         environments = {
             key: {name: value for name, value in each.items() if not self._dropped.match(name)}

@@ -3,11 +3,11 @@
 import subprocess
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.clusters.generations import CHOSEN, GENERATIONS, NEWEST
+from tests.clusters.generations import CHOSEN, GENERATIONS, NEWEST, Generation
 from tests.clusters.slurm import CPUS, Slurm
 from tests.clusters.systems import System
 
@@ -44,10 +44,15 @@ def slurm_with_accounting(_slurm_with_accounting: Slurm) -> Iterator[Slurm]:
 @pytest.fixture(params=[name for name in GENERATIONS if name != CHOSEN.name])
 def other_slurm(request: pytest.FixtureRequest) -> Iterator[Slurm]:
     """A new Slurm of each generation that the rest of this run does not use."""
-    generation = GENERATIONS[request.param]
+    with slurm_of(GENERATIONS[request.param]) as cluster:
+        yield cluster
+
+
+@contextmanager
+def slurm_of(generation: Generation, settings: dict[str, str] | None = None) -> Iterator[Slurm]:
     with ExitStack() as stack:
         try:
-            cluster = stack.enter_context(Slurm(generation=generation))
+            cluster = stack.enter_context(Slurm(generation=generation, settings=settings))
             cluster.run("srun", "--immediate=30", "true")
         except (OSError, RuntimeError, subprocess.TimeoutExpired, pytest.fail.Exception) as trouble:
             if generation is not NEWEST:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from jobd.wire.hosts import expand_hosts
 from jobd.wire.units import parse_array
 from jobd.wire.views import Usage
 
-_FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,NodeList,JobName"
+_FIELDS = "JobID,UID,State,ExitCode,ElapsedRaw,TotalCPU,MaxRSS,NodeList,Comment"
 LIVE_FIELDS = "JobID,NTasks,AveCPU,MaxRSS"
 _NEVER_SAMPLED = 1e15  # Before its first sample, a step has a time of about 2**64.
 
@@ -26,12 +27,12 @@ class Record(Struct, frozen=True):
     nodes: tuple[str, ...]
 
 
-Key = tuple[str, int, str]  # The native id, the owner and the name, since ids are reused.
+Key = tuple[str, int, str]  # The native id, the owner and the mark, since ids are reused.
 
 
 def fields(version: str) -> str:
-    """A job's name can be changed, but not the command line that submitted it."""
-    return _FIELDS.replace("JobName", "SubmitLine") if version >= "21.08" else _FIELDS
+    """A job's comment can be changed, but not the command line that submitted it."""
+    return _FIELDS.replace("Comment", "SubmitLine") if version >= "21.08" else _FIELDS
 
 
 def explained(end: Gone, record: Record | None, claimed: bool) -> Gone:
@@ -52,7 +53,7 @@ def records(text: str, separator: str) -> dict[Key, Record]:
     found: dict[Key, Record] = {}
     for job, steps in _jobs(text, separator):
         identity, uid, state, exit_code, elapsed, cpu, _, node_list, named = job
-        name = named.partition("--job-name=")[2].partition(" ")[0] or named
+        marks = set(re.findall(r"(?<![^\s=/])jobd-\w+(?!\S)", named))
         state = state.partition(" ")[0]  # As in "CANCELLED by 0".
         with suppress(ValueError):
             code, signal = map(int, exit_code.split(":"))
@@ -61,8 +62,9 @@ def records(text: str, separator: str) -> dict[Key, Record]:
             usage = Usage(seconds(cpu), float(elapsed), peak or None) if steps else Usage()
             nodes = () if node_list == "None assigned" else expand_hosts(node_list)
             if state in states.ENDINGS and all(step[2] != "RUNNING" for step in steps):
-                for each in _unfolded(identity):
-                    found[each, int(uid), name] = Record(state, signal or code << 8, usage, nodes)
+                record = Record(state, signal or code << 8, usage, nodes)
+                for each, mark in product(_unfolded(identity), marks):
+                    found[each, int(uid), mark] = record
     return found
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from jobd.drivers.batch import job_name
 from jobd.drivers.contract import Action, Verb
 from jobd.drivers.directives import single_line
 from jobd.drivers.rows import Row
@@ -23,6 +22,7 @@ _SETTINGS_FOR = {
     "partition": ("Partition",),
     "account": ("Account",),
     "nodes": ("NumNodes",),
+    "ntasks": ("NumTasks",),
     "cpus-per-task": ("CPUsPerTask", "MinCPUsNode"),
     "mem": ("MinMemoryNode",),
     "gpus-per-node": ("Gres",),
@@ -46,7 +46,7 @@ def command_line(request: Request, rows: Sequence[Row[Job]]) -> list[str]:
     match request.argv, rows:
         # The cancel of one whole job can also be tied to its name. With such a filter, Slurm 22.05
         # cancels every waiting task of an array when it is asked for a single one.
-        case ["scancel"], [Row(slot=None) as row] if row.facts.name == job_name(row.token or ""):
+        case ["scancel"], [Row(slot=None) as row] if re.fullmatch(r"[\w.+-]+", row.facts.name):
             return ["scancel", f"--name={row.facts.name}", *ids]
         case ["scancel", *_], _:
             return [*request.argv, *ids]

@@ -1,15 +1,17 @@
 """Which of Slurm's commands run, and when."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.base import Context
+from jobd.drivers.base import Context, Reader
 from jobd.drivers.batch import BatchSettings, NotStarted, job_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
@@ -19,16 +21,20 @@ from jobd.drivers.contract import (
     DriverError,
     Gone,
     Health,
+    Lasting,
     Listing,
     Management,
     NodeHealth,
     NodeSurvey,
     Observation,
+    Origin,
+    Refused,
     Submission,
     SubmitAnswer,
     Task,
     Tracked,
     Verb,
+    Vetting,
 )
 from jobd.drivers.directives import avoided
 from jobd.drivers.printed import seconds
@@ -39,15 +45,18 @@ from jobd.drivers.slurm import (
     accounting,
     cluster,
     controls,
+    exports,
     options,
     queue,
     replies,
     scripts,
+    sending,
     variables,
 )
 from jobd.drivers.slurm.client import Client
 from jobd.drivers.slurm.queue import Job
 from jobd.jobdirs.frame import FrameSettings
+from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -56,6 +65,11 @@ _SCRIPTS_AT_ONCE = 4  # Each takes a command.
 _POLLS_PER_TABLE = 10  # How seldom the whole cluster's table is searched for strays of root's.
 _MOST_QUESTIONS = 4  # More than these cost the controller about as much as its whole table.
 _NO_JOB = "67108863"  # Above the highest MaxJobId. Asking for it shows that the controller answers.
+_FILE_PATIENCE = 5.0
+_OPENABLE = """for file; do
+    [ "$file" = /dev/null ] || { [ -f "$file" ] && [ -w "$file" ]; } ||
+        { [ ! -e "$file" ] && [ -d "${file%/*}/" ] && [ -w "${file%/*}/" ]; } || exit 1
+done"""
 _NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DEAD_NODE})
 _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 
@@ -74,6 +88,13 @@ class SlurmDriver(QueueDriver[Job]):
         time_limit_unit=60,
         reports_failed_kills=True,
         directive_prefix="#SBATCH",
+        directive_pattern=f"(?:{scripts.PREFIX})",
+        resources=frozenset({"tasks", "gpu_type", "container", "group"}),
+        rehearses=True,
+        keeps_arrays=True,
+        throttles_arrays=True,
+        spare_tasks=1,
+        announces_time_limits=True,
     )
     lists_ended_jobs = True
     task_separator = "_"
@@ -111,57 +132,98 @@ class SlurmDriver(QueueDriver[Job]):
 
     read_script = staticmethod(scripts.read_script)
 
+    async def reader_for(self, origin: Origin) -> Reader:
+        return partial(scripts.read_script, origin=origin)
+
+    async def vet_from(self, origin: Origin, resources: Resources, script: str) -> Vetting:
+        vetting = await super().vet_from(origin, resources, script)
+        if vetting.wishes is None or not (path := vetting.wishes.notes.get("export_file")):
+            return vetting
+        done = await self.command("/bin/cat", path, uid=origin.uid, timeout=_FILE_PATIENCE)
+        if done.status != 0:
+            raise ValueError(f"cannot read the file of --export-file: {done.complaint}")
+        env = exports.from_file(done.stdout) | vetting.wishes.env
+        return replace(vetting, wishes=replace(vetting.wishes, env=env, inherits=False))
+
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, options.request(resources, priority, self.settings.directives)))
 
+    def must_go_alone(self, resources: Resources) -> bool:
+        return sending.must_go_alone(dict(options.request(resources, 0, self.settings.directives)))
+
+    def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
+        return indices if max(indices) < self._site.index_bound else None
+
+    def _sending(self, submission: Submission) -> sending.Sending:
+        return sending.Sending(submission, self._site, self.settings.directives)
+
     job_variables = staticmethod(variables.of_launch)
 
+    def on_site(self, launch: Launch, resources: Resources) -> Launch:
+        return sending.on_site(launch, self._site, resources.scripted)
+
     def setup(self, submission: Submission) -> list[str]:
-        return variables.on_the_node(submission.launches)
+        return self._sending(submission).setup()
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
-        # The frame has to write its exit marker before Slurm's own SIGKILL arrives.
-        wait = self._site.kill_wait
-        return FrameSettings(
-            kill_grace=min(float(self.settings.kill_grace), max(wait - 5, wait / 3)),
-            poll_interval=float(self.settings.poll_interval),
-            slot_variable=variables.INDEX,
-            node_variable="SLURMD_NODENAME",
-            nodes_variable="SLURM_JOB_NODELIST",
-            forward_signals=True,  # Even `scancel --full` misses the command's process group.
-            stop_signals=("TERM",),
-            unset=variables.HIDDEN,
-        )
+        grace, poll = float(self.settings.kill_grace), float(self.settings.poll_interval)
+        env = self.command_environment(submission.uid)
+        return self._sending(submission).frame_settings(grace, poll, env)
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        name, count = job_name(submission.token), len(submission.launches)
-        # The command line beats directives, so no template can undo what supervision rests on.
-        arguments = [
-            "--parsable", f"--job-name={name}", f"--comment={name}", "--no-requeue",
-            "--ignore-pbs", "--export=ALL", "--chdir=/", "--output=/dev/null", "--error=/dev/null",
-            "--wait-all-nodes=1",  # So that a node's boot after the job's start is a reboot.
-        ]  # fmt: skip
-        if count > 1:
-            arguments.append(f"--array=0-{count - 1}")
-        if self._wants_early_notice(submission):
-            arguments.append("--signal=B:TERM@0")
-        if self.settings.keep_local:
-            if self._site.cluster is None:
-                raise NotStarted("scontrol has not given the cluster's name, for keep_local")
-            if self._site.accounting:
-                arguments.append(f"--clusters={self._site.cluster}")
+        order = self._sending(submission)
+        arguments = order.arguments(await self._if_openable(submission, order.own_files()))
+        arguments += self._cluster()
         script = await self.save_description(submission, description)
         arguments += await self._avoidance(submission, arguments, script)
         done = await self.command(
-            "sbatch", *arguments, script, uid=submission.uid, give_up_on=replies.RETRYING
-        )
+            "sbatch", *arguments, script, uid=submission.uid, group=submission.resources.group,
+            env=order.variables(), give_up_on=replies.RETRYING,
+        )  # fmt: skip
         if not isinstance(job := replies.submitted(done), str):
             return job
-        ids = [f"{job}_{slot}" for slot in range(count)] if count > 1 else [job]
-        return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
+        handle: dict[str, object] = {"version": 1, "id": job, "array": bool(order.slots)}
+        if order.spare is not None:
+            handle["spare"] = order.spare
+        ids = [f"{job}_{slot}" for slot in order.slots] or [job]
+        return Accepted(handle, ids, replies.warning(done))
+
+    async def rehearse(self, submission: Submission) -> Refused | str | None:
+        done = await self.command(
+            "sbatch", "--test-only", *self._sending(submission).arguments(), *self._cluster(),
+            stdin=self.describe(submission), uid=submission.uid, group=submission.resources.group,
+            give_up_on=replies.RETRYING,
+        )  # fmt: skip
+        if done.status == 0:
+            return replies.warning(done)
+        # A trial also fails for what a real job would only wait for.
+        answer = replies.submitted(done)
+        if isinstance(answer, Refused) and answer.lasting is Lasting.FOR_GOOD:
+            return answer
+        return f"Slurm could not run this now, and may refuse it: {done.complaint}"
+
+    def _cluster(self) -> list[str]:
+        if self.settings.keep_local and self._site.cluster is None:
+            raise NotStarted("scontrol has not given the cluster's name, for keep_local")
+        local = self.settings.keep_local and self._site.accounting
+        return [f"--clusters={self._site.cluster}"] if local else []
+
+    async def _if_openable(
+        self, submission: Submission, files: tuple[str, str] | None
+    ) -> tuple[str, str] | None:
+        """Slurm fails a job without a word if it cannot open a file, where the frame says why."""
+        if files is None or any("%" in os.path.dirname(each).replace("%%", "") for each in files):
+            return None
+        with suppress(DriverError):
+            done = await self.command(
+                "/bin/sh", "-c", _OPENABLE, "sh", *(each.replace("%%", "%") for each in files),
+                uid=submission.uid, group=submission.resources.group, timeout=_FILE_PATIENCE,
+            )  # fmt: skip
+            return files if done.status == 0 else None
+        return None
 
     async def _avoidance(
         self, submission: Submission, arguments: list[str], script: str
@@ -178,15 +240,6 @@ class SlurmDriver(QueueDriver[Job]):
             )
             return [exclude] if trial.status == 0 else []
         return []
-
-    def _wants_early_notice(self, submission: Submission) -> bool:
-        """Only a job with a `--signal` can hear that its GraceTime has begun."""
-        request = options.request(submission.resources, 0, self.settings.directives)
-        return (
-            self._site.signals_at_grace
-            and all(launch.eviction_grace for launch in submission.launches)
-            and not any(option.name == "signal" for option in request)
-        )
 
     # Observing
 
@@ -244,6 +297,23 @@ class SlurmDriver(QueueDriver[Job]):
         for attempt, end in ends:
             record = records.get(_key(attempt, end.native_id))
             seen[attempt.job] = accounting.explained(end, record, attempt.started)
+        await self._cancel_spares(attempts, listed)
+
+    async def _cancel_spares(self, attempts: Sequence[Tracked], listed: Rows[Job]) -> None:
+        """This only saves them an allocation, so a failure does not matter."""
+        packs = {
+            (each.uid, each.token, each.handle["id"], each.handle["spare"])
+            for each in attempts
+            if each.handle and "spare" in each.handle
+        }
+        needless = defaultdict[int, list[str]](list)
+        for uid, token, job, spare in packs:
+            for row in listed.in_job(job):
+                if (row.slot, row.token) == (spare, token) and queue.is_needless(row, listed):
+                    needless[uid].append(row.native_id)
+        for uid, ids in needless.items():
+            with suppress(DriverError):
+                await self.command("scancel", *ids, uid=uid)
 
     async def node_health(self, attempts: Sequence[Tracked]) -> NodeSurvey:
         try:

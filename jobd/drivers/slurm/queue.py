@@ -21,8 +21,8 @@ from jobd.wire.units import format_ids
 
 FIELDS = (
     "JobArrayID", "JobID", "UserID", "State", "Reason", "exit_code", "NodeList", "SubmitTime",
-    "StartTime", "PreemptTime", "TimeUsed", "TimeLimit", "NumTasks", "NumNodes", "Name", "Comment",
-    "Command",
+    "StartTime", "PreemptTime", "TimeUsed", "TimeLimit", "NumTasks", "NumNodes", "RestartCnt",
+    "Name", "Comment", "Command",
 )  # fmt: skip
 # What jobd once gave sbatch for a script. From 23.02 its argument, the mark, is not shown.
 PIPED = "/dev/stdin"
@@ -45,6 +45,7 @@ class Job(NamedTuple):
     time_limit: str
     task_count: str
     node_count: str
+    restarts: str
     name: str
     comment: str
     command: str  # The script's path, which nobody can change.
@@ -84,8 +85,9 @@ def read(text: str, separator: str, instance: str, scripts: Scripts) -> Rows[Job
 
 
 def _row(job: Job, instance: str, scripts: Scripts) -> Row[Job] | None:
-    # The name and the comment serve where a site's wrapper gives sbatch a copy of the script.
-    marks = (job.command.rpartition("/")[2].removeprefix("stdin "), job.name, job.comment)
+    # The comment serves where a site's wrapper gives sbatch a copy of the script. Jobs from the
+    # first release have the mark as their name too.
+    marks = (job.command.rpartition("/")[2].removeprefix("stdin "), job.comment, job.name)
     token = next(filter(None, (token_in(mark, instance) for mark in marks)), None)
     if not (found := re.fullmatch(r"([0-9]+)(?:_([0-9]+)|\+[0-9]+)?", job.array_id)):
         if token is None and re.fullmatch(r"[0-9]+[_+]\S+", job.array_id):
@@ -127,18 +129,31 @@ def sight(row: Row[Job], attempt: Tracked) -> Present | Gone:
     # A piped job did not wait for all of its nodes, so one may have booted for it after its start.
     timed = nodes and job.start_time.isdecimal() and not job.command.startswith(PIPED)
     started_at = float(job.start_time) if timed else None
+    run = attempt.claim.run if attempt.claim else None
+    requeued = run is not None and job.restarts.isdecimal() and int(job.restarts) > run
     if row.progress is Progress.ENDED:
         outcome = states.outcome(
             job.state, job.status, attempt.started, preempted=job.preempt_time[:1].isdigit()
         )
         native_id = attempt.native_id or row.native_id
-        return Gone(outcome, native_id, job.state, nodes=nodes, started_at=started_at)
+        return Gone(
+            outcome, native_id, job.state, nodes=nodes, started_at=started_at, requeued=requeued
+        )
     phase, why = states.phase(job.state, job.reason)
     if phase in (Phase.QUEUED, Phase.BLOCKED):  # Its nodes may be booting, and its start a guess.
-        return Present(phase, row.native_id, job.state, why)
+        return Present(phase, row.native_id, job.state, why, requeued=requeued)
     limit = math.inf if job.time_limit == "UNLIMITED" else seconds(job.time_limit)
     run_time = seconds(job.time_used)
-    return Present(phase, row.native_id, job.state, why, nodes, started_at, limit, run_time)
+    return Present(
+        phase, row.native_id, job.state, why, nodes, started_at, limit, run_time, requeued
+    )
+
+
+def is_needless(spare: Row[Job], listed: Rows[Job]) -> bool:
+    """Whether a pack's spare task waits, and each job in the pack has an id of its own by now."""
+    return spare.progress is Progress.WAITING and not any(
+        row is not spare and row.facts.plain_id == spare.job for row in listed.in_job(spare.job)
+    )
 
 
 def targets(rows: Iterable[Row[Job]]) -> Iterator[str]:

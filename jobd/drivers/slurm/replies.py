@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
 from jobd.host.commands import Completed
+from jobd.wire.surroundings import LIMITS
 
 # priority/basic starts from just under 2**32, and wraps around if it is raised by 2**16.
 _BASIC_FAVOR = 60_000
@@ -46,6 +47,7 @@ _COMPLAINTS = (
         "|no partition specified|not supported|unsupported|needs to be provided|breached",
     ),
 )
+_FORECAST = re.compile("sbatch: Job [0-9]+ to start at")
 _CAPS = "(Max|Grp)Submit|MaxJobCount"
 
 
@@ -71,9 +73,15 @@ def submitted(done: Completed) -> str | Refused | Unknown:
     return Unknown(done.complaint)
 
 
+def warning(done: Completed) -> str | None:
+    """What an sbatch that succeeded said besides, other than a trial's forecast."""
+    lines = [line for line in done.stderr.splitlines() if not _FORECAST.match(line)]
+    return " ".join(" ".join(lines).split())[:1000] or None
+
+
 def _verdict(stderr: str) -> str:
     """The last word is Slurm's. What comes before it may be a site's plugin's, or the user's."""
-    verdicts: list[str] = re.findall("Batch job submission failed: (.*)", stderr)
+    verdicts: list[str] = re.findall("(?:job submission failed|allocation failure): (.*)", stderr)
     if not verdicts:
         return stderr
     limits: list[str] = re.findall(r"^sbatch: error: ((?:Assoc|QOS|Max)\w+)$", stderr, re.MULTILINE)
@@ -85,12 +93,16 @@ class Site(Struct, frozen=True):
 
     version: str = "of an unknown version"
     max_array: int = 1
+    index_bound: int = 0  # Every task's number is below it.
     kill_wait: float = 30
     accounting: bool = False
     cluster: str | None = None
     siblings: tuple[str, ...] = ()  # The other clusters of its federation.
     signals_at_grace: bool = False  # A preempted job gets its `--signal` as its GraceTime begins.
     most_favor: int = _BASIC_FAVOR  # How far a job's nice value can go below zero.
+    appends: bool = True  # To a script's output. Until that is known, nothing is erased.
+    makes_folders: bool = False  # Those of a script's output.
+    limits: tuple[str, ...] = tuple(LIMITS)  # The submitter's that reach a job.
 
 
 def site(text: str) -> Site:
@@ -102,6 +114,10 @@ def site(text: str) -> Site:
         return Site(
             version=values["SLURM_VERSION"],
             max_array=max(1, min(map(int, limits))),
+            index_bound=int(values["MaxArraySize"]),
+            appends=values.get("JobFileAppend", "0").lower() in ("1", "yes"),
+            makes_folders=values["SLURM_VERSION"] >= "23.02",
+            limits=_propagated(values),
             kill_wait=int(values["KillWait"].removesuffix(" sec")),
             accounting=values.get("AccountingStorageType", "").endswith("slurmdbd"),
             cluster=values.get("ClusterName"),
@@ -110,6 +126,18 @@ def site(text: str) -> Site:
         )
     except (KeyError, ValueError) as error:
         raise DriverError(f"cannot understand `scontrol show config`: {error}") from None
+
+
+def _propagated(settings: dict[str, str]) -> tuple[str, ...]:
+    if (excepted := settings.get("PropagateResourceLimitsExcept", "(null)")) != "(null)":
+        return tuple(name for name in LIMITS if name not in limits_named(excepted))
+    return limits_named(settings.get("PropagateResourceLimits", "ALL"))
+
+
+def limits_named(text: str) -> tuple[str, ...]:
+    """From `ALL`, `NONE`, or a list such as `STACK,NOFILE`."""
+    named = text.lower().replace("rlimit_", "").replace(",", " ").split()
+    return tuple(name for name in LIMITS if name in named or "all" in named)
 
 
 def job_fields(text: str) -> dict[str, str]:

@@ -1,75 +1,138 @@
-"""What a script's `#SBATCH` lines ask for."""
+"""What sbatch would make of a script, with its caller's variables."""
 
-import re
+import os
 
 from msgspec.structs import asdict
 
-from jobd.drivers.contract import ScriptWishes
+from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.directives import find_directives, late_notices
-from jobd.drivers.slurm import options, variables
-from jobd.wire.units import parse_array
+from jobd.drivers.slurm import exports, filenames, options, syntax, translation
+from jobd.drivers.slurm.syntax import Option
+from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_RANGES
+from jobd.wire.units import format_ids, parse_array
 
-_CARRIED_OUT = ("job-name", "array", "chdir", "output", "error")
-# The job does the same work without these. Any other reserved option is refused.
-_OVERRIDDEN = ("comment", "open-mode", "get-user-env", "requeue", "wait", "quiet")
-_NUMBERS = {"A": variables.ARRAY, "a": variables.INDEX, "j": "SLURM_JOB_ID", "J": "SLURM_JOB_ID"}
+PREFIX = r"#SBATCH(?=[\s-]|$)|#SLURM(?=[ \t]*-)"
+_CARRIED_OUT = {
+    "job-name", "array", "chdir", "output", "error", "input", "open-mode", "export", "export-file",
+    "umask",
+}  # fmt: skip
+_FOR_SBATCH_ALONE = {"quiet", "verbose", "parsable", "ignore-pbs", "wait"}
+_NOTICES = {
+    "wait": "--wait is ignored; use `jobd wait`, or `jobd run --script`",
+    "requeue": "a requeued job runs again under a new Slurm id; $JOBD_ID stays the same",
+}
+_NO_CALLER = Origin()
 
 
-def read_script(script: str) -> ScriptWishes | None:
-    directives = find_directives(script, r"#SBATCH(?=\s|$)")
-    if not directives:
+def read_script(script: str, origin: Origin = _NO_CALLER) -> ScriptWishes | None:
+    directives = find_directives(script, PREFIX)
+    words = (word for each in directives if not each.late for word in syntax.words_of(each.text))
+    asked, defaults = syntax.parse(words, strict=True), _defaults(origin)
+    foreign = None
+    if "ignore-pbs" not in dict([*asked, *defaults]):
+        foreign = translation.translated(script, dict(asked).get("export"))
+    if not directives and foreign is None:
         return None
-    notices = late_notices(directives, "#SBATCH")
-    wishes: dict[str, str] = {}
-    kept = []
-    for option in options.parse((each.text for each in directives if not each.late), comments=True):
-        name, value = option
-        exported = (value or "").upper() if name == "export" else None
-        if name in _CARRIED_OUT:
-            if not value:
-                raise ValueError(f"#SBATCH --{name} needs a value")
-            wishes[name] = value
-        elif name in _OVERRIDDEN or exported in ("NONE", "NIL"):
-            notices.append(f"#SBATCH {option} is ignored: {options.RESERVED[name]}")
-        elif exported != "ALL":
-            kept.append(option)
+    asked = options.overridden(asked + (foreign or []), defaults)
+    given = dict(options.permitted(asked, in_script=True))
+    own = {name: value for name, value in given.items() if name in _CARRIED_OUT}
+    if missing := [name for name, value in own.items() if not value]:
+        raise ValueError(f"#SBATCH --{missing[0]} needs a value")
 
-    if "array" in wishes:
-        parse_array(wishes["array"])
-    job_name = wishes.get("job-name")
-    stdout, stderr = wishes.get("output"), wishes.get("error", wishes.get("output"))
-    lines = tuple(map(str, options.permitted(kept)))
+    export = exports.exported(own.get("export"), origin.env)
+    kept = [
+        _anywhere(each, origin) for each in asked if each.name not in {*own, *_FOR_SBATCH_ALONE}
+    ]
+    if not export.inherits:
+        # Slurm itself gives such a job the variables of a login on its node.
+        kept.append(Option("export", "NIL" if f"{own['export']}".upper() == "NIL" else "NONE"))
+    lines = tuple(map(str, kept))
+
+    array = _array(own["array"] or "") if "array" in own else None
+    is_array = origin.is_array or array is not None
+    usual = "slurm-%A_%a.out" if is_array else "slurm-%j.out"
+    output = own.get("output", usual if origin.cwd or "chdir" in own else None)
+    stdout, stderr, stdin = (
+        pattern and filenames.in_placeholders(pattern, is_array)
+        for pattern in (output, own.get("error"), own.get("input"))
+    )
+    mode = (own.get("open-mode") or "")[:1].lower()
+    if mode not in ("", "a", "t"):
+        raise ValueError("--open-mode is either append or truncate")
+    notes = {
+        "submit_dir": origin.cwd,
+        "open_mode": mode,
+        "export_file": own.get("export-file") and _path(own["export-file"] or "", origin),
+    }
     return ScriptWishes(
         **asdict(options.booking(lines)),
         directives=lines,
-        name=job_name,
-        array=wishes.get("array"),
-        cwd=wishes.get("chdir"),
-        stdout=stdout and _path(stdout, job_name),
-        stderr=stderr and _path(stderr, job_name),
-        notices=tuple(notices),
+        name=own.get("job-name"),
+        array=array,
+        cwd=own.get("chdir"),
+        stdout=stdout,
+        stderr=stderr,
+        joined=stderr is None,
+        append=mode == "a",
+        stdin=stdin,
+        env=export.env,
+        inherits=export.inherits,
+        umask=_umask(own["umask"] or "") if "umask" in own else None,
+        notes={name: value for name, value in notes.items() if value},
+        notices=(
+            *late_notices(directives, "#SBATCH"),
+            *(notice for name, notice in _NOTICES.items() if name in given),
+        ),
+        translated=not directives,
     )
 
 
-def _path(pattern: str, job_name: str | None) -> str:
-    """Slurm's file name pattern, in jobd's placeholders."""
-    if "\\" in pattern:
-        return pattern.replace("\\", "")  # To Slurm, a backslash anywhere turns patterns off.
+def _defaults(origin: Origin) -> list[Option]:
+    defaults = exports.defaults(origin.env)
+    for variable, option in defaults.items():
+        try:
+            syntax.words_of(str(option))
+            options.permitted([option], in_script=True)
+        except ValueError as error:
+            raise ValueError(f"${variable} is set, and {error}") from None
+    return list(defaults.values())
 
-    def expand(found: re.Match[str]) -> str:
-        width, letter = min(int(found[1] or 0), 10), found[2]
-        if letter == "a" and not width:
-            return "{index}"
-        if name := _NUMBERS.get(letter):
-            return f"{{env:{variables.padded(name, width) if width else name}}}"
-        return {
-            "%": "%",
-            "x": job_name or "{env:SLURM_JOB_NAME}",
-            "u": "{env:SLURM_JOB_USER}",
-            "N": "{env:SLURMD_NODENAME}",
-            "s": "batch",
-            "n": "0".zfill(width),
-            "t": "0".zfill(width),
-        }.get(letter, found[0])
 
-    return re.sub("%([0-9]{0,9})(.)", expand, pattern)
+def _anywhere(option: Option, origin: Origin) -> Option:
+    """sbatch will not run in the caller's directory, so a file for it to read needs a full path."""
+    name, value = option
+    if value and (
+        name in ("nodefile", "bbf") or (name in ("nodelist", "exclude") and "/" in value)
+    ):
+        return Option(name, _path(value, origin))
+    return option
+
+
+def _path(given: str, origin: Origin) -> str:
+    if not (origin.cwd or os.path.isabs(given)):
+        raise ValueError(f"the file {given!r} needs a cwd to start from")
+    return os.path.join(origin.cwd or "/", given)
+
+
+def _array(text: str) -> str:
+    """Slurm also takes brackets, an index twice, and `%0` for no limit."""
+    spans, _, limit = text.replace("[", "").replace("]", "").partition("%")
+    throttle = f"%{limit}" if limit.strip("0") else ""
+    indices: set[int] = set()
+    count = 0
+    for span in spans.split(",", MAX_RANGES):
+        some = parse_array(span + throttle)[0]
+        indices.update(some)
+        if (count := count + len(some)) > MAX_ARRAY_SIZE:
+            raise ValueError(f"an array may have at most {MAX_ARRAY_SIZE:,} jobs")
+    return (spans if len(indices) == count else format_ids(indices)) + throttle
+
+
+def _umask(text: str) -> int:
+    try:
+        # It is read as C reads a number, so only a leading zero makes it octal.
+        if 0 <= (mask := int(text, 8 if text.startswith("0") else 10)) <= 0o777:
+            return mask
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not a umask")

@@ -48,6 +48,7 @@ _WAITING = {
     "Priority": "other jobs are ahead of it",
     "Resources": "it is waiting for resources",
     "Dependency": "it is waiting for another job",
+    "JobArrayTaskLimit": "as many of its array's jobs are running as its limit allows",
     "BeginTime": "its start time has not come",
     "PartitionDown": "its partition is down",
 }

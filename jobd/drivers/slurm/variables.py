@@ -6,20 +6,41 @@ from collections.abc import Sequence
 from jobd.jobdirs.records import Launch
 
 INDEX = "SLURM_ARRAY_TASK_ID"
-ARRAY = "JOBD_SLURM_ARRAY"  # What `%A` stands for: the array's id, or else the job's.
-HIDDEN = (ARRAY, *(f"SLURM_ARRAY_TASK_{part}" for part in ("ID", "COUNT", "MIN", "MAX", "STEP")))
+# These four are for file names.
+ARRAY = "JOBD_SLURM_ARRAY"  # The array's id, or else the job's.
+HOST = "JOBD_SLURM_HOST"  # Its short name, which need not be the node's.
+LAST_DIGIT = "JOBD_SLURM_DIGIT"
+RESTARTS = "JOBD_SLURM_RESTARTS"
+MESSAGES = "JOBD_SLURM_MESSAGES"  # The file in which Slurm speaks of the job, unless it is stderr.
+RUN = "SLURM_RESTART_COUNT"
+_OPEN_MODE = "SLURM_OPEN_MODE"  # srun heeds it, so it must be the script's and not jobd's.
+HIDDEN = (
+    ARRAY, HOST, MESSAGES, RUN, _OPEN_MODE,
+    *(f"SLURM_ARRAY_TASK_{part}" for part in ("ID", "COUNT", "MIN", "MAX", "STEP")),
+)  # fmt: skip
 
-_PADDED = re.compile(rf"\{{env:JOBD_PAD([0-9]+)_({INDEX}|{ARRAY}|SLURM_JOB_ID)\}}")
+_FROM_THE_NODE = (ARRAY, "SLURM_JOB_ID")
 
 
 def padded(name: str, width: int) -> str:
-    """A variable for that one's value with leading zeros. It is set if an output path names it."""
+    """A variable for that one's value with leading zeros. It is set if a file's path names it."""
     return f"JOBD_PAD{width}_{name}"
+
+
+def unpadded(name: str) -> tuple[int, str]:
+    found = re.fullmatch("JOBD_PAD([0-9]|10)_(.+)", name)
+    return (int(found[1]), found[2]) if found else (0, name)
 
 
 def of_launch(launch: Launch) -> dict[str, str]:
     # Scripts often begin with `cd $SLURM_SUBMIT_DIR`, and sbatch runs in `/`.
-    values = {"SLURM_SUBMIT_DIR": launch.cwd}
+    values = {"SLURM_SUBMIT_DIR": launch.notes.get("submit_dir", launch.cwd)}
+    if launch.name:
+        values["SLURM_JOB_NAME"] = launch.name
+    if mode := launch.notes.get("open_mode"):
+        values[_OPEN_MODE] = mode
+    if launch.restarts:
+        values[RUN] = str(launch.restarts)
     if launch.index is not None:
         values[INDEX] = str(launch.index)
     if array := launch.array:
@@ -30,9 +51,12 @@ def of_launch(launch: Launch) -> dict[str, str]:
             "STEP": array.step,
         }
         values |= {f"SLURM_ARRAY_TASK_{part}": str(value) for part, value in facts.items()}
-    for name, width in _paddings([launch]):
-        if name == INDEX:
-            values[padded(name, width)] = str(launch.index or 0).zfill(width)
+    index = launch.index or 0
+    numbers = {INDEX: index, LAST_DIGIT: index % 10, RESTARTS: launch.restarts}
+    for name in _in_paths([launch]):
+        width, plain = unpadded(name)
+        if plain in numbers and name != INDEX:
+            values[name] = str(numbers[plain]).zfill(width)
     return values
 
 
@@ -48,13 +72,15 @@ def on_the_node(launches: Sequence[Launch]) -> list[str]:
     else:
         lines = [show]
     lines.append(f"export {ARRAY}=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}")
-    return lines + [
-        f"export {padded(name, width)}=$(printf %0{width}d ${name})"
-        for name, width in _paddings(launches)
-        if name != INDEX
-    ]
+    for name in _in_paths(launches):
+        width, plain = unpadded(name)
+        if name == HOST:
+            lines.append(f'export {HOST}="$(uname -n | cut -d. -f1)"')
+        elif width and plain in _FROM_THE_NODE:
+            lines.append(f"export {name}=$(printf %0{width}d ${plain})")
+    return lines
 
 
-def _paddings(launches: Sequence[Launch]) -> list[tuple[str, int]]:
-    paths = "".join(launch.stdout + launch.stderr for launch in launches)
-    return sorted({(name, min(int(width), 10)) for width, name in _PADDED.findall(paths)})
+def _in_paths(launches: Sequence[Launch]) -> list[str]:
+    paths = "".join(f"{each.stdout}{each.stderr}{each.stdin}" for each in launches)
+    return sorted(set(re.findall(r"\{env:(\w+)\}", paths)))

@@ -146,6 +146,7 @@ def fields(entry):
         "TimeLimit": "NOT_SET",
         "NumTasks": 1,
         "NumNodes": len(entry.nodes) or 1,
+        "RestartCnt": 0,
         "Name": entry.name,
         "Comment": entry.comment,
         "Command": entry.extra.get("command", "(null)"),

@@ -1,0 +1,58 @@
+"""Slurm's patterns for file names, into jobd's placeholders and back."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from jobd.drivers.slurm import variables
+
+# What only the node knows, or what differs among the tasks of an array.
+_LETTERS = {
+    variables.ARRAY: "A", variables.INDEX: "a", "SLURM_JOB_ID": "j", "SLURM_JOB_USER": "u",
+    variables.HOST: "N",
+}  # fmt: skip
+_NUMBERS = {
+    "A": variables.ARRAY, "a": variables.INDEX, "j": "SLURM_JOB_ID", "J": "SLURM_JOB_ID",
+    "b": variables.LAST_DIGIT, "r": variables.RESTARTS,
+}  # fmt: skip
+_TEXTS = {
+    "x": "SLURM_JOB_NAME",
+    "u": "SLURM_JOB_USER",
+    "N": variables.HOST,
+    "S": "SLURM_JOB_SLUID",
+}
+_NO_INDEX = 2**32 - 2  # Slurm's "not set".
+
+
+def in_placeholders(pattern: str, is_array: bool) -> str:
+    if pattern.lower() == "none":
+        return os.devnull
+    if "\\" in pattern:
+        return re.sub(r"\\(.?)", r"\1", pattern)  # A backslash anywhere turns patterns off.
+
+    def expand(found: re.Match[str]) -> str:
+        width, letter = min(int(found[1] or 0), 10), found[2]
+        if letter in "ab" and not is_array:
+            return str(_NO_INDEX if letter == "a" else _NO_INDEX % 10).zfill(width)
+        if name := _NUMBERS.get(letter):
+            return f"{{env:{variables.padded(name, width) if width else name}}}"
+        if name := _TEXTS.get(letter):
+            return f"{{env:{name}}}"
+        zero = "0".zfill(width)
+        return {"%": "%", "s": "batch", "n": zero, "t": zero}.get(letter, found[0])
+
+    return re.sub("%([0-9]{0,9})(.)", expand, pattern)
+
+
+def as_pattern(path: str, env: Mapping[str, str], in_array: bool) -> str | None:
+    """What makes Slurm open that file for a job with those variables, if anything does."""
+    pattern, *parts = re.split(r"\{env:(\w+)\}", path.replace("%", "%%"))
+    for name, text in zip(parts[::2], parts[1::2], strict=True):
+        width, plain = variables.unpadded(name)
+        if name in env and not (in_array and plain == variables.INDEX):
+            pattern += env[name].replace("%", "%%") + text
+        elif plain in _LETTERS:
+            pattern += f"%{width or ''}{_LETTERS[plain]}{text}"
+        else:
+            return None
+    return None if "\\" in pattern else pattern
