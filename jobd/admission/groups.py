@@ -43,14 +43,14 @@ def _look_up(asked: int | str, caller: Caller) -> tuple[int | None, str | None]:
     try:
         account = pwd.getpwuid(caller.uid)
     except KeyError:
-        usual, listed = os.getegid(), []
-    else:
-        usual, listed = account.pw_gid, os.getgrouplist(account.pw_name, account.pw_gid)
+        account = None
+    usual = account.pw_gid if account else os.getegid()
     if gid == usual and (caller.uid != os.geteuid() or gid == os.getegid()):
         return None, None
+    listed = os.getgrouplist(account.pw_name, usual) if account else []
     if gid not in (caller.gid, *listed) and caller.uid != 0:
         raise JobdError(Code.FORBIDDEN, f"group: you are not in the group {name_of(gid)}")
-    if needs_sg(gid) and not (gid in listed and _can_use_sg()):
+    if needs_sg(gid) and not (gid in listed and _can_use_sg(gid)):
         words = f"the daemon cannot enter the group {name_of(gid)}; start it from within that group"
         if asked is True:
             return None, f"the job will not have your group, since {words}"
@@ -69,6 +69,8 @@ def _number(group: int | str) -> int:
         raise ValueError(f"group: there is none called {group!r}") from None
 
 
-def _can_use_sg() -> bool:
+def _can_use_sg(gid: int) -> bool:
+    if name_of(gid) == str(gid):
+        return False  # It takes only names.
     confined = "NoNewPrivs:\t1" in Path("/proc/self/status").read_text()
     return not confined and shutil.which("sg", path=os.defpath) is not None

@@ -4,13 +4,12 @@ from jobd.cli import spec_files, spec_options
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import Daemon, connect, connect_patiently, start_daemon
 from jobd.cli.output import print_json, print_json_array, say
+from jobd.client import batches
 from jobd.client.connection import Json, ReplyLost, Unreachable
 from jobd.client.steps import run
 from jobd.wire.errors import JobdError
 
 _RETRY_SECONDS = 60
-# These are sent unasked, and a daemon that has run since before an upgrade may not know them.
-_NEWER = {"umask", "limits", "group", "submit_dir", "script_name"}
 
 
 @Command(
@@ -79,12 +78,6 @@ def send(batch: Json, script: str | None) -> Json:
     except ReplyLost as error:
         receipt = _send_again(batch, error)
     except JobdError as error:
-        sent_unasked = _NEWER & batch["defaults"].keys()
-        if any(f"unknown key {name!r}" in error.message for name in sent_unasked):
-            say("the daemon is older than this command, so the job lacks your umask, limits and"
-                " group; restart the daemon")  # fmt: skip
-            defaults = {k: value for k, value in batch["defaults"].items() if k not in _NEWER}
-            return send(batch | {"defaults": defaults}, script)
         if script is not None and error.message.startswith("script: line "):
             error.message = error.message.replace("script:", f"{spec_files.label(script)},", 1)
         raise
@@ -95,9 +88,7 @@ def send(batch: Json, script: str | None) -> Json:
 
 def _post(daemon: Daemon, batch: Json, repeatable: bool) -> Json:
     daemon.link.start_daemon = start_daemon
-    return run(
-        daemon.link.post("/v1/batches", dict, batch, repeatable=repeatable, starts_daemon=True)
-    )
+    return run(batches.send(daemon.link, dict, batch, say, repeatable=repeatable))
 
 
 def _send_again(batch: Json, lost: ReplyLost) -> Json:

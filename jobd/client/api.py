@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import discovery, paging, typed
+from jobd.client import batches, discovery, paging, typed
 from jobd.client.connection import Unreachable
 from jobd.client.job import AsyncJob, BaseJob, Job
 from jobd.client.launch import LaunchError, launch
@@ -17,6 +17,7 @@ from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.operating import Operating
 from jobd.client.steps import Steps, Stream
 from jobd.client.typed import TypedLink, Which, selector
+from jobd.wire import surroundings
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Operation, Spec
 from jobd.wire.units import parse_ids
@@ -75,33 +76,34 @@ class BaseClient(Operating, Generic[J]):
     @call
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
         """Returns what would be submitted, and stores nothing."""
-        body = [replace(spec, dry_run=True) for spec in specs]
-        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
+        dry = [replace(spec, dry_run=True) for spec in specs]
+        return (yield from self._send(dry)).plans if dry else []
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
         if not specs:
             return []
         if any(spec.dry_run for spec in specs):
             raise JobdError(Code.INVALID, "a dry run makes no job, so use plan")
-        # An environment is most of a spec's size, so a common one is sent once.
-        base = specs[0].base_env
-        shared = all(spec.base_env == base for spec in specs)
         unique = uuid.uuid4().hex
-        jobs = [
-            replace(
-                spec,
-                key=f"{unique}/{item}" if spec.key is None else spec.key,
-                base_env=None if shared else spec.base_env,
-            )
+        keyed = [
+            replace(spec, key=f"{unique}/{item}") if spec.key is None else spec
             for item, spec in enumerate(specs)
         ]
-        batch = {"jobs": jobs, "defaults": {"base_env": base} if shared else {}}
-        receipt = yield from self._link.post(
-            "/v1/batches", Receipt, batch, repeatable=True, starts_daemon=True
-        )
+        receipt = yield from self._send(keyed)
         for notice in receipt.notices:
             log.warning("%s", notice)
         return [number for ids in receipt.ids for span in parse_ids(ids) for number in span]
+
+    def _send(self, specs: list[Spec]) -> Steps[Receipt]:
+        defaults = surroundings.of_this_process()
+        # An environment is most of a spec's size, so what is common is sent once.
+        sent_once: dict[str, None] = {}
+        for name in ("base_env", "submit_dir"):
+            common = getattr(specs[0], name)
+            if common is not None and all(getattr(spec, name) == common for spec in specs):
+                defaults[name], sent_once[name] = common, None
+        batch = {"jobs": [replace(spec, **sent_once) for spec in specs], "defaults": defaults}
+        return batches.send(self._link, Receipt, batch, log.warning, repeatable=True)
 
     @stream
     def jobs(self, which: Which | None = None) -> Stream[JobView]:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from contextlib import suppress
 
 UNLIMITED = "unlimited"
 LIMITS = {
@@ -20,7 +21,16 @@ LIMITS = {
 
 def of_this_process() -> dict[str, object]:
     """Returns them as the fields of a spec."""
-    os.umask(umask := os.umask(0o077))  # Setting it is the only way to read it.
     soft = {name: resource.getrlimit(number)[0] for name, number in LIMITS.items()}
     limits = {name: UNLIMITED if n == resource.RLIM_INFINITY else n for name, n in soft.items()}
-    return {"umask": f"{umask:03o}", "limits": limits, "group": True}
+    return {"umask": f"{_umask():03o}", "limits": limits, "group": True}
+
+
+def _umask() -> int:
+    """Reading it by setting it could give another thread's file the wrong mode."""
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"Umask:"):
+                return int(line[6:], 8)
+    os.umask(umask := os.umask(0o077))
+    return umask

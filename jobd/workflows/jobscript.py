@@ -35,11 +35,10 @@ def spec_of(script: bytes) -> Spec:
         "cpus": properties.get("threads") or None,
         "gpus": resources.get("gpu", 0),
     }
-    fields |= {field: resources[name] for name, field in _RENAMED.items() if resources.get(name)}
-    if fields.get("tasks") == 1:
+    # An account may be a number.
+    fields |= {to: str(resources[name]) for name, to in _RENAMED.items() if resources.get(name)}
+    if fields.get("tasks") == "1":
         del fields["tasks"]  # Every job has one, and not every backend could be asked for it.
-    if extra := resources.get("slurm_extra"):
-        fields["native"] = [_unwrapped(str(extra))]
     for field, units in _AMOUNTS.items():
         if name := next((name for name in units if resources.get(name)), None):
             value = resources[name]
@@ -49,6 +48,8 @@ def spec_of(script: bytes) -> Spec:
             # A resource cannot be a list.
             value = shlex.split(str(value)) if name == "jobd_native" else value
             fields[name.removeprefix(_PREFIX)] = value
+    if extra := str(resources.get("slurm_extra", "")).strip():
+        fields["native"] = [_unwrapped(extra), *fields.get("native", ())]
     fields |= {"script": script.decode("latin-1"), "script_encoding": "latin-1"}
     return in_callers_place(convert(fields, Spec, from_text=True))
 
@@ -56,7 +57,7 @@ def spec_of(script: bytes) -> Spec:
 def _unwrapped(options: str) -> str:
     """Workflows often put quotes round the whole of `slurm_extra`, as its manual does."""
     words = shlex.split(options)
-    return words[0] if len(words) == 1 and options.lstrip()[0] in "'\"" else options
+    return words[0] if len(words) == 1 and options[0] in "'\"" else options
 
 
 def _properties(script: bytes) -> dict[str, Any]:

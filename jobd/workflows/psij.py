@@ -67,12 +67,16 @@ class JobdExecutor(psij.JobExecutor):
     def _spec(self, job: psij.Job, wanted: psij.JobSpec) -> Spec:
         if not wanted.executable:
             raise ValueError("the job has no executable")
-        fields = _demands(wanted) | {
+        fields: dict[str, Any] = _demands(wanted)
+        fields |= {
             "name": wanted.name,
             "cwd": wanted.directory and os.path.expanduser(wanted.directory),
             "env": wanted.environment or {},
             "base_env": None if wanted.inherit_environment else {},
         }
+        if wanted.launcher == "srun":
+            # It runs a plain srun, which in Slurm 22.05 does not take this from the allocation.
+            fields["env"] = {"SRUN_CPUS_PER_TASK": str(fields["cpus"])} | fields["env"]
         if wanted.launcher or wanted.pre_launch or wanted.post_launch or wanted.stdin_path:
             launcher = self._get_launcher(wanted.launcher or "single")
             fields["command"] = launcher.get_launch_command(job)
@@ -134,7 +138,7 @@ def _demands(wanted: psij.JobSpec) -> dict[str, Any]:
         "tasks": tasks if spread else None,
         "cpus": cores if spread else processes * cores,
         "gpus": processes * (resources.gpu_cores_per_process or 0),
-        "nodes": nodes if nodes > 1 else None,
+        "nodes": nodes if nodes > 1 or spread else None,
         "memory": f"{resources.memory}B" if resources.memory else None,
         "time_limit": f"{attributes.duration.total_seconds():f}s" if attributes.duration else None,
         "queue": attributes.queue_name,

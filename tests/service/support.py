@@ -2,12 +2,21 @@
 
 import copy
 import json
+import os
 import pwd
 import secrets
+import shutil
 import subprocess
+import sys
+import tomllib
 from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
 
-from tests.clusters.servers import SYSTEM_PATH
+from packaging.requirements import Requirement
+
+import jobd
+from tests.clusters.servers import SYSTEM_PATH, require
 from tests.harness import until
 
 GATE = 'until [ -e "$JOBD_WORKDIR/go" ]; do sleep 0.05; done'
@@ -56,13 +65,13 @@ def curl(daemon, method, path):
             "-w", "%{http_code}", f"http://jobd{path}"]  # fmt: skip
 
 
-def seen_by(user, daemon):
+def seen_by(user, daemon, **identity):
     """The same daemon, with every request made by a process of that user."""
 
     def request(method, path, body=None):
         argv = curl(daemon, method, path) + ["--data-binary", "@-"] * (body is not None)
         data = json.dumps(body).encode()
-        done = subprocess.run(argv, input=data, capture_output=True, **becoming(user))
+        done = subprocess.run(argv, input=data, capture_output=True, **becoming(user) | identity)
         if done.returncode:
             raise ConnectionError(done.stderr.decode())
         return int(done.stdout[-3:]), done.stdout[:-3]
@@ -70,6 +79,34 @@ def seen_by(user, daemon):
     view = copy.copy(daemon)
     view.request, view.name, view.uid = request, user.pw_name, user.pw_uid
     return view
+
+
+def install_for_everyone(folder):
+    """jobd and what it needs, since the checkout may be closed to other users."""
+    shutil.copytree(jobd.__path__[0], folder / "jobd")
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    wanted, copied = project["project"]["dependencies"], set()
+    while wanted:
+        need = Requirement(wanted.pop())
+        if need.name not in copied and (not need.marker or need.marker.evaluate({"extra": ""})):
+            copied.add(need.name)
+            wanted += metadata.requires(need.name) or ()
+            for file in metadata.files(need.name):
+                if ".." not in file.parts and file.locate().exists():
+                    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(file.locate(), folder / file)
+
+
+def owned_by(user, daemon):
+    """Makes the daemon and its command line run as that user."""
+    python = "/usr/bin/python{}.{}".format(*sys.version_info)
+    require("of an unprivileged daemon", python, "setpriv")
+    install_for_everyone(daemon.root / "lib")
+    os.chown(daemon.root, user.pw_uid, user.pw_gid)
+    become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+    daemon.program = [*become, python, "-P", "-m", "jobd"]
+    daemon.env["PYTHONPATH"] = str(daemon.root / "lib")
+    return daemon
 
 
 def audit(daemon):

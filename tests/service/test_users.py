@@ -4,19 +4,13 @@ import os
 import pwd
 import shutil
 import subprocess
-import sys
-import tomllib
-from importlib import metadata
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
-import jobd
 from jobd.host.agents import Agents
-from tests.clusters.servers import require
 from tests.harness import LOCAL, ApiError, alive, until
-from tests.service.support import GATE, becoming, reload, seen_by, unused_id
+from tests.service.support import GATE, becoming, owned_by, reload, seen_by, unused_id
 
 
 @pytest.fixture(params=["local", "slurm"])
@@ -170,39 +164,9 @@ def test_only_an_administrator_names_another_user_and_it_grants_nothing(site):
     assert (site.ada.ended(job)["user"], site.ada.logs(job)) == ("root", f"{site.ada.name}\n")
 
 
-def install_for_everyone(folder):
-    """jobd and what it needs, since the checkout may be closed to other users."""
-    shutil.copytree(jobd.__path__[0], folder / "jobd")
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
-    wanted, copied = project["project"]["dependencies"], set()
-    while wanted:
-        need = Requirement(wanted.pop())
-        if need.name not in copied and (not need.marker or need.marker.evaluate({"extra": ""})):
-            copied.add(need.name)
-            wanted += metadata.requires(need.name) or ()
-            for file in metadata.files(need.name):
-                if ".." not in file.parts and file.locate().exists():
-                    (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(file.locate(), folder / file)
-
-
 def test_an_unprivileged_community_account_serves_a_gateway(open_daemon, people):
-    daemon, community, python = (
-        open_daemon,
-        people.sam,
-        "/usr/bin/python{}.{}".format(*sys.version_info),
-    )
-    require("of an unprivileged daemon", python, "setpriv")
-    install_for_everyone(daemon.root / "lib")
-    os.chown(daemon.root, community.pw_uid, community.pw_gid)
-    become = [
-        "setpriv",
-        f"--reuid={community.pw_uid}",
-        f"--regid={community.pw_gid}",
-        "--init-groups",
-    ]
-    daemon.program = [*become, python, "-P", "-m", "jobd"]
-    daemon.env["PYTHONPATH"] = str(daemon.root / "lib")
+    community = people.sam
+    daemon = owned_by(community, open_daemon)
     daemon.write_config()
     assert (
         "needs a daemon that runs as root"
@@ -220,6 +184,12 @@ def test_an_unprivileged_community_account_serves_a_gateway(open_daemon, people)
     assert gateway.ended(job)["user"] == "carol@example.org"
     assert gateway.logs(job) == f"{community.pw_name}\n"
     assert bob.jobs("user=carol@example.org") == []
+
+    assert gateway.logs(gateway.ended(gateway.submit("id -g", group=True))["id"]) == (
+        f"{community.pw_gid}\n"
+    )
+    with pytest.raises(ApiError, match=r"403.*run as the daemon's user"):
+        gateway.submit("true", group=people.team)
 
     held = [gateway.submit("true", hold=True, key="k", for_user=name) for name in ("dan", "eve")]
     assert held[0] != held[1]
