@@ -74,6 +74,9 @@ class FrameSettings(Struct, frozen=True):
     # With `{env:NAME}`: the file in which the system speaks of the job, unless that is its stderr.
     messages: str | None = None
     cause_command: str | None = None  # Shell text that reads those words, and prints a `Cause`.
+    ends_with: str = "TERM"  # What the job's processes get first, `kill_grace` before KILL.
+    # These tell the command the final paths of its stdin, stdout and stderr.
+    path_variables: tuple[str, str, str] | None = None
 
 
 def entry(layout: Layout, token: str) -> str:
@@ -112,6 +115,7 @@ def write(
         _save(f"{folder}/launches.{first}", f"case $slot in\n{text}esac\n")
 
     carrier, warning = settings.warning or ("", "")
+    stdin_variable, stdout_variable, stderr_variable = settings.path_variables or ("", "", "")
     baseline = "".join(f"\n{name}={value}" for name, value in (settings.baseline or {}).items())
     header = {
         "home": quote(layout.home),
@@ -142,6 +146,10 @@ def write(
         "quiet": "yes" if settings.quiet else "",
         "messages": _path(settings.messages or "", {}, {}),
         "cause_command": quote(settings.cause_command or ""),
+        "ends_with": quote(settings.ends_with),
+        "stdin_variable": quote(stdin_variable),
+        "stdout_variable": quote(stdout_variable),
+        "stderr_variable": quote(stderr_variable),
     }
     lines = "".join(f"{name}={value}\n" for name, value in header.items())
     _save(entry(layout, token), f"#!/bin/sh\n{lines}\n{_FRAME}", 0o700)

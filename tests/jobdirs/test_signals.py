@@ -127,3 +127,13 @@ def test_a_cancel_wins_over_such_a_code(frames):
     wait_until(lambda: process.send_signal(signal.SIGURG) or process.poll() is not None)
     ended = attempt.look().exit
     assert (ended.code, ended.stopped, ended.cause) == (99, Stopped.CANCEL, None)
+
+
+def test_a_system_can_end_jobs_with_its_own_signal(frames):
+    script = f"trap 'sleep 0.1; echo saved; exit' USR2; {WAITING}"
+    attempt = frames.script(script, ends_with="USR2", kill_grace=600)
+    process = attempt.start()
+    attempt.pid("command")
+    process.terminate()
+    process.wait(30)
+    assert attempt.stdout.read_text() == "saved\n"

@@ -100,6 +100,15 @@ def test_input_comes_from_a_file_that_the_node_names(frames, tmp_path):
     assert hungry.look().exit.error == f"cannot read the input file {tmp_path}/in 8"
 
 
+def test_the_command_can_be_told_its_final_paths(frames, tmp_path):
+    settings = {"path_variables": ("I", "O", "E"), "output_names": ("o{env:N}", "e{env:N}")}
+    attempt = frames.attempt(
+        "printenv", "I", "O", "E", stdout=str(tmp_path), shared={"O": "stale"}, settings=settings
+    )
+    assert attempt.run(N="7") == 0
+    assert (tmp_path / "o7").read_text() == f"/dev/null\n{tmp_path}/o7\n{attempt.stderr}\n"
+
+
 def test_a_missing_directory_is_not_made_for_the_sake_of_the_output(frames, tmp_path):
     cwd = tmp_path / "unmounted"
     attempt = frames.attempt("true", cwd=str(cwd), stdout=f"{cwd}/logs/out", makes_folders=True)

@@ -5,6 +5,8 @@ become_command() {
     # Said from here, so that the watchdog hears it even if the frame dies at once.
     read -r pid _ </proc/self/stat
     echo "child=$pid" >&8
+    [ -z "$stdin_variable" ] ||
+        set -- "$stdin_variable=$stdin" "$stdout_variable=$stdout" "$stderr_variable=$stderr" "$@"
     . "$submission/environment.$environment"
     unset $hidden JOBD_BEFORE_PROLOGUE
     umask "$job_umask"

@@ -84,10 +84,10 @@ sweep() {
         fi
         empty=0
         tick
-        # TERM goes out once, which spares what a job starts in order to save its work.
+        # This goes out once, which spares what a job starts in order to save its work.
         if [ -z "$deadline" ] && [ "$members$strays$helpers" ]; then
             deadline=$((now + kill_grace))
-            signal_survivors TERM
+            signal_survivors "$ends_with"
             signal_survivors CONT
         elif [ "$deadline" ] && [ "$now" -ge "$deadline" ]; then
             strays=$strays$helpers
