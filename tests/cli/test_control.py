@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from jobd.cli import main
-from jobd.wire.spec import Spec
+from jobd.wire.spec import SURROUNDINGS, Spec
 from tests.cli.support import answered, gated, label, ready
 from tests.harness import asked, until
 
@@ -20,7 +20,7 @@ def results(done):
 
 def test_every_field_of_a_spec_has_an_option():
     names = {o.name for group in main.load("submit").options.values() for o in group}
-    spelled_otherwise = {"command", "script_encoding", "base_env", "labels", "inputs"}
+    spelled_otherwise = {"command", "script_encoding", "labels", "inputs", *SURROUNDINGS}
     assert set(Spec.__struct_fields__) - names == spelled_otherwise
 
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.cli.support import label
-from tests.harness import asked
+from tests.harness import LOCAL, asked
 
 AWKWARD = ["two words", "'\"", "$HOME", "100%", "a\nb", "zażółć 日本", "", "--", "--name"]
 
@@ -124,10 +124,15 @@ def test_a_script_in_a_legacy_encoding_keeps_its_bytes(shared):
     assert done.stdout == b"caf\xe9\n"
 
 
-def test_a_script_with_directives_is_left_to_name_itself(shared, tmp_path):
+def test_a_script_with_directives_is_left_to_name_itself(slurm, make_daemon, tmp_path):
+    daemon = make_daemon(backends={"here": LOCAL, "cluster": slurm.backend}).start()
     (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J own\ntrue\n")
-    options = ["--backend", "here", "--dry-run", "--json", "--script", tmp_path / "job.sh"]
-    assert json.loads(shared.jobd("submit", *options).stdout)[0]["name"] != "job.sh"
+
+    def name(*options):
+        done = daemon.jobd("submit", *options, "--dry-run", "--json", "--script=job.sh")
+        return json.loads(done.stdout)[0]["name"]
+
+    assert [name(), name("--name=job.sh"), name("--backend=here")] == ["own", "job.sh", "job.sh"]
 
 
 SPECS = ['{"command": ["true"], "name": "é", "cpus": 1.0}', '{"command": ["true"], "name": null}']

@@ -105,7 +105,7 @@ def clusters(tmp_path_factory):
     [
         ("slurm", "#SBATCH -J name", "#SBATCH --array=5-1"),
         ("slurm", "#SBATCH -J name", "#SBATCH -o " + "x" * 9000),
-        ("gridengine", "#$ -N name", "#$ -t 5-1"),
+        ("gridengine", "#$ -N name", "#$ -t 0-3"),
         ("pbs", "#PBS -N name", "#PBS -j maybe"),
         ("torque", "#PBS -N name", "#PBS -t 5-1"),
         ("lsf", "#BSUB -q long", "#BSUB -cwd %J"),

@@ -29,7 +29,7 @@ def test_a_late_copy_is_cancelled_and_an_unknown_one_only_reported(make_daemon, 
         daemon.jobd("cancel", daemon.reach(daemon.submit("true"), state="queued")["id"])
         with cluster.queue() as queue:
             [sent] = queue.entries
-            for name in (sent.name, f"{sent.name[:-4]}0000"):
+            for name in (sent.comment, f"{sent.comment[:-4]}0000"):
                 queue.submit("true", name=name, comment=name, extra={"command": f"/{name}"})
 
         until(lambda: "is not in its store" in daemon.log.read_text())

@@ -41,7 +41,7 @@ def test_the_first_jobs_on_a_cluster(slurm, tmp_path):
     config.parent.mkdir(parents=True)
     config.write_text(f"{settings}env = {{ SLURM_CONF = '{slurm.env['SLURM_CONF']}' }}\n")
     assert "hello from job 2" in follow("docs/first-job.md", tmp_path)
-    assert "jobd-" in slurm.run("squeue", "--states=all", "--format=%j")
+    assert "greeting" in slurm.run("squeue", "--states=all", "--format=%j")
 
 
 def test_the_pipeline(tmp_path):

@@ -61,6 +61,19 @@ def test_a_spec_is_carried_over(daemon, monkeypatch):
     assert asked(daemon.show(1)) == {"cpus": 2, "memory_bytes": 1 << 28, "time_limit_seconds": 600}
 
 
+def test_srun_starts_every_process_with_its_cores(slurm, make_daemon):
+    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    job = shell(
+        "echo $SLURM_PROCID $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SRUN_CPUS_PER_TASK",
+        launcher="srun", resources=ResourceSpecV1(process_count=4, cpu_cores_per_process=2),
+        directory=daemon.root, stdout_path=daemon.root / "out", environment=slurm.env,
+    )  # fmt: skip
+    executor_for(daemon).submit(job)
+    assert job.wait(PATIENCE).state == JobState.COMPLETED
+    lines = sorted((daemon.root / "out").read_text().splitlines())
+    assert lines == [f"{rank} 4 2 2" for rank in range(4)]
+
+
 def test_retries_and_restarts_are_hidden(daemon):
     executor, seen, gate = executor_for(daemon), [], daemon.root / "gate"
     executor.set_job_status_callback(lambda job, status: seen.append(status.state))

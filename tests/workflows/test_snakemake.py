@@ -72,6 +72,31 @@ def test_any_field_can_be_set_and_a_group_is_named():
     assert spec.labels == {"tool": "snakemake", "rule": "g"}
 
 
+@pytest.mark.parametrize("extra", ["--qos=high --nice=5", "'--qos=high --nice=5'"])
+def test_the_slurm_plugins_resources_are_passed_on(extra):
+    resources = {
+        "tasks": 4, "cpus_per_task": 3, "nodes": 2, "gpu": 1, "gpu_model": "a100",
+        "slurm_partition": "big", "slurm_account": 1234, "slurm_extra": extra,
+        "jobd_native": "--exclusive",
+    }  # fmt: skip
+    spec = spec_of(script(threads=1, resources=resources).encode())
+    assert (spec.tasks, spec.cpus, spec.nodes, spec.gpus, spec.gpu_type) == (4, 3, 2, 1, "a100")
+    assert (spec.queue, spec.account) == ("big", "1234")
+    assert spec.native == ("--qos=high --nice=5", "--exclusive")
+
+
+def test_slurm_gets_them(slurm, make_daemon):
+    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    resources = {
+        "tasks": 3, "slurm_partition": "batch", "slurm_account": "lab",
+        "slurm_extra": "'--nice=5 --tmp=0 --mem-per-cpu 10'",
+    }  # fmt: skip
+    body = "echo $SLURM_NTASKS $SLURM_JOB_PARTITION $SLURM_JOB_ACCOUNT $SLURM_MEM_PER_CPU"
+    (daemon.root / "job.sh").write_text(script(body, rule="r", resources=resources))
+    job = daemon.ended(run(daemon, "submit", "job.sh"))
+    assert daemon.logs(job["id"]) == "3 batch lab 10\n", job["message"]
+
+
 def test_status_and_bad_input(daemon):
     good, bad = submit(daemon, "true"), submit(daemon, "exit 1")
     daemon.all_ended()

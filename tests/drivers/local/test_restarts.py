@@ -133,7 +133,7 @@ async def test_leftovers_keep_their_slot(rig):
 def forge_entry(rig, job, pid, start):
     entry = ledger.Entry(ledger.open_folder(str(rig.state_dir)), pid, start, os.geteuid())
     order = {"job": job.id, "token": job.token, "cpus": 1, "memory": 0, "devices": ()}
-    ledger.Pen(entry, None).write(order)
+    ledger.Pen(entry, None).write(order | {"env": {}, "base_env": {}})
     return entry
 
 
