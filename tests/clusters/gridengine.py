@@ -42,6 +42,10 @@ class GridEngine:
     directory: Path
     env: dict[str, str]  # What a client needs.
 
+    def __init__(self, first_id: int = 1, **configuration: object) -> None:
+        self._first_id = first_id
+        self._configuration = configuration
+
     def __enter__(self) -> Self:
         require("Grid Engine", f"{PROGRAMS}/sge_qmaster", f"{PROGRAMS}/sge_execd", "qsub", "gcc")
         with ExitStack() as stack:
@@ -154,6 +158,7 @@ class GridEngine:
             (here / folder).mkdir(parents=True)
         for name in ("bin", "lib", "util", "utilbin"):
             (here / name).symlink_to(f"/var/lib/gridengine/{name}")
+        (here / "qmaster/jobseqnum").write_text(f"{self._first_id - 1}\n")
         (here / "default/common/accounting").touch()
         (here / "default/common/act_qmaster").write_text("localhost\n")
         (here / "default/common/host_aliases").write_text(f"localhost {socket.gethostname()}\n")
@@ -171,6 +176,7 @@ class GridEngine:
             load_report_time=1, max_aj_tasks=MAX_ARRAY,
             reporting_params="accounting=true reporting=false accounting_flush_time=00:00:00",
         )  # fmt: skip
+        self._edited("global", Path(configuration).read_text(), **self._configuration)
         self.run("spoolinit", "berkeleydb", "libspoolb", f"{here}/database", "init")
         self.run("spooldefaults", "configuration", configuration)
         self.run("spooldefaults", "complexes", f"{DEFAULTS}/util/resources/centry")

@@ -1,6 +1,8 @@
 """Reading qacct. It explains ends, and never decides one: it has jobs that are still queued."""
 
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from jobd.drivers.batch import succeeded
@@ -10,21 +12,37 @@ from jobd.wire.views import Usage
 
 Key = tuple[str, str, str]  # The native id, the owner and the name, since ids are reused.
 
+CLOCK_SLACK = 900.0  # Covers late records, and clocks that differ.
 _LIMIT = 37
 _AFTER_THE_JOB = 100  # Its script died of a signal.
 
 
-def records(done: Completed) -> dict[Key, Outcome]:
-    """Each job's last, without any that cannot be understood."""
-    if done.status == 1 and re.search("job (id|name) .* not found", done.stderr):
+def records(done: Completed, sent_at: Mapping[Key, float]) -> dict[Key, Outcome]:
+    """Each job's last, without any that cannot be understood.
+
+    People reuse names too, so the record of a job in `sent_at` has to be from that time.
+    """
+    if done.status == 1 and re.search("(job id|job name|owner) .* not found", done.stderr):
         return {}
     found = {}
     for block in re.split("^=+$", succeeded(done).stdout, flags=re.MULTILINE):
         fields = dict(re.findall(r"^(\w+) +(.*?) *$", block, re.MULTILINE))
         with suppress(KeyError, ValueError):
             job = f"{fields['jobnumber']}.{fields['taskid']}".removesuffix(".undefined")
-            found[job, fields["owner"], fields["jobname"]] = _outcome(fields)
+            key = job, fields["owner"], fields["jobname"]
+            if key not in sent_at or _was_sent(fields, sent_at[key]):
+                found[key] = _outcome(fields)
     return found
+
+
+def _was_sent(fields: dict[str, str], at: float) -> bool:
+    for form in ("%a %b %d %H:%M:%S %Y", "%m/%d/%Y %H:%M:%S"):
+        with suppress(ValueError):
+            shown = time.strptime(fields["qsub_time"].partition(".")[0], form)
+            # The hour that a change of clocks repeats has two meanings.
+            readings = (time.mktime((*shown[:8], summer)) for summer in (-1, 0, 1))
+            return any(abs(each - at) <= CLOCK_SLACK for each in readings)
+    return False
 
 
 def _outcome(fields: dict[str, str]) -> Outcome:

@@ -47,12 +47,12 @@ def requests(
     action: Action,
     row: Row[Entry],
     shared: Container[str],
-    job: JobInfo | None,
+    job: JobInfo,
     site: GridEngineSettings,
 ) -> list[Request]:
     """Raises ValueError where Grid Engine would say yes, and then do nothing, or too much.
 
-    `shared` are the arrays with other waiting tasks. Only MODIFY needs `job`.
+    `shared` are the arrays with other waiting tasks.
     """
     verb, state, waiting = action.verb, row.facts.state, row.progress is Progress.WAITING
     if not state:
@@ -67,7 +67,7 @@ def requests(
     if verb is Verb.PRIORITY:
         return [Request(("qalter", "-p", native_priority(action.priority)))]
     if verb is Verb.MODIFY:
-        arguments = job and alteration(action.resources, action.native, job, site)
+        arguments = alteration(action.resources, action.native, job, site)
         return [Request(("qalter", *arguments))] if arguments else []
     return [each for each in _REQUESTS[verb] if _ONLY_IF.get(each, "") in state]
 

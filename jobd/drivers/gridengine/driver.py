@@ -18,27 +18,53 @@ from jobd.drivers.contract import (
     Booking,
     Capabilities,
     DriverError,
+    Lasting,
     Management,
     Observation,
+    Origin,
     Present,
+    Refused,
     Submission,
     SubmitAnswer,
     Tracked,
-    Verb,
+    Vetting,
 )
-from jobd.drivers.gridengine import controls, jobs, queue, replies, scripts, site, variables
-from jobd.drivers.gridengine.history import Ends, key
-from jobd.drivers.gridengine.options import Option, booking, last
+from jobd.drivers.gridengine import (
+    controls,
+    defaults,
+    jobs,
+    queue,
+    replies,
+    scripts,
+    sending,
+    site,
+    variables,
+)
+from jobd.drivers.gridengine.history import Ends, given_name
+from jobd.drivers.gridengine.marks import Mark, Marks
+from jobd.drivers.gridengine.options import Option, asks_for_mail, booking, is_on, last
 from jobd.drivers.gridengine.queue import Entry
 from jobd.drivers.gridengine.request import GridEngineSettings, request
 from jobd.drivers.recall import History, SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
-from jobd.drivers.skeleton import NOT_LISTED, Plan, QueueDriver, Request, plan_each
+from jobd.drivers.skeleton import (
+    NOT_LISTED,
+    Finding,
+    Plan,
+    QueueDriver,
+    Request,
+    plan_each,
+    suits_an_ended_job,
+)
+from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _QACCT_TIMEOUT = 5.0  # It reads the whole accounting file, and a listing is waiting.
+_ADMISSION_PATIENCE = 3.0  # For the site's configuration, if it has never been read.
+_MOST_NEW_MARKS = 500  # For one listing, since their owner may have thousands of other jobs.
+_RESOURCES = frozenset({"tasks", "gpu_type", "container"})
 _TaskKey = tuple[str, int]  # A native id, and the task's number.
 
 
@@ -50,7 +76,11 @@ class GridEngineDriver(QueueDriver[Entry]):
         tasks=controls.TASKS,
         usage=True,
         directive_prefix="#$",
-        directive_pattern=r"#\$\s+-",
+        directive_pattern=scripts.DIRECTIVE,
+        resources=_RESOURCES,
+        rehearses=True,
+        keeps_arrays=True,
+        throttles_arrays=True,
     )
     task_separator = "."
     locating_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
@@ -59,9 +89,11 @@ class GridEngineDriver(QueueDriver[Entry]):
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._site = SiteFacts(self._read_site, site.Site())
+        self._reading_site = anyio.Lock()
+        self._marks = Marks()
         self._errors = History(self._read_errors, tries=math.inf)
         timeout = min(_QACCT_TIMEOUT, float(settings.command_timeout))
-        self._ends = Ends(partial(self.command, "qacct", timeout=timeout))
+        self._ends = Ends(partial(self.command, "qacct", timeout=timeout), self._marks)
 
     async def version(self) -> str:
         await self._site.read()
@@ -73,31 +105,59 @@ class GridEngineDriver(QueueDriver[Entry]):
 
     async def _read_site(self) -> site.Site:
         configuration = succeeded(await self.command("qconf", "-sconf")).stdout
-        return site.read_site(configuration, await self._queue_configuration())
+        found = site.read_site(configuration, await self._queue_configuration())
+        resources = _RESOURCES | {"group"} if found.honours_group else _RESOURCES
+        self.capabilities = replace(self.capabilities, resources=resources)
+        return found
 
     async def _queue_configuration(self) -> str:
         return succeeded(await self.command("qconf", "-sq", "*")).stdout
 
     async def refresh_site(self) -> None:
-        await self._site.refresh()
+        async with self._reading_site:
+            await self._site.refresh()
 
     def max_array(self) -> int:
         return self._site.current.max_array
 
-    # Submitting
-
-    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
-        return await super().submit(list(map(self._with_merged_output, submissions)))
-
-    def _with_merged_output(self, submission: Submission) -> Submission:
-        """Carries out `-j y`, also where the output is jobd's own log."""
-        with suppress(ValueError):  # The base refuses such a submission.
-            if (merge := last(self._asked(submission), "j")) and merge.yes:
-                launches = [replace(each, stderr=each.stdout) for each in submission.launches]
-                return replace(submission, launches=launches)
-        return submission
+    # Admitting
 
     read_script = staticmethod(scripts.read_script)
+
+    async def _known_site(self) -> site.Site:
+        if not self._site.current.shells:
+            with anyio.move_on_after(_ADMISSION_PATIENCE):
+                await self.refresh_site()
+        return self._site.current
+
+    async def vet(self, resources: Resources, script: str | None) -> Vetting:
+        if resources.group is not None:
+            await self._known_site()
+        return await super().vet(resources, script)
+
+    async def vet_from(self, origin: Origin, resources: Resources, script: str) -> Vetting:
+        if not scripts.has_directives(script):
+            return await self.vet(resources, script)
+        env = self.command_environment(origin.uid)
+        home = env.get("HOME", "/")
+        cwd, files = origin.cwd or home, defaults.request_files(env, home, origin.cwd)
+        wanted = [*files, *defaults.included(script, cwd)]
+        try:
+            texts = await self.context.agents.call(
+                origin.uid, FILE_DEADLINE, defaults.read, wanted, cwd
+            )
+        except AgentError as error:
+            raise DriverError(f"cannot read qsub's default options: {error}") from None
+        setting = scripts.Setting(
+            origin=origin,
+            site=await self._known_site(),
+            request_files=files,
+            texts=texts,
+            site_directives=self.settings.directives,
+            queue=resources.queue,
+            contained=resources.container is not None,
+        )
+        return await self._vet(resources, script, partial(scripts.read_script, setting=setting))
 
     def read_booking(self, resources: Resources) -> Booking:
         return booking(resources.directives, resources.native)
@@ -105,82 +165,103 @@ class GridEngineDriver(QueueDriver[Entry]):
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, request(resources, priority, self.settings)))
 
+    def must_go_alone(self, resources: Resources) -> bool:
+        # A script counts on a whole number for its id, and others wait for it by its name.
+        return resources.scripted or asks_for_mail(request(resources, 0, self.settings))
+
+    async def rehearse(self, submission: Submission) -> Refused | str | None:
+        asked = self._asked(submission)
+        arguments = [*sending.arguments(submission, asked), "-w", "v"]
+        done = await self.command(
+            "qsub", *arguments, uid=submission.uid, stdin=self.describe(submission)
+        )
+        if done.status == 0:
+            return replies.warning(done)
+        if not isinstance(answer := replies.submitted(done), Refused):
+            raise DriverError(done.complaint)
+        if "no suitable queues" in done.stderr and last(asked, "w") != Option("w", "e"):
+            return f"as its queues are now, Grid Engine would never start it: {answer.message}"
+        return answer if answer.lasting is Lasting.FOR_GOOD else answer.message
+
+    # Submitting
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        return await super().submit(list(map(self._with_merged_output, submissions)))
+
+    def _with_merged_output(self, submission: Submission) -> Submission:
+        with suppress(ValueError):  # The base refuses such a submission.
+            if is_on(self._asked(submission), "j"):
+                return sending.merged(submission)
+        return submission
+
     def _asked(self, submission: Submission) -> list[Option]:
         return request(submission.resources, 0, self.settings)
 
     job_variables = staticmethod(variables.of_launch)
-
-    def setup(self, submission: Submission) -> list[str]:
-        return variables.on_the_node(submission.launches)
+    setup = staticmethod(variables.on_the_node)
+    slots_for = staticmethod(sending.slots_for)
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         asked = self._asked(submission)
-        merge = last(asked, "j")
-        # The warnings that -notify brings would kill a job that did not ask for them.
-        wanted = {launch.notice_signal for launch in submission.launches}
-        if last(asked, "notify"):
-            wanted |= {"USR1", "USR2"}
-        if any(option.resource == "s_rt" for option in asked):
-            wanted.add("USR1")
-        # The frame has to write its exit marker before Grid Engine's own SIGKILL arrives.
-        notify = self._site.current.notify
-        return FrameSettings(
-            kill_grace=min(float(self.settings.kill_grace), max(notify - 5, notify / 3)),
-            poll_interval=float(self.settings.poll_interval),
-            slot_variable=variables.SLOT,
-            first_slot=1,
-            node_variable="HOSTNAME",
-            nodes_variable=variables.HOSTS,
-            forward_signals=True,
-            stop_signals=("TERM", "INT", "HUP", "USR2"),
-            unset=variables.HIDDEN,
-            ignored_signals=tuple(name for name in ("USR1", "USR2") if name not in wanted),
-            follow_suspension=True,
-            output_names=variables.output_names(merged=merge is not None and merge.yes),
-        )
+        return sending.frame_settings(submission, asked, self.settings, self._site.current)
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        name, count = job_name(submission.token), len(submission.launches)
-        # The command line beats directives and sge_request, so neither can undo any of this.
-        arguments = [
-            "-terse", "-N", name, "-ac", f"{jobs.MARK}={name}", "-r", "n", "-notify", "-sync", "n",
-            "-now", "n", "-b", "n", "-S", "/bin/sh", "-C", "#$", "-wd", "/", "-j", "y",
-            "-o", "/dev/null",
-        ]  # fmt: skip
-        if count > 1:
-            arguments += ["-t", f"1-{count}"]
+        arguments = sending.arguments(submission, self._asked(submission))
+        arguments += sending.array_arguments(submission)
         script = await self.save_description(submission, description)
-        job = replies.submitted(await self.command("qsub", *arguments, script, uid=submission.uid))
-        if not isinstance(job, str):
+        uid, group = submission.uid, submission.resources.group
+        done = await self.command("qsub", *arguments, script, uid=uid, group=group)
+        if not isinstance(job := replies.submitted(done), str):
             return job
-        ids = [f"{job}.{slot + 1}" for slot in range(count)] if count > 1 else [job]
-        return Accepted({"version": 1, "id": job, "array": count > 1}, ids)
+        name, tasks = sending.name(submission), sending.tasks(submission)
+        self._marks.note(job, Mark(self.owner_name(uid), name, submission.token, checked=True))
+        handle = {
+            "version": 1, "id": job, "array": bool(tasks), "name": name, "token": submission.token,
+            "sent_at": int(time.time()),
+        }  # fmt: skip
+        ids = [f"{job}.{task}" for task in tasks] or [job]
+        return Accepted(handle, ids, replies.warning(done))
 
     # Observing
 
     async def _qstat(self, users: str) -> Rows[Entry]:
         done = await self.command("qstat", "-xml", "-s", "prsz", "-g", "t", "-u", users)
-        return queue.read_rows(done, self.context.instance)
+        return queue.read_rows(done)
 
     async def _look_up(self, ids_or_names: Iterable[str]) -> dict[str, jobs.JobInfo]:
-        found = []
+        found: dict[str, jobs.JobInfo] = {}
         for some in chunks(sorted(set(map(self.identity, ids_or_names)))):
             done = await self.command("qstat", "-xml", "-j", ",".join(some))
-            found += jobs.read_jobs(done, self.context.instance)
-        return {job.id: job for job in found}
+            found |= {job.id: job for job in jobs.read_jobs(done, self.context.instance)}
+        self._marks.learn(found)
+        return found
+
+    async def find(
+        self, attempts: Sequence[Tracked], more_owners: Iterable[int] = ()
+    ) -> tuple[list[Finding[Entry]], Rows[Entry]]:
+        for each in {each.token: each for each in attempts}.values():
+            if handle := each.handle:
+                token = handle.get("token", each.token)
+                mark = Mark(self.owner_name(each.uid), given_name(each), token, checked=False)
+                self._marks.note(str(handle["id"]), mark)
+        return await super().find(attempts, more_owners)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Entry]:
-        return await self._qstat(",".join(map(self.owner_name, uids)))
+        listed = await self._qstat(",".join(map(self.owner_name, uids)))
+        with suppress(DriverError):  # An attempt that then lacks its row is asked for again.
+            await self._look_up(self._marks.unchecked(listed)[:_MOST_NEW_MARKS])
+        return self._marks.applied(listed)
 
     async def look_again(
         self, attempts: Sequence[Tracked], uid: int, listed: Rows[Entry]
     ) -> Rows[Entry]:
         wanted = {self.identity(self.job_id(each) or job_name(each.token)) for each in attempts}
-        if not all(map(self.job_id, attempts)):
-            # One whose id was never heard may have been renamed, and so be any of these.
-            live = (row for row in listed if row.progress is not Progress.ENDED)
-            wanted |= {row.job for row in live if not row.token}
-        return Rows(queue.verified(listed, await self._look_up(wanted)), wanted, listed.doubt)
+        if unheard := [each for each in attempts if not self.job_id(each)]:
+            wanted |= set(self._marks.unchecked(listed))
+        # One that is running, and that a filter hides, could be any job at all.
+        anywhere = any(each.may_be_running for each in unheard)
+        shown = await self._look_up(["*"] if anywhere else wanted)
+        return Rows(queue.verified(listed, shown), wanted, listed.doubt)
 
     def sight(self, row: Row[Entry], attempt: Tracked) -> Observation:
         return queue.sight(row)
@@ -213,9 +294,7 @@ class GridEngineDriver(QueueDriver[Entry]):
         return {each: tasks[each].error if each in tasks else None for each in parked}
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        ended = {key(each, each.native_id): each.job for each in attempts if each.exited}
-        records = await self._ends.records.fetch(ended)
-        found = {job: records[each].usage for each, job in ended.items() if each in records}
+        found = await self._ends.usage([each for each in attempts if each.exited])
         started = {
             (row.native_id, attempt.slot + 1): attempt.job
             for attempt, row in await self.rows_of([each for each in attempts if not each.exited])
@@ -251,11 +330,17 @@ class GridEngineDriver(QueueDriver[Entry]):
         # The listing leaves the tasks of a renamed array folded.
         tasks = Rows(task for row in listed if row.job in ids for task in queue.unfolded(row))
         shared = tasks.shared_arrays(targets)
-        shown = await self._look_up(ids) if action.verb is Verb.MODIFY else {}
-        return plan_each(
-            targets,
-            lambda row: controls.requests(action, row, shared, shown.get(row.job), self.settings),
-        )
+        shown = await self._look_up(ids)
+
+        def requests(row: Row[Entry]) -> Sequence[Request]:
+            # The row's mark may only have been remembered, and its id be another job's by now.
+            if (job := shown.get(row.job)) and (job.token, job.owner) == (row.token, row.owner):
+                return controls.requests(action, row, shared, job, self.settings)
+            if not suits_an_ended_job(action):
+                raise ValueError(NOT_LISTED)
+            return []
+
+        return plan_each(targets, requests)
 
     def command_line(self, request: Request, rows: Sequence[Row[Entry]]) -> Sequence[str]:
         return [*request.argv, *controls.targets(request, rows)]

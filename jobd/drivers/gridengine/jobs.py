@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from jobd.drivers.batch import job_name, token_in
 from jobd.drivers.contract import DriverError
-from jobd.drivers.gridengine.replies import document
+from jobd.drivers.gridengine.replies import document, plain_name
 from jobd.host.commands import Completed
 from jobd.wire.views import Usage
 
-MARK = "jobd"  # The context variable that repeats the name, which owners like to change.
+MARK = "jobd"  # The context variable that repeats the mark, in case a JSV swaps the script.
 _FINISHED = "65536"
 
 
@@ -29,6 +29,7 @@ class TaskInfo(Struct, frozen=True):
 class JobInfo(Struct, frozen=True):
     id: str
     owner: str
+    name: str
     token: str | None
     certain: bool  # Its script has a path of jobd's, which qalter cannot change.
     tasks: dict[int, TaskInfo]  # Those that have been started. A lone job is task 1.
@@ -56,10 +57,12 @@ def _job(job: Element, instance: str) -> JobInfo:
     environment, slots = job.findtext("JB_pe"), job.findtext("JB_pe_range//RN_min")
     tasks = job.iterfind("JB_ja_tasks/*")
     script = job.findtext("JB_script_file", "").rpartition("/")[2]
-    marks = script, job.findtext("JB_job_name", ""), context.get(MARK, "")
+    name = job.findtext("JB_job_name", "")
+    marks = script, context.get(MARK, ""), name  # Older versions of jobd marked only those two.
     return JobInfo(
         id=str(int(job.findtext("JB_job_number", ""))),
         owner=job.findtext("JB_owner", ""),
+        name=plain_name(name),
         token=next(filter(None, (token_in(mark, instance) for mark in marks)), None),
         certain=script.startswith(job_name("")),
         tasks={int(task.findtext("JAT_task_number", "")): _task(task) for task in tasks},

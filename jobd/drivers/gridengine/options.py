@@ -10,19 +10,22 @@ from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = by_name(
     ("t tc", "jobd makes arrays itself; use its --array"),
-    ("N dc sc", "jobd finds its jobs by their name and context"),
+    ("N", "jobd names the job itself; use --name"),
     ("o e", "jobd opens the output itself; use --stdout and --stderr"),
-    ("i", "a job's input is empty; redirect it in the command"),
+    ("i", "jobd opens the input itself; redirect it in the command"),
     ("cwd wd", "jobd changes directory itself; use --cwd"),
     ("v V", "jobd sets the environment itself; use --env"),
     ("S b shell C", "jobd starts the command itself"),
     ("r ckpt c", "an attempt must never run twice"),
     ("sync now", "jobd needs the job's id at once"),
-    ("hold_jid_ad", "Grid Engine sees jobd's array indices, and not the job's"),
+    ("hold_jid_ad", "jobd may send an array in parts; use --after-any"),
     ("@", "jobd cannot check the options in a file"),
-    ("verify help", "nothing would be submitted"),
+    ("verify help", "nothing would be submitted; use --dry-run"),
 )
-_CUMULATIVE = ("ac", "jsv", "hold_jid")
+_CONTEXT = ("ac", "dc", "sc")
+_CUMULATIVE = (*_CONTEXT, "jsv", "hold_jid", "hold_jid_ad", "m", "M", "v", "V", "o", "e", "i", "S")
+# What the master refuses in a job's name. Some of it makes qsub say that it heard no answer.
+UNFIT_IN_NAMES = r"[^!-~]|[/:@\\*?]|^(?=[0-9]|(?i:none|all|template)$)"
 
 
 class Option(NamedTuple):
@@ -32,8 +35,8 @@ class Option(NamedTuple):
 
     def __str__(self) -> str:
         """As it stands in a `#$` line."""
-        quoted = self.name == "ac" and " " in self.value
-        text = f'-ac "{self.value}"' if quoted else f"-{self.name} {self.value}".rstrip()
+        quoted = self.name in (*_CONTEXT, "M", "hold_jid") and " " in self.value
+        text = f'-{self.name} "{self.value}"' if quoted else f"-{self.name} {self.value}".rstrip()
         return f"-soft {text} -hard" if self.soft else text
 
     @property
@@ -45,11 +48,19 @@ class Option(NamedTuple):
         return self.value.lower() in ("y", "yes")
 
 
-def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
-    """Raises ValueError. `-l` gives an option for each resource. qsub judges unknown options."""
+CLEAR = Option("clear")
+
+
+def parse(lines: Iterable[str]) -> list[Option]:
+    """From lines that are quoted as for a shell. Raises ValueError. qsub judges unknown options."""
+    return from_groups(_grouped(word for line in lines for word in split_options(line, False)))
+
+
+def from_groups(groups: Iterable[list[str]]) -> list[Option]:
+    """Each is a name and its values. `-l` gives an option for each resource."""
     options: list[Option] = []
     soft = False
-    for name, *values in _grouped(word for line in lines for word in split_options(line, comments)):
+    for name, *values in groups:
         if name in ("soft", "hard"):
             soft = name == "soft"
         elif name == "l":
@@ -77,45 +88,63 @@ def _grouped(words: Iterable[str]) -> Iterator[list[str]]:
         yield group
 
 
-def permitted(options: list[Option]) -> list[Option]:
+def permitted(options: list[Option], in_script: bool = False) -> list[Option]:
     for option in options:
         name, value, _ = option
-        why = RESERVED.get(name)
+        # A script may requeue itself, and then gets a new attempt.
+        why = None if in_script and name == "r" else RESERVED.get(name)
         if re.search(r"""["'#]|(^|\s)-[A-Za-z@]""", value):
             why = f"qsub would misread {value!r}"
         elif name == "w" and value in ("v", "p"):
             why = RESERVED["verify"]
-        elif name == "hold_jid" and not re.fullmatch("[0-9,]+", value):
-            why = "Grid Engine sees jobd's names, and not the jobs'; give their ids"
+        elif name in ("j", "r") and value.lower() not in ("y", "yes", "n", "no"):
+            why = f"it takes y or n, and not {value!r}"
         if why:
             raise ValueError(f"qsub's -{name} cannot be used: {why}")
     return options
 
 
-def overridden(earlier: list[Option], later: list[Option]) -> list[Option]:
+def unbeaten(earlier: list[Option], later: list[Option]) -> list[Option]:
     def key(option: Option) -> object:
         return option.name, option.resource, option.soft
 
     beaten = {key(option) for option in later if option.name not in _CUMULATIVE}
-    return [option for option in earlier if key(option) not in beaten] + later
+    return [option for option in earlier if key(option) not in beaten]
+
+
+def overridden(earlier: list[Option], later: list[Option]) -> list[Option]:
+    return unbeaten(earlier, later) + later
+
+
+def cleared(options: list[Option]) -> list[Option]:
+    """`-clear` undoes all that came before it."""
+    return options[len(options) - options[::-1].index(CLEAR) :] if CLEAR in options else options
 
 
 def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
-    demands = [option for option in overridden(parse(script), parse(native)) if not option.soft]
-    while Option("clear") in demands:  # It undoes all that came before it.
-        del demands[0]
+    asked = cleared(overridden(parse(script), parse(native)))
+    demands = [option for option in asked if not option.soft]
     return booked(
         sole(option.value for option in demands if option.name == "q"),
         sole(option.value for option in demands if option.name == "A"),
-        _seconds(sole(option.value for option in demands if option.resource == "h_rt") or ""),
+        time_limit(demands, "h_rt"),
     )
 
 
-def _seconds(request: str) -> int | None:
-    """From `h_rt=S` or `h_rt=H:M:S`, where an empty part is 0. A lone `010` would be octal."""
-    found = re.fullmatch("h_rt=([1-9][0-9]*|[0-9]*:[0-9]*:[0-9]*)", request)
+def time_limit(options: Iterable[Option], resource: str) -> int | None:
+    """From `S` or `H:M:S`, where an empty part is 0. A lone `010` would be octal."""
+    request = sole(each.value for each in options if each.resource == resource and not each.soft)
+    found = re.fullmatch(f"{resource}=([1-9][0-9]*|[0-9]*:[0-9]*:[0-9]*)", request or "")
     return clock_seconds(":".join(part or "0" for part in found[1].split(":"))) if found else None
 
 
 def last(options: Iterable[Option], name: str) -> Option | None:
     return {option.name: option for option in options}.get(name)
+
+
+def is_on(options: Iterable[Option], name: str) -> bool:
+    return (last(options, name) or Option(name)).yes
+
+
+def asks_for_mail(options: Iterable[Option]) -> bool:
+    return "n" not in (last(options, "m") or Option("m", "n")).value

@@ -7,11 +7,10 @@ from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from jobd.drivers.batch import token_in
 from jobd.drivers.contract import DriverError, Gone, Observation, Present, Unknown
 from jobd.drivers.gridengine import states
 from jobd.drivers.gridengine.jobs import JobInfo
-from jobd.drivers.gridengine.replies import document
+from jobd.drivers.gridengine.replies import document, plain_name
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.host.commands import Completed
 from jobd.wire.units import parse_array
@@ -21,13 +20,14 @@ HIDDEN = "qstat does not list job {}, which exists; see sge_qstat"
 
 class Entry(NamedTuple):
     state: str = ""  # It is empty for a job that only `qstat -j` shows.
-    named: str | None = None  # The token in its name.
+    name: str = ""
     tasks: str = ""  # Such as `3-5:1`, while the row stands for them all.
     hosts: tuple[str, ...] = ()
+    token: str | None = None  # What a row that has ended is remembered to have borne.
 
 
-def read_rows(done: Completed, instance: str) -> Rows[Entry]:
-    """From `qstat -xml -g t`, which repeats a parallel job for each of its slots."""
+def read_rows(done: Completed) -> Rows[Entry]:
+    """From `qstat -xml -g t`, which repeats a parallel job for each slot. It shows no marks."""
     places = defaultdict[tuple[str, str, str, bool], list[Element]](list)
     doubt = None
     for entry in document(done, "job_info").iter("job_list"):
@@ -37,14 +37,12 @@ def read_rows(done: Completed, instance: str) -> Rows[Entry]:
         else:
             doubt = "qstat lists a job without its id, owner or state"
     rows: list[Row[Entry]] = []
-    for (job, owner, tasks, ended), entries in places.items():
+    for (job, owner, tasks, _), entries in places.items():
         entries.sort(key=lambda entry: entry.findtext("master") == "SLAVE")
         hosts = dict.fromkeys(each.findtext("queue_name", "").partition("@")[2] for each in entries)
         state, name = entries[0].findtext("state", ""), entries[0].findtext("JB_name", "")
-        facts = Entry(state, token_in(name, instance), tasks, tuple(filter(None, hosts)))
-        row = _row(job, owner, states.progress(state), facts)
-        # One letter is too little to prove an end, so such a row gets its token from `verified`.
-        rows += unfolded(row) if facts.named and ended else _marked(row, facts.named)
+        facts = Entry(state, plain_name(name), tasks, tuple(filter(None, hosts)))
+        rows.append(_row(job, owner, states.progress(state), facts))
     return Rows(rows, doubt=doubt)
 
 
@@ -52,10 +50,10 @@ def verified(listed: Rows[Entry], jobs: Mapping[str, JobInfo]) -> Iterator[Row[E
     """The rows that have ended, and those of `jobs`, whatever their names have become."""
     for row in listed:
         if row.progress is Progress.ENDED:
-            yield replace(row, token=row.facts.named)
+            yield replace(row, token=row.facts.token)
     for job in jobs.values():
         shown = [row for row in listed.in_job(job.id) if row.progress is not Progress.ENDED]
-        rows = [each for row in shown for each in _marked(row, job.token)]
+        rows = [each for row in shown for each in marked(row, job.token)]
         slots = {row.slot for row in rows}
         # A filter in sge_qstat hides a live job from the listing without a word.
         whole = _row(job.id, job.owner, Progress.STARTED, Entry())
@@ -90,9 +88,9 @@ def sight(row: Row[Entry]) -> Observation:
     return Present(phase, row.native_id, state, why, row.facts.hosts)
 
 
-def _marked(row: Row[Entry], token: str | None) -> list[Row[Entry]]:
+def marked(row: Row[Entry], token: str | None) -> list[Row[Entry]]:
     """The owner's other jobs stay folded, so that nothing in them can spoil the listing."""
-    return unfolded(replace(row, token=token)) if token else [row]
+    return unfolded(replace(row, token=token)) if token else [replace(row, token=None)]
 
 
 def _row(job: str, owner: str, progress: Progress, facts: Entry) -> Row[Entry]:

@@ -7,6 +7,7 @@ from jobd.drivers.batch import succeeded
 from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
 from jobd.host.commands import Completed
 
+_ID = r"([1-9][0-9]*)(?:\.[0-9]+-[0-9]+:[0-9]+)?"
 _CAPPED = "only [0-9]+ jobs are allowed per user"
 # Tried in order. None means that the master may have taken the job.
 _COMPLAINTS = (
@@ -17,7 +18,7 @@ _COMPLAINTS = (
     (
         Lasting.FOR_GOOD,
         "no suitable queues|unknown|does not exist|denied|rejected|invalid|not allowed|is not an? "
-        "|wrong|must be|unable to read script|^qsub: ",
+        "|wrong|must be|object ?name|unable to read script|^qsub: ",
     ),
     (Lasting.UNCLEAR, "unable to run job"),
 )
@@ -30,7 +31,7 @@ _DONE = re.compile(
 
 def submitted(done: Completed) -> str | Refused | Unknown:
     """The new job's id, if there is one. Outages and refusals differ only in their words."""
-    ids: list[str] = re.findall(r"^([1-9][0-9]*)(?:\.[0-9]+-[0-9]+:[0-9]+)?$", done.stdout, re.M)
+    ids: list[str] = re.findall(f"^{_ID}$", done.stdout, re.M)
     if done.status == 0:
         return ids[0] if len(ids) == 1 else Unknown(f"qsub printed no id: {done.stdout[:200]!r}")
     if done.status > 0 and not ids:
@@ -40,6 +41,18 @@ def submitted(done: Completed) -> str | Refused | Unknown:
                 why = done.complaint
                 return Refused(why, lasting, capped) if lasting else Unknown(why)
     return Unknown(done.complaint)
+
+
+def warning(done: Completed) -> str | None:
+    """What a qsub that succeeded has said besides, or a JSV through it."""
+    usual = f"{_ID}|verification: found .*"
+    lines = (line.strip() for line in f"{done.stderr}\n{done.stdout}".splitlines())
+    return "; ".join(line for line in lines if line and not re.fullmatch(usual, line)) or None
+
+
+def plain_name(name: str) -> str:
+    """The XML has this one escape wrong."""
+    return name.replace("%lt;", "<")
 
 
 def acted(done: Completed) -> None:

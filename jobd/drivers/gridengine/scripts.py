@@ -1,106 +1,222 @@
-"""What a script's `#$` lines ask for."""
+"""What a script's `#$` lines ask for, with the defaults that qsub would add to them."""
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
-from jobd.drivers.contract import ScriptWishes
+from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.directives import find_directives
-from jobd.drivers.gridengine import options
-from jobd.drivers.gridengine.options import Option
+from jobd.drivers.gridengine import options, variables
+from jobd.drivers.gridengine.options import CLEAR, UNFIT_IN_NAMES, Option
+from jobd.drivers.gridengine.shells import Start
+from jobd.drivers.gridengine.site import Site
+from jobd.drivers.gridengine.syntax import Files
+from jobd.host.users import login_environment, user_name
 from jobd.wire.units import parse_array
 
-_CARRIED_OUT = ("N", "t", "tc", "wd", "o", "e", "S")
-# The job does the same work without these. Any other reserved option is refused.
-_OVERRIDDEN = ("r", "ckpt", "c", "sync", "now", "b", "shell", "dc")
-_PATH_VARIABLES = {
-    "HOME": "{env:HOME}",
-    "USER": "{env:USER}",
+DIRECTIVE = r"#\$\s*-[A-Za-z@]"
+
+_CARRIED_OUT = ("N", "t", "tc", "wd", "cwd", "o", "e", "i", "S", "v", "V")
+_WITHOUT_EFFECT = ("b", "shell", "C", "terse")  # In a script, also under qsub.
+_IGNORED = {
+    "ckpt": "jobd starts no attempt twice; to run again, exit with 99 or use --retries",
+    "c": "jobd makes no checkpoints; to run again, exit with 99 or use --retries",
+    "sync": "to wait for the job, use `jobd run` or `jobd wait`",
+    "now": "the job waits its turn; to start it at once, use `jobd start`",
+    "pty": "the job has no terminal; run its command under script(1)",
+}
+_AT_RUN_TIME = {
     "HOSTNAME": "{env:HOSTNAME}",
     "JOB_ID": "{env:JOB_ID}",
     "JOB_NAME": "{env:JOB_NAME}",
-    "TASK_ID": "{env:SGE_TASK_ID}",
+    "TASK_ID": "{index}",
 }
 
 
-def read_script(script: str) -> ScriptWishes | None:
-    # Unlike its relatives, qsub goes on reading after the first command.
-    directives = find_directives(script, r"#\$(?=\s*-)")
-    if not directives:
+class Setting(Struct, frozen=True, kw_only=True):
+    """What qsub would know besides the script."""
+
+    origin: Origin
+    site: Site | None = None
+    request_files: Sequence[str] = ()
+    texts: Mapping[str, str] = {}  # Of those and other files, as `defaults.read` gave them.
+    site_directives: Sequence[str] = ()  # The backend's, which override those files.
+    queue: str | None = None  # The one that the spec names.
+    contained: bool = False  # An image need not have the queue's shell.
+
+
+def has_directives(script: str) -> bool:
+    return re.search(f"(?m)^{DIRECTIVE}", script) is not None
+
+
+def read_script(script: str, setting: Setting | None = None) -> ScriptWishes | None:
+    if not has_directives(script):
         return None
-    wishes: dict[str, str] = {}
-    env: dict[str, str] = {}
-    kept, notices = [], []
-    for option in options.parse((each.text for each in directives), comments=True):
-        name, value, _ = option
-        if name in _CARRIED_OUT:
-            if not value:
-                raise ValueError(f"#$ -{name} needs a value")
-            wishes[name] = value
-        elif name == "cwd":
-            wishes.pop("wd", None)
-        elif name == "v":  # A bare name asks for the caller's value, which the job gets anyway.
-            env |= dict(each.split("=", 1) for each in value.split(",") if "=" in each)
-        elif name in _OVERRIDDEN:
-            if value.lower() not in ("n", "no"):
-                notices.append(f"#$ {option} is ignored: {options.RESERVED[name]}")
-        elif name != "V":
-            kept.append(option)
-
-    if options.last(kept, "notify"):
-        notices.append("#$ -notify: when the job is deleted, SIGTERM comes along with SIGUSR2")
-    if "N" in wishes:
-        env["JOB_NAME"] = wishes["N"]
-    merge = options.last(kept, "j") or Option("j", "n")
-    stdout = _path("o", wishes.get("o"))
-    lines = tuple(map(str, options.permitted(kept)))
-    return ScriptWishes(
-        **asdict(options.booking(lines)),
-        directives=lines,
-        name=wishes.get("N"),
-        array=_array(wishes.get("t"), wishes.get("tc")),
-        cwd=_directory(wishes.get("wd")),
-        stdout=stdout,
-        stderr=stdout if merge.yes else _path("e", wishes.get("e")),
-        append=True,
-        interpreter=_interpreter(_for_any_host("S", wishes.get("S")), script),
-        env=env,
-        notices=tuple(notices),
-    )
+    return _Reading(script, setting or Setting(origin=Origin(uid=os.geteuid()))).wishes()
 
 
-def _array(tasks: str | None, at_once: str | None) -> str | None:
-    if tasks is None:
-        return None
-    array = tasks if at_once in (None, "0") else f"{tasks}%{at_once}"
-    parse_array(array)
-    return array
+class _Reading:
+    def __init__(self, script: str, setting: Setting) -> None:
+        self._script, self._setting, self._origin = script, setting, setting.origin
+        self._home = login_environment(setting.origin.uid).get("HOME", "/")
+        self._notices: list[str] = []
+        self._options = self._all_options()
+        self._values = {option.name: option.value for option in self._options}
 
+    def _all_options(self) -> list[Option]:
+        setting = self._setting
+        files = Files(setting.texts, self._origin.cwd or self._home)
+        present = (path for path in setting.request_files if path in setting.texts)
+        defaults = [option for path in present for option in files.options_in(path)]
+        defaults = options.unbeaten(
+            options.cleared(defaults), options.parse(setting.site_directives)
+        )
+        # Unlike its relatives, qsub goes on reading after the first command.
+        own = files.options_of([each.text for each in find_directives(self._script, r"#\$")])
+        return options.cleared(options.overridden(defaults, own))
 
-def _directory(path: str | None) -> str | None:
-    if path and re.search(r"^~|\$[A-Z]", path):
-        raise ValueError(f"#$ -wd {path}: jobd cannot expand that; write the path out")
-    return path
+    def wishes(self) -> ScriptWishes:
+        lines = tuple(map(str, self._for_qsub()))
+        booking = options.booking(lines)
+        queue = self._setting.queue or booking.queue
+        site = None if self._setting.contained else self._setting.site
+        start = Start(self._script, self._path("S"), queue, site)
+        self._notices += [start.notice] if start.notice else []
+        array, notes = self._array()
+        joined = Option("j", self._values.get("j", "n")).yes
+        stdout = self._output("o", array)
+        self._note_differences()
+        return ScriptWishes(
+            **asdict(booking),
+            directives=lines,
+            name=self._name(),
+            array=array,
+            cwd=self._directory(),
+            stdout=stdout,
+            stderr=stdout if joined else self._output("e", array),
+            joined=joined,
+            stdin=self._path("i"),
+            append=True,
+            interpreter=start.interpreter,
+            inherits="V" in self._values,
+            env=self._environment() | ({"SHELL": start.shell} if start.shell else {}),
+            notes=notes,
+            notices=tuple(dict.fromkeys(self._notices)),
+        )
 
+    def _for_qsub(self) -> list[Option]:
+        # The files count as they are now, and must not count again when the job is sent.
+        kept = [CLEAR] if self._setting.texts.keys() & self._setting.request_files else []
+        for option in self._options:
+            if option.name in _IGNORED:
+                if option.value.lower() not in ("n", "no"):
+                    self._notices.append(f"#$ {option} is ignored: {_IGNORED[option.name]}")
+            elif option.name == "hold_jid_ad":
+                self._notices.append(f"#$ {option}: each task waits for the whole of that array")
+                kept.append(option._replace(name="hold_jid"))
+            elif option.name not in (*_CARRIED_OUT, *_WITHOUT_EFFECT):
+                kept.append(option)
+        return options.permitted(kept, in_script=True)
 
-def _for_any_host(name: str, paths: str | None) -> str | None:
-    """From `[HOST:]PATH,...`, where a lone colon stands for any host."""
-    if paths and re.search("^[^:/]+:|,", paths):
-        raise ValueError(f"#$ -{name} {paths}: jobd takes one path, for every host")
-    return paths and paths.removeprefix(":")
+    def _note_differences(self) -> None:
+        if Option("r", self._values.get("r", "n")).yes:
+            self._notices.append(
+                "#$ -r y: a job whose node fails runs again only with --retries, or `jobd retry`"
+            )
+        if re.search(r"(?m)^[^#\n]*?\bexit[ \t]+100\b", self._script):
+            self._notices.append(
+                "exit 100 fails the job and does not park it; to run it again use `jobd retry`, and"
+                " to keep other jobs from starting use --after"
+            )
+        if self._setting.site and self._setting.site.has_prolog:
+            self._notices.append(
+                "what Grid Engine's prolog and epilog print is not kept; for the job's usage, see"
+                " `jobd show`"
+            )
 
+    def _name(self) -> str | None:
+        name = self._values.get("N")
+        if name is not None and (not name or re.search(UNFIT_IN_NAMES, name)):
+            raise ValueError(
+                f"#$ -N {name}: in Grid Engine a name cannot start with a digit, be NONE, ALL or"
+                " TEMPLATE, or hold a space, any of /:@\\*? or what is not ASCII"
+            )
+        return name
 
-def _interpreter(shell: str | None, script: str) -> tuple[str, ...]:
-    """A first line that names the same shell may also give it options."""
-    first_line = re.match(r"#!\s*(\S+)", script)
-    same = shell and first_line and os.path.basename(first_line[1]) == os.path.basename(shell)
-    return (shell,) if shell and not same else ()
+    def _array(self) -> tuple[str | None, dict[str, str]]:
+        """With notes of the range as it was written, whose end need not be one of its tasks."""
+        tasks, at_once = self._values.get("t"), self._values.get("tc", "0")
+        if tasks is None:
+            if at_once != "0":
+                raise ValueError("#$ -tc needs -t; with --array, add the limit as in 1-100%10")
+            return None, {}
+        notes = {}
+        if found := re.fullmatch("([0-9]{1,15})[-:]([0-9]{1,15})(?::([0-9]{1,15}))?", tasks):
+            (first, last), step = sorted(map(int, found.group(1, 2))), int(found[3] or 1)
+            tasks = f"{first}-{last}:{step}".removesuffix(":1")
+            notes = {} if self._origin.is_array else {variables.RANGE: f"{first} {last} {step}"}
+        array = tasks if at_once == "0" else f"{tasks}%{at_once}"
+        if 0 in parse_array(array)[0]:
+            raise ValueError(f"#$ -t {self._values['t']}: a task's number cannot be 0")
+        return array, notes
 
+    def _directory(self) -> str | None:
+        chosen = [each for each in self._options if each.name in ("wd", "cwd")]
+        if not chosen:
+            if self._origin.cwd in (None, self._home) or self._origin.cwd_is_chosen:
+                return None
+            self._notices.append(
+                f"the script has no #$ -cwd, so it starts in {self._home}, as under qsub;"
+                " to start it here, add that line"
+            )
+            return self._home
+        if chosen[-1].name == "cwd":
+            return None
+        path = self._expanded(chosen[-1].value)
+        if name := self._values.get("N"):
+            path = path.replace(_AT_RUN_TIME["JOB_NAME"], name)
+        if any(placeholder in path for placeholder in _AT_RUN_TIME.values()):
+            raise ValueError(f"#$ {chosen[-1]}: jobd cannot expand that; use cd in the script")
+        return path
 
-def _path(name: str, paths: str | None) -> str | None:
-    """Grid Engine's pattern for an output file, in jobd's placeholders."""
-    if not (pattern := _for_any_host(name, paths)):
-        return None
-    pattern = re.sub("^~(?=/|$)", "$HOME", pattern)
-    return re.sub(rf"\$({'|'.join(_PATH_VARIABLES)})", lambda m: _PATH_VARIABLES[m[1]], pattern)
+    def _output(self, stream: str, array: str | None) -> str | None:
+        """A job in a directory of jobd's keeps jobd's logs, which outlast that directory."""
+        if (path := self._path(stream)) or self._origin.cwd is None:
+            return path
+        return variables.output_name(stream, array is not None or self._origin.is_array)
+
+    def _path(self, name: str) -> str | None:
+        """From `[[HOST]:]PATH,...`, where each replaces the one before it for the same host."""
+        lists = (option.value for option in self._options if option.name == name)
+        path = None
+        for each in filter(None, ",".join(lists).split(",")):
+            if re.match("[^:]+:", each):
+                self._notices.append(
+                    f"#$ -{name} {each} is ignored: jobd takes one path for every host, which may"
+                    " have $HOSTNAME in it"
+                )
+            else:
+                path = each.removeprefix(":")
+        return self._expanded(path) if path else None
+
+    def _expanded(self, pattern: str) -> str:
+        """Grid Engine's pattern for a path, in jobd's placeholders."""
+        if pattern.startswith("~"):
+            pattern = os.path.expanduser(re.sub("^~(?=/|$)", "$HOME", pattern))
+        values = _AT_RUN_TIME | {"HOME": self._home, "USER": user_name(self._origin.uid), "$": "$"}
+        names = "|".join(map(re.escape, values))
+        return re.sub(rf"\$({names})", lambda found: values[found[1]], pattern)
+
+    def _environment(self) -> dict[str, str]:
+        theirs, env = self._origin.env, dict[str, str]()
+        for option in self._options:
+            if option.name == "V":
+                env = {name: value for name, value in env.items() if name not in theirs}
+            elif option.name == "v":
+                for each in filter(None, option.value.split(",")):
+                    name, equals, value = each.partition("=")
+                    env[name] = value if equals else theirs.get(name, "")
+        return variables.exported(env) | variables.of_submitter(self._origin)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from msgspec import Struct
@@ -15,12 +16,28 @@ from jobd.wire.limits import MAX_ARRAY_SIZE
 from jobd.wire.views import Node, Queue
 
 
+class Shell(NamedTuple):
+    """How a queue starts scripts."""
+
+    heeds_first_line: bool
+    path: str
+
+
 class Site(Struct, frozen=True):
     """What matters of the configuration. The defaults serve until it has been read."""
 
     max_array: int = 1
     notify: float = 60  # The shortest time that a queue allows between its warning and SIGKILL.
     accounting_lag: float = math.inf
+    shells: dict[str, Shell | None] = {}  # By queue. None where its hosts differ.
+    login_shells: tuple[str, ...] = ()
+    reruns: bool = True  # After exit 99.
+    honours_group: bool = False
+    has_prolog: bool = False  # Or an epilog.
+
+    def shells_in(self, queue: str | None) -> set[Shell | None]:
+        """Those that a job may meet."""
+        return {self.shells[queue]} if queue and queue in self.shells else {*self.shells.values()}
 
 
 def read_site(configuration: str, queues: str) -> Site:
@@ -29,15 +46,33 @@ def read_site(configuration: str, queues: str) -> Site:
     reporting = dict(re.findall(r"(\w+)=([^\s,]+)", values.get("reporting_params", "")))
     flush = reporting.get("accounting_flush_time", reporting.get("flush_time", "15"))
     accounting = reporting.get("accounting", "true").lower() == "true"
+    by_queue = _queue_settings(queues)
+    scripts = (v.get(k, "none") for v in (values, *by_queue.values()) for k in ("prolog", "epilog"))
     try:
-        notices = [_seconds(each["notify"]) for each in _queue_settings(queues).values()]
+        notices = [_seconds(each["notify"]) for each in by_queue.values()]
         return Site(
             max_array=int(values["max_aj_tasks"]) or MAX_ARRAY_SIZE,
             notify=min(notices, default=Site().notify),
             accounting_lag=2 * _seconds(flush) + 0.5 if accounting else math.inf,
+            shells={name: _shell(each, values) for name, each in by_queue.items()},
+            login_shells=tuple(re.findall(r"[^\s,]+", values.get("login_shells", ""))),
+            reruns=not _is_set("FORBID_RESCHEDULE", values.get("qmaster_params", "")),
+            honours_group=_is_set("USE_QSUB_GID", values.get("execd_params", "")),
+            has_prolog=any(script.strip().lower() != "none" for script in scripts),
         )
     except KeyError as error:
         raise DriverError(f"cannot find {error} in what qconf shows") from None
+
+
+def _shell(queue: dict[str, str], cluster: dict[str, str]) -> Shell | None:
+    mode, path = (queue.get(key, "").strip() for key in ("shell_start_mode", "shell"))
+    if mode.lower() == "none":
+        mode = cluster.get("shell_start_mode", "").strip()
+    return Shell(mode == "unix_behavior", path) if path and "[" not in mode + path else None
+
+
+def _is_set(name: str, parameters: str) -> bool:
+    return re.search(rf"(?i)(^|[\s,;]){name}(=(1|true))?($|[\s,;])", parameters) is not None
 
 
 def read_nodes(done: Completed) -> list[Node]:

@@ -1,5 +1,6 @@
 """Grid Engine 8.1.9's commands, over the simulated queue."""
 
+import time
 from fnmatch import fnmatchcase
 from html import escape
 from pathlib import Path
@@ -67,15 +68,20 @@ class GridEngine(StandIn):
         return "".join(each for each in name if each not in "\n\t\r/:@\\*? ")[:511]
 
     def qsub(self, call):
-        tasks = call.option("-t")
+        if call.option("-w") == "v":
+            return Reply("verification: found suitable queue(s)\n")
+        tasks, slots = call.option("-t"), None
+        if tasks:
+            first, last, step = map(int, f"{tasks.replace('-', ':')}:1".split(":")[:3])
+            tasks, slots = f".{first}-{last}:{step}", range(first, last + 1, step)
         job = self.queue.submit(
             Path(call.arguments[-1]).read_text(),
             extra={"script": call.arguments[-1]},
             name=call.option("-N"),
             comment=call.option("-ac").partition("=")[2],
-            slots=range(1, int(tasks.partition("-")[2]) + 1) if tasks else None,
+            slots=slots,
         )
-        return Reply(f"{job}.{tasks}:1\n" if tasks else f"{job}\n")
+        return Reply(f"{job}{tasks or ''}\n")
 
     def qstat(self, call):
         if wanted := call.option("-j"):
@@ -102,7 +108,7 @@ class GridEngine(StandIn):
         )  # fmt: skip
 
     def _look_up(self, wanted):
-        jobs = {e.id: e for e in self.queue.live if str(e.id) in wanted or e.name in wanted}
+        jobs = {e.id: e for e in self.queue.live if {str(e.id), e.name, "*"} & set(wanted)}
         if not jobs:
             return Reply(document("unknown_jobs", ST_name=wanted[0]))
         shown = element("djob_info", *map(self._job, jobs.values()))
@@ -151,7 +157,10 @@ class GridEngine(StandIn):
         return Reply("".join(records))
 
     def _record(self, entry):
+        # A bystander may have a job's id, which comes round again only after a long time.
+        submitted = time.time() - (86400 if entry.script is None else 0)
         fields = {
+            "qsub_time": time.ctime(submitted),
             "owner": entry.owner, "jobname": entry.name, "jobnumber": entry.id,
             "taskid": entry.slot or "undefined", "slots": 1,
             "failed": "100 : assumedly after job" if entry.signal else 0,

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Ending, Lasting, Phase, Stray, Unknown
-from jobd.drivers.gridengine import accounting, jobs, queue, replies, site, states
+from jobd.drivers.gridengine import accounting, jobs, marks, queue, replies, site, states
 from jobd.drivers.rows import Sought
 from jobd.host.commands import Completed
 from tests.drivers.captures import read_capture
@@ -78,7 +78,9 @@ def test_a_state_is_a_set_of_letters(phase, words):
 
 
 def test_folded_tasks_are_found_by_token_id_and_owner():
-    listed = queue.read_rows(capture("status-array-folded-xml", ">array<", ">jobd-ab1<"), "ab")
+    known = marks.Marks()
+    known.note("26", marks.Mark("root", "array", "ab1", checked=True))
+    listed = known.applied(queue.read_rows(capture("status-array-folded-xml")))
     tasks = [Sought("ab1", "root", slot, "26", False, True, False) for slot in range(6)]
     found = [[row.facts.state for row in listed.of(task)] for task in tasks]
     assert found == [["r"], ["r"], ["qw"], ["qw"], ["qw"], []]
@@ -91,8 +93,8 @@ def test_folded_tasks_are_found_by_token_id_and_owner():
 
 def test_a_listing_that_is_not_whole_proves_nothing():
     with pytest.raises(DriverError):
-        queue.read_rows(capture("status-array-folded-xml", "</job_info>"), "ab")
-    assert queue.read_rows(capture("status-array-folded-xml", "<state>s</state>"), "ab").doubt
+        queue.read_rows(capture("status-array-folded-xml", "</job_info>"))
+    assert queue.read_rows(capture("status-array-folded-xml", "<state>s</state>")).doubt
 
 
 def test_a_lookup_tells_an_outage_from_an_absence_though_both_exit_0():
@@ -127,21 +129,21 @@ def test_native_fields_leave_out_the_environment_and_other_tasks():
     ],
 )
 def test_accounting_explains_an_end(name, expected):
-    [outcome] = accounting.records(capture(f"acct-{name}")).values()
+    [outcome] = accounting.records(capture(f"acct-{name}"), {}).values()
     assert (outcome.ending, outcome.exit_code, outcome.signal) == expected
 
 
 def test_the_limit_that_was_reached_is_told_by_the_figures():
     for limit, ending in (("3M", Ending.OUT_OF_MEMORY), ("1G", Ending.TIME_LIMIT)):
         done = capture("acct-timeout", "h_rt=3", f"h_rt=3,h_vmem={limit}")
-        assert accounting.records(done)["13", "root", "timeout"].ending is ending
+        assert accounting.records(done, {})["13", "root", "timeout"].ending is ending
 
 
 def test_peak_memory_is_corrected_for_its_wrong_unit():
-    usage = accounting.records(capture("acct-exit3"))["4", "root", "exit3"].usage
+    usage = accounting.records(capture("acct-exit3"), {})["4", "root", "exit3"].usage
     assert (usage.cpu_seconds, usage.wall_seconds) == (0.368, 3)
     assert usage.max_rss_bytes == pytest.approx(105724 * 1024, rel=1e-4)
-    assert accounting.records(capture("acct-unknown")) == {}
+    assert accounting.records(capture("acct-unknown"), {}) == {}
 
 
 @pytest.mark.parametrize(("letters", "state"), [("", "up"), ("d", "drained"), ("adu", "down")])
@@ -153,6 +155,6 @@ def test_a_node_is_as_its_queues_are(letters, state):
 def test_the_site_is_read_from_folded_lines():
     configuration = "reporting_params accounting=true \\\n   flush_time=00:00:15\nmax_aj_tasks 9\n"
     queues = "qname a\nnotify 00:01:00\nqname b\nnotify 00:00:20,[big=00:05:00]\n"
-    assert site.read_site(configuration, queues) == site.Site(9, 20, 30.5)
+    assert site.read_site(configuration, queues) == site.Site(9, 20, 30.5, {"a": None, "b": None})
     off = configuration.replace("true", "false")
     assert site.read_site(off, queues).accounting_lag == math.inf

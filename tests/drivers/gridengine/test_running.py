@@ -18,6 +18,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
+from jobd.drivers.gridengine.marks import Marks
 from jobd.jobdirs.markerfiles import STARTED, read_fields
 from jobd.jobdirs.records import ArrayFacts
 from tests.clusters.gridengine import MAX_ARRAY, SLOTS, GridEngine
@@ -136,18 +137,24 @@ async def test_a_default_filter_cannot_make_a_job_look_gone(bench, gridengine):
     defaults = gridengine.directory / "default/common/sge_qstat"
     defaults.write_text("-l arch=nosuch\n")
     try:
-        [seen] = await bench.see(job)
+        bench.configure()
+        unheard = started(replace(job, handle=None, native_id=None))
+        sights = [*await bench.see(unheard), *await bench.see(job)]
     finally:
         defaults.unlink()
-    assert isinstance(seen, Unknown)
-    assert "sge_qstat" in seen.why
+    for seen in sights:
+        assert isinstance(seen, Unknown)
+        assert "sge_qstat" in seen.why
 
 
 async def test_a_copy_is_a_stray_and_another_users_is_not(bench, gridengine):
     submission = await bench.submission("true", native=HELD)
     [job], [copy] = await bench.send(submission), await bench.send(submission)
-    [theirs] = await bench.submit("true", native=HELD, uid=NOBODY)
-    gridengine.run("qalter", "-N", f"jobd-{job.token}", theirs.native_id)
+    await bench.submit("true", native=HELD, uid=NOBODY)
+    gridengine.run("qdel", "-u", "nobody")  # Its jobs are still listed from now on.
+    name = f"jobd-{job.token}"
+    gridengine.run("runuser", "-u", "nobody", "--", "qsub", "-h", "-b", "y", "-N", name, "true")
+    bench.driver._marks = Marks()  # The copy's answer was never heard.
     listing = await bench.driver.observe([job])
     assert listing.strays == [Stray(job.token, 0, copy.native_id)]
     assert isinstance(listing.observations[job.job], Present)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import until
+from tests.clusters.gridengine import PROGRAMS, SLOTS
+from tests.harness import ApiError, until
 
 ARRAY = """#!/bin/sh
 #$ -S /bin/bash
@@ -50,13 +51,70 @@ def test_output_goes_into_a_directory_or_into_one_log(daemon):
 
 
 def test_packing_is_invisible(daemon):
-    show = {"command": ["sh", "-c", "echo $JOB_ID $SGE_TASK_ID $SGE_TASK_LAST $JOBD_SGE_SLOT"]}
-    daemon.api("POST", "/v1/jobs", [show, show])
-    first, second = daemon.all_ended()
+    show = "echo $JOB_NAME $JOB_ID $SGE_TASK_ID $SGE_TASK_LAST $JOBD_SGE_SLOT"
+    shells = {"1st one": show, "other": show, "idle": f"{PROGRAMS}/qdel $JOB_ID; sleep 600"}
+    specs = [{"name": name, "command": ["sh", "-c", shell]} for name, shell in shells.items()]
+    daemon.api("POST", "/v1/jobs", specs)
+    first, second, idle = daemon.all_ended()
 
     assert second["native_id"] == first["native_id"].replace(".1", ".2")
     for job in (first, second):
-        assert daemon.logs(job["id"]) == f"{job['native_id']} undefined undefined\n"
+        assert job["state"] == "succeeded"
+        assert daemon.logs(job["id"]) == f"{job['name']} {job['native_id']} undefined undefined\n"
+    assert idle["state"] != "succeeded"
+
+
+def test_scripts_and_jobs_with_mail_have_their_own_names_in_the_queue(daemon, gridengine):
+    specs = [
+        *({"script": f"#$ -h -N {name}\ntrue"} for name in ("a", "b")),
+        *({"name": name, "command": ["true"], "native": ["-h -m e"]} for name in ("1 é", "all")),
+    ]
+    for job in daemon.api("POST", "/v1/jobs", specs):
+        assert daemon.reach(job["id"], state="blocked")["native_id"].isdigit()
+    listed = gridengine.run("qstat").splitlines()[2:]
+    assert sorted(line.split()[2] for line in listed) == ["_1__", "_all", "a", "b"]
+
+
+def test_a_job_waits_for_a_name_wherever_that_job_is(daemon):
+    first = daemon.submit(script="#$ -N prepare\ntouch ready", cwd=str(daemon.root), hold=True)
+    second = daemon.submit(script="#$ -hold_jid prep*\n[ -e ready ]", cwd=str(daemon.root))
+    daemon.ended(daemon.submit(script="#$ -hold_jid nosuch\ntrue"))
+    daemon.act(first, "release")
+    assert daemon.ended(second)["state"] == "succeeded"
+
+
+def test_a_dry_run_asks_qsub_and_its_warning_is_kept(daemon, gridengine):
+    with pytest.raises(ApiError, match="nosuch"):
+        daemon.submit(script="#$ -P nosuch\ntrue", dry_run=True)
+    with pytest.raises(ApiError, match="no suitable queues"):
+        daemon.submit("true", cpus=SLOTS + 1, dry_run=True)
+    too_wide = f"#$ -pe smp {SLOTS + 1}\ntrue"  # qsub accepts it.
+    assert (
+        "never start it" in daemon.jobd("submit", "--dry-run", "--script=-", input=too_wide).stderr
+    )
+    assert not gridengine.run("qstat")
+    job = daemon.submit(script=too_wide)
+    until(lambda: "no suitable queues" in str(daemon.history(job)))
+
+
+def test_a_script_that_asks_for_notice_saves_its_work(daemon):
+    saves = (
+        "trap 'trap \"\" USR2; sleep 0.2; echo saved; exit 1' USR2; echo ready; sleep 600 & wait"
+    )
+    late = daemon.submit(script=f"#$ -notify -l h_rt=3\n{saves}")
+    cancelled = daemon.submit(script=f"#$ -notify\n{saves}")
+    until(lambda: daemon.logs(cancelled))
+    daemon.act(cancelled, "cancel", keep=True)
+    assert [job["reason"] for job in daemon.all_ended()] == ["time-limit", "requested"]
+    assert [daemon.logs(job) for job in (late, cancelled)] == ["ready\nsaved\n"] * 2
+
+
+def test_a_script_that_requeues_itself_gets_a_new_attempt(daemon):
+    again = f"[ $RESTARTED = 1 ] || {{ {PROGRAMS}/qmod -rj $JOB_ID >/dev/null; sleep 600; }}"
+    script = f"#$ -r y -o runs\necho $RESTARTED; {again}"
+    job = daemon.ended(daemon.submit(script=script, cwd=str(daemon.root)))
+    assert job["state"] == "succeeded", daemon.history(job["id"])
+    assert (daemon.root / "runs").read_text() == "0\n1\n"
 
 
 def test_a_scripts_own_limits_warn_it_and_then_end_it(daemon):
