@@ -76,8 +76,8 @@ class BaseClient(Operating, Generic[J]):
     @call
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
         """Returns what would be submitted, and stores nothing."""
-        dry = [replace(spec, dry_run=True) for spec in specs]
-        return (yield from self._send(dry)).plans if dry else []
+        body = [replace(spec, dry_run=True) for spec in specs]
+        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
         if not specs:
