@@ -32,21 +32,25 @@ _IN_FULL = ("-f", "-w", "-t")
 _PER_CHUNK = ("ncpus", "mem", "ngpus", "vmem", "mpiprocs", "ompthreads")
 
 
-def _shape(given: Options, wanted: Resources) -> Options:
+def shape(given: Options, wanted: Resources, gpu_type_resource: str = "gpu_type") -> Options:
     given = dict(given)
     # The server has already turned a submitted job's `nodes` into a `select`.
     if "-l select" not in given and "-l nodes" in given:
-        why = "write it as -l select, or leave out --nodes, --cpus, --memory and --gpus"
+        why = "write it as -l select, or leave out --nodes, --tasks, --cpus, --memory and --gpus"
         raise ValueError(f"jobd cannot add to -l nodes={given['-l nodes']}; {why}")
     values = {name: given.pop(f"-l {name}", None) for name in _PER_CHUNK}
     asked = {
         "ncpus": wanted.cpus,
         "mem": wanted.memory and f"{mebibytes(wanted.memory)}mb",
         "ngpus": wanted.gpus,
+        gpu_type_resource: wanted.gpu_type and options.gpu_type(wanted.gpu_type),
     }
     values |= {name: str(value) for name, value in asked.items() if value}
-    select = given.get("-l select", "1")
-    given["-l select"] = options.resized("select", select, wanted.nodes, values)
+    select, parts, cpus = given.get("-l select", ""), [], wanted.cpus or 1
+    for count, tasks in options.spread(select, wanted):
+        ranks = {"ncpus": tasks * cpus, "mpiprocs": tasks, "ompthreads": cpus} if tasks else {}
+        parts.append(options.resized("select", select or "1", count, values | ranks))
+    given["-l select"] = "+".join(parts)
     if (wanted.nodes or 1) > 1:
         # Left to itself, PBS may put every chunk on one node.
         others = given.get("-l place", "").split(":")
@@ -81,13 +85,6 @@ def _node(name: str, fields: Fields) -> Node:
     )
 
 
-def _submit_options(count: int) -> list[str]:
-    # An array cannot refuse to be rerun, but a second run finds its claim taken.
-    shape = ["-J", f"0-{count - 1}"] if count > 1 else ["-r", "n"]
-    # Without -f, a background copy of qsub can queue the job long after we gave up.
-    return ["-f", "-k", "oed", *shape]
-
-
 def _inquiries(history: bool) -> list[Inquiry]:
     # -E makes one request of them all, but passes over unknown ids in silence.
     together = [Inquiry((*_IN_FULL, "-x", "-E"))] if history else []
@@ -104,12 +101,23 @@ PBS = Dialect(
         ("-W block", options.NEEDS_ID),
         ("-W sandbox", options.DIRECTORY),
     ),
-    shape=_shape,
-    submit_options=_submit_options,
+    shape=shape,
     site_refused=lambda done: done.status == _HOOK_ERROR,
+    has_defaults=True,
+    reads_variables=True,
+    first_resource_stands=True,
+    needs_listed_variables=True,
+    node_variables=frozenset(
+        {"HOME", "LOGNAME", "USER", "SHELL", "ENVIRONMENT", "TMPDIR", "NCPUS", "OMP_NUM_THREADS"}
+    ),
+    umask_base=8,
     array_option="-J",
+    array_notice=None,
+    index_separator=".",
+    indexed_names=False,
     index_variable="PBS_ARRAY_INDEX",
     output_path=lambda path, array: path.replace("^array_index^", "{index}") if array else path,
+    keeps_spool_names=True,
     listing=lambda owners: [*_IN_FULL, "-u", ",".join(owners)],
     inquiries=_inquiries,
     jobs=lambda text: replies.blocks(text, "Job Id: "),

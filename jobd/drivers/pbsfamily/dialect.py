@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobd.drivers.contract import Outcome
+from jobd.drivers.contract import Origin, Outcome
 from jobd.host.commands import Completed
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node
@@ -23,23 +23,56 @@ class Inquiry(NamedTuple):
     most_ids: int | None = None
 
 
+class Submitter(NamedTuple):
+    """All that qsub would have known, besides the script."""
+
+    origin: Origin
+    login: Mapping[str, str] = {}  # HOME, SHELL and the like, from the owner's account.
+    servers: Sequence[str] = ()  # The names of the backend's.
+    defaults: str | None = ""  # The server's `default_qsub_arguments`, or None if it has not said.
+
+    @property
+    def name(self) -> str | None:
+        return self.login.get("USER")
+
+    @property
+    def home(self) -> str | None:
+        return self.login.get("HOME")
+
+    @property
+    def shell(self) -> str:
+        shell = self.login.get("SHELL", "")
+        # A daemon's own account often has none that works.
+        return "/bin/sh" if not shell or shell.endswith(("/nologin", "/false")) else shell
+
+
 class Dialect(Struct, frozen=True, kw_only=True):
     name: str
     driver: str
 
     letters: str  # qsub's options, as getopt takes them.
     reserved: Mapping[str, str]  # Options that would break supervision, and why.
-    # Lays a spec's CPUs, memory, GPUs and nodes over the options. Raises ValueError.
+    # Lays a spec's tasks, CPUs, memory, GPUs and nodes over the options. Raises ValueError.
     shape: Callable[[Options, Resources], Options]
 
-    submit_options: Callable[[int], list[str]]  # For that many launches, beyond what both take.
     # Whether qsub's failure is the refusal of a site's hook or filter, whose words are its own.
     site_refused: Callable[[Completed], bool]
 
+    has_defaults: bool  # Whether the server can have arguments for every qsub.
+    reads_variables: bool  # Whether qsub heeds PBS_DPREFIX and PBS_SHELL.
+    first_resource_stands: bool  # Where a script asks twice for one.
+    needs_listed_variables: bool  # Whether qsub refuses `-v NAME` if that is not set.
+    node_variables: frozenset[str]  # The node sets these over whatever qsub has sent.
+    umask_base: int  # For a `-W umask` with no 0 in front.
+
     array_option: str
+    array_notice: str | None  # How a script's array falls short of the system's own.
+    index_separator: str  # It comes before the index in the name of an output file.
+    indexed_names: bool  # Whether the PBS_JOBNAME of an array's job ends in the same way.
     index_variable: str
     # The file that a script's output goes to, from its -o or -e and whether it is an array.
     output_path: Callable[[str, bool], str]
+    keeps_spool_names: bool  # Whether output that is sent to a directory is named `ID.OU` there.
 
     listing: Callable[[Sequence[str]], list[str]]  # qstat's arguments for these users' live jobs.
     # The ways to ask about jobs by id, to be tried in turn, given whether there is a history.

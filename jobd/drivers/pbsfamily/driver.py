@@ -1,14 +1,20 @@
 """Which commands run, and when."""
 
+import grp
 import os
 import random
 import re
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from contextlib import suppress
+from functools import partial
+
+import anyio
+from anyio.to_thread import run_sync
+from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.base import Context
-from jobd.drivers.batch import chunks, job_name, succeeded
+from jobd.drivers.base import Context, Reader
+from jobd.drivers.batch import chunks, job_name, native_name, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -19,6 +25,7 @@ from jobd.drivers.contract import (
     Management,
     NodeSurvey,
     Observation,
+    Origin,
     Present,
     ScriptWishes,
     Submission,
@@ -29,20 +36,34 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.drivers.directives import identifier, single_line
-from jobd.drivers.pbsfamily import controls, node, options, queue, replies, scripts, states
-from jobd.drivers.pbsfamily.dialect import Dialect, Fields
+from jobd.drivers.pbsfamily import (
+    controls,
+    node,
+    options,
+    outputs,
+    queue,
+    replies,
+    scripts,
+    states,
+    variables,
+)
+from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options, Submitter
 from jobd.drivers.pbsfamily.queue import JobId
 from jobd.drivers.printed import seconds
 from jobd.drivers.recall import SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, Request
 from jobd.host.commands import Completed
+from jobd.host.users import login_environment
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
 _SYSTEMS = {"pbs": "PBS", "torque": "Torque"}
+# PBS takes no others. Torque does, but hands its arguments to a submit filter through a shell.
+_UNSAFE_IN_A_NAME = "[^A-Za-z0-9_.+-]|^-"
+_SITE_PATIENCE = 5.0  # For how long a script's submitter waits for a server that has yet to answer.
 
 
 class FamilyDriver(QueueDriver[Fields]):
@@ -50,9 +71,11 @@ class FamilyDriver(QueueDriver[Fields]):
         verbs=controls.VERBS,
         tasks=frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DRAIN_QUEUE, Task.RESUME_QUEUE}),
         usage=True,
-        directive_prefix="#PBS",
+        directive_prefix=scripts.PREFIX,
+        directive_pattern=scripts.PATTERN,
+        resources=frozenset({"tasks", "gpu_type", "container", "group"}),
     )
-    dialect: ClassVar[Dialect]
+    dialect: Dialect
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -84,14 +107,14 @@ class FamilyDriver(QueueDriver[Fields]):
                 mismatch=f"this is {_SYSTEMS[driver]} {version}, and not {self.dialect.name};"
                 f' set driver = "{driver}" in {where}'
             )
-        server, queues = await self._server_and_queues()
-        return replies.site(version, server, list(queues.values()))
+        name, server, queues = await self._server_and_queues()
+        return replies.site(version, name, server, list(queues.values()))
 
-    async def _server_and_queues(self) -> tuple[Fields, dict[str, Fields]]:
+    async def _server_and_queues(self) -> tuple[str, Fields, dict[str, Fields]]:
         servers = await self._blocks("Server: ", "qstat", "-B", "-f")
         if not servers:
             raise DriverError("`qstat -B -f` shows no server")
-        return servers[0][1], dict(await self._blocks("Queue: ", "qstat", "-Q", "-f"))
+        return *servers[0], dict(await self._blocks("Queue: ", "qstat", "-Q", "-f"))
 
     async def _blocks(self, heading: str, *command: str) -> list[tuple[str, Fields]]:
         return replies.blocks(succeeded(await self.command(*command)).stdout, heading)
@@ -101,50 +124,125 @@ class FamilyDriver(QueueDriver[Fields]):
     def read_script(self, script: str) -> ScriptWishes | None:
         return scripts.read_script(script, self.dialect)
 
+    async def reader_for(self, origin: Origin) -> Reader:
+        if self.site.current.server is None:
+            with anyio.move_on_after(_SITE_PATIENCE), suppress(DriverError):
+                await self.site.read()
+        site, env = self.site.current, os.environ | self.settings.env
+        servers = (site.server, env.get("PBS_DEFAULT"), env.get("PBS_SERVER"))
+        who = Submitter(
+            origin=origin,
+            login=await run_sync(login_environment, origin.uid),
+            servers=[name for name in servers if name],
+            defaults=site.qsub_defaults if site.server or not self.dialect.has_defaults else None,
+        )
+        return partial(scripts.read_script, dialect=self.dialect, who=who)
+
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(self.dialect, resources.directives, resources.native)
 
+    def request(self, resources: Resources, priority: int = 0) -> Options:
+        return options.request(resources, priority, self.settings.directives, self.dialect)
+
     def directives(self, resources: Resources, priority: int) -> list[str]:
-        site = self.settings.directives
-        return options.as_directives(options.request(resources, priority, site, self.dialect))
+        return options.as_directives(self.request(resources, priority))
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        return await super().submit(list(map(self._as_qsub_exports, submissions)))
+
+    def _as_qsub_exports(self, submission: Submission) -> Submission:
+        if not submission.resources.scripted:
+            return submission
+        environments = {
+            key: {k: v for k, v in each.items() if k not in self.dialect.node_variables}
+            for key, each in submission.environments.items()
+        }
+        return replace(submission, environments=environments)
+
+    def on_site(self, launch: Launch, resources: Resources) -> Launch:
+        if (shell := launch.notes.get("shell")) is None:
+            return launch
+        if launch.index is not None and self.dialect.indexed_names:
+            launch = replace(launch, name=f"{launch.name}-{launch.index}")
+        if resources.container:  # An image has its own surroundings, and may lack the shell.
+            return launch
+        return replace(launch, argv=node.after_login(shell, launch.argv, "sandbox" in launch.notes))
 
     def job_variables(self, launch: Launch) -> dict[str, str]:
-        # Scripts often begin with `cd $PBS_O_WORKDIR`, and qsub runs in `/`.
-        values = {"PBS_O_WORKDIR": launch.env.get("PBS_O_WORKDIR", launch.cwd)}
+        # Scripts begin with `cd $PBS_O_WORKDIR`, and name files after the job. qsub runs in `/`.
+        usual = {"PBS_O_WORKDIR": launch.cwd, "PBS_JOBNAME": launch.name.replace("/", "_")}
+        values = {name: launch.env.get(name, value) for name, value in usual.items()}
         if launch.index is not None:
             values[self.dialect.index_variable] = str(launch.index)
         return values
 
     def setup(self, submission: Submission) -> list[str]:
-        return [node.NAMING_THE_NODES]
+        lines = [node.NAMING_THE_NODES, node.RESTORING_THE_SHELL]
+        if submission.resources.scripted:
+            lines.append(node.naming_the_output(native_name(submission, _UNSAFE_IN_A_NAME)))
+        if "reruns" in submission.launches[0].notes:
+            lines.append(node.noticing_a_rerun(submission.layout.submission(submission.token)))
+        return lines
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
         # The frame has to write its exit marker before the system's own SIGKILL arrives.
         delay = self.site.current.kill_delay or self.dialect.kill_delay
-        return FrameSettings(
+        index_variable = self.dialect.index_variable
+        settings = FrameSettings(
             kill_grace=min(float(self.settings.kill_grace), max(delay - 2, delay / 2)),
             poll_interval=float(self.settings.poll_interval),
-            slot_variable=self.dialect.index_variable,
+            slot_variable=index_variable,
             node_variable=node.NAME,
             nodes_variable=node.NAMES,
-            unset=(self.dialect.index_variable, node.NAME, node.NAMES),
+            unset=(index_variable, *node.FOR_THE_FRAME),
             shared_session=True,
-            output_names=scripts.OUTPUT_NAMES,
+            output_names=outputs.PACKED_NAMES,
+        )
+        if not submission.resources.scripted:
+            return settings
+        first = submission.launches[0]  # A script shares a submission only with its own array.
+        index = None if first.index is None else f"{{env:{index_variable}}}"
+        out, err = (
+            outputs.name_in_a_folder(first.notes.get("joined", each), index, self.dialect)
+            for each in "oe"
+        )
+        return replace(
+            settings,
+            unset=(*settings.unset, *variables.COPIES),
+            output_names=(out, err),
+            limits=(),  # qsub sends none, and a login host's are often below the node's.
+            run_variable=node.RERUN if "reruns" in first.notes else None,
         )
 
+    def submit_options(self, submission: Submission) -> list[str]:
+        """Those that differ between the systems, and between one job and an array."""
+        return ["-r", "y" if "reruns" in submission.launches[0].notes else "n"]
+
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        uid, count = submission.uid, len(submission.launches)
         shell = node.shell_for(await self.save_description(submission, node.SHELL))
+        name = native_name(submission, _UNSAFE_IN_A_NAME)
         # The command line beats directives, so no template can undo what supervision rests on.
         arguments = [
-            "-N", job_name(submission.token), "-S", shell,
-            "-o", os.devnull, "-e", os.devnull, *self.dialect.submit_options(count),
+            "-S", shell, "-N", job_name(submission.token) if shell == node.LOGIN_SHELL else name,
+            "-o", os.devnull, "-e", os.devnull, *self.submit_options(submission),
+            *await self._group_option(submission.resources),
         ]  # fmt: skip
-        done = await self.command("qsub", *arguments, uid=uid, stdin=description)
+        done = await self.command("qsub", *arguments, uid=submission.uid, stdin=description)
         job = replies.submitted(done, self.dialect)
         if not isinstance(job, str):
             return job
-        return Accepted({"version": 1, "id": job}, list(map(JobId.parse(job).part, range(count))))
+        whole, slots = JobId.parse(job), submission.slots or range(len(submission.launches))
+        handle = {"version": 1, "id": job, "array": whole.array}
+        return Accepted(handle, list(map(whole.part, slots)), " ".join(done.stderr.split()) or None)
+
+    async def _group_option(self, resources: Resources) -> list[str]:
+        if resources.group is None or "-W group_list" in self.request(resources):
+            return []
+        try:
+            name = (await run_sync(grp.getgrgid, resources.group)).gr_name
+        except KeyError:
+            name = str(resources.group)  # The server says what it makes of that.
+        return ["-W", f"group_list={name}"]
 
     # Observing
 
@@ -248,7 +346,7 @@ class FamilyDriver(QueueDriver[Fields]):
         return replies.survey(await self.command("pbsnodes", self.dialect.list_nodes))
 
     async def queues(self) -> Sequence[Queue]:
-        server, queues = await self._server_and_queues()
+        _, server, queues = await self._server_and_queues()
         return [replies.queue(name, fields, server) for name, fields in queues.items()]
 
     # Controlling

@@ -1,23 +1,24 @@
-"""What runs on the node before the frame, and the variables that a job sees."""
+"""What runs on the node around the frame."""
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
 
-from jobd.jobdirs.records import Launch
+from jobd.drivers.pbsfamily import outputs
 
 NAME, NAMES = "JOBD_PBS_NODE", "JOBD_PBS_NODES"
+RERUN, MESSAGES = "JOBD_PBS_RERUN", "JOBD_PBS_MESSAGES"
+FOR_THE_FRAME = (NAME, NAMES, RERUN, MESSAGES, outputs.NAME, outputs.NUMBER)
 # The server's names for the hosts need not be their own. The file repeats one for each rank.
 # `exec` would fail on a huge list, so it is cut at a length that the frame rejects as too long.
 NAMING_THE_NODES = (
     f'[ ! -r "${{PBS_NODEFILE-}}" ] || export {NAME}="$(head -n 1 "$PBS_NODEFILE")"'
     f' {NAMES}="$(uniq "$PBS_NODEFILE" | paste -s -d , - | cut -c 1-100000)"'
 )
-# They describe the job that the caller is in.
-ENCLOSING = (
-    "PBS_O_*", "PBS_JOB*", "PBS_ARRAY*", "PBS_NODE*", "PBS_NUM_*", "PBS_QUEUE",
-    "PBS_ENVIRONMENT", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_MOMPORT", "PBS_NP", "PBS_GPUFILE",
-    "PBS_MICFILE", "PBS_WALLTIME", "NCPUS",
-)  # fmt: skip
+# The node has put `-S` there, and a job that was submitted with that would bear this one's mark.
+RESTORING_THE_SHELL = 'export SHELL="${PBS_O_SHELL:-/bin/sh}"'
+FINDING_THE_MESSAGES = f'export {MESSAGES}="$(readlink /proc/$$/fd/2)"'
 
 # The node gives the script's path to a shell, sends that shell every signal that the job gets, and
 # kills the job when it dies. So a login shell would turn any warning into the job's end.
@@ -36,11 +37,39 @@ def shell_for(path: str) -> str:
     return path if re.fullmatch(r"[\w./+-]+", path, re.ASCII) else LOGIN_SHELL
 
 
-def showing_the_array(launches: Sequence[Launch]) -> str:
-    """Only the jobs of a jobd array have PBS_ARRAY_ID, however they are packed."""
-    lone = [str(slot) for slot, launch in enumerate(launches) if launch.index is None]
-    if len(lone) == len(launches):
-        return "unset PBS_ARRAY_ID"
-    if lone:
-        return f"case $PBS_ARRAY_INDEX in {'|'.join(lone)}) unset PBS_ARRAY_ID ;; esac"
-    return 'export PBS_ARRAY_ID="${PBS_ARRAY_ID:-$PBS_JOBID}"'
+def naming_the_output(name: str) -> str:
+    number = "${PBS_JOBID%%[!0-9]*}"
+    return f'export {outputs.NAME}={shlex.quote(name)} {outputs.NUMBER}="{number}"'
+
+
+def noticing_a_rerun(folder: str) -> str:
+    """Neither system tells a job that it has run before."""
+    mark = f'{shlex.quote(folder)}/"ran.$PBS_JOBID"'
+    return f"[ ! -e {mark} ] || export {RERUN}=1; true >>{mark}"
+
+
+_BOURNE_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "ksh93", "mksh", "zsh")
+_OTHER_SHELLS = ("csh", "tcsh", "fish")
+# csh takes no option beside -l, and has its own quoting, so the words go in variables.
+_BY_INPUT = """\
+line=$1 count=0
+shift
+for word; do
+    export "JOBD_PBS_WORD$((count += 1))=$word"
+    line="$line \\"\\$JOBD_PBS_WORD$count\\""
+done
+exec "$0" -l <<END
+$line
+END
+"""
+
+
+def after_login(shell: str, argv: Sequence[str], sandbox: bool) -> tuple[str, ...]:
+    """The command, run by a login shell as a script is, which gives it its PATH and `module`."""
+    line = 'cd "$PBS_JOBDIR" && exec' if sandbox else "exec"
+    if os.path.basename(shell) in _BOURNE_SHELLS:
+        # Any other shell in between could drop the functions that bash exports.
+        return shell, "-l", "-c", f'{line} "$@"', shell, *argv
+    if os.path.basename(shell) in _OTHER_SHELLS:
+        return "/bin/sh", "-c", _BY_INPUT, shell, line, *argv
+    return tuple(argv)

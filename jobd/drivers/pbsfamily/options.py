@@ -4,10 +4,10 @@ import getopt
 import math
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, clock_seconds, identifier, single_line
+from jobd.drivers.directives import booked, clock_seconds, identifier, split_options
 from jobd.drivers.pbsfamily.dialect import Dialect, Options
 from jobd.wire.terms import Resources
 
@@ -27,40 +27,43 @@ NEEDS_ID = "jobd needs the job's id at once"
 def reserved(*groups: tuple[str, str]) -> dict[str, str]:
     """What both systems reserve, and these. Each group is a comma list of keys, and a reason."""
     common = (
-        ("-N, -W Job_Name, -W Submit_arguments", "jobd finds its jobs by their name"),
+        (
+            "-N, -W Job_Name, -W Submit_arguments",
+            "jobd names and marks the job; use --name",
+        ),
         ("-o, -e, -j, -k", OUTPUT),
         ("-v, -V", "jobd sets the environment itself; use --env"),
-        ("-S", "jobd starts the job itself; name the shell in the command"),
+        ("-S, -W Shell_Path_List", "jobd starts the job itself; name the shell in the command"),
         ("-r, -W Rerunable", "an attempt must never run twice"),
         ("-u", OWNER),
         ("-I, -X, -W interactive", TERMINAL),
         ("-z", NEEDS_ID),
         ("-C", "it would hide the job's other directives"),
-        ("-W umask", "jobd starts every job with the umask 022"),
+        ("-W umask", "a job has its submitter's umask; set that before submitting"),
     )
     return {key: why for keys, why in (*common, *groups) for key in keys.split(", ")}
 
 
 def parse(lines: Iterable[str], dialect: Dialect) -> Options:
     """A later option replaces an earlier one. Raises ValueError."""
+    return dict(pairs([word for line in lines for word in split_options(line, False)], dialect))
+
+
+def pairs(words: list[str], dialect: Dialect) -> Iterator[tuple[str, str]]:
+    """Each option's key and value, in order. Raises ValueError."""
     try:
-        words = [word for line in lines for word in shlex.split(single_line("option", line))]
         given, rest = getopt.getopt(words, dialect.letters)
-    except (ValueError, getopt.GetoptError) as error:
+    except getopt.GetoptError as error:
         raise ValueError(f"cannot read this for {dialect.name}'s qsub: {error}") from None
     if rest:
         raise ValueError(f"{rest[0]!r} is not a qsub option")
-    options: Options = {}
     for flag, value in given:
         if flag in ("-l", "-W"):
             for item in _NEXT_ITEM.split(value):
                 name, _, setting = item.partition("=")
-                options[f"{flag} {name.strip()}"] = setting.strip()
-        elif flag == "-v" and flag in options:
-            options[flag] += f",{value}"
+                yield f"{flag} {name.strip()}", setting.strip()
         else:
-            options[flag] = value
-    return options
+            yield flag, value
 
 
 def permitted(options: Options, dialect: Dialect) -> Options:
@@ -91,7 +94,8 @@ def as_directives(options: Options) -> list[str]:
 
 def request(resources: Resources, priority: int, site: Sequence[str], dialect: Dialect) -> Options:
     """Each source overrides those before it: the site, the script, `native`, and the spec."""
-    options = {"-m": "n"}  # Or every cancel would send mail.
+    # qsub's own default is mail for a job that is aborted, which only a script's owner expects.
+    options = {} if resources.scripted else {"-m": "n"}
     if priority:
         options |= of_priority(priority)
     for lines in (site, resources.directives, resources.native):
@@ -112,7 +116,7 @@ def of_priority(priority: int) -> Options:
 
 
 def with_spec(options: Options, resources: Resources, dialect: Dialect) -> Options:
-    if resources.nodes or resources.cpus or resources.memory or resources.gpus:
+    if resources.nodes or resources.tasks or resources.cpus or resources.memory or resources.gpus:
         options = dialect.shape(options, resources)
     values = {
         "-q": resources.queue and identifier("queue", resources.queue),
@@ -122,10 +126,28 @@ def with_spec(options: Options, resources: Resources, dialect: Dialect) -> Optio
     return options | {key: str(value) for key, value in values.items() if value}
 
 
+def gpu_type(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError(f"the GPU type {name!r} may hold only letters, digits and _.-")
+    return name
+
+
+def spread(chunk: str, wanted: Resources) -> list[tuple[int | None, int | None]]:
+    """The parts of a request: how many nodes or chunks each has, and how many tasks on each."""
+    if not wanted.tasks:
+        return [(wanted.nodes, None)]
+    count = re.match(r"[1-9][0-9]{0,8}(?=:|$)", chunk)
+    # Memory and GPUs are for each node, so tasks that ask for them cannot be placed one by one.
+    unasked = 1 if wanted.memory or wanted.gpus else wanted.tasks
+    nodes = min(wanted.nodes or (int(count[0]) if count else unasked), wanted.tasks)
+    each, more = divmod(wanted.tasks, nodes)
+    return [(count, tasks) for count, tasks in ((more, each + 1), (nodes - more, each)) if count]
+
+
 def resized(name: str, chunk: str, count: int | None, values: Mapping[str, object]) -> str:
     """A request such as `2:ncpus=4:fast`, with that count and those values where they are set."""
     if "+" in chunk:
-        why = "jobd's --nodes, --cpus, --memory and --gpus cannot be laid over that"
+        why = "jobd's --nodes, --tasks, --cpus, --memory and --gpus cannot be laid over that"
         raise ValueError(f"-l {name}={chunk} asks for unlike nodes; {why}")
     first, *parts = chunk.split(":")
     if "=" in first:

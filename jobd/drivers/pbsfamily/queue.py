@@ -40,7 +40,7 @@ def rows(text: str, dialect: Dialect, instance: str) -> list[Row[Fields]]:
         for name, fields in dialect.jobs(text)
         if "Job_Owner" in fields and fields.get("job_state") != "M"
     ]
-    # A subjob that starts after its array was renamed bears no token, but its siblings do.
+    # A subjob that starts after its array was altered bears no token, but its siblings do.
     tokens = {job.number: token for _, job, fields in jobs if (token := _token(fields, instance))}
     found = []
     for name, job, fields in jobs:
@@ -63,9 +63,13 @@ def rows(text: str, dialect: Dialect, instance: str) -> list[Row[Fields]]:
 
 
 def _token(job: Fields, instance: str) -> str | None:
-    """The command line that gave the name outlasts a change of name."""
+    """The mark ends the path of the job's shell, and outlasts a change of that on its command line.
+
+    It is the name where the path cannot carry it, and for the jobs that earlier releases sent.
+    """
     line = job.get("Submit_arguments") or job.get("submit_args", "")
-    names = [*re.findall(r"(?:^| )-N (\S+)", line), job.get("Job_Name", "")]
+    names = re.findall(r"(?:^| )-(?:S \S*/|N )(jobd-\w+)(?= |$)", line)
+    names += [job.get("Shell_Path_List", "").rpartition("/")[2], job.get("Job_Name", "")]
     return next(filter(None, (token_in(name, instance) for name in names)), None)
 
 

@@ -96,19 +96,27 @@ class Site(Struct, frozen=True):
     """What matters of the server's and the queues' settings."""
 
     version: str = "of an unknown version"
+    server: str | None = None  # None until it has answered.
+    qsub_defaults: str = ""
     history: bool = False
     max_array: int = 1
     kill_delay: int | None = None
     mismatch: str | None = None  # What to configure, if this is the other member of the family.
 
 
-def site(version: str, server: Fields, queues: Sequence[Fields]) -> Site:
+def site(version: str, name: str, server: Fields, queues: Sequence[Fields]) -> Site:
     def least(key: str) -> int | None:
         values = (number(each.get(key)) for each in (server, *queues))
         return min((value for value in values if value is not None), default=None)
 
-    history = server.get("job_history_enable") == "True"
-    return Site(version, history, least("max_array_size") or 1, least("kill_delay"))
+    return Site(
+        version=version,
+        server=name,
+        qsub_defaults=server.get("default_qsub_arguments", ""),
+        history=server.get("job_history_enable") == "True",
+        max_array=least("max_array_size") or 1,
+        kill_delay=least("kill_delay"),
+    )
 
 
 def queue(name: str, fields: Fields, server: Fields) -> Queue:

@@ -27,12 +27,17 @@ _ELEMENT = re.compile(r"<([^<>/\s]+)>(.*?)</\1>", re.DOTALL)
 def _shape(given: Options, wanted: Resources) -> Options:
     given = dict(given)
     if rival := next((key for key in ("-l procs", "-L") if key in given), None):
-        raise ValueError(f"{rival} cannot be used with --nodes, --cpus, --memory or --gpus")
-    if wanted.nodes or wanted.cpus or wanted.gpus:
-        values = {"ppn": wanted.cpus, "gpus": wanted.gpus}
-        given["-l nodes"] = options.resized(
-            "nodes", given.get("-l nodes", "1"), wanted.nodes, values
-        )
+        sizes = "--nodes, --tasks, --cpus, --memory or --gpus"
+        raise ValueError(f"{rival} cannot be used with {sizes}")
+    if wanted.nodes or wanted.tasks or wanted.cpus or wanted.gpus:
+        nodes, parts = given.get("-l nodes", ""), []
+        # A type of GPU is a property that the site gives to its nodes.
+        kind = f":{options.gpu_type(wanted.gpu_type)}" if wanted.gpu_type else ""
+        for count, tasks in options.spread(nodes, wanted):
+            cpus = tasks * (wanted.cpus or 1) if tasks else wanted.cpus
+            values = {"ppn": cpus, "gpus": wanted.gpus}
+            parts.append(options.resized("nodes", nodes or "1", count, values) + kind)
+        given["-l nodes"] = "+".join(parts)
     if wanted.memory:
         # Torque's `mem` is for the whole job. Each part of `nodes` is a count or a host's name.
         parts = given.get("-l nodes", "1").split("+")
@@ -43,7 +48,7 @@ def _shape(given: Options, wanted: Resources) -> Options:
 
 def _output_path(path: str, array: bool) -> str:
     path = re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda found: f"{{env:{found[1] or found[2]}}}", path)
-    return f"{path}-{{index}}" if array and not path.endswith("/") else path
+    return f"{path}-{{index}}" if array else path
 
 
 def _jobs(text: str) -> list[tuple[str, Fields]]:
@@ -110,11 +115,23 @@ TORQUE = Dialect(
         ("-x", options.TERMINAL),
     ),
     shape=_shape,
-    submit_options=lambda count: ["-r", "n"],
     site_refused=lambda done: "qsub: submit filter returned an error code" in done.stderr,
+    has_defaults=False,
+    reads_variables=False,
+    first_resource_stands=False,
+    needs_listed_variables=False,
+    node_variables=frozenset({"HOME", "LOGNAME", "USER", "SHELL", "ENVIRONMENT"}),
+    umask_base=10,
     array_option="-t",
+    array_notice=(
+        "on Torque each job of an array has an id of its own, with no [INDEX] in it; use"
+        " $PBS_ARRAYID for the index, and jobd cancel or --after for the whole array"
+    ),
+    index_separator="-",
+    indexed_names=True,
     index_variable="PBS_ARRAYID",
     output_path=_output_path,
+    keeps_spool_names=False,
     listing=lambda owners: ["-x"],  # Its -u would turn the answer into a table.
     inquiries=lambda history: [Inquiry(["-x"], ONE_BY_ONE)],
     jobs=_jobs,

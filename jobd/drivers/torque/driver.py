@@ -4,7 +4,7 @@ Torque makes an array's jobs in the background after qsub has returned, so a slo
 from a listing might be yet to come.
 """
 
-from jobd.drivers.pbsfamily import node
+from jobd.drivers.pbsfamily import variables
 from jobd.drivers.pbsfamily.driver import FamilyDriver
 from jobd.drivers.torque.dialect import TORQUE
 
@@ -12,4 +12,4 @@ from jobd.drivers.torque.dialect import TORQUE
 class TorqueDriver(FamilyDriver):
     dialect = TORQUE
     locating_variables = ("PBS_DEFAULT", "PBS_SERVER")
-    dropped_variables = node.ENCLOSING
+    dropped_variables = variables.ENCLOSING

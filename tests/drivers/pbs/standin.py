@@ -26,7 +26,9 @@ def ids_in(call):
 
 
 class Family(StandIn):
-    """What Torque's stand-in shares. `extra` in the queue may hold a `node_state`."""
+    """What Torque's stand-in shares. `extra` in the queue may hold a `node_state`, and
+    a `warning` for qsub to print.
+    """
 
     submit_command, list_command, cancel_command = "qsub", "qstat", "qdel"
     other_commands = (
@@ -41,6 +43,9 @@ class Family(StandIn):
         with open(path, "w") as file:
             file.writelines(f"{node}\n" * 2 for node in entry.nodes)
         return path
+
+    def warning(self):
+        return self.queue.extra.get("warning", "")
 
     def garbled(self, call):
         """A site's wrapper of qstat answers with a table."""
@@ -101,14 +106,14 @@ class Family(StandIn):
 
 
 class Pbs(Family):
-    """`extra` may also turn on `history`, and hold the ids that are `unlisted`."""
+    """`extra` may also turn on `history`, and hold `unlisted` ids and qsub's `defaults`."""
 
     def node(self, name, state):
         fields = {"Mom": name, "state": state, "resources_available.ncpus": 16}
         return block(name, fields) + block(f"{name}[0]", fields)
 
     def rename(self, entry):
-        entry.name = entry.extra["line"] = "renamed"
+        entry.name = entry.extra["line"] = entry.extra["shell"] = "renamed"
 
     def full(self, call):
         return Reply(stderr="qsub: would exceed queue generic's per-user limit\n", status=38)
@@ -132,20 +137,25 @@ class Pbs(Family):
         array = call.option("-J")
         if array and call.option("-r") == "n":
             return Reply(stderr="qsub:  cannot submit non-rerunable Array Job\n", status=2)
+        first, last, step = re.match(r"([0-9]+)-([0-9]+):?([0-9]*)", array or "0-0").groups()
         job = self.queue.submit(
             call.stdin,
             name=call.option("-N"),
-            slots=array and range(int(array.partition("-")[2]) + 1),
-            extra={"line": " ".join(call.arguments)},
+            slots=array and range(int(first), int(last) + 1, int(step or 1)),
+            extra={"line": " ".join(call.arguments), "shell": call.option("-S")},
         )
-        return Reply(f"{job}{'[]' if array else ''}.{SERVER}\n")
+        return Reply(f"{job}{'[]' if array else ''}.{SERVER}\n", self.warning())
 
     def qstat(self, call):
         history = self.queue.extra.get("history", False)
         if "--version" in call.arguments:
             return Reply("pbs_version = 23.06.06\n")
         if {"-B", "-Q"} & set(call.arguments):
-            return self.site(call, max_array_size=10000, job_history_enable=history)
+            defaults = self.queue.extra.get("defaults", "")
+            return self.site(
+                call, max_array_size=10000, job_history_enable=history,
+                default_qsub_arguments=defaults,
+            )  # fmt: skip
         finished = "-x" in call.arguments
         if finished and not history:
             return Reply(stderr="qstat: PBS is not configured to maintain job history \n")
@@ -178,6 +188,7 @@ class Pbs(Family):
             "Resource_List.select": "1:ncpus=1:mem=1gb",
             "Variable_List": "PBS_O_HOME=/home",
             "Submit_arguments": entry.extra["line"],
+            "Shell_Path_List": entry.extra["shell"],
         }
         if entry.node:
             fields |= {"resources_used.cput": "00:00:02", "resources_used.mem": "7164kb"}

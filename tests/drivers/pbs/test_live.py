@@ -119,7 +119,7 @@ echo oops >&2
         view = site.ended(job)
         assert (view["state"], view["name"]) == ("succeeded", "sim")
         assert (site.root / f"out.{view['index']}").read_text() == f"sim {view['index']} b bash 1\n"
-        assert (site.root / f"errors/sim.e{job}").read_text() == "oops\n"
+        assert (site.root / f"errors/{view['native_id']}.ER").read_text() == "oops\n"
 
 
 @not_root

@@ -1,6 +1,7 @@
-"""Requests and scripts, for both systems."""
+"""Requests, and what runs on the node, for both systems."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -8,7 +9,6 @@ import pytest
 
 from jobd.drivers.pbs.dialect import PBS
 from jobd.drivers.pbsfamily import node, options
-from jobd.drivers.pbsfamily.scripts import read_script
 from jobd.drivers.torque.dialect import TORQUE
 from jobd.wire.terms import Resources
 
@@ -48,6 +48,25 @@ def request(dialect, site=(), priority=0, **resources):
             {"native": ("-W depend=afterok:1,afterany:2,x=y -A 'a b'",)},
             "-W depend=afterok:1,afterany:2 -W x=y -A 'a b'",
         ),
+        (PBS, {"tasks": 4, "cpus": 2}, "-l select=4:ncpus=2:mpiprocs=1:ompthreads=2"),
+        (
+            PBS,
+            {"tasks": 5, "nodes": 2},
+            "-l select=1:ncpus=3:mpiprocs=3:ompthreads=1+1:ncpus=2:mpiprocs=2:ompthreads=1"
+            " -l place=scatter",
+        ),
+        (
+            PBS,
+            {"tasks": 2, "gpus": 2, "gpu_type": "a100"},
+            "-l select=1:ncpus=2:ngpus=2:mpiprocs=2:ompthreads=1:gpu_type=a100",
+        ),
+        (
+            PBS,
+            {"tasks": 4, "directives": ("-l select=2:mem=1gb",)},
+            "-l select=2:ncpus=2:mpiprocs=2:ompthreads=1:mem=1gb",
+        ),
+        (TORQUE, {"tasks": 5, "nodes": 2, "cpus": 2}, "-l nodes=1:ppn=6+1:ppn=4"),
+        (TORQUE, {"gpus": 2, "gpu_type": "a100"}, "-l nodes=1:gpus=2:a100"),
         (TORQUE, {"memory": GIB, "native": ("-l nodes=a+2",)}, "-l nodes=a+2 -l mem=3072mb"),
     ],
 )
@@ -58,7 +77,7 @@ def test_requests(dialect, asked, expected):
 @pytest.mark.parametrize(
     ("dialect", "asked", "why"),
     [
-        (PBS, {"native": ("-hNname",)}, "by their name"),
+        (PBS, {"native": ("-hNname",)}, "use --name"),
         (PBS, {"native": ("-W umask=0,BLOCK=true",)}, "umask"),
         (PBS, {"native": ("-W BLOCK=true",)}, "id at once"),
         (PBS, {"native": ("-t 1-3",)}, "not recognized"),
@@ -66,6 +85,7 @@ def test_requests(dialect, asked, expected):
         (TORQUE, {"native": ("-P root",)}, "its owner"),
         (PBS, {"native": ("-A a\n#PBS -N x",)}, "line break"),
         (PBS, {"native": ("job.sh",)}, "not a qsub option"),
+        (PBS, {"gpus": 1, "gpu_type": "a:ncpus=9"}, "GPU type"),
         (PBS, {"queue": "q@elsewhere"}, "another server"),
         (PBS, {"cpus": 2, "native": ("-l select=1+1",)}, "unlike nodes"),
         (PBS, {"cpus": 2, "native": ("-l nodes=1:ppn=4",)}, "write it as -l select"),
@@ -75,48 +95,6 @@ def test_requests(dialect, asked, expected):
 def test_what_cannot_be_asked_for(dialect, asked, why):
     with pytest.raises(ValueError, match=why):
         request(dialect, **asked)
-
-
-def test_a_pbs_script():
-    wishes = read_script(
-        """#!/bin/bash
-#PBS -N sim -S /bin/csh  # it's a comment
-  #PBS -l walltime=1:00:00,\\
-select=2 -V
-#PBS -J 1-9:2 -W max_run_subjobs=2 -r y
-#PBS -j oe -o head:logs/out.^array_index^
-#PBS -v A=1,HOME -v "B='x,y'"
-true
-#PBS -q late
-""",
-        PBS,
-    )
-    assert wishes.directives == ("-l walltime=1:00:00", "-l select=2")
-    assert (wishes.name, wishes.array, wishes.interpreter) == ("sim", "1-9:2%2", ())
-    assert wishes.stdout == wishes.stderr == "logs/out.{index}"
-    assert wishes.env == {"PBS_JOBNAME": "sim", "A": "1", "B": "x,y"}
-    assert ["first command" in wishes.notices[0], "-r is" in wishes.notices[1]] == [True, True]
-
-
-def test_a_torque_script():
-    wishes = read_script(
-        "#PBS -t 1,5-7%2 -o out.$PBS_JOBID -e errors/ -d /data -F 'a \"b c\"' -S /bin/zsh\n", TORQUE
-    )
-    assert (wishes.array, wishes.cwd, wishes.arguments) == ("1,5-7%2", "/data", ("a", "b c"))
-    assert (wishes.stdout, wishes.stderr) == ("out.{env:PBS_JOBID}-{index}", "errors/")
-    assert wishes.interpreter == ("/bin/zsh",)
-
-
-def test_joined_output_with_no_path_gets_the_usual_name():
-    wishes = read_script("#PBS -j eo -o ignored\n", PBS)
-    assert wishes.stdout == wishes.stderr == "{env:PBS_JOBNAME}.e{env:JOBD_ID}"
-
-
-def test_other_scripts():
-    assert read_script("#!/bin/sh\n#PBSX\n#SBATCH -N 1\n", PBS) is None
-    for line, why in ("-I", "terminal"), ("-J 5-1", "backwards"), ("-j x", "oe, eo or n"):
-        with pytest.raises(ValueError, match=why):
-            read_script(f"#PBS {line}\n", PBS)
 
 
 @pytest.mark.parametrize("as_argument", [False, True])
@@ -149,6 +127,26 @@ def test_the_node_file_names_each_host_once_and_a_huge_one_stops_no_job(tmp_path
     env = {"PATH": os.defpath, "PBS_NODEFILE": tmp_path / "nodes"}
     seen = subprocess.check_output(["sh", "-c", shell], env=env, text=True)
     assert seen.split() == [names[0], ",".join(names)[:100_000]]
+
+
+@pytest.mark.parametrize("name", ["sh", "bash", "zsh", "tcsh", "fish"])
+def test_a_login_shell_reads_its_profile_and_passes_on_every_word(tmp_path, name):
+    if not (shell := shutil.which(name)):
+        pytest.skip(f"there is no {name}")
+    (tmp_path / ".config/fish").mkdir(parents=True)
+    for file in ".profile", ".zprofile", ".config/fish/config.fish":
+        (tmp_path / file).write_text("export SEEN=profile\n")
+    (tmp_path / ".login").write_text("setenv SEEN profile\n")
+    words = ["a 'b' \"c\"", "$HOME `id` !x *", ""]
+    show = 'printf "%s\\n" "$SEEN" "$PWD" "$@" >"$HOME/seen"; exit 3'
+    argv = node.after_login(shell, ["/bin/sh", "-c", show, "sh", *words], sandbox=True)
+    env = {"HOME": tmp_path, "PATH": os.defpath, "PBS_JOBDIR": tmp_path / ".config"}
+    assert subprocess.run(argv, env=env, stdin=subprocess.DEVNULL).returncode == 3
+    assert (tmp_path / "seen").read_text().splitlines() == [
+        "profile",
+        f"{tmp_path}/.config",
+        *words,
+    ]
 
 
 def test_only_a_plain_path_is_given_to_qsub():

@@ -41,7 +41,7 @@ class Torque(Family):
         # The simulated node gives a script's path to the program on its first line.
         shell = f"#!{call.option('-S')}\n" if self.queue.extra.get("shell_use_argv") else ""
         job = self.queue.submit(shell + call.stdin, name=call.option("-N"), extra={"line": line})
-        return Reply(f"{job}.{SERVER}\n")
+        return Reply(f"{job}.{SERVER}\n", self.warning())
 
     def qstat(self, call):
         if "--version" in call.arguments:
