@@ -6,6 +6,8 @@ from tests.systemd.machine import CONFIG, ROOT, documented
 AS_OWNERS = "Jobs run as their owners"
 COMMUNITY = "Jobs run as one community account"
 
+IN_ANOTHER_GROUP = "umask 007; sg research -c \"jobd run -- sh -c 'id -gn; umask'\""
+
 
 def assert_outside_the_sandbox(machine, job, seen):
     init = machine.status_of(1)
@@ -37,6 +39,7 @@ def test_jobs_share_neither_the_sandbox_nor_the_end_of_the_service(machine):
     assert seen["Uid"].split()[0] == machine.run("id -u ada")
     surroundings = "sh -c 'readlink /proc/self/ns/mnt; ulimit -Hc'"
     assert machine.run(f"jobd run -- {surroundings}", "ada") == machine.run(surroundings)
+    assert machine.run(IN_ANOTHER_GROUP, "ada").split() == ["research", "0007"]
 
     machine.run(f"kill -9 {pid}")
     await_successor(machine, pid)
@@ -164,3 +167,4 @@ def test_a_user_service(machine):
     machine.run("systemctl --user restart jobd.service", "ada")
     machine.release("job")
     assert machine.ending(job, "ada") == ("failed", 5)
+    assert machine.run(IN_ANOTHER_GROUP, "ada").split() == ["research", "0007"]
