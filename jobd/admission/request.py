@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from jobd.drivers.base import Driver
 from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
-from jobd.state.job import Caller, Description
+from jobd.state.job import After, Caller, Description
 from jobd.supervisor.common.requests import Add, Admitted
 from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.decoding import suggestion
@@ -25,7 +26,7 @@ from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_STORED
 from jobd.wire.spec import SURROUNDINGS, Spec
 from jobd.wire.terms import Policy, Resources
-from jobd.wire.units import parse_array
+from jobd.wire.units import format_ids, parse_array
 
 _NOWHERE = Origin()
 _NO_SURROUNDINGS = dict.fromkeys(SURROUNDINGS)
@@ -66,6 +67,8 @@ class Admission:
         self._specs: list[Admitted] = []
         self.request = Add(caller, self._specs, {}, {})
         self.notices: dict[str, None] = {}
+        self.after_names: dict[int, tuple[str, ...]] = {}  # By the spec's position.
+        self._names: set[tuple[str, str]] = set()  # Of the specs so far, each with its backend.
         self.jobs = 0
         self.stored = 0  # Bytes.
         self._terms: dict[object, _Terms] = {}
@@ -112,7 +115,7 @@ class Admission:
             cwd=cwd,
             stdout=stdout,
             stderr=spec.stderr or (stdout if wishes.joined else wishes.stderr),
-            append=wishes.append and not spec.stdout,
+            append=wishes.append and (not spec.stdout or bool(wishes.stderr and not spec.stderr)),
             makes_folders=wishes.makes_folders or bool(spec.stdout or spec.stderr),
             stdin=wishes.stdin,
             notes=wishes.notes,
@@ -125,6 +128,7 @@ class Admission:
             env=self._blob(_encode(env)) if env else None,
             surroundings=self._surroundings(spec, wishes),
         )
+        self._note_names(backend, description.name, wishes.after_names)
         body = _encode(description)
         digest = self._digest(body)
         self.stored += 0 if digest in self.request.descriptions else len(body)
@@ -146,6 +150,23 @@ class Admission:
             fingerprint=self._fingerprint(asked) if spec.key else "",
             uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
+
+    def _note_names(self, backend: str, name: str, awaited: tuple[str, ...]) -> None:
+        for pattern in awaited:
+            if any(at == backend and fnmatchcase(each, pattern) for at, each in self._names):
+                raise ValueError(
+                    f"script: it waits for jobs called {pattern!r}, and one is in this same"
+                    " request; submit that one first"
+                )
+        self.after_names |= {len(self._specs): awaited} if awaited else {}
+        self._names.add((backend, name))
+
+    def run_after(self, item: int, jobs: Iterable[int]) -> None:
+        """Makes an admitted spec wait for any end of those jobs too."""
+        after = self._specs[item].after or After()
+        if ids := format_ids(jobs):
+            any_end = f"{after.any_end},{ids}" if after.any_end else ids
+            self._specs[item] = replace(self._specs[item], after=replace(after, any_end=any_end))
 
     async def _terms_of(self, spec: Spec, base_env: str) -> _Terms:
         script, script_digest = self._script(spec)
@@ -233,5 +254,6 @@ def _origin(spec: Spec, caller: Caller) -> Origin:
         cwd=None if spec.scratch else spec.cwd,
         cwd_is_chosen=spec.cwd != spec.submit_dir,
         is_array=spec.array is not None,
+        script_name=spec.script_name or "",
         names_output=bool(spec.stdout or spec.stderr),
     )

@@ -139,7 +139,8 @@ class Bench:
             answer = Unknown(str(error))
 
         places = [(each.id, each.slot) for each in self.cluster.entries() if each.id > last_id]
-        assert len(places) in (0, size), f"{size} jobs were sent, and {len(places)} were queued"
+        queued = size + (self.driver.capabilities.spare_tasks if size > 1 else 0)
+        assert len(places) in (0, queued), f"{size} jobs were sent, and {len(places)} were queued"
         jobs = []
         for slot, (number, payload) in enumerate(payloads.items()):
             attempt = Tracked(number, token, slot, self._layout.uid)

@@ -18,8 +18,10 @@ from jobd.supervisor.common.requests import Add, Admitted
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
 from jobd.wire.spec import Batch, Selector, Spec
+from jobd.wire.states import FINAL, State
 from jobd.wire.views import JobView, Plan, Receipt
 
+_LIVE = tuple(state for state in State if state not in FINAL)
 _SPECS_FOR_A_HOOK_CALL = 200
 
 
@@ -103,6 +105,7 @@ async def _admit(
             if admission.jobs > SMALL_SUBMISSION or admission.stored > SMALL_BODY:
                 await turn.go_alone()
             await turn.give_way()
+    await _look_up_names(service, call, admission)
     await _check_dependencies(service, call, admission.request.specs)
     return admission, True in is_dry
 
@@ -142,6 +145,18 @@ async def _through_hooks(service: Service, call: Call, specs: list[Spec], first:
         if changed[-1].base_env is None:
             changed[-1].base_env = spec.base_env
     return changed
+
+
+async def _look_up_names(service: Service, call: Call, admission: Admission) -> None:
+    """A batch system looks a name up once, and would miss a job that still waits in jobd."""
+    found: dict[tuple[str, str, str], list[int]] = {}
+    for item, patterns in admission.after_names.items():
+        spec = admission.request.specs[item]
+        for pattern in patterns:
+            if (key := (spec.user, spec.backend, pattern)) not in found:
+                wanted = Selector(user=spec.user, backend=spec.backend, name=pattern, state=_LIVE)
+                found[key] = list(await service.states(service.filter(wanted, call.caller)))
+            admission.run_after(item, found[key])
 
 
 async def _check_dependencies(service: Service, call: Call, specs: Sequence[Admitted]) -> None:

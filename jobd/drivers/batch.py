@@ -232,6 +232,7 @@ class BatchDriver(Driver):
         timeout: float | None = None,
         give_up_on: str | None = None,
         group: int | None = None,
+        umask: int | None = None,
     ) -> commands.Completed:
         """Every command goes through here. Raises DriverError unless it runs to its end.
 
@@ -248,7 +249,7 @@ class BatchDriver(Driver):
         try:
             result = await self.context.agents.call(
                 agent, timeout + AGENT_SLACK, commands.run,
-                argv, environment, timeout, stdin, commands.MAX_OUTPUT, give_up_on, identity,
+                argv, environment, timeout, stdin, commands.MAX_OUTPUT, give_up_on, identity, umask,
             )  # fmt: skip
             failed = not isinstance(result, commands.Completed) or result.status != 0
         except AgentError as error:

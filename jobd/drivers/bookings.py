@@ -36,6 +36,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     cwd: str | None = None  # None for a job that runs in a working directory of its own.
     cwd_is_chosen: bool = False  # Or else it is only where the caller is.
     is_array: bool = False  # The spec makes it one, whatever the script says.
+    script_name: str = ""  # That of its file, if the caller has said.
     names_output: bool = False  # The spec names a file for either stream.
 
 
@@ -59,6 +60,8 @@ class ScriptWishes(Booking, frozen=True, kw_only=True):
     inherits: bool = True  # Or else it gets `env`, and none of the caller's other variables.
     umask: int | None = None  # In place of the caller's.
     notes: dict[str, str] = {}  # These come back in each `Launch`.
+    # Glob patterns. It waits for the end of those of its user's jobs here that have such names.
+    after_names: tuple[str, ...] = ()
     # Its directives are another system's, so it runs here only if this backend is asked for.
     translated: bool = False
 

@@ -313,6 +313,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     rehearses: bool = False  # Whether `Driver.rehearse` is worth asking.
     keeps_arrays: bool = False  # A jobd array shares a native one with no other job.
     throttles_arrays: bool = False  # With that, it heeds `Submission.most_running`.
+    packs: bool = True  # Or else only the jobs of a script's array share a submission.
     spare_tasks: int = 0  # What it adds to a native array of unrelated jobs.
     # The system says so in a script's output, so jobd leaves it a limit of whole units to enforce.
     announces_time_limits: bool = False

@@ -58,6 +58,7 @@ def run(
     max_output: int = MAX_OUTPUT,
     give_up_on: str | None = None,
     identity: tuple[int, int] | None = None,
+    umask: int | None = None,
 ) -> Completed | Failure:
     """Runs it in `/`, with only `env`, whose PATH is also where it is looked for.
 
@@ -77,6 +78,7 @@ def run(
         process = subprocess.Popen(
             argv, env=env, cwd="/", bufsize=0, start_new_session=True, preexec_fn=in_the_child,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+            umask=-1 if umask is None else umask,
         )  # fmt: skip
     except (OSError, ValueError, KeyError, subprocess.SubprocessError) as error:
         return Failure(_why_not_started(argv[0], env, error), started=False)

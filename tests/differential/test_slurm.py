@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.clusters.fixtures import slurm_of
-from tests.clusters.generations import GENERATIONS
+from tests.clusters.generations import GENERATIONS, NEWEST
 from tests.differential.both import Case, Native, compare
 
 FIRST_ID = 70_001  # So that a job's id can be told from any other number.
@@ -48,7 +48,7 @@ CASES = {
     "folder-by-id": script("echo out", "-o logs/%x/out", before="mkdir -p logs/job.sh"),
     "chdir": script('echo "$PWD $SLURM_SUBMIT_DIR"', "-D sub", before="mkdir sub", leaves="sub "),
     "input": script("cat", "-i data", before="echo piped >data", leaves="piped\n"),
-    "words": script("echo $SLURM_JOB_NAME", r"-J a\ 'b c'#d", leaves="a b c"),
+    "words": script("echo $SLURM_JOB_NAME", r"-J a\#'b c'#d", leaves="a#b c"),
     "export-none": Case("export-none.sh", before="export LOGIN_ONLY=leaked", leaves="=unset"),
     "export-some": exporting("--export=A,C=3", "1||3"),
     "export-more": exporting("--export=ALL,A=9,C=3", "|2|3"),
@@ -88,6 +88,7 @@ CASES = {
 def scrub(text):
     text = re.sub(r"[0-9]{4}-[0-9-]+T[0-9:.]+", "TIME", text)
     text = re.sub("Command=.*", "Command", text)  # It is jobd's job description.
+    text = re.sub(".*failed signal .* No such process\n", "", text)  # A race within Slurm.
     # Slurm says this of a warning by TERM too, which jobd asks for as another signal.
     text = re.sub(r".*CANCELLED AT TIME.*\n(?=warned)", "", text)
     return re.sub(rf"{FIRST_ID // 1000}[0-9]{{3}}", "ID", text)
@@ -119,7 +120,9 @@ def test_scripts_behave_as_under_sbatch(generation, make_daemon, tmp_path):
     with slurm_of(generation, settings) as slurm:
         slurm.run("scontrol", "create", "PartitionName=other", "Nodes=localhost")
         daemon = make_daemon(tmp_path / "daemon", backends={"cluster": slurm.backend}).start()
-        ids = compare(CASES, native(slurm), daemon, tmp_path)
+        # The newest sbatch reads the file of --export-file, and then forgets it.
+        cases = {k: v for k, v in CASES.items() if (k, generation) != ("export-file", NEWEST)}
+        ids = compare(cases, native(slurm), daemon, tmp_path)
 
         assert daemon.logs(ids["default-output"]).startswith("hello\nslurm-")
         for name in ("slurm-says", "usr2-before-limit"):

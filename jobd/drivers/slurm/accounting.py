@@ -53,7 +53,7 @@ def records(text: str, separator: str) -> dict[Key, Record]:
     found: dict[Key, Record] = {}
     for job, steps in _jobs(text, separator):
         identity, uid, state, exit_code, elapsed, cpu, _, node_list, named = job
-        marks = set(re.findall(r"(?<![^\s=/])jobd-\w+(?!\S)", named))
+        marks = set(re.findall(r"(?<![^\s=/])jobd-\w+(?!\S)", named)) or {named}
         state = state.partition(" ")[0]  # As in "CANCELLED by 0".
         with suppress(ValueError):
             code, signal = map(int, exit_code.split(":"))

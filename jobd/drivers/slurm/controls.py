@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from jobd.drivers.contract import Action, Verb
 from jobd.drivers.directives import single_line
 from jobd.drivers.rows import Row
@@ -22,7 +24,6 @@ _SETTINGS_FOR = {
     "partition": ("Partition",),
     "account": ("Account",),
     "nodes": ("NumNodes",),
-    "ntasks": ("NumTasks",),
     "cpus-per-task": ("CPUsPerTask", "MinCPUsNode"),
     "mem": ("MinMemoryNode",),
     "gpus-per-node": ("Gres",),
@@ -93,7 +94,7 @@ def _update(settings: Mapping[str, object], as_owner: bool = True) -> Request:
 
 def _resources(resources: Resources) -> dict[str, str]:
     settings: dict[str, str] = {}
-    for option, value in options.from_spec(resources):
+    for option, value in options.from_spec(replace(resources, tasks=None)):
         text = {"mem": f"{value}".removesuffix("M"), "gpus-per-node": f"gpu:{value}"}
         settings |= dict.fromkeys(_SETTINGS_FOR[option], text.get(option, f"{value}"))
     return settings

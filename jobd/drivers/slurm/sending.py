@@ -127,7 +127,7 @@ class Sending:
             relay = f"{quote(self._relay)}$SLURM_JOB_ID"
             lines.append("exec >/dev/null 2>&1")
             lines.append(f"[ ! -f {relay} ] || export {variables.MESSAGES}={relay}")
-        return lines + variables.on_the_node(self._launches)
+        return lines + variables.on_the_node(self._launches, self._site.version)
 
     def frame_settings(
         self, kill_grace: float, poll_interval: float, sbatch_env: dict[str, str]

@@ -8,7 +8,7 @@ from jobd.jobdirs.records import Launch
 INDEX = "SLURM_ARRAY_TASK_ID"
 # These four are for file names.
 ARRAY = "JOBD_SLURM_ARRAY"  # The array's id, or else the job's.
-HOST = "JOBD_SLURM_HOST"  # Its short name, which need not be the node's.
+HOST = "JOBD_SLURM_HOST"  # The node's name, or before Slurm 25.11 its host's.
 LAST_DIGIT = "JOBD_SLURM_DIGIT"
 RESTARTS = "JOBD_SLURM_RESTARTS"
 MESSAGES = "JOBD_SLURM_MESSAGES"  # The file in which Slurm speaks of the job, unless it is stderr.
@@ -60,7 +60,7 @@ def of_launch(launch: Launch) -> dict[str, str]:
     return values
 
 
-def on_the_node(launches: Sequence[Launch]) -> list[str]:
+def on_the_node(launches: Sequence[Launch], version: str) -> list[str]:
     """Lines of shell for the values that depend on the id that Slurm gives."""
     lone = [str(slot) for slot, launch in enumerate(launches) if launch.index is None]
     hide = "unset SLURM_ARRAY_JOB_ID"
@@ -75,7 +75,8 @@ def on_the_node(launches: Sequence[Launch]) -> list[str]:
     for name in _in_paths(launches):
         width, plain = unpadded(name)
         if name == HOST:
-            lines.append(f'export {HOST}="$(uname -n | cut -d. -f1)"')
+            host = "$SLURMD_NODENAME" if version >= "25.11" else "$(uname -n | cut -d. -f1)"
+            lines.append(f'export {HOST}="{host}"')
         elif width and plain in _FROM_THE_NODE:
             lines.append(f"export {name}=$(printf %0{width}d ${plain})")
     return lines

@@ -173,6 +173,8 @@ class Dispatcher:
         if lane.sending:
             return 0
         can, throttle = self._info.capabilities, lane.kind.throttle
+        if not (can.packs or (lane.kind.array_id is not None and lane.kind.resources.scripted)):
+            return min(self.permits(lane), 1)
         # The batch system's own throttle covers one submission, so no other may be under way.
         natively = can.throttles_arrays and throttle and not self.lanes.active_by_array[throttle]
         most, largest = self.permits(lane, throttled=not natively), self._tracker.max_array

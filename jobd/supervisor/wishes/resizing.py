@@ -14,7 +14,7 @@ from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import parse_duration, parse_signal, parse_size
 
 _MOST_PRIORITY = 1_000_000
-_QUALIFIERS = {"cpus": "tasks", "gpus": "gpu_type"}
+_QUALIFIERS = {"cpus": "tasks", "memory": "tasks", "gpus": "gpu_type"}
 _PARSERS = {
     "memory": parse_size,
     "time_limit": parse_duration,

@@ -29,7 +29,7 @@ async def test_the_token_alone_finds_and_cancels_one_slot(bench, slurm):
     assert [seen.native_id for seen in await bench.see(first, second, third)] == ids
 
     await bench.cancel(second)
-    assert waiting(slurm) == {ids[0], ids[2]}
+    assert waiting(slurm) == {ids[0], ids[2], ids[0].replace("_0", "_3")}  # The last is the spare.
     assert [type(seen) for seen in await bench.see(first, second, third)] == [
         Present,
         Gone,
@@ -37,7 +37,7 @@ async def test_the_token_alone_finds_and_cancels_one_slot(bench, slurm):
     ]
 
 
-@pytest.mark.parametrize("how", ["{}", "{}_[0-1]"])
+@pytest.mark.parametrize("how", ["{}", "{}_[0-2]"])
 async def test_an_array_cancelled_from_outside_is_known_as_cancelled(bench, slurm, how):
     jobs = await bench.submit("true", "true", native=HELD)
     slurm.run("scancel", how.format(jobs[0].handle["id"]))
@@ -52,7 +52,21 @@ async def test_a_thousand_jobs_of_many_submissions_take_two_commands(bench, slur
     bench.use_wrappers()
     await bench.cancel(*jobs)
     assert bench.calls() == ["squeue", "scancel"]
-    assert waiting(slurm) == {spared.native_id}
+    spares = {f"{job.handle['id']}_{job.handle['spare']}" for job in jobs if job.handle["array"]}
+    assert waiting(slurm) == {spared.native_id, *spares}
+
+
+async def test_a_spare_task_stays_until_each_job_of_its_pack_has_an_id_of_its_own(bench, slurm):
+    first, second = await bench.submit("sleep 600", "sleep 600", native=HELD)
+    spare = f"{first.handle['id']}_2"
+    slurm.run("scontrol", "release", first.native_id)
+    await bench.until(first, lambda seen: seen.phase is Phase.RUNNING)
+    assert waiting(slurm) == {second.native_id, spare}
+
+    slurm.run("scontrol", "release", second.native_id)
+    await bench.until(second, lambda seen: seen.phase is Phase.RUNNING)
+    assert waiting(slurm) == set()
+    assert first.handle["id"] not in slurm.run("squeue", "-h", "-t", "running", "-o", "%A").split()
 
 
 async def test_a_renamed_job_is_still_followed_and_cancelled(bench, slurm):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobd.drivers.contract import ScriptWishes
+from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.slurm.options import request
 from jobd.drivers.slurm.scripts import read_script
 from jobd.wire.terms import Resources
@@ -39,9 +39,9 @@ def test_later_sources_remove_their_rivals():
 @pytest.mark.parametrize(
     "native",
     [
-        "--array=1-3", "--arr 1-3", "-a1-3", "-vJ name", "-HW", "--wait", "--req", "--comm=x",
+        "--array=1-3", "--arr 1-3", "-a1-3", "-vJ name", "-HW", "--wait", "--inp=x", "--extern",
         "-o x", "--err=x", "-D/tmp", "--workdir=/", "-M other", "--cluster=other", "--wrap true",
-        "--export=NONE", "--uid=0", "--test", "-Q", "-d singleton", "--qos=a --job-name=b",
+        "--export=NONE", "--uid=0", "--test", "-Q", "--qos=a --job-name=b",
     ],
 )  # fmt: skip
 def test_options_that_would_break_supervision_are_refused(native):
@@ -83,18 +83,19 @@ def test_a_scripts_directives_are_shared_out():
 echo
 #SBATCH --mem=1G
 """
-    output = "logs/my job-{env:SLURM_JOB_ID}_{index}.out"
+    output = "logs/{env:SLURM_JOB_NAME}-{env:SLURM_JOB_ID}_{env:SLURM_ARRAY_TASK_ID}.out"
     assert read_script(script) == ScriptWishes(
-        directives=("--time=10", '--mail-user="a b"'),
+        directives=("--time=10", "--requeue", '--mail-user="a b"'),
         time_limit=600,
         name="my job",
         array="1-9:2%3",
         cwd="/data",
         stdout=output,
-        stderr=output,
+        joined=True,
+        env={"SLURM_EXPORT_ENV": "ALL"},
         notices=(
             "#SBATCH lines after the first command are ignored, from line 9 on",
-            "#SBATCH --requeue is ignored: an attempt must never run twice",
+            "a requeued job runs again under a new Slurm id; $JOBD_ID stays the same",
         ),
     )
 
@@ -108,8 +109,12 @@ def test_a_backslash_turns_patterns_off():
     ("directive", "cause"),
     [
         ("--clusters=other", "could not follow"),
-        ("--export=ALL,A=1", "use --env"),
-        ("--input=data", "redirect it"),
+        ("--test-only", "use jobd's --dry-run"),
+        ("--exclusive user", "'user' is not an sbatch option"),
+        ("-J 'a", "no closing quotation"),
+        ("--open-mode=never", "append or truncate"),
+        ("--nodefile=hosts", "needs a cwd"),
+        ("-t1\n#PBS -Z", "option -Z not recognized; add `#SBATCH --ignore-pbs`"),
         ("hetjob", "heterogeneous"),
         ("--array=x", "not an array"),
         ("--output", "needs a value"),
@@ -118,3 +123,55 @@ def test_a_backslash_turns_patterns_off():
 def test_a_script_that_would_not_do_the_same_work_is_refused(directive, cause):
     with pytest.raises(ValueError, match=cause):
         read_script(f"#SBATCH {directive}\n")
+
+
+def test_a_directive_is_split_as_sbatch_splits_it():
+    wishes = read_script('#SBATCH-J -x#y\n#SLURM --comment \'a#b\'\\ c"\\"" --nice --hold\n')
+    assert (wishes.name, wishes.directives) == ("-x", (r'--comment="a#b c\""', "--nice", "--hold"))
+
+
+@pytest.mark.parametrize(
+    ("given", "array"), [("[1-3]", "1-3"), ("1-3,2,9%2", "1-3,9%2"), ("0-8:2%0", "0-8:2")]
+)
+def test_arrays_are_read_as_slurm_reads_them(given, array):
+    assert read_script(f"#SBATCH -a {given}\n").array == array
+
+
+def test_the_callers_variables_override_the_script_and_are_vetted():
+    env = {"SBATCH_MEM_PER_NODE": "2G", "SBATCH_OUTPUT": "log", "SBATCH_REQUEUE": "0"}
+    wishes = read_script("#SBATCH --mem-per-cpu=1G -o out -F n\n", Origin(env=env, cwd="/here"))
+    assert (wishes.directives, wishes.stdout) == (("--nodefile=/here/n", "--mem=2G"), "log")
+
+    for name, value, cause in [
+        ("CLUSTERS", "b", "could not follow"),
+        ("QOS", "a\nb", "line break"),
+    ]:
+        with pytest.raises(ValueError, match=rf"\$SBATCH_{name} is set, and .*{cause}"):
+            read_script("#SBATCH -t1\n", Origin(env={f"SBATCH_{name}": value}))
+
+
+def test_an_enclosing_jobs_variables_are_not_passed_on():
+    env = {"SLURM_MPI_TYPE": "pmix", "SRUN_DEBUG": "1"}
+    assert read_script("#SBATCH -t1\n", Origin(env=env)).env == env
+    inside = Origin(env=env | {"SLURM_JOB_ID": "7"})
+    assert read_script("#SBATCH -t1\n", inside).env == {"SRUN_DEBUG": "1"}
+
+
+@pytest.mark.parametrize(
+    ("directive", "options"),
+    [
+        ("#PBS -l nodes=2:ppn=4,mem=2gb -m e", "--nodes=2 --ntasks=8 --mem=2g --mail-type=END"),
+        ("#PBS -l select=2:ncpus=8:mpiprocs=4",
+         "--nodes=2 --mincpus=8 --ntasks-per-node=4 --cpus-per-task=2"),
+        ("#PBS -j oe -V -W depend=afterok:7 -q long", "--dependency=afterok:7 --partition=long"),
+        ("#BSUB -n 2,4 -x -M 100\n#PBS -q unread", "--ntasks=4 --exclusive --mem-per-cpu=100K"),
+    ],
+)  # fmt: skip
+def test_other_systems_lines_are_translated(directive, options):
+    wishes = read_script(f"echo\n{directive}\n")
+    assert (" ".join(wishes.directives), wishes.translated) == (options, True)
+    assert read_script(f"#SBATCH --ignore-pbs\n{directive}\n").directives == ()
+
+
+def test_tasks_and_typed_gpus():
+    assert lines(tasks=4, gpus=2, gpu_type="a100") == "--ntasks=4 --gpus-per-node=a100:2"

@@ -37,7 +37,7 @@ def capture(name, program="sbatch"):
 def row(job="7", state="RUNNING", reason="None", status="0", uid="1000", name="jobd-abc1", **more):
     fields = queue.Job(
         job, job, uid, state, reason, status, "n[1-2]", "90", "100", "N/A", "0:01", "5:00",
-        "1", "2", name, name, f"/jobs/{name}",
+        "1", "2", "0", name, name, f"/jobs/{name}",
     )._replace(**more)  # fmt: skip
     return "".join(field + SEPARATOR for field in fields) + "\n"
 

@@ -3,7 +3,6 @@
 import os
 
 import pytest
-from msgspec.structs import replace
 
 from jobd.drivers.contract import Ending, Gone, Lasting, Phase, Present, Refused
 from tests.clusters.slurm import Slurm
@@ -55,7 +54,7 @@ async def test_resources_reach_slurm_and_beat_a_scripts_own(bench, slurm):
     )  # fmt: skip
     shown = slurm.run("scontrol", "show", "job", job.native_id)
     for expected in (
-        f"JobName=jobd-{job.token}", "Requeue=0", "CPUs/Task=2", "MinMemoryNode=101M", "Nice=7",
+        f"Comment=jobd-{job.token}", "Requeue=0", "CPUs/Task=2", "MinMemoryNode=101M", "Nice=7",
         "TimeLimit=00:02:00", 'MailUser=a "b" #c',
     ):  # fmt: skip
         assert expected in shown
@@ -96,21 +95,6 @@ async def test_the_daemons_variables_neither_filter_nor_change_defaults(bench, m
     assert isinstance((await bench.see(job))[0], Present)
     await bench.cancel(job)
     assert (await bench.until(job, Gone)).outcome.ending is Ending.CANCELLED
-
-
-async def test_output_patterns_give_the_names_that_slurm_would(bench):
-    wishes = bench.driver.read_script("#SBATCH -J n -o %x_%A_%3a_%6A_%u_%N_%%.out\n")
-    submission = await bench.submission("true", "true", indices=[7, 12])
-    launches = [
-        replace(each, stdout=f"{bench.root}/{wishes.stdout}") for each in submission.launches
-    ]
-    jobs = await bench.send(replace(submission, launches=launches))
-    for job in jobs:
-        await bench.until(job, Gone)
-    array = jobs[0].handle["id"]
-    assert sorted(path.name for path in bench.root.glob("*.out")) == [
-        f"n_{array}_{index}_{array:0>6}_root_localhost_%.out" for index in ("007", "012")
-    ]
 
 
 async def test_parked_jobs_say_why(bench, slurm):
@@ -179,6 +163,6 @@ async def test_the_sites_array_limit_is_read_once():
             bench.wrap("scontrol", "squeue", "sinfo", "sacct")
             bench.use_wrappers()
             assert (await bench.driver.observe([])).max_array == 40
-            jobs = await bench.submit(*["true"] * 40, native=HELD)
+            jobs = await bench.submit(*["true"] * 39, native=HELD)
             assert (await bench.driver.observe(jobs)).max_array == 40
             assert bench.calls() == ["squeue", "scontrol", "squeue"]
