@@ -238,13 +238,13 @@ def test_captured_accounting_is_understood():
 def test_accounting_reads_folded_tasks_and_long_times():
     text = (
         "4_[1-2]|0|CANCELLED by 0|0:0|0|00:00:00||None assigned|a\n"
-        "5|0|COMPLETED|0:0|9|1-02:03:04||n[1-2]|sbatch --job-name=b x\n"
+        "5|0|COMPLETED|0:0|9|1-02:03:04||n[1-2]|sbatch --job-name=b /jobs/jobd-b\n"
         "5.0||COMPLETED|0:0|9|00:01|1.50G|n1|x\n"
         "6|0|COMPLETED|nonsense|9|00:01||n1|c\n"
     )
     records = accounting.records(text, "|")
     assert [job for job, _, _ in records] == ["4_1", "4_2", "5"]
-    assert records["5", 0, "b"].usage == Usage(93784, 9, 3 << 29)
+    assert records["5", 0, "jobd-b"].usage == Usage(93784, 9, 3 << 29)
     assert [each.nodes for each in records.values()] == [(), (), ("n1", "n2")]
 
 
