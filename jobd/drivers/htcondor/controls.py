@@ -57,7 +57,7 @@ def _edits(action: Action, owner: str) -> list[str]:
         )
     account = wanted.account and identifier("account", wanted.account)
     values = {
-        "RequestCpus": wanted.cpus,
+        "RequestCpus": wanted.cpus and wanted.all_cpus,
         "RequestMemory": wanted.memory and mebibytes(wanted.memory),
         submitting.TIME_LIMIT: wanted.time_limit and submitting.backstop(wanted.time_limit),
         "AcctGroup": account and quoted(account),

@@ -1,5 +1,6 @@
 """Which of HTCondor's commands run, and when."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.drivers.base import Context
-from jobd.drivers.batch import BatchSettings, chunks, job_name, succeeded
+from jobd.drivers.batch import BatchSettings, chunks, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -21,6 +22,7 @@ from jobd.drivers.contract import (
     NodeSurvey,
     Observation,
     Present,
+    Refused,
     Submission,
     SubmitAnswer,
     Task,
@@ -36,6 +38,7 @@ from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
+from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -61,7 +64,11 @@ class HTCondorDriver(QueueDriver[Ad]):
     Settings = HTCondorSettings
     settings: HTCondorSettings
     capabilities = Capabilities(
-        verbs=frozenset(controls.CONTROLS), tasks=frozenset(_TASKS), usage=True
+        verbs=frozenset(controls.CONTROLS),
+        tasks=frozenset(_TASKS),
+        usage=True,
+        resources=frozenset({"tasks", "gpu_type", "container"}),
+        rehearses=True,
     )
     task_separator = "."
     template_name = "htcondor.j2"
@@ -90,6 +97,12 @@ class HTCondorDriver(QueueDriver[Ad]):
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return submitting.commands(resources, priority, self.settings.directives)
 
+    def admit(self, resources: Resources) -> str | None:
+        return super().admit(resources) or submitting.misplaced(resources.native)
+
+    def job_variables(self, launch: Launch) -> dict[str, str]:
+        return {"_CONDOR_JOB_IWD": launch.cwd}
+
     def frame_settings(self, submission: Submission) -> FrameSettings:
         return FrameSettings(
             kill_grace=float(self.settings.kill_grace),
@@ -99,23 +112,37 @@ class HTCondorDriver(QueueDriver[Ad]):
             forward_signals=True,  # HTCondor signals only the top process.
             unset=(submitting.SLOT, submitting.NODE),
             progress_command=submitting.PUBLISH_PROGRESS,
+            limits=submitting.inherited_limits(self.directives(submission.resources, 0)),
+            baseline={"PATH": submitting.PATH},
         )
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        return await super().submit(list(map(_with_own_thread_counts, submissions)))
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
         uid, count = submission.uid, len(submission.launches)
         path = await self.save_description(submission, description)
-        grace = max(launch.eviction_grace or 0 for launch in submission.launches)
-        text = submitting.submit_file(
-            description, path, job_name(submission.token), self.owner_name(uid), count,
-            vacate_time=grace + self.settings.kill_grace + _TIME_TO_RECORD,
-            avoid=await self._avoidable(avoided(submission.resources)),
-        )  # fmt: skip
+        text = await self._submit_file(submission, description, path)
         done = await self.command("condor_submit", "-terse", "-", uid=uid, stdin=text)
         cluster = replies.submitted(done, count)
         if not isinstance(cluster, int):
             return cluster
         ids = [f"{cluster}.{slot}" for slot in range(count)]
-        return Accepted({"version": 1, "cluster": cluster}, ids)
+        return Accepted({"version": 1, "cluster": cluster}, ids, replies.warning(done))
+
+    async def rehearse(self, submission: Submission) -> Refused | str | None:
+        first = replace(submission, launches=submission.launches[:1])
+        text = await self._submit_file(first, self.describe(submission), os.devnull)
+        argv = ("condor_submit", "-dry-run", "-", "-")
+        return replies.rehearsed(await self.command(*argv, uid=submission.uid, stdin=text))
+
+    async def _submit_file(self, submission: Submission, description: str, path: str) -> str:
+        grace = max(launch.eviction_grace or 0 for launch in submission.launches)
+        return submitting.submit_file(
+            submission, description, path, self.owner_name(submission.uid),
+            vacate_time=grace + self.settings.kill_grace + _TIME_TO_RECORD,
+            avoid=await self._avoidable(avoided(submission.resources)),
+        )  # fmt: skip
 
     async def _avoidable(self, unwanted: list[str]) -> list[str]:
         """None of them, unless another machine is taking jobs."""
@@ -262,6 +289,16 @@ class HTCondorDriver(QueueDriver[Ad]):
         factor = "1" if request.task is Task.FAVOR_USER else usual  # The lower, the better.
         users = [identifier("user", self.settings.owners.get(name, name)) for name in request.names]
         return [["condor_userprio", "-setfactor", f"{user}@{domain}", factor] for user in users]
+
+
+def _with_own_thread_counts(submission: Submission) -> Submission:
+    """What the machine sets wins over the submitter's variables, but not over a launch's own."""
+    counts = {
+        key: {name: each[name] for name in submitting.THREAD_COUNTS & each.keys()}
+        for key, each in submission.environments.items()
+    }
+    launches = [replace(one, env=counts[one.environment] | one.env) for one in submission.launches]
+    return replace(submission, launches=launches)
 
 
 def _gone(record: Row[Ad], attempt: Tracked) -> Gone:

@@ -11,11 +11,11 @@ from jobd.drivers.htcondor.ads import Ad, among, quoted
 from jobd.drivers.rows import Row, Rows
 
 # HTCondor has no attribute that could hold a token and that an owner or a transform cannot change.
-# So there are three marks, and no row is certain. The first is the path of what the job runs.
+# So there are two marks, and no row is certain. The first is the path of what the job runs.
 _SCRIPT = re.compile(r"script=`printf.*/submissions/(\w+)/[\w-]+$")
-_NAMES = ("JobdName", "JobBatchName")
+_NAME = "JobdName"
 _GARBLED = r"[\x00-\x1f\x7f\ufffd]"
-ATTRIBUTES = ",".join(("ClusterId", "ProcId", "Owner", "Arguments", *_NAMES, *states.ATTRIBUTES))
+ATTRIBUTES = ",".join(("ClusterId", "ProcId", "Owner", "Arguments", _NAME, *states.ATTRIBUTES))
 
 
 class Key(NamedTuple):
@@ -36,7 +36,7 @@ def read_rows(ads: Iterable[Ad], instance: str) -> Rows[Ad]:
             doubt = "HTCondor lists a job with no id or no owner"
             continue
         script = _SCRIPT.search(ad.text("Arguments") or "")
-        marks = (script and job_name(script[1]), *map(ad.text, _NAMES))
+        marks = (script and job_name(script[1]), ad.text(_NAME))
         token = next(filter(None, (token_in(mark or "", instance) for mark in marks)), None)
         row = Row(
             job=str(cluster), slot=slot, native_id=f"{cluster}.{slot}", owner=owner, token=token,
@@ -57,8 +57,7 @@ def by_key(rows: Iterable[Row[Ad]]) -> dict[Key, Row[Ad]]:
 
 def marked(prefix: str) -> str:
     """A constraint for the jobs whose tokens begin so."""
-    patterns = dict.fromkeys(_NAMES, f"^{job_name(prefix)}")
-    patterns["Arguments"] = f"/submissions/{prefix}"
+    patterns = {_NAME: f"^{job_name(prefix)}", "Arguments": f"/submissions/{prefix}"}
     return " || ".join(
         f"regexp({quoted(each)}, {name}) =?= true" for name, each in patterns.items()
     )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from jobd.drivers.batch import succeeded
 from jobd.drivers.contract import Lasting, Refused, Unknown
 from jobd.host.commands import Completed
 
@@ -10,7 +11,7 @@ _CAPPED = "Number of submitted jobs would exceed MAX_JOBS_PER_OWNER"
 # Tried in order. After any other words, the schedd may have taken the job.
 _COMPLAINTS = (
     # These quote the user's text or the site's, which could pass for any of the others.
-    (Lasting.FOR_GOOD, "Parse error|on Line [0-9]+ of submit file"),
+    (Lasting.FOR_GOOD, "Parse error|on Line [0-9]+ of submit file|Notification must be"),
     (Lasting.FOR_GOOD, f"Failed to commit job submission.*\nERROR: (?!{_CAPPED})"),
     (Lasting.FOR_NOW, "Can't find address|Failed to connect to local queue manager"),
     (Lasting.FOR_NOW, "MAX_JOBS_(SUBMITTED|PER_OWNER)"),
@@ -35,6 +36,18 @@ def submitted(done: Completed, count: int) -> int | Refused | Unknown:
                 capped = lasting is Lasting.FOR_NOW and _CAPPED in done.stderr
                 return Refused(done.complaint + hint, lasting, capped)
     return Unknown(done.complaint)
+
+
+def warning(done: Completed) -> str | None:
+    """What condor_submit said of a description that it took."""
+    return f"condor_submit: {words}" if (words := " ".join(done.stderr.split())[:600]) else None
+
+
+def rehearsed(done: Completed) -> Refused | str | None:
+    """For `-dry-run`, which does not ask the schedd."""
+    if done.status > 0 and "ERROR" in done.stderr:
+        return Refused(done.complaint)
+    return warning(succeeded(done))
 
 
 def refusals(done: Completed, ids: Sequence[str], cancelling: bool) -> dict[str, str]:

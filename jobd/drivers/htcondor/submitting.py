@@ -1,9 +1,13 @@
-"""What condor_submit is told. It expands macros even within quotes, so user text stays out."""
+"""What condor_submit is told. It expands macros even within quotes, so user text has no `$`."""
 
 import math
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from jobd.drivers.batch import job_name, native_name
+from jobd.drivers.contract import Submission
 from jobd.drivers.directives import find_directives, identifier, mebibytes, single_line
 from jobd.drivers.htcondor.ads import among, quoted
 from jobd.wire.terms import Resources
@@ -11,6 +15,14 @@ from jobd.wire.terms import Resources
 SLOT = "JOBD_CONDOR_SLOT"
 NODE = "JOBD_CONDOR_NODE"
 TIME_LIMIT = "JobdTimeLimit"
+PATH = "/usr/local/bin:/usr/bin:/bin"
+# The starter sets these to the job's CPUs, unless the job has them already.
+THREAD_COUNTS = frozenset({
+    "CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS", "TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS",
+})  # fmt: skip
+_LIMITS = {"core": "coresize", "stack": "stack_size", "fsize": None, "nofile": None}
 # Only the delayed form reaches the slot's ad, on which the negotiator ranks. The program is in
 # LIBEXEC, which no variable names and packages put in various places.
 PUBLISH_PROGRESS = (
@@ -53,7 +65,7 @@ def commands(resources: Resources, priority: int, site: Sequence[str]) -> list[s
     if (resources.nodes or 1) > 1:
         raise ValueError("an HTCondor job of jobd's runs on one machine, so --nodes must be 1")
     values = {
-        "request_cpus": resources.cpus,
+        "request_cpus": (resources.cpus or resources.tasks) and resources.all_cpus,
         "request_memory": resources.memory and mebibytes(resources.memory),
         "request_gpus": resources.gpus,
         "accounting_group": resources.account and identifier("account", resources.account),
@@ -61,7 +73,32 @@ def commands(resources: Resources, priority: int, site: Sequence[str]) -> list[s
         f"MY.{TIME_LIMIT}": resources.time_limit and backstop(resources.time_limit),
     }
     given = [permitted(line) for line in (*site, *resources.native)]
+    if resources.gpu_type:
+        # A pool knows its GPUs by their makers' names, such as "NVIDIA A100-SXM4-80GB".
+        model = re.sub(r"[\W_]+", "[^a-z0-9]*", identifier("GPU type", resources.gpu_type))
+        of_that_type = f'regexp("(^|[^a-z0-9]){model}($|[^0-9])", DeviceName, "i")'
+        earlier = value_of("require_gpus", given)
+        values["require_gpus"] = f"({earlier}) && {of_that_type}" if earlier else of_that_type
     return given + [f"{key} = {value}" for key, value in values.items() if value]
+
+
+def value_of(command: str, lines: Sequence[str]) -> str | None:
+    """Among lines that `permitted` has tidied."""
+    return dict(line.split(" = ", 1) for line in lines).get(command)
+
+
+def misplaced(native: Sequence[str]) -> str | None:
+    """An objection to a file that condor_submit, which runs in `/`, would look for there."""
+    lines = list(map(permitted, native))
+    for command in ("log", "x509userproxy"):
+        if not (value_of(command, lines) or "/").startswith("/"):
+            return f"the submit command {command} needs an absolute path"
+    return None
+
+
+def inherited_limits(lines: Sequence[str]) -> tuple[str, ...]:
+    """Those of the submitter's limits that no submit command sets."""
+    return tuple(name for name, key in _LIMITS.items() if not (key and value_of(key, lines)))
 
 
 def backstop(time_limit: float) -> int:
@@ -99,11 +136,10 @@ def attribute(name: str) -> str:
 
 
 def submit_file(
+    submission: Submission,
     script: str,
     path: str,
-    name: str,
     owner: str,
-    count: int,
     vacate_time: float,
     avoid: Sequence[str],
 ) -> str:
@@ -120,12 +156,12 @@ def submit_file(
         "universe": "vanilla",
         "executable": "/bin/sh",
         "arguments": f'''"-c 'script=`printf ""$0""`; exec ""$script""' {_escaped(path)}"''',
-        "environment": f'"PATH=/usr/local/bin:/usr/bin:/bin {SLOT}=$(ProcId) {NODE}=$$(Machine)"',
+        "environment": f'"PATH={PATH} {SLOT}=$(ProcId) {NODE}=$$(Machine)"',
         "initialdir": "/",
         "should_transfer_files": "NO",
         "transfer_executable": "false",
-        "batch_name": name,
-        "MY.JobdName": quoted(name),
+        **_batch_names(submission),
+        "MY.JobdName": quoted(job_name(submission.token)),
         # If it knew the owner by another name, listings would miss the job. This makes it refuse.
         "MY.Owner": quoted(owner),
         "requirements": " && ".join(requirements),
@@ -135,7 +171,17 @@ def submit_file(
         "job_max_vacate_time": str(math.ceil(vacate_time)),
     }
     lines += [f"{key} = {value}" for key, value in fixed.items()]
-    return "\n".join([*lines, f"queue {count}\n"])
+    return "\n".join([*lines, f"queue {len(submission.launches)}\n"])
+
+
+def _batch_names(submission: Submission) -> dict[str, str]:
+    """Each job of a cluster can have its own, which its ad and its mail then show."""
+    alone = (replace(submission, launches=[launch]) for launch in submission.launches)
+    names = [native_name(each, unsafe=r'[$"\\]|^ | $') for each in alone]
+    if len(set(names)) == 1:
+        return {"batch_name": names[0]}
+    macros = {f"jobd_name_{slot}": name for slot, name in enumerate(names)}
+    return macros | {"batch_name": "$(jobd_name_$(ProcId))"}
 
 
 def _escaped(path: str) -> str:

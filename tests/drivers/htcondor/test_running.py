@@ -66,7 +66,7 @@ async def test_resources_and_the_sites_directives_reach_the_job(bench):
     details = await bench.driver.details(job)
     expected = {
         "RequestCpus": "2", "RequestMemory": "100", "RequestGPUs": "1", "JobdTimeLimit": "120",
-        "AcctGroup": "physics", "Site": "1", "Note": "a b", "JobBatchName": f"jobd-{job.token}",
+        "AcctGroup": "physics", "Site": "1", "Note": "a b", "JobdName": f"jobd-{job.token}",
     }  # fmt: skip
     assert {name: details[name] for name in expected} == expected
     assert "NumJobStarts == 0 && (Memory > 1) && (Disk > 2)" in details["Requirements"]
@@ -135,8 +135,8 @@ async def test_a_pool_with_a_cap_a_requirement_and_a_transform():
 async def test_a_job_with_no_mark_left_is_in_doubt_and_gets_no_control(bench, htcondor):
     [job] = await bench.submit("true", native=HELD)
     arguments = htcondor.run("condor_q", job.native_id, "-af:r", "Arguments").strip()
-    edits = (f'{name}="other"' for name in ("JobdName", "JobBatchName", "Arguments"))
-    htcondor.run("condor_qedit", job.native_id, *edits)
+    edits = (f'{name}="other"' for name in ("JobdName", "Arguments"))
+    htcondor.run("condor_qedit", job.native_id, *edits, f'JobBatchName="jobd-{job.token}"')
     assert isinstance((await bench.see(job))[0], Unknown)
     with pytest.raises(PartlyRefused, match="cannot tell whose it is"):
         await bench.cancel(job)
@@ -204,7 +204,7 @@ async def test_usage_while_it_runs_and_after_its_end(bench):
 async def test_a_job_is_found_by_its_token_and_a_second_copy_is_a_stray(bench, htcondor):
     submission = await bench.submission("true", native=HELD)
     [job], [copy] = await bench.send(submission), await bench.send(submission)
-    htcondor.run("condor_qedit", job.native_id, 'JobBatchName="renamed"')
+    htcondor.run("condor_qedit", job.native_id, 'JobdName="renamed"')
     assert isinstance((await bench.see(*bench.unsure(submission)))[0], Present)
     assert (await bench.driver.observe([job])).strays == [Stray(job.token, 0, copy.native_id)]
 
