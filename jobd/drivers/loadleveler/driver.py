@@ -1,10 +1,13 @@
 """Which of LoadLeveler's commands run, and when."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
+from jobd.drivers.base import Reader
 from jobd.drivers.batch import chunks, job_name
 from jobd.drivers.contract import (
     Action,
@@ -14,6 +17,7 @@ from jobd.drivers.contract import (
     Gone,
     Management,
     Observation,
+    Origin,
     Submission,
     SubmitAnswer,
     Task,
@@ -21,7 +25,15 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.drivers.loadleveler import controls, keywords, replies, request, scripts, steps
+from jobd.drivers.loadleveler import (
+    controls,
+    keywords,
+    replies,
+    request,
+    scripts,
+    steps,
+    surroundings,
+)
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.drivers.loadleveler.steps import Step
 from jobd.drivers.rows import Row, Rows
@@ -29,21 +41,9 @@ from jobd.drivers.skeleton import Plan, QueueDriver, Request, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
 from jobd.wire.hosts import Hosts
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
-
-_HOST, _HOSTS = "JOBD_LOADL_HOST", "JOBD_LOADL_HOSTS"
-# The variable is unset for a large step, older releases have no file, and on a Blue Gene neither
-# holds hosts. A `?` tells jobd that the nodes are not known. Nothing says which of several has
-# the script, so the frame then gives its own host name.
-_FIND_HOSTS = r"""
-jobd_hosts=$(cat "${LOADL_HOSTFILE:-/dev/null}") || jobd_hosts=
-jobd_hosts=$(echo $(printf '%s\n' $jobd_hosts ${LOADL_PROCESSOR_LIST-} | sort -u))
-case ${LOADL_STEP_TYPE-}:$jobd_hosts in BLUE*) jobd_hosts= ;; PARALLEL:) jobd_hosts='?' ;; esac
-case $jobd_hosts in *[' ?']*) jobd_host= ;; *) jobd_host=$jobd_hosts ;; esac
-"""
 
 
 class LoadLevelerDriver(QueueDriver[Step]):
@@ -56,10 +56,11 @@ class LoadLevelerDriver(QueueDriver[Step]):
         usage=True,
         directive_prefix="# @",
         directive_pattern=r"#\s*@\s*(?i:queue)\s*$",
+        resources=frozenset({"tasks", "gpu_type", "container", "group"}),
     )
     template_name = "loadleveler.j2"
     locating_variables = ("LOADL_CONFIG",)
-    dropped_variables = ("LOADL_*", "LOADLBATCH", scripts.JOB_NUMBER)
+    dropped_variables = ("LOADL_*", "LOADLBATCH", "JOBD_LOADL_*")
 
     def command_variables(self) -> dict[str, str]:
         # Its messages are translated, and it is their English words that are recognised.
@@ -77,6 +78,9 @@ class LoadLevelerDriver(QueueDriver[Step]):
 
     read_script = staticmethod(scripts.read_script)
 
+    async def reader_for(self, origin: Origin) -> Reader:
+        return partial(scripts.read_script, origin=origin)
+
     def read_booking(self, resources: Resources) -> Booking:
         return keywords.booking(resources.directives, resources.native)
 
@@ -93,35 +97,27 @@ class LoadLevelerDriver(QueueDriver[Step]):
         if step.get("job_name") != job_name(submission.token) or step.get("restart") != "no":
             needed = "job_name = {{ name }}, restart = no and queue"
             raise DriverError(f"template {self.settings.template}: it must have {needed}")
-        return text
+        # Templates know only the one name. So it is here that the token moves to the step's.
+        names = (
+            f"# @ job_name = {surroundings.job_name(submission)}\n"
+            f"# @ step_name = {steps.step_name(submission.token)}"
+        )
+        line = rf"(?im)^#[ \t]*@[ \t]*job_name[ \t]*=[ \t]*{step['job_name']}[ \t]*$"
+        return text if "step_name" in step else re.sub(line, lambda _: names, text)
 
-    def job_variables(self, launch: Launch) -> dict[str, str]:
-        # Scripts often begin with `cd $LOADL_STEP_INITDIR`, and the step starts in `/`.
-        return {"LOADL_STEP_INITDIR": launch.cwd}
+    job_variables = staticmethod(surroundings.job_variables)
 
     def setup(self, submission: Submission) -> list[str]:
-        return [
-            "jobd_job=${LOADL_STEP_ID%.*}",
-            *_FIND_HOSTS.strip().splitlines(),
-            f"export {scripts.JOB_NUMBER}=${{jobd_job##*.}}",
-            f'export {_HOST}="$jobd_host" {_HOSTS}="$jobd_hosts"',
-        ]
+        return surroundings.setup(submission, self.settings)
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
-        return FrameSettings(
-            kill_grace=float(self.settings.kill_grace),
-            poll_interval=float(self.settings.poll_interval),
-            slot_variable=None,
-            node_variable=_HOST,
-            nodes_variable=_HOSTS,
-            forward_signals=True,
-            unset=(scripts.JOB_NUMBER, _HOST, _HOSTS),
-            follow_suspension=True,
-        )
+        env = self.command_environment(submission.uid)
+        return surroundings.frame_settings(submission, self.settings, env)
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        uid = submission.uid
-        return replies.submitted(await self.command("llsubmit", "-", uid=uid, stdin=description))
+        uid, group = submission.uid, submission.resources.group
+        done = await self.command("llsubmit", "-", uid=uid, stdin=description, group=group)
+        return replies.submitted(done)
 
     # Observing
 
@@ -172,10 +168,13 @@ class LoadLevelerDriver(QueueDriver[Step]):
         return found
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        jobs = {(job_name(each.token), user_name(each.uid)): each.job for each in attempts}
+        jobs = {(each.token, user_name(each.uid)): each.job for each in attempts}
         found = {}
         for step in await self._long(filter(None, map(self.job_id, attempts)), "-x"):
-            job = jobs.get((step.get("Job Name", ""), step.get("Owner", "")))
+            names = step.get("Step Name", ""), step.get("Job Name", "")
+            job = jobs.get(
+                (steps.token(*names, self.context.instance) or "", step.get("Owner", ""))
+            )
             if job is not None and (usage := replies.usage(step)) != Usage():
                 found[job] = usage
         return found

@@ -10,17 +10,30 @@ Keywords = dict[str, str]
 
 # Keywords that would break supervision, each with the end of a sentence that says why.
 RESERVED = by_name(
-    ("job_name", "jobd finds its jobs by their name; use --name"),
+    ("job_name", "jobd gives the job its name; use --name"),
     ("output error", "jobd opens the output itself; use --stdout and --stderr"),
-    ("input", "a job's input is empty; redirect it in the command"),
+    ("input", "jobd opens the input itself; redirect it in the command"),
     ("initialdir", "jobd changes directory itself; use --cwd"),
     ("executable arguments shell", "it would replace the job's command"),
     ("environment", "jobd sets the environment itself; use --env"),
-    ("restart restart_from_ckpt checkpoint", "an attempt must never run twice"),
+    ("restart restart_from_ckpt checkpoint", "an attempt must never run twice; use --retries"),
     ("queue dependency coschedule", "a job has one step; submit each, with --after"),
     ("dstg_in_script dstg_out_script", "it adds a step; use --input, or --after"),
     ("cluster_list", "jobd could not follow the job; add a backend there"),
 )
+# The line that a script's reader keeps for `COPY_ALL`. LC_ALL is only for jobd's commands.
+COPY_ALL = "environment = COPY_ALL; !LC_ALL"
+# Each with jobd's name for it.
+LIMITS = {
+    "as_limit": "as", "core_limit": "core", "cpu_limit": "cpu", "data_limit": "data",
+    "file_limit": "fsize", "memlock_limit": "memlock", "nofile_limit": "nofile",
+    "nproc_limit": "nproc", "rss_limit": "rss", "stack_limit": "stack",
+}  # fmt: skip
+
+
+def is_copied(limit: str) -> bool:
+    """Whether such a value asks for the submitter's own limit."""
+    return set(re.findall(r"[^\s,]+", limit.lower())) == {"copy"}
 
 
 def _statements(script: str) -> list[str]:

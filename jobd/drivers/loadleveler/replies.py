@@ -26,12 +26,18 @@ def submitted(done: Completed) -> SubmitAnswer:
     pattern = r'^llsubmit: The job "(\w[\w.-]*\.[0-9]+)" has been submitted'
     jobs = re.findall(pattern, done.stdout, re.MULTILINE)
     if len(jobs) == 1:
-        return Accepted({"version": 1, "id": f"{jobs[0]}.0"}, [f"{jobs[0]}.0"])
+        return Accepted({"version": 1, "id": f"{jobs[0]}.0"}, [f"{jobs[0]}.0"], _warning(done))
     output = done.stdout + done.stderr
     if jobs or "This job has not been submitted" not in output:
         return Unknown(done.complaint)
     lasting = next(each for each, words in _COMPLAINTS if re.search(words, output, re.IGNORECASE))
     return Refused(done.complaint, lasting) if lasting else Unknown(done.complaint)
+
+
+def _warning(done: Completed) -> str | None:
+    routine = r"(?m)^llsubmit: (The job .* has been submitted|Processed command file through).*"
+    words = " ".join(re.sub(routine, "", f"{done.stderr}\n{done.stdout}").split())[:600]
+    return f"llsubmit: {words.removeprefix('llsubmit: ')}" if words else None
 
 
 def checked(done: Completed) -> str:

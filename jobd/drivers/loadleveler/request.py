@@ -4,18 +4,36 @@ import math
 import re
 
 from jobd.drivers.directives import avoided, identifier, mebibytes
-from jobd.drivers.loadleveler.keywords import Keywords, parse, permitted
+from jobd.drivers.loadleveler.keywords import (
+    COPY_ALL,
+    LIMITS,
+    Keywords,
+    is_copied,
+    parse,
+    permitted,
+)
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.wire.terms import Resources
 
 
+def stated(resources: Resources, site: LoadLevelerSettings) -> Keywords:
+    """Each source overrides those before it: the site, the script, and `native`."""
+    script = [line for line in resources.directives if line != COPY_ALL]
+    keywords = permitted(parse([*site.directives, *script, *resources.native]))
+    return keywords | parse([COPY_ALL] if COPY_ALL in resources.directives else [])
+
+
 def for_llsubmit(resources: Resources, priority: int, site: LoadLevelerSettings) -> Keywords:
-    """Each source overrides those before it: the site, the script, `native`, and the spec."""
-    keywords = {"notification": "never"}
+    """The spec overrides what is `stated`."""
+    keywords = {} if resources.scripted else {"notification": "never"}
     if priority:
         keywords["user_priority"] = str(user_priority(priority))
-    for lines in (site.directives, resources.directives, resources.native):
-        keywords |= permitted(parse(lines))
+    keywords |= {
+        name: value
+        for name, value in stated(resources, site).items()
+        # The step's name holds the token, and llsubmit would copy the daemon's limits.
+        if name != "step_name" and not (name in LIMITS and is_copied(value))
+    }
     if resources.queue:
         keywords["class"] = identifier("queue", resources.queue)
     if resources.account:
@@ -25,11 +43,25 @@ def for_llsubmit(resources: Resources, priority: int, site: LoadLevelerSettings)
     if nodes := avoided(resources):
         wishes = [f"({keywords['preferences']})"] if "preferences" in keywords else []
         keywords["preferences"] = " && ".join([*wishes, *(f'(Machine != "{n}")' for n in nodes)])
-    serial = keywords.get("job_type", "serial").lower() == "serial"
-    if resources.nodes and (resources.nodes > 1 or not serial):
-        keywords["job_type"] = "parallel" if serial else keywords["job_type"]
+    return _consuming(_spread(keywords, resources), _consumables(resources, site), resources)
+
+
+def _spread(keywords: Keywords, resources: Resources) -> Keywords:
+    """With the spec's nodes and tasks."""
+    keywords = dict(keywords)
+    if keywords.get("job_type", "serial").lower() == "serial":
+        if (resources.tasks or resources.nodes or 1) == 1:
+            return keywords
+        keywords["job_type"] = "parallel"
+    if resources.nodes:
         keywords["node"] = str(resources.nodes)
-    return _consuming(keywords, _consumables(resources, site))
+    if resources.tasks:
+        rivals = ("tasks_per_node", "task_geometry", *["blocking"] * ("node" in keywords))
+        keywords = {name: value for name, value in keywords.items() if name not in rivals}
+        keywords["total_tasks"] = str(resources.tasks)
+        if "node" not in keywords:
+            keywords.setdefault("blocking", "unlimited")  # total_tasks needs one or the other.
+    return keywords
 
 
 def user_priority(priority: int) -> int:
@@ -42,7 +74,11 @@ def hard_limit(seconds: float, site: LoadLevelerSettings) -> int:
 
 def _consumables(resources: Resources, site: LoadLevelerSettings) -> dict[str, str]:
     wanted = {}
-    if resources.gpus:
+    if resources.gpu_type:
+        if resources.gpu_type not in site.gpu_types:
+            raise ValueError(f"the backend's gpu_types has no {resources.gpu_type!r}")
+        wanted[site.gpu_types[resources.gpu_type]] = str(resources.gpus)
+    elif resources.gpus:
         if site.gpu_resource is None:
             raise ValueError("it cannot ask for GPUs, since the backend has no gpu_resource")
         wanted[site.gpu_resource] = str(resources.gpus)
@@ -57,8 +93,8 @@ def _consumables(resources: Resources, site: LoadLevelerSettings) -> dict[str, s
     return wanted
 
 
-def _consuming(keywords: Keywords, wanted: dict[str, str]) -> Keywords:
-    """jobd's amounts are for each node, and `resources` is for each task."""
+def _consuming(keywords: Keywords, wanted: dict[str, str], asked: Resources) -> Keywords:
+    """`resources` is for each task. jobd's amounts are for each node, but for CPUs with `tasks`."""
     if not wanted:
         return keywords
     several_tasks = keywords.keys() & {"tasks_per_node", "total_tasks", "task_geometry"}
@@ -67,8 +103,10 @@ def _consuming(keywords: Keywords, wanted: dict[str, str]) -> Keywords:
     for keyword in ("resources", "node_resources"):
         earlier = re.findall(r"(\w+)\s*\(([^)]*)\)", keywords.pop(keyword, ""))
         amounts = {name: amount for name, amount in earlier if name.lower() not in beaten}
-        if keyword == ("node_resources" if several_tasks else "resources"):
-            amounts |= wanted
+        for name, amount in wanted.items():
+            per_task = not several_tasks or (asked.tasks and name == "ConsumableCpus")
+            if keyword == ("resources" if per_task else "node_resources"):
+                amounts[name] = amount
         if amounts:
             keywords[keyword] = " ".join(f"{name}({amount})" for name, amount in amounts.items())
     return keywords

@@ -4,17 +4,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobd.drivers.batch import token_in
+from jobd.drivers.batch import job_name, token_in
 from jobd.drivers.contract import DriverError, Ending, Gone, Outcome, Phase, Present
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.host.commands import Completed
 
 # The name comes last, since it can hold the separator.
-CODES = ("%id", "%o", "%st", "%cc", "%jn")
+CODES = ("%id", "%o", "%st", "%cc", "%sn", "%jn")
 NOT_QUEUED = "NQ"
 MESSAGE_NUMBER = re.compile(r"(?<![\w.-])[0-9]{4}-[0-9]{3}(?![\w.-])")  # Only errors have one.
 
-_ROW = re.compile(r"(\w[\w.-]*\.[0-9]+\.[0-9]+)!([^!]+)!([^!]+)!([^!]*)!(.*)")
+_ROW = re.compile(r"(\w[\w.-]*\.[0-9]+\.[0-9]+)!([^!]+)!([^!]+)!([^!]*)!([^!]*)!(.*)")
 _NOTHING = "llq: There is currently no job status to report."
 
 _PRESENT = {
@@ -61,14 +61,24 @@ def identity(job_id: str) -> str:
     return label + job_id.removeprefix(host)
 
 
+def step_name(token: str) -> str:
+    """The mark on a step, in whose name there can be no hyphen."""
+    return job_name(token).replace("-", "_")
+
+
+def token(step: str, job: str, instance: str) -> str | None:
+    """From their names. Earlier versions marked the job's, as no user's name is now spelled."""
+    return token_in(step.replace("_", "-", 1), instance) or token_in(job, instance)
+
+
 def rows(done: Completed, instance: str, asked: Sequence[str] = ()) -> Rows[Step]:
     """Raises DriverError if the negotiator did not answer."""
     found, others = [], []
     for line in filter(str.strip, done.stdout.split("\n")):
         if fields := _ROW.fullmatch(line):
-            step, user, state, code, name = fields.groups()
+            step, user, state, code, mark, name = fields.groups()
             row = Row(
-                job=identity(step), native_id=step, owner=user, token=token_in(name, instance),
+                job=identity(step), native_id=step, owner=user, token=token(mark, name, instance),
                 progress=_progress(state), facts=Step(state, code.strip()),
             )  # fmt: skip
             found.append(row)

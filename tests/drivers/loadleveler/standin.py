@@ -1,7 +1,8 @@
 """LoadLeveler's commands, from its manuals and from what other drivers report of it.
 
 The real one refuses root, who runs these tests, so this one does only with `refuse_root` in the
-queue's `extra`. That can also have `schedd_down` and `host_variables`, and an entry's a `state`.
+queue's `extra`. That can also have `schedd_down`, `host_variables`, a `prolog`'s variables and a
+`filter`'s words, and an entry's a `state`. An entry's comment is its step's name.
 """
 
 import os
@@ -25,6 +26,7 @@ STEP = """\
 ===== Job Step sched1.{0.id}.0 =====
         Job Step Id: sched1.{0.id}.0
            Job Name: {0.name}
+          Step Name: {0.comment}
               Owner: {0.owner}
     Completion Code:
                 Env: SECRET=1
@@ -60,6 +62,10 @@ class LoadLeveler(StandIn):
         return {
             "LOADL_STEP_ID": f"{SCHEDD}.{entry.id}.0",
             "LOADL_STEP_INITDIR": entry.cwd,
+            "LOADL_JOB_NAME": entry.name,
+            "LOADL_STEP_NAME": entry.comment,
+            "LOADL_STEP_OUT": os.devnull,
+            **self.queue.extra.get("prolog", {}),
         } | self.queue.extra.get("host_variables", {"LOADL_HOSTFILE": str(hosts)})
 
     def garbled(self, call):
@@ -82,10 +88,18 @@ class LoadLeveler(StandIn):
         if self.queue.extra.get("refuse_root"):
             words = "llsubmit: 2512-016 Jobs may not be run by users with uid=0 or gid=0.\n"
             return Reply(stderr=words + NOT_SUBMITTED, status=1)
-        job = self.queue.submit(call.stdin, name=keywords["job_name"], cwd=keywords["initialdir"])
+        step = keywords.get("step_name", "0")
+        assert re.fullmatch(r"0|[A-Za-z_.][\w.]*", step), "it is no name for a step"
+        copied = call.env if "COPY_ALL" in keywords.get("environment", "") else {}
+        job = self.queue.submit(
+            call.stdin, name=keywords["job_name"].replace("$(jobid)", str(self.queue.last_id + 1)),
+            comment=step, cwd=keywords["initialdir"], extra={"gid": os.getegid()},
+            env={k: v for k, v in copied.items() if f"!{k}" not in keywords["environment"]},
+        )  # fmt: skip
         return Reply(
             f'llsubmit: The job "{SCHEDD}.{job}" has been submitted.\n',
-            'llsubmit: Processed command file through Submit Filter: "/site/filter".\n',
+            self.queue.extra.get("filter", "")
+            + 'llsubmit: Processed command file through Submit Filter: "/site/filter".\n',
         )
 
     def _named(self, call):
@@ -117,6 +131,7 @@ class LoadLeveler(StandIn):
             "%o": entry.owner,
             "%st": entry.extra.get("state", state),
             "%cc": "",
+            "%sn": re.sub(r"[^\w.]", "_", entry.comment),
             "%jn": entry.name,
         }
 

@@ -130,7 +130,7 @@ def test_the_controls_of_a_running_step(bench):
     usage = bench.ask(lambda driver: driver.usage([attempt]))
     assert usage == {attempt.job: Usage(cpu_seconds=62.5, max_rss_bytes=2 << 20)}
     details = bench.ask(lambda driver: driver.details(attempt))
-    assert list(details) == ["Job Step Id", "Job Name", "Owner", "Wall Clk Hard Limit"]
+    assert list(details) == ["Job Step Id", "Job Name", "Step Name", "Owner", "Wall Clk Hard Limit"]
 
 
 def test_the_site(bench):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jobd.drivers.contract import ScriptWishes
+from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.loadleveler.request import for_llsubmit
 from jobd.drivers.loadleveler.scripts import read_script
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
@@ -40,6 +40,21 @@ def test_the_specs_amounts_are_for_each_node():
     }
 
 
+def test_tasks_have_the_cpus_and_nodes_the_rest():
+    site = {"gpu_types": {"a100": "A100"}}
+    assert keywords(site=site, tasks=8, cpus=2, gpus=1, gpu_type="a100") == {
+        "job_type": "parallel", "total_tasks": "8", "blocking": "unlimited",
+        "resources": "ConsumableCpus(2)", "node_resources": "A100(1)",
+    }  # fmt: skip
+    script = ("job_type = MPICH", "tasks_per_node = 4", "node = 3")
+    assert keywords(directives=script, tasks=6) == {
+        "job_type": "MPICH", "node": "3", "total_tasks": "6",
+    }  # fmt: skip
+    assert keywords(tasks=1) == {}
+    with pytest.raises(ValueError, match="gpu_types has no 'h100'"):
+        keywords(site=site, gpus=1, gpu_type="h100")
+
+
 def test_what_the_site_has_not_set_up_is_refused():
     with pytest.raises(ValueError, match="no gpu_resource"):
         keywords(gpus=1)
@@ -63,21 +78,24 @@ def test_a_scripts_wishes():
 echo "keywords count below a command too"
 #  @ JOB_NAME = run$(jobid)
 # @ shell = /bin/bash
-# @ input = /dev/null
+# @ input = $(base_executable).in
 # @ error = $(host).$(Cluster).err
 # @ requirements = (Arch == "x") && \\
 #                  (Memory > 1)
-# @ environment = $HOME; A = "b c"; !DISPLAY
+# @ environment = $HOME; $ABSENT; A = "b; c"; !DISPLAY
 # @ queue
 # @ class = of_no_step
 """
     host = os.uname().nodename.partition(".")[0]
-    assert read_script(script) == ScriptWishes(
+    origin = Origin(env={"HOME": "/home/ann", "OTHER": "1"}, script_name="job.cmd")
+    assert read_script(script, origin) == ScriptWishes(
         directives=('requirements = (Arch == "x") &&  (Memory > 1)',),
         name="run",
         stderr=f"{host}.{{env:JOBD_LOADL_JOB}}.err",
-        env={"LOADL_JOB_NAME": "run", "A": "b c"},
-        notices=("# @ environment cannot leave out DISPLAY; unset it yourself",),
+        stdin="job.cmd.in",
+        inherits=False,
+        env={"HOME": "/home/ann", "A": "b; c"},
+        notes={"left_out": "DISPLAY", "job_name": "run$(jobid)"},
     )
     assert read_script("# @param x = 1\n# @ see = also\n") is None
 
@@ -86,7 +104,7 @@ echo "keywords count below a command too"
     ("line", "why"),
     [
         ("queue", "2 steps"),
-        ("input = data", "input is empty"),
+        ("environment = PATH", "and not COPY_ALL"),
         ("cluster_list = far", "could not follow"),
         ("initialdir = $(jobid)", "cannot fill in"),
     ],

@@ -8,7 +8,7 @@ from jobd.host.commands import Completed
 
 NOTHING = "llq: There is currently no job status to report.\n"
 OUTAGE = "llq: 2512-301 An error occurred while receiving data from the LoadL_negotiator daemon\n"
-ROW = "s1.4711.0!ann!R!!jobd-abc1\n"
+ROW = "s1.4711.0!ann!R!!jobd_abc1!model\n"
 REFUSAL = "llsubmit: This job has not been submitted to LoadLeveler.\n"
 
 
@@ -17,7 +17,7 @@ def llq(stdout, stderr="", status=0):
 
 
 def seen(state, code=""):
-    [row] = llq(f"s1.4711.0!ann!{state}!{code}!jobd-abc1\n")
+    [row] = llq(f"s1.4711.0!ann!{state}!{code}!jobd_abc1!model\n")
     return steps.sight(row)
 
 
@@ -59,9 +59,15 @@ def test_absence_needs_an_answer_that_is_fully_understood():
 
 
 def test_a_name_is_never_taken_for_an_error_or_a_field():
-    rows = llq("s1.1.0!ann!R!!2539-463 a!C!0!jobd-abc1\n")
+    rows = llq("s1.1.0!ann!R!!0!2539-463 a!C!0!jobd_abc1!jobd-abc1\n")
     assert rows.doubt is None
     assert [row.token for row in rows] == [None]
+
+
+def test_the_mark_is_on_the_step_or_else_where_earlier_versions_put_it():
+    names = "jobd_abc1!jobd-abc2", "0!jobd-abc3", "mine!jobd_abc4"
+    rows = llq("".join(f"s1.{job}.0!ann!R!!{each}\n" for job, each in enumerate(names)))
+    assert [row.token for row in rows] == ["abc1", "abc3", None]
 
 
 def test_submissions():
