@@ -2,51 +2,65 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from jobd.config import BackendSettings
-from jobd.drivers.base import Context
+from jobd.drivers.base import Context, Reader
 from jobd.drivers.batch import job_name, succeeded
 from jobd.drivers.contract import (
+    Accepted,
     Action,
     Booking,
     Capabilities,
     DriverError,
     Gone,
     Management,
+    Origin,
     Present,
+    Refused,
     Submission,
     SubmitAnswer,
     Tracked,
     Verb,
 )
-from jobd.drivers.lsf import controls, jobs, options, replies, request, scripts
+from jobd.drivers.lsf import controls, jobs, options, replies, request, scripts, sending
 from jobd.drivers.lsf.jobs import Record
+from jobd.drivers.lsf.sending import Sending
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.drivers.rows import Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
-_HOST, _HOSTS = "JOBD_LSF_HOST", "JOBD_LSF_HOSTS"
-
 
 class LsfDriver(QueueDriver[Record]):
-    """It makes no native arrays: their jobs share `LSB_JOBID`, which scripts name files after."""
+    """Only a script's array is a native one, since its jobs share `LSB_JOBID`."""
 
     Settings = LsfSettings
     settings: LsfSettings
     capabilities = Capabilities(
-        verbs=frozenset(Verb), tasks=controls.TASKS, usage=True, directive_prefix="#BSUB"
+        verbs=frozenset(Verb),
+        tasks=controls.TASKS,
+        usage=True,
+        directive_prefix="#BSUB",
+        resources=frozenset({"tasks", "gpu_type", "container", "group"}),
+        rehearses=True,
+        time_limit_unit=60,
+        announces_time_limits=True,
+        packs=False,
+        keeps_arrays=True,
+        throttles_arrays=True,
     )
+    task_separator = "["
     locating_variables = ("LSF_ENVDIR", "LSF_BINDIR", "LSF_LIBDIR", "LSF_SERVERDIR")
     dropped_variables = (
         "LSB_*", "LS_SUBCWD", "LS_EXEC*", "LS_JOBPID", "LSFUSER", "LSF_EAUTH_*", "LSF_JOB_*",
+        "JOBD_LSF_*",
     )  # fmt: skip
 
     def __init__(self, settings: BackendSettings, context: Context) -> None:
@@ -72,46 +86,58 @@ class LsfDriver(QueueDriver[Record]):
 
     read_script = staticmethod(scripts.read_script)
 
+    async def reader_for(self, origin: Origin) -> Reader:
+        return partial(scripts.read_script, origin=origin)
+
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)
 
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return list(map(str, request.for_bsub(resources, priority, self.settings)))
 
-    def job_variables(self, launch: Launch) -> dict[str, str]:
-        # Scripts often begin with `cd $LS_SUBCWD`, and bsub runs in `/`.
-        return {"LS_SUBCWD": launch.cwd, "LSB_JOBINDEX": str(launch.index or 0)}
+    job_variables = staticmethod(sending.job_variables)
+
+    def max_array(self) -> int:
+        return self.settings.max_array
+
+    def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
+        fit = min(indices) >= 1 and max(indices) <= self.settings.max_array
+        return [index - 1 for index in indices] if fit else None
 
     def setup(self, submission: Submission) -> list[str]:
-        # Each host is followed by its count of slots. LSB_HOSTS is unset for a large job.
-        hosts = """$(printf '%s %.0s' ${LSB_MCPU_HOSTS-})"""
-        return [f'export {_HOST}="${{LSB_MCPU_HOSTS%% *}}" {_HOSTS}="{hosts}"']
+        return Sending(submission, self.settings).setup()
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
-        # bkill sends INT, TERM and KILL, and the exit marker has to be written before the last.
-        longest_grace = 1.5 * self.settings.terminate_interval
-        return FrameSettings(
-            kill_grace=min(float(self.settings.kill_grace), longest_grace),
-            poll_interval=float(self.settings.poll_interval),
-            slot_variable=None,
-            node_variable=_HOST,
-            nodes_variable=_HOSTS,
-            forward_signals=True,
-            unset=(_HOST, _HOSTS, "LSB_NTRIES"),
-            follow_suspension=True,
-            output_names=("{env:LSB_JOBID}.out", "{env:LSB_JOBID}.err"),
-        )
+        env = self.command_environment(submission.uid)
+        return Sending(submission, self.settings).frame_settings(env)
 
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        name = job_name(submission.token)
-        # The command line beats directives, so no template can undo what supervision rests on.
+        sent = Sending(submission, self.settings)
         done = await self.command(
-            "bsub", "-J", name, "-Jd", name, "-rn", "-cwd", "/", "-o", "/dev/null",
-            "-e", "/dev/null", uid=submission.uid, stdin=description, give_up_on=replies.SLEEPING,
+            "bsub", *sent.arguments(), uid=submission.uid, stdin=description, env=sent.variables(),
+            give_up_on=replies.SLEEPING, group=submission.resources.group, umask=sent.umask,
         )  # fmt: skip
-        return replies.submitted(done)
+        return replies.submitted(done, sent.indices)
+
+    async def rehearse(self, submission: Submission) -> Refused | str:
+        asked = request.stated(submission.resources, self.settings)
+        if words := [word for each in asked if each.name == "R" for word in each.words]:
+            done = await self.command(
+                "bsub", "-H", "-o", os.devnull, *words, "true", uid=submission.uid,
+                env={"BSUB_CHK_RESREQ": "1"}, give_up_on=replies.SLEEPING,
+            )  # fmt: skip
+            if isinstance(taken := replies.submitted(done), Accepted):
+                # A site's wrapper around bsub has dropped the variable.
+                await self.command("bkill", *taken.native_ids, uid=submission.uid)
+            elif refusal := replies.checked(done):
+                return refusal
+        return "bsub can check only the syntax of -R, so it may yet refuse a job"
 
     # Observing
+
+    def job_id(self, attempt: Tracked) -> str | None:
+        job = super().job_id(attempt)
+        return job and self.identity(job)
 
     async def _bjobs(
         self, *selection: str, fields: str = jobs.FIELDS, uid: int | None = None
@@ -121,13 +147,13 @@ class LsfDriver(QueueDriver[Record]):
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Record]:
         user = user_name(uids[0]) if len(uids) == 1 else "all"  # -u takes only one.
-        return await self._bjobs("-u", user, "-J", f"{job_name(self.context.instance)}*")
+        return await self._bjobs("-u", user, "-Jd", f"{job_name(self.context.instance)}*")
 
     async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Record]:
         return await self._bjobs(*ids, uid=uid)
 
     def sight(self, row: Row[Record], attempt: Tracked) -> Present | Gone:
-        return jobs.sight(row.facts)
+        return jobs.sight(row.facts, attempt.claim is not None and attempt.claim.run is not None)
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
         found = {each.job: jobs.usage(row.facts) for each, row in await self.rows_of(attempts)}
@@ -135,9 +161,9 @@ class LsfDriver(QueueDriver[Record]):
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
         row = await self.row_of(attempt)
-        for whole in await self._bjobs(row.job, fields=jobs.DETAILS, uid=attempt.uid):
+        for whole in await self._bjobs(row.native_id, fields=jobs.DETAILS, uid=attempt.uid):
             return {name.lower(): value for name, value in whole.facts.items() if value}
-        raise DriverError(f"LSF no longer has job {row.job}")
+        raise DriverError(f"LSF no longer has job {row.native_id}")
 
     async def nodes(self) -> Sequence[Node]:
         # Without -X, a group of hosts can be shown as one.
@@ -156,7 +182,7 @@ class LsfDriver(QueueDriver[Record]):
         records = {}
         if controls.reshapes(action):
             for row, attempt in targets.items():
-                for whole in await self._bjobs(row.job, fields=jobs.DETAILS, uid=attempt.uid):
+                for whole in await self._bjobs(row.native_id, fields=jobs.DETAILS, uid=attempt.uid):
                     records[row] = whole.facts
         return plan_each(
             targets, lambda row: controls.modifications(action, records.get(row), self.settings)
@@ -165,8 +191,8 @@ class LsfDriver(QueueDriver[Record]):
     def failures(
         self, action: Action, done: Completed, rows: Sequence[Row[Record]]
     ) -> Mapping[Row[Record], str]:
-        by_id = replies.failures(done, [row.job for row in rows], action.verb is Verb.CANCEL)
-        return {row: by_id[row.job] for row in rows if row.job in by_id}
+        by_id = replies.failures(done, [row.native_id for row in rows], action.verb is Verb.CANCEL)
+        return {row: by_id[row.native_id] for row in rows if row.native_id in by_id}
 
     async def management(self, order: Management) -> Sequence[Sequence[str]]:
         return [controls.badmin(order)]

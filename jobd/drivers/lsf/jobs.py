@@ -12,7 +12,7 @@ from jobd.host.commands import Completed
 from jobd.wire.views import Usage
 
 FIELDS = (
-    "jobid stat user job_name job_description exit_code exit_reason pend_reason"
+    "jobid jobindex stat user job_name job_description exit_code exit_reason pend_reason"
     " exec_host cpu_used run_time max_mem"
 )
 DETAILS = (
@@ -50,6 +50,8 @@ _ENDINGS = (
 )
 # LSF wrote these off without hearing that their processes had ended.
 _FORCED = re.compile("TERM_FORCE_|TERM_ZOMBIE|TERM_REMOVE_HUNG_JOB")
+# After brequeue, a job shows this end for a moment before it waits again.
+_REQUEUED = re.compile("TERM_REQUEUE_(OWNER|ADMIN)")
 
 
 def rows(done: Completed, instance: str) -> Rows[Record]:
@@ -73,12 +75,14 @@ def rows(done: Completed, instance: str) -> Rows[Record]:
     for record in (each for each in records if "ERROR" not in each):
         job, state = record.get("JOBID", ""), record.get("STAT")
         # To bkill, the id 0 means every job.
-        if not (re.fullmatch("[1-9][0-9]*", job) and {"STAT", "USER", "JOB_NAME"} <= record.keys()):
+        ids_fit = re.fullmatch(r"[1-9][0-9]*(\[[1-9][0-9]{0,9}\])?", _native_id(record))
+        if not (ids_fit and {"JOBINDEX", "STAT", "USER", "JOB_NAME"} <= record.keys()):
             doubt = f"cannot understand the record of bjobs for {job[:80]!r}"
             continue
         live = Progress.WAITING if state in _WAITING else Progress.STARTED
         row = Row(
-            job=job, native_id=job, owner=record["USER"], token=token(record, instance),
+            job=job, slot=index - 1 if (index := count(record["JOBINDEX"])) else None,
+            native_id=_native_id(record), owner=record["USER"], token=token(record, instance),
             progress=Progress.ENDED if state in _ENDED else live, facts=record,
         )  # fmt: skip
         found.append(row)
@@ -96,18 +100,25 @@ def _records(text: str) -> list[Record]:
     ]
 
 
+def _native_id(record: Record) -> str:
+    job, index = record.get("JOBID", ""), record.get("JOBINDEX", "")
+    return job if index in ("", "0") else f"{job}[{index}]"
+
+
 def token(record: Record, instance: str) -> str | None:
-    """It is in two places, since the owner can change either."""
-    marks = (record.get("JOB_NAME", ""), record.get("JOB_DESCRIPTION", ""))
+    """Earlier versions put it in the name as well, as no user's name is now spelled."""
+    marks = (record.get("JOB_DESCRIPTION", ""), record.get("JOB_NAME", ""))
     return next(filter(None, (token_in(mark, instance) for mark in marks)), None)
 
 
-def sight(record: Record) -> Present | Gone:
-    job, state = record["JOBID"], record["STAT"]
+def sight(record: Record, may_requeue: bool = False) -> Present | Gone:
+    job, state = _native_id(record), record["STAT"]
     nodes = () if state in _WAITING else _hosts(record.get("EXEC_HOST", ""))
     if state in _ENDED:
-        forced = bool(_FORCED.search(record.get("EXIT_REASON", "")))
-        return Gone(_outcome(record), job, state, node_down=forced, nodes=nodes)
+        why_ended = record.get("EXIT_REASON", "")
+        forced = bool(_FORCED.search(why_ended))
+        requeued = may_requeue and bool(_REQUEUED.match(why_ended))
+        return Gone(_outcome(record), job, state, node_down=forced, nodes=nodes, requeued=requeued)
     unfamiliar = Phase.UNFAMILIAR, f"jobd does not know LSF's state {state}"
     phase, why = _PRESENT.get(state, unfamiliar)
     # The first reason, without its count of hosts, which changes all the time.

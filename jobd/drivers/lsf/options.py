@@ -9,16 +9,17 @@ from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = by_name(
-    ("J Jd", "jobd finds its jobs by their name and description; use --name and --array"),
+    ("J", "jobd gives the job its name; use --name and --array"),
+    ("Jd", "jobd finds its jobs by their description; use --label"),
     ("o oo e eo outdir", "jobd opens the output itself; use --stdout and --stderr"),
-    ("i is", "a job's input is empty; redirect it in the command"),
+    ("i is", "jobd opens the input itself; redirect it in the command"),
     ("cwd", "jobd changes directory itself; use --cwd"),
     ("env", "jobd sets the environment itself; use --env"),
-    ("f", "LSF does not know the job's directory; use --input"),
-    ("r Q k mig", "an attempt must never run twice"),
-    ("Ep", "it could still be running when the job's directory is removed"),
+    ("f", "a late copy of the job would overwrite the files; use --input"),
+    ("r Q k mig", "an attempt must never run twice; use --retries"),
+    ("Ep", "it could still be running when the job's directory is removed; use --after"),
     ("clusters", "jobd could not follow the job; add a backend there"),
-    ("K", "jobd needs the job's id at once"),
+    ("K", "jobd needs the job's id at once; use `jobd run`"),
     ("I Ip Is IS ISp ISs IX XF tty", "jobs are not interactive"),
     ("Zs pack json yaml jsdl jsdl_strict", "it would replace the job's command"),
     ("h V", "nothing would be submitted"),
@@ -53,9 +54,13 @@ class Option(NamedTuple):
         return f"-{self.name} {quote}{self.value}{quote}"
 
 
-def parse(lines: Iterable[str], comments: bool = False) -> list[Option]:
+def parse(lines: Iterable[str]) -> list[Option]:
+    return from_words([word for line in lines for word in split_options(line, False)])
+
+
+def from_words(words: list[str]) -> list[Option]:
     """Raises ValueError. Names have several letters, so an unknown one could hide any other."""
-    words = [word for line in lines for word in split_options(line, comments)][::-1]
+    words = words[::-1]
     options = []
     while words:
         word = words.pop()
@@ -89,6 +94,4 @@ def permitted(options: list[Option]) -> list[Option]:
             raise ValueError(f"bsub's -{name} cannot be used: {RESERVED[name]}")
         if value and ("\\" in value or ("'" in value and '"' in value)):
             raise ValueError(f"the value of -{name} holds a backslash, or both kinds of quote")
-        if name == "w" and re.search(r"[A-Za-z_]", re.sub(r"\w+\s*\(", "(", value or "")):
-            raise ValueError("bsub's -w cannot name a job: LSF sees jobd's names; use --after")
     return options

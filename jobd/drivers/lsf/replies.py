@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from jobd.drivers.batch import succeeded
 from jobd.drivers.contract import Accepted, DriverError, Lasting, Refused, SubmitAnswer, Unknown
 from jobd.drivers.printed import count
 from jobd.host.commands import Completed
@@ -17,19 +18,25 @@ _COMPLAINTS = (
     (Lasting.FOR_NOW, f"{_CAPPED}|has been closed|queue is closed|try (again )?later"),
     (
         Lasting.FOR_GOOD,
-        "no such|bad |invalid|illegal|unknown|denied|cannot use|exceed|too (many|few)|syntax",
+        "no such|bad |invalid|illegal|unknown|denied|cannot use|exceed|too (many|few|large)"
+        "|syntax|no matching job",
     ),
     (Lasting.UNCLEAR, ""),
 )
 _TOO_LATE = "already finished|No matching job"
+_ROUTINE = re.compile(r"(?m)^(Job <[0-9]+> is submitted to .*|.*(Please wait|still trying)[ .]*)$")
 
 
-def submitted(done: Completed) -> SubmitAnswer:
-    """Every error exits with 255, including those after which the job exists."""
+def submitted(done: Completed, indices: Sequence[int] = ()) -> SubmitAnswer:
+    """`indices` are an array's. Every error exits with 255, even one after which the job exists."""
     output = f"{done.stdout}\n{done.stderr}"
     ids = set(re.findall(r"^Job <([1-9][0-9]*)> is submitted to ", output, re.MULTILINE))
     if len(ids) == 1:
-        return Accepted({"version": 1, "id": min(ids)}, [*ids])
+        [job] = ids
+        native_ids = [f"{job}[{index}]" for index in indices] or [job]
+        handle = {"version": 1, "id": job, "array": bool(indices)}
+        words = " ".join(_ROUTINE.sub("", output).split())[:600]
+        return Accepted(handle, native_ids, f"bsub: {words}" if words else None)
     # A site's esub can print anything, and LSF's own verdict comes after that.
     last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
     if not ids and re.search(SLEEPING, last):
@@ -41,13 +48,21 @@ def submitted(done: Completed) -> SubmitAnswer:
     return Refused(done.complaint, lasting, lasting is Lasting.FOR_NOW and _CAPPED in verdicts[-1])
 
 
+def checked(done: Completed) -> Refused | None:
+    """For BSUB_CHK_RESREQ, with which bsub only reads the requirements."""
+    if done.status > 0 and re.search("Error near|Bad resource requirement", done.complaint):
+        return Refused(done.complaint)
+    succeeded(done)
+    return None
+
+
 def failures(done: Completed, ids: Sequence[str], cancelling: bool) -> dict[str, str]:
     """Each job has its own line, so one that is refused says nothing of the others."""
     if done.status == 0:
         return {}
     output = f"{done.stdout}\n{done.stderr}"
-    complaints = dict(re.findall(r"^Job <([0-9]+)>: (.*)", output, re.MULTILINE))
-    fine = set(re.findall(r"^Job <([0-9]+)> is being ", output, re.MULTILINE))
+    complaints = dict(re.findall(r"^Job <([][0-9]+)>: (.*)", output, re.MULTILINE))
+    fine = set(re.findall(r"^Job <([][0-9]+)> is being ", output, re.MULTILINE))
     if cancelling:
         fine |= {job for job, words in complaints.items() if re.search(_TOO_LATE, words)}
     return {

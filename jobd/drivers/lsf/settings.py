@@ -12,4 +12,5 @@ class LsfSettings(BatchSettings, frozen=True, kw_only=True):
     memory_unit: Literal["KB", "MB", "GB"] | None = None  # Unset, amounts carry their own unit.
     memory_per_slot: bool = False
     max_priority: Annotated[int, Meta(ge=0)] = 100
+    max_array: Annotated[int, Meta(ge=1)] = 1000
     terminate_interval: Duration = Duration(10)

@@ -1,9 +1,12 @@
 """LSF's commands, from its manuals and from what other drivers report of it.
 
-An entry's `extra` can have a `state`, a `reason`, or `unlisted`.
+An entry's `extra` can have a `state`, a `reason`, or `unlisted`. The queue's can have what an
+`esub` says, and the variables that a job `starter` sets. With `drops_variables`, bsub is wrapped.
 """
 
 import json
+import os
+import re
 from fnmatch import fnmatchcase
 
 from jobd.conformance import Feature, Reply, Stage, StandIn
@@ -26,11 +29,21 @@ normal           30  Open:Active       -    -    -    -     3     2     1     0
 """
 
 
+def _id_of(entry):
+    return f"{entry.id}[{entry.slot}]" if entry.slot else str(entry.id)
+
+
+def _ids(call):
+    """Those among its arguments, each with its number and its index."""
+    found = (re.fullmatch(r"([0-9]+)(?:\[([0-9]+)\])?", word) for word in call.arguments)
+    return {each[0]: (int(each[1]), each[2] and int(each[2])) for each in found if each}
+
+
 class Lsf(StandIn):
     submit_command, list_command, cancel_command = "bsub", "bjobs", "bkill"
     other_commands = (
         "lsid", "bhosts", "bqueues", "bstop", "bresume", "bmod", "bswitch", "btop", "bbot", "brun",
-        "badmin",
+        "badmin", "brequeue",
     )  # fmt: skip
     stop_signal = "INT"
     features = tuple(Feature)
@@ -39,11 +52,11 @@ class Lsf(StandIn):
     def variables(self, entry):
         return {
             "LSB_JOBID": str(entry.id),
-            "LSB_JOBINDEX": "0",
+            "LSB_JOBINDEX": str(entry.slot or 0),
             "LSB_JOBNAME": entry.name,
             "LSB_MCPU_HOSTS": "".join(f"{node} 2 " for node in entry.nodes),
             "LS_SUBCWD": "/",
-        }
+        } | self.queue.extra.get("starter", {})
 
     def outage(self, call):
         if call.command == "lsid":
@@ -61,26 +74,43 @@ class Lsf(StandIn):
         return Reply("IBM Spectrum LSF Standard 10.1.0.13, Apr 15 2022\n\nMy cluster name is c1\n")
 
     def bsub(self, call):
+        if "BSUB_CHK_RESREQ" in call.env:
+            if self.queue.extra.get("drops_variables"):
+                job = self.queue.submit("true", held="-H" in call.arguments)
+                return Reply(f"Job <{job}> is submitted to default queue <normal>.\n")
+            if "&& ]" in call.option("-R"):
+                return Reply(
+                    stderr='Error near "]": incorrect usage. Job not submitted.\n', status=255
+                )
+            return Reply("Resource requirement string is valid.\n")
         assert "-rn" in call.arguments, "a queue may make its jobs rerunnable"
+        assert not {"-oo", "-eo"} & {*call.arguments}, "a late copy would empty the file"
         if "#BSUB -q nosuch\n" in call.stdin:
             return Reply(stderr="nosuch: No such queue. Job not submitted.\n", status=255)
+        named = re.fullmatch(r"([^][]+)(?:\[([0-9,-]+)\](%[0-9]+)?)?", call.option("-J"))
+        spans = [span.split("-") for span in named[2].split(",")] if named[2] else []
+        indices = [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
+        assert 0 not in indices, "an array's indices start at 1"
+        cwd = call.option("-cwd")
         job = self.queue.submit(
-            call.stdin, name=call.option("-J"), comment=call.option("-Jd"),
-            held="#BSUB -H\n" in call.stdin, env=call.env, cwd=call.option("-cwd"),
+            call.stdin, name=named[1], comment=call.option("-Jd") or "", slots=indices or None,
+            held="#BSUB -H\n" in call.stdin, env=call.env, cwd=cwd if os.path.isdir(cwd) else "/",
+            extra={"gid": os.getegid(), "umask": os.umask(0o22)},
         )  # fmt: skip
-        return Reply(f"{WAITING}Job <{job}> is submitted to default queue <normal>.\n")
+        taken = f"{WAITING}Job <{job}> is submitted to default queue <normal>.\n"
+        return Reply(taken, self.queue.extra.get("esub", ""))
 
     def bjobs(self, call):
-        ids = [int(word) for word in call.arguments if word.isdigit()]
+        ids = _ids(call)
         listed = self.queue.entries if "-a" in call.arguments else self.queue.live
         if ids:
-            entries = [entry for entry in listed if entry.id in ids]
+            entries = [entry for entry in listed if ids.keys() & {str(entry.id), _id_of(entry)}]
         else:
             entries = [
                 entry
                 for entry in listed
                 if call.option("-u") in ("all", entry.owner)
-                if fnmatchcase(entry.name, call.option("-J") or "*")
+                if fnmatchcase(entry.comment, call.option("-Jd") or "*")
                 if not entry.extra.get("unlisted")
             ]
             if not entries:
@@ -90,7 +120,7 @@ class Lsf(StandIn):
             {field: record.get(field, "") for field in fields}
             for record in map(self._record, entries)
         ]
-        unknown = sorted(set(ids) - {entry.id for entry in entries})
+        unknown = [job for job, place in ids.items() if not self.queue.find(*place)]
         records += [{"JOBID": str(job), "ERROR": f"Job <{job}> is not found"} for job in unknown]
         whole = json.dumps({"COMMAND": "bjobs", "JOBS": len(records), "RECORDS": records}, indent=2)
         return Reply(f"{WAITING}{whole}\n", status=255 if unknown and entries else 0)
@@ -102,9 +132,10 @@ class Lsf(StandIn):
         used = {"CPU_USED": "1.5 second(s)", "RUN_TIME": "2 second(s)", "MAX_MEM": "3 Mbytes"}
         return {
             "JOBID": str(entry.id),
+            "JOBINDEX": str(entry.slot or 0),
             "STAT": entry.extra.get("state", state),
             "USER": entry.owner,
-            "JOB_NAME": entry.name,
+            "JOB_NAME": f"{entry.name}[{entry.slot}]" if entry.slot else entry.name,
             "JOB_DESCRIPTION": entry.comment,
             "EXIT_CODE": str(code or ""),
             "EXIT_REASON": entry.extra.get("reason", killed),
@@ -116,9 +147,9 @@ class Lsf(StandIn):
 
     def _each(self, call, doing, request):
         stdout = stderr = ""
-        for job in filter(str.isdigit, call.arguments):
-            assert int(job), "the id 0 means every job"
-            [entry] = self.queue.find(int(job)) or [None]
+        for job, place in _ids(call).items():
+            assert place[0], "the id 0 means every job"
+            [entry] = self.queue.find(*place) or [None]  # Never a whole array.
             if entry is None or entry.ended:
                 trouble = "Job has already finished" if entry else "No matching job found"
                 stderr += f"Job <{job}>: {trouble}\n"
@@ -134,6 +165,13 @@ class Lsf(StandIn):
         if name := call.option("-s"):
             return self._each(call, "signaled", lambda entry: self.queue.signal(entry, name))
         return self._each(call, "terminated", self.queue.cancel)
+
+    def brequeue(self, call):
+        def requeue(entry):
+            entry.evicted = True
+            self.queue.signal(entry, self.stop_signal)
+
+        return self._each(call, "requeued", requeue)
 
     def bstop(self, call):
         queue = self.queue

@@ -48,7 +48,7 @@ def test_a_job_that_a_listing_leaves_out_is_asked_for_by_id(bench):
             with bench.changing(job) as entry:
                 entry.extra["unlisted"] = True
         with bench.changing(jobs[2]) as entry:
-            entry.name = "renamed with bmod"
+            entry.name, entry.comment = entry.comment, "changed with bmod"
         attempts = bench.tracked(*jobs)
         _, again = commands_run(bench, lambda driver: driver.observe(attempts))
         assert again[-3:] == ["101", "102", "103"]
@@ -204,7 +204,7 @@ def test_an_existing_script_runs_unchanged(tmp_path, make_daemon):
         ]
         assert (tmp_path / "out.2").read_text() == f"earlier\nbash 2 {tmp_path}\n"
         assert (tmp_path / "out.6").read_text() == f"bash 6 {tmp_path}\n"
-        assert (tmp_path / "errors/101.err").read_text() == "101\n"
+        assert (tmp_path / "errors/101.err").read_text() == "101\n101\n"
         request = '#BSUB -q normal\n#BSUB -n 2\n#BSUB -R "rusage[mem=100]"\n'
         assert request in cluster.entries()[0].script
 

@@ -21,7 +21,8 @@ def answer(*records, count=None):
 
 
 def record(state="RUN", **fields):
-    return {"JOBID": "4711", "STAT": state, "USER": "ann", "JOB_NAME": "jobd-abc1", **fields}
+    names = {"JOB_NAME": "model", "JOB_DESCRIPTION": "jobd-abc1"}
+    return {"JOBID": "4711", "JOBINDEX": "0", "STAT": state, "USER": "ann", **names, **fields}
 
 
 def seen(state, **fields):
@@ -42,6 +43,22 @@ def seen(state, **fields):
 )
 def test_states_in_which_a_job_can_still_touch_its_directory(states, phase):
     assert {seen(state).phase for state in states.split()} == {phase}
+
+
+def test_the_mark_is_the_description_or_else_where_earlier_versions_put_it_too():
+    marks = ("jobd-abc2", "jobd-abc1"), ("jobd-abc3", "changed"), ("jobd_abc4", "")
+    rows = bjobs(answer(*(record(JOB_NAME=name, JOB_DESCRIPTION=text) for name, text in marks)))
+    assert [row.token for row in rows] == ["abc1", "abc3", None]
+
+
+def test_only_the_index_field_makes_a_job_part_of_an_array():
+    rows = bjobs(answer(record(JOBINDEX="3"), record(JOB_NAME="model[5]")))
+    assert [(row.slot, row.native_id) for row in rows] == [(2, "4711[3]"), (None, "4711")]
+
+
+def test_the_passing_end_of_a_requeued_job():
+    ended = record("EXIT", EXIT_REASON="TERM_REQUEUE_OWNER: job killed and requeued by owner")
+    assert [jobs.sight(ended, may).requeued for may in (True, False)] == [True, False]
 
 
 def test_why_a_job_waits():
@@ -102,6 +119,7 @@ def test_absence_is_in_the_words_and_not_the_status(status):
         answer(record())[:-9],
         answer(record(), count=2),
         answer(record(JOBID="0")),
+        answer(record(JOBINDEX="1,2")),
         answer({"JOBID": "4711"}),
         answer({"JOBID": "9", "ERROR": "Permission denied"}),
         '{"RECORDS": 7, "JOBS": 1}',
