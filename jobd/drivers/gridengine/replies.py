@@ -7,7 +7,11 @@ from jobd.drivers.batch import succeeded
 from jobd.drivers.contract import DriverError, Lasting, Refused, Unknown
 from jobd.host.commands import Completed
 
-_ID = r"([1-9][0-9]*)(?:\.[0-9]+-[0-9]+:[0-9]+)?"
+# It is the bare id where sge_request has -terse, which also hides qsub's warnings.
+_ID = (
+    r"(?:Your job(?:-array)? )?([1-9][0-9]*)(?:\.[0-9]+-[0-9]+:[0-9]+)?"
+    r'(?: \(".*"\) has been submitted)?'
+)
 _CAPPED = "only [0-9]+ jobs are allowed per user"
 # Tried in order. None means that the master may have taken the job.
 _COMPLAINTS = (

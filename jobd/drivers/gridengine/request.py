@@ -68,8 +68,8 @@ def alteration(
     """qalter's arguments. Its `-l` replaces the whole list, so the rest must be said again."""
     parallel = Option("pe", job.parallel) if job.parallel else None
     if changes.cpus or changes.nodes:
-        is_usual = not parallel or job.parallel.split()[0] == site.parallel_environment
-        if not (is_usual or changes.nodes or changes.tasks):
+        usual = site.parallel_environment, changes.tasks and site.task_environment
+        if parallel and not changes.nodes and job.parallel.split()[0] not in usual:
             raise ValueError(f"it asks for -pe {job.parallel}, so give both its cpus and its nodes")
         if site.memory_per_slot and not changes.memory and site.memory_resource in job.amounts:
             memory = job.amounts[site.memory_resource] * _slots(parallel)

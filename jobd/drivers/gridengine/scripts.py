@@ -25,7 +25,7 @@ _IGNORED = {
     "ckpt": "jobd starts no attempt twice; to run again, exit with 99 or use --retries",
     "c": "jobd makes no checkpoints; to run again, exit with 99 or use --retries",
     "sync": "to wait for the job, use `jobd run` or `jobd wait`",
-    "now": "the job waits its turn; to start it at once, use `jobd start`",
+    "now": "the job waits its turn; to go ahead of others, use --priority",
     "pty": "the job has no terminal; run its command under script(1)",
 }
 _AT_RUN_TIME = {
@@ -79,7 +79,9 @@ class _Reading:
         return options.cleared(options.overridden(defaults, own))
 
     def wishes(self) -> ScriptWishes:
-        lines = tuple(map(str, self._for_qsub()))
+        kept = self._for_qsub()
+        lines = tuple(map(str, kept))
+        awaited = ",".join(each.value for each in kept if each.name == "hold_jid").split(",")
         booking = options.booking(lines)
         queue = self._setting.queue or booking.queue
         site = None if self._setting.contained else self._setting.site
@@ -104,6 +106,7 @@ class _Reading:
             inherits="V" in self._values,
             env=self._environment() | ({"SHELL": start.shell} if start.shell else {}),
             notes=notes,
+            after_names=tuple(name for name in awaited if name and not name[0].isdigit()),
             notices=tuple(dict.fromkeys(self._notices)),
         )
 

@@ -46,7 +46,7 @@ def name(submission: Submission) -> str:
 def arguments(submission: Submission, asked: Sequence[Option]) -> list[str]:
     """The command line beats directives and sge_request, so neither can undo any of this."""
     return [
-        "-terse", "-N", name(submission), "-ac", f"{jobs.MARK}={job_name(submission.token)}",
+        "-N", name(submission), "-ac", f"{jobs.MARK}={job_name(submission.token)}",
         "-r", "y" if is_on(asked, "r") else "n", "-notify", "-sync", "n", "-now", "n", "-b", "n",
         "-S", "/bin/sh", "-C", "#$", "-wd", "/", "-j", "y", "-o", "/dev/null",
     ]  # fmt: skip

@@ -81,7 +81,8 @@ class GridEngine(StandIn):
             comment=call.option("-ac").partition("=")[2],
             slots=slots,
         )
-        return Reply(f"{job}{tasks or ''}\n")
+        what = f"job-array {job}{tasks}" if tasks else f"job {job}"
+        return Reply(f'Your {what} ("{call.option("-N")}") has been submitted\n')
 
     def qstat(self, call):
         if wanted := call.option("-j"):

@@ -104,6 +104,13 @@ async def test_a_change_keeps_the_rest_of_the_request(bench):
     assert (fields["parallel environment"], fields["account"]) == ("smp range: 4", "other")
 
 
+async def test_a_change_of_cpus_keeps_the_tasks(bench):
+    [job] = await bench.submit("true", native=LATER, tasks=3)
+    assert (await bench.driver.details(job))["parallel environment"] == "smp range: 3"
+    await do(bench, Verb.MODIFY, job, resources=Resources(cpus=2, tasks=3))
+    assert (await bench.driver.details(job))["parallel environment"] == "smp range: 6"
+
+
 async def test_what_would_do_nothing_or_too_much_is_refused(bench):
     one, other = await bench.submit("true", "true", native=LATER)
     [running] = await bench.submit("sleep 600")

@@ -1,6 +1,8 @@
 """What Grid Engine 8.1.9 printed, read without it."""
 
 import math
+import re
+import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,16 @@ def capture(name, old="", new=""):
 def test_qsub_gives_the_id_of_a_job_or_of_an_array():
     assert replies.submitted(capture("submit-ok")) == capture("submit-ok").stdout.strip()
     assert replies.submitted(capture("submit-array")) == "26"
+
+
+def test_what_qsub_says_besides_the_id_is_a_warning():
+    said = (
+        'quota low\nwarning: no suitable queues\nYour job-array 3.1-4:3 ("a") has been submitted\n'
+    )
+    done = Completed("qsub", 0, said, "")
+    assert replies.submitted(done) == "3"
+    assert replies.warning(done) == "quota low; warning: no suitable queues"
+    assert replies.warning(capture("submit-array")) is None
 
 
 @pytest.mark.parametrize(
@@ -137,6 +149,13 @@ def test_the_limit_that_was_reached_is_told_by_the_figures():
     for limit, ending in (("3M", Ending.OUT_OF_MEMORY), ("1G", Ending.TIME_LIMIT)):
         done = capture("acct-timeout", "h_rt=3", f"h_rt=3,h_vmem={limit}")
         assert accounting.records(done, {})["13", "root", "timeout"].ending is ending
+
+
+def test_the_record_of_an_earlier_job_with_the_same_id_and_name_is_not_believed():
+    done, key = capture("acct-exit3"), ("4", "root", "exit3")
+    sent_at = time.mktime(time.strptime(re.search("qsub_time +(.*)", done.stdout)[1].strip()))
+    assert key in accounting.records(done, {key: sent_at + 5})
+    assert accounting.records(done, {key: sent_at + 86400}) == {}
 
 
 def test_peak_memory_is_corrected_for_its_wrong_unit():

@@ -63,6 +63,15 @@ async def test_a_job_sees_its_own_array_and_not_the_native_one(bench):
         assert bench.output(job) == f"{job.handle['id']} {index} 10 90 20\n"
 
 
+async def test_an_array_keeps_its_numbers_when_a_job_has_just_left_it(bench):
+    submission = await bench.submission(*["echo $SGE_TASK_ID"] * 3, indices=[2, 4, 8])
+    jobs = await bench.send(replace(submission, slots=[1, 3, 7]))
+    for job, index in zip(jobs, (2, 4, 8), strict=True):
+        assert job.native_id == f"{job.handle['id']}.{index}"
+        await bench.until(replace(job, slot=index - 1), Gone)
+        assert bench.output(job) == f"{index}\n"
+
+
 async def test_resources_reach_grid_engine(bench):
     [job] = await bench.submit(
         "true", cpus=2, memory=1 << 30, gpus=1, time_limit=61, queue="all.q", account="acct",
