@@ -46,7 +46,8 @@ def shape(given: Options, wanted: Resources, gpu_type_resource: str = "gpu_type"
         gpu_type_resource: wanted.gpu_type and options.gpu_type(wanted.gpu_type),
     }
     values |= {name: str(value) for name, value in asked.items() if value}
-    select, parts, cpus = given.get("-l select", ""), [], wanted.cpus or 1
+    select, parts = given.get("-l select", ""), []
+    cpus = options.cpus_of_a_task(select, "ncpus", wanted)
     for count, tasks in options.spread(select, wanted):
         ranks = {"ncpus": tasks * cpus, "mpiprocs": tasks, "ompthreads": cpus} if tasks else {}
         parts.append(options.resized("select", select or "1", count, values | ranks))

@@ -136,12 +136,22 @@ def spread(chunk: str, wanted: Resources) -> list[tuple[int | None, int | None]]
     """The parts of a request: how many nodes or chunks each has, and how many tasks on each."""
     if not wanted.tasks:
         return [(wanted.nodes, None)]
-    count = re.match(r"[1-9][0-9]{0,8}(?=:|$)", chunk)
     # Memory and GPUs are for each node, so tasks that ask for them cannot be placed one by one.
     unasked = 1 if wanted.memory or wanted.gpus else wanted.tasks
-    nodes = min(wanted.nodes or (int(count[0]) if count else unasked), wanted.tasks)
+    nodes = min(wanted.nodes or _number_in(chunk, "^") or unasked, wanted.tasks)
     each, more = divmod(wanted.tasks, nodes)
     return [(count, tasks) for count, tasks in ((more, each + 1), (nodes - more, each)) if count]
+
+
+def cpus_of_a_task(chunk: str, name: str, wanted: Resources) -> int:
+    """Unless the spec says, the tasks share what the request has under that name."""
+    asked = (_number_in(chunk, "^") or 1) * (_number_in(chunk, f"(?:^|:){name}=") or 1)
+    return wanted.cpus or max(asked // (wanted.tasks or 1), 1)
+
+
+def _number_in(chunk: str, after: str) -> int | None:
+    found = re.search(after + "([0-9]{1,9})(?=:|$)", chunk)
+    return int(found[1]) if found else None
 
 
 def resized(name: str, chunk: str, count: int | None, values: Mapping[str, object]) -> str:

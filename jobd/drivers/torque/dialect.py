@@ -32,11 +32,12 @@ def _shape(given: Options, wanted: Resources) -> Options:
     if wanted.nodes or wanted.tasks or wanted.cpus or wanted.gpus:
         nodes, parts = given.get("-l nodes", ""), []
         # A type of GPU is a property that the site gives to its nodes.
-        kind = f":{options.gpu_type(wanted.gpu_type)}" if wanted.gpu_type else ""
+        kind = wanted.gpu_type and options.gpu_type(wanted.gpu_type)
+        added = f":{kind}" if kind and kind not in nodes.split(":") else ""
         for count, tasks in options.spread(nodes, wanted):
-            cpus = tasks * (wanted.cpus or 1) if tasks else wanted.cpus
+            cpus = tasks * options.cpus_of_a_task(nodes, "ppn", wanted) if tasks else wanted.cpus
             values = {"ppn": cpus, "gpus": wanted.gpus}
-            parts.append(options.resized("nodes", nodes or "1", count, values) + kind)
+            parts.append(options.resized("nodes", nodes or "1", count, values) + added)
         given["-l nodes"] = "+".join(parts)
     if wanted.memory:
         # Torque's `mem` is for the whole job. Each part of `nodes` is a count or a host's name.

@@ -66,6 +66,11 @@ def request(dialect, site=(), priority=0, **resources):
             "-l select=2:ncpus=2:mpiprocs=2:ompthreads=1:mem=1gb",
         ),
         (TORQUE, {"tasks": 5, "nodes": 2, "cpus": 2}, "-l nodes=1:ppn=6+1:ppn=4"),
+        (
+            TORQUE,
+            {"tasks": 4, "gpus": 1, "gpu_type": "a100", "native": ("-l nodes=2:ppn=8:a100",)},
+            "-l nodes=2:ppn=8:gpus=1:a100",
+        ),
         (TORQUE, {"gpus": 2, "gpu_type": "a100"}, "-l nodes=1:gpus=2:a100"),
         (TORQUE, {"memory": GIB, "native": ("-l nodes=a+2",)}, "-l nodes=a+2 -l mem=3072mb"),
     ],
