@@ -67,7 +67,7 @@ complete -c jobd -n '__jobd_ask files' -F
 complete -c jobd -n '__jobd_ask programs' -a '(__fish_complete_command)'
 """
 _SCRIPTS = {"bash": _BASH, "zsh": _ZSH, "fish": _FISH}
-_PATHS = ("FILE", "DIR", "PATH")
+_PATHS = ("FILE", "DIR", "PATH", "IMAGE")
 _PATIENCE_SECONDS = 1.0  # Someone's finger is on the Tab key.
 _MOST_JOBS = 200
 

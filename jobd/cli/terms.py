@@ -9,7 +9,7 @@ from jobd.client.connection import Json, quote
 from jobd.wire.units import parse_ids
 
 _RESOURCES = (
-    Option("--cpus", "N", "CPUs on each node", integer),
+    Option("--cpus", "N", "CPUs on each node, or for each of the job's tasks", integer),
     Option("--memory", "SIZE", "memory on each node, such as 512M or 4G"),
     Option("--gpus", "N", "GPUs on each node", integer),
     Option("--time-limit", "T", "a new time limit"),
