@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jobd.admission import groups, specs
 from jobd.admission.routing import Route, Router
-from jobd.admission.scripts import Script, read_script
+from jobd.admission.scripts import Script, as_its_caller_reads, read_script
 from jobd.config import Config
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import Origin, ScriptWishes
@@ -170,6 +170,7 @@ class Admission:
 
     async def _terms_of(self, spec: Spec, base_env: str) -> _Terms:
         script, script_digest = self._script(spec)
+        script = script and as_its_caller_reads(script, spec.base_env or {}, self._drivers.values())
         # The submit command's defaults apply only to a script with directives.
         origin = _origin(spec, self.request.caller) if script and script.dialect else _NOWHERE
         whence = None if origin is _NOWHERE else (base_env, *_circumstances(origin))

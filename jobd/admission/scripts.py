@@ -1,7 +1,7 @@
 """Taking in a script as people save it."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from jobd.drivers.base import Driver
@@ -50,6 +50,17 @@ def read_script(text: str, encoding: str, drivers: Iterable[Driver]) -> Script:
         directive_prefix_in(text, drivers),
         tuple(notices),
     )
+
+
+def as_its_caller_reads(
+    script: Script, env: Mapping[str, str], drivers: Iterable[Driver]
+) -> Script:
+    """Its directives may have a prefix that only the caller's variables tell of."""
+    for driver in () if script.dialect else drivers:
+        prefix = env.get(driver.capabilities.prefix_variable or "")
+        if prefix and f"\n{prefix}" in f"\n{script.text}":
+            return script._replace(dialect=driver.capabilities.directive_prefix)
+    return script
 
 
 async def line_at_fault(

@@ -309,6 +309,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     directive_prefix: str | None = None
     # A regular expression for the start of such a line, if the prefix and a space would not do.
     directive_pattern: str | None = None
+    prefix_variable: str | None = None  # With it, a caller chooses another prefix.
     resources: frozenset[str] = frozenset()  # Of "tasks", "gpu_type", "container" and "group".
     rehearses: bool = False  # Whether `Driver.rehearse` is worth asking.
     keeps_arrays: bool = False  # A jobd array shares a native one with no other job.

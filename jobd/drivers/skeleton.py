@@ -249,8 +249,8 @@ class QueueDriver(BatchDriver, Generic[Facts]):
             doubt = listed.doubt or again.doubt
         elif row := again.unmarked(sought):
             doubt = (
-                f"job {row.native_id} has this job's id and owner, but not its name, so jobd cannot"
-                " tell whose it is. Give it its name back, or end it in the batch system"
+                f"job {row.native_id} has this job's id and owner, but not its mark, so jobd cannot"
+                " tell whose it is. Undo any change to it, or end it in the batch system"
             )
         elif again.accounts_for(sought.job):
             doubt = None

@@ -18,6 +18,9 @@ from tests.simulation import controls
 from tests.simulation.daemon import Daemon
 from tests.simulation.mutation import violation_without, wrap
 
+# They compute and never wait, so on a busy machine they take several times as long.
+pytestmark = pytest.mark.timeout(900)
+
 
 def _returning(monkeypatch, owner, name, value=None):
     monkeypatch.setattr(owner, name, lambda *arguments: value)

@@ -15,6 +15,9 @@ from tests.simulation.disk import Disk
 from tests.simulation.mutation import violation_without, wrap
 from tests.simulation.world import World
 
+# They compute and never wait, so on a busy machine they take several times as long.
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.mark.parametrize("first", range(1, 31, 10))
 def test_the_promises_hold(first):

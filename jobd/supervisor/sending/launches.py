@@ -117,7 +117,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
 
 def _owns_its_outputs(description: Description, index: int | None) -> bool:
     """Whether emptying the files that the caller named could not wipe a sibling's output."""
-    named = [path for path in (description.stdout, description.stderr) if path]
+    named = {description.stdout or os.devnull, description.stderr or os.devnull} - {os.devnull}
     distinct = all(re.search(r"\{(id|index|env:\w*ID)\}", path) for path in named)
     return bool(named) and not description.append and (index is None or distinct)
 
