@@ -11,6 +11,12 @@ CALLER = {"PATH": "/usr/bin:/bin", "LOGIN_ONLY": "leaked", "OMP_NUM_THREADS": "7
 
 
 def submit(daemon, script, **spec):
+    """Its shell skips the login, since the profile of whoever runs the tests may do anything."""
+    shell = daemon.root / "sh"
+    if not shell.exists():
+        shell.write_text('#!/bin/sh\n[ "$1" != -l ] || shift\nexec /bin/sh "$@"\n')
+        shell.chmod(0o755)
+    script = f"#PBS -S {shell}\n{script}"
     return daemon.submit(script=script, cwd=str(daemon.root), base_env=CALLER, **spec)
 
 
@@ -26,8 +32,8 @@ def test_pbs(tmp_path, make_daemon):
     with daemon_for(Pbs, tmp_path, make_daemon) as (daemon, cluster):
         with cluster.queue() as queue:
             queue.extra["warning"] = "the project\nis nearly spent\n"
-        lone = submit(daemon, f"#PBS -S /bin/sh -m ej\n{SHOW}", name="a b/c")
-        array = submit(daemon, f"#PBS -S /bin/sh -N sweep -V -J 3-7:2%2\n{SHOW}")
+        lone = submit(daemon, f"#PBS -m ej\n{SHOW}", name="a b/c")
+        array = submit(daemon, f"#PBS -N sweep -V -J 3-7:2%2\n{SHOW}")
         commands = [{"name": name, "command": ["printenv", "PBS_JOBNAME"]} for name in "pqrs"]
         for spec in commands[2:]:
             spec["native"] = ["-m e"]
@@ -51,7 +57,7 @@ def test_pbs(tmp_path, make_daemon):
 
 def test_torque(tmp_path, make_daemon):
     with daemon_for(Torque, tmp_path, make_daemon) as (daemon, cluster):
-        submit(daemon, f"#PBS -S /bin/sh -N sweep -V -t 4,9 -j oe\n{SHOW}")
+        submit(daemon, f"#PBS -N sweep -V -t 4,9 -j oe\n{SHOW}")
         for job in daemon.all_ended():
             seen = (daemon.root / f"sweep.o{number(job)}-{job['index']}").read_text()
             assert seen == f"sweep-{job['index']} leaked 7 /usr/bin:/bin 0077\n"
