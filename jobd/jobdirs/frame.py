@@ -70,7 +70,6 @@ class FrameSettings(Struct, frozen=True):
     warned_after: float | None = None  # For a warning that bypasses the frame: seconds until it.
     rerun_codes: tuple[int, ...] = ()  # With these, the command asks to be run again.
     run_variable: str | None = None  # Counts requeues, where a job may ask for one.
-    quiet: bool = False  # The frame's own output would reach the job's files.
     # With `{env:NAME}`: the file in which the system speaks of the job, unless that is its stderr.
     messages: str | None = None
     cause_command: str | None = None  # Shell text that reads those words, and prints a `Cause`.
@@ -143,7 +142,6 @@ def write(
         "warned_after": _hundredths(settings.warned_after),
         "rerun_codes": quote(" ".join(map(str, settings.rerun_codes))),
         "run": _value_of(settings.run_variable, "0"),
-        "quiet": "yes" if settings.quiet else "",
         "messages": _path(settings.messages or "", {}, {}),
         "cause_command": quote(settings.cause_command or ""),
         "ends_with": quote(settings.ends_with),

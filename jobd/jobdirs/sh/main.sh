@@ -35,7 +35,6 @@ for name in $signals; do trap "on_signal $name" "$name"; done
 trap : URG
 exec 4>&-
 claim
-[ -z "$quiet" ] || exec >/dev/null 2>&1
 start_watchdog && ! told_to_stop && open_outputs && enter_cwd && find_input && find_program &&
     run_command "$@"
 trap '' $signals
