@@ -44,9 +44,11 @@ def test_a_job_that_answers_the_cancel_with_exit_0_is_still_cancelled(anywhere):
 
 def test_cancel_before_submission_sends_nothing(anywhere):
     ran = anywhere.root / "ran"
-    first, second = anywhere.submit(f"echo $JOBD_INDEX >>{ran}; sleep 600", array="1-2%1")
+    first = anywhere.submit(f"echo 1 >>{ran}; sleep 600")
+    second = anywhere.submit(f"echo 2 >>{ran}", after_any=[first])
     anywhere.reach(first, state="running")
-    assert anywhere.show(second)["reason"] == "throttled"
+    until(ran.exists)
+    assert anywhere.show(second)["reason"] == "dependency"
 
     anywhere.jobd("cancel", second)
     anywhere.jobd("cancel", first)
