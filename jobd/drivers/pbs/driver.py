@@ -12,7 +12,7 @@ from jobd.drivers.base import Context
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.contract import Submission
 from jobd.drivers.pbs.dialect import PBS, shape
-from jobd.drivers.pbsfamily import node, variables
+from jobd.drivers.pbsfamily import node, scripts, variables
 from jobd.drivers.pbsfamily.driver import FamilyDriver
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.terms import Resources
@@ -32,7 +32,9 @@ class PbsSettings(BatchSettings, frozen=True, kw_only=True):
 class PbsDriver(FamilyDriver):
     Settings = PbsSettings
     settings: PbsSettings
-    capabilities = replace(FamilyDriver.capabilities, keeps_arrays=True)
+    capabilities = replace(
+        FamilyDriver.capabilities, keeps_arrays=True, prefix_variable=scripts.PREFIX_VARIABLE
+    )
     locating_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT", "PBS_EXEC")
     dropped_variables = (*variables.ENCLOSING, "TMPDIR")
 

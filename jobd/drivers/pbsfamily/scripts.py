@@ -12,7 +12,7 @@ from jobd.drivers.pbsfamily import options, outputs, variables
 from jobd.drivers.pbsfamily.dialect import Dialect, Options, Submitter
 from jobd.wire.units import parse_array
 
-PREFIX = "#PBS"
+PREFIX, PREFIX_VARIABLE = "#PBS", "PBS_DPREFIX"
 _START = r"[ \t]*%s(?=[\s-]|$)"
 PATTERN = _START % PREFIX
 
@@ -31,10 +31,10 @@ _NOBODY = Submitter(Origin())
 
 
 def read_script(script: str, dialect: Dialect, who: Submitter = _NOBODY) -> ScriptWishes | None:
-    prefix = who.origin.env.get("PBS_DPREFIX", PREFIX) if dialect.reads_variables else PREFIX
+    prefix = who.origin.env.get(PREFIX_VARIABLE, PREFIX) if dialect.reads_variables else PREFIX
     lines, notices = _lines(script, prefix)
     if prefix != PREFIX and _lines(script, PREFIX)[0]:
-        notices.append(f"{PREFIX} lines are ignored, since PBS_DPREFIX is {prefix!r}")
+        notices.append(f"{PREFIX} lines are ignored, since {PREFIX_VARIABLE} is {prefix!r}")
     if not lines and not notices:
         return None
     given = _given(lines, dialect, who, notices)

@@ -34,6 +34,8 @@ def test_pbs(tmp_path, make_daemon):
             queue.extra["warning"] = "the project\nis nearly spent\n"
         lone = submit(daemon, f"#PBS -m ej\n{SHOW}", name="a b/c")
         array = submit(daemon, f"#PBS -N sweep -V -J 3-7:2%2\n{SHOW}")
+        own_prefix = {"PBS_DPREFIX": "#MY", "PBS_SHELL": str(daemon.root / "sh")}
+        daemon.submit(script="#MY -N mine\n", base_env=CALLER | own_prefix)
         commands = [{"name": name, "command": ["printenv", "PBS_JOBNAME"]} for name in "pqrs"]
         for spec in commands[2:]:
             spec["native"] = ["-m e"]
@@ -41,7 +43,7 @@ def test_pbs(tmp_path, make_daemon):
         jobs = {job["id"]: job for job in daemon.all_ended()}
         lines = {line.split()[3]: line for line in lines_of_qsub(cluster)}
 
-        assert sorted(lines) == ["a_b_c", "p+1", "r", "s", "sweep"]
+        assert sorted(lines) == ["a_b_c", "mine", "p+1", "r", "s", "sweep"]
         assert [daemon.logs(job) for job in list(jobs)[-4:]] == ["p\n", "q\n", "r\n", "s\n"]
         assert lines["a_b_c"].endswith("-r n -m e")
         assert lines["sweep"].endswith("-J 3-7:2 -W max_run_subjobs=2")
