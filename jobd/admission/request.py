@@ -1,5 +1,6 @@
 """Checking a request's specs, and describing their jobs. A refusal has stored nothing."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,6 +41,7 @@ class _Terms(NamedTuple):
     policy: Policy
     script: Script | None
     script_digest: str | None
+    base_env: str | None  # In place of the caller's, if the script changes that.
 
 
 _what_terms_rest_on = attrgetter(
@@ -95,8 +97,8 @@ class Admission:
         user = self._user(spec)
         application, start = self._application(spec)
         base_env = self._base_env(spec.base_env)
-        route, policy, script, script_digest = await self._terms_of(spec, base_env)
-        backend, resources, wishes, _ = route
+        route, policy, script, script_digest, exported = await self._terms_of(spec, base_env)
+        backend, resources, wishes, *_ = route
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = (
             specs.field("array", parse_array, array) if array is not None else (None, None)
@@ -124,11 +126,11 @@ class Admission:
             application=application,
             array=specs.array_facts(indices) if indices else None,
             script=script_digest,
-            base_env=base_env if wishes.inherits else self._blob(b"{}"),
+            base_env=exported or base_env,
             env=self._blob(_encode(env)) if env else None,
             surroundings=self._surroundings(spec, wishes),
         )
-        self._note_names(backend, description.name, wishes.after_names)
+        self._note_names(route, description.name)
         body = _encode(description)
         digest = self._digest(body)
         self.stored += 0 if digest in self.request.descriptions else len(body)
@@ -151,13 +153,16 @@ class Admission:
             uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
 
-    def _note_names(self, backend: str, name: str, awaited: tuple[str, ...]) -> None:
+    def _note_names(self, route: Route, name: str) -> None:
+        backend, awaited = route.backend, route.wishes.after_names
         for pattern in awaited:
             if any(at == backend and fnmatchcase(each, pattern) for at, each in self._names):
                 raise ValueError(
                     f"script: it waits for jobs called {pattern!r}, and one is in this same"
                     " request; submit that one first"
                 )
+        if route.singleton:  # Those in this same request are left to the batch system.
+            awaited += (glob.escape(name),)
         self.after_names |= {len(self._specs): awaited} if awaited else {}
         self._names.add((backend, name))
 
@@ -173,7 +178,7 @@ class Admission:
         script = script and as_its_caller_reads(script, spec.base_env or {}, self._drivers.values())
         # The submit command's defaults apply only to a script with directives.
         origin = _origin(spec, self.request.caller) if script and script.dialect else _NOWHERE
-        whence = None if origin is _NOWHERE else (base_env, *_circumstances(origin))
+        whence = script and (base_env, *_circumstances(origin))
         # True would be taken for the group with the number 1.
         key = _what_terms_rest_on(spec), spec.group is True, script_digest, whence
         if (terms := self._terms.get(key)) is None:
@@ -182,8 +187,17 @@ class Admission:
             route = await self._router.route(spec.backend, asked, script, origin)
             self.notices |= dict.fromkeys(route.notices)
             specs.check_variables("script", route.wishes.env)
-            terms = self._terms[key] = _Terms(route, policy, script, script_digest)
+            exported = self._exported(route.wishes, base_env)
+            terms = self._terms[key] = _Terms(route, policy, script, script_digest, exported)
         return terms
+
+    def _exported(self, wishes: ScriptWishes, base_env: str) -> str | None:
+        if wishes.inherits and not wishes.inherited:
+            return None
+        specs.check_variables("script", wishes.inherited)
+        given = msgspec.json.decode(self.request.blobs[base_env]) if wishes.inherits else {}
+        chosen = {k: value for k, value in wishes.inherited.items() if k not in OWN_VARIABLES}
+        return self._blob(_encode(given | chosen))
 
     def _script(self, spec: Spec) -> tuple[Script | None, str | None]:
         """Returns it with its digest."""

@@ -29,6 +29,7 @@ class Route(NamedTuple):
     resources: Resources
     wishes: ScriptWishes
     notices: Sequence[str]
+    singleton: bool
 
 
 class Router:
@@ -121,4 +122,4 @@ def _route(
         booked = replace(booked, group=None)
     scripted = vetting.wishes is not None
     booked = replace(booked, directives=wishes.directives, scripted=scripted, alone=vetting.alone)
-    return Route(name, booked, wishes, notices)
+    return Route(name, booked, wishes, notices, vetting.singleton)

@@ -116,13 +116,18 @@ class Driver(ABC):
             return Vetting(str(error), wishes)
         objection = self.admit(booking.added_to(asked))
         alone = objection is None and self.must_go_alone(asked)
-        return Vetting(objection, wishes, booking=booking, alone=alone)
+        singleton = alone and self.is_singleton(asked)
+        return Vetting(objection, wishes, booking=booking, alone=alone, singleton=singleton)
 
     async def sketch(self, submission: Submission) -> str | None:
         return self.describe(submission)
 
     def must_go_alone(self, resources: Resources) -> bool:
         """Whether a job that it admits would be treated differently in an array with others."""
+        return False
+
+    def is_singleton(self, resources: Resources) -> bool:
+        """Whether a job that must go alone is to wait for earlier ones of the same name."""
         return False
 
     # The daemon calls the next four only in its own process, so they are not for plugins.

@@ -120,6 +120,10 @@ class BatchDriver(Driver):
         """The system's own variables, where it would give them values that are not the job's."""
         return {}
 
+    def inheritable(self, env: Mapping[str, str], resources: Resources) -> dict[str, str]:
+        """Those of the caller's variables that reach the job."""
+        return {name: value for name, value in env.items() if not self._dropped.match(name)}
+
     def on_site(self, launch: Launch, resources: Resources) -> Launch:
         """Adapts it to settings of the system that were not known when the job was admitted."""
         return launch
@@ -196,7 +200,7 @@ class BatchDriver(Driver):
         launches = [replace(each, env=each.env | self.job_variables(each)) for each in launches]
         launches = [contained(launch, submission, self.settings) for launch in launches]
         environments = {
-            key: {name: value for name, value in each.items() if not self._dropped.match(name)}
+            key: self.inheritable(each, submission.resources)
             for key, each in submission.environments.items()
         }
         layout, settings = submission.layout, self.frame_settings(submission)

@@ -58,6 +58,7 @@ class ScriptWishes(Booking, frozen=True, kw_only=True):
     makes_folders: bool = False  # Those that `stdout` and `stderr` are in.
     stdin: str | None = None
     inherits: bool = True  # Or else it gets `env`, and none of the caller's other variables.
+    inherited: dict[str, str] = {}  # These count as the caller's, so a prolog wins over them.
     umask: int | None = None  # In place of the caller's.
     notes: dict[str, str] = {}  # These come back in each `Launch`.
     # Glob patterns. It waits for the end of those of its user's jobs here that have such names.
@@ -72,3 +73,4 @@ class Vetting(Struct, frozen=True):
     provisional: bool = False  # It could not be asked. The job waits here if nobody else takes it.
     booking: Booking = Booking()  # The script's, with `native` laid over it.
     alone: bool = False  # As in `Resources`.
+    singleton: bool = False  # It waits for its user's earlier jobs of the same name.

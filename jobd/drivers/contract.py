@@ -145,6 +145,7 @@ class Present(Struct, frozen=True, tag=True, gc=False):
     time_limit: float | None = None  # In seconds, as the system has it now. Infinity is none.
     run_time: float | None = None  # To the second as of this listing, without time spent suspended.
     requeued: bool = False  # This is a later run than the one that made the claim.
+    held: bool = False  # With that: whoever requeued it does not want it to run yet.
 
 
 class Ending(StrEnum):

@@ -72,7 +72,9 @@ class FrameSettings(Struct, frozen=True):
     run_variable: str | None = None  # Counts requeues, where a job may ask for one.
     # With `{env:NAME}`: the file in which the system speaks of the job, unless that is its stderr.
     messages: str | None = None
-    cause_command: str | None = None  # Shell text that reads those words, and prints a `Cause`.
+    # Shell text that reads those words, and prints a `Cause`. It has `$warned`, and in `$wall` the
+    # command's time in hundredths of a second.
+    cause_command: str | None = None
     ends_with: str = "TERM"  # What the job's processes get first, `kill_grace` before KILL.
     # These tell the command the final paths of its stdin, stdout and stderr.
     path_variables: tuple[str, str, str] | None = None

@@ -12,6 +12,7 @@ FIRST_ID = 70_001  # So that a job's id can be told from any other number.
 IN_GROUP_1 = "setpriv --regid=1 --keep-groups"
 PROLOG = """#!/bin/sh
 [ "$SLURM_JOB_NAME" != site-tmpdir.sh ] || echo export TMPDIR=/var/tmp
+[ "$SLURM_JOB_NAME" != greeted ] || { echo print BANNER; echo export A=site; }
 echo "export PATH=/site/bin:$PATH"
 """
 
@@ -54,6 +55,13 @@ CASES = {
     "export-more": exporting("--export=ALL,A=9,C=3", "|2|3"),
     "export-file": exporting("--export-file=vars", "|file|"),
     "variables": script(VARIABLES, "-n2", before="export MINE=1 SRUN_DEBUG=0", leaves="MINE=1"),
+    "slurm-wins": script(
+        "echo $SLURM_NTASKS $SLURM_JOB_NODELIST $SLURM_MPI_TYPE",
+        "-n2",
+        before="export SLURM_NTASKS=1 SLURM_JOB_NODELIST=laptop SLURM_MPI_TYPE=none",
+        leaves="2 localhost none",
+    ),
+    "prolog-wins": script("echo $A", "-J greeted --export=ALL,A=mine", leaves="BANNER\nsite"),
     "group": script("stat -c %G out", "-o out", through=IN_GROUP_1, leaves="daemon"),
     "job-name": script("squeue -h -n s7 -j $SLURM_JOB_ID -o found:%j", "-J s7", leaves="found:s7"),
     "limits": Case("limits.sh", before="ulimit -Ss unlimited -Sn 999", leaves="ed, files 999"),

@@ -142,8 +142,8 @@ class SlurmDriver(QueueDriver[Job]):
         done = await self.command("/bin/cat", path, uid=origin.uid, timeout=_FILE_PATIENCE)
         if done.status != 0:
             raise ValueError(f"cannot read the file of --export-file: {done.complaint}")
-        env = exports.from_file(done.stdout) | vetting.wishes.env
-        return replace(vetting, wishes=replace(vetting.wishes, env=env, inherits=False))
+        env = exports.from_file(done.stdout) | vetting.wishes.inherited
+        return replace(vetting, wishes=replace(vetting.wishes, inherited=env, inherits=False))
 
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)
@@ -154,13 +154,21 @@ class SlurmDriver(QueueDriver[Job]):
     def must_go_alone(self, resources: Resources) -> bool:
         return sending.must_go_alone(dict(options.request(resources, 0, self.settings.directives)))
 
+    def is_singleton(self, resources: Resources) -> bool:
+        request = dict(options.request(resources, 0, self.settings.directives))
+        return "singleton" in (request.get("dependency") or "").lower()
+
     def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
-        return indices if max(indices) < self._site.index_bound else None
+        return sending.slots_for(indices, self._site.index_bound)
 
     def _sending(self, submission: Submission) -> sending.Sending:
         return sending.Sending(submission, self._site, self.settings.directives)
 
     job_variables = staticmethod(variables.of_launch)
+
+    def inheritable(self, env: Mapping[str, str], resources: Resources) -> dict[str, str]:
+        kept = exports.for_slurms_commands(env) if resources.scripted else {}
+        return super().inheritable(env, resources) | kept
 
     def on_site(self, launch: Launch, resources: Resources) -> Launch:
         return sending.on_site(launch, self._site, resources.scripted)

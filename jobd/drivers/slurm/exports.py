@@ -30,7 +30,7 @@ _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 class Export(NamedTuple):
     inherits: bool  # The job gets all of the caller's variables.
-    env: dict[str, str]
+    chosen: dict[str, str]
 
 
 def defaults(env: Mapping[str, str]) -> dict[str, Option]:
@@ -52,7 +52,7 @@ def defaults(env: Mapping[str, str]) -> dict[str, Option]:
 def exported(value: str | None, env: Mapping[str, str]) -> Export:
     """For `--export=VALUE`, and a caller with those variables."""
     if value is None:
-        return Export(True, _for_slurms_commands(env))
+        return Export(True, {})
     inherits, chosen = False, dict[str, str]()
     for entry in () if value.upper() in ("NONE", "NIL") else _ENTRY.findall(value):
         name, is_set, text = entry.strip("'\"").partition("=")
@@ -62,8 +62,7 @@ def exported(value: str | None, env: Mapping[str, str]) -> Export:
             inherits, chosen = True, {k: v for k, v in chosen.items() if k not in env}
         elif name in env:
             chosen[name] = env[name]
-    passed = {k: v for k, v in _for_slurms_commands(env).items() if inherits or k[:6] == "SLURM_"}
-    return Export(inherits, passed | chosen | {"SLURM_EXPORT_ENV": value})
+    return Export(inherits, chosen)
 
 
 def from_file(text: str) -> dict[str, str]:
@@ -72,7 +71,7 @@ def from_file(text: str) -> dict[str, str]:
     return {name: value for name, is_set, value in entries if name and is_set}
 
 
-def _for_slurms_commands(env: Mapping[str, str]) -> dict[str, str]:
+def for_slurms_commands(env: Mapping[str, str]) -> dict[str, str]:
     """Defaults for the job's own srun and sbatch. Inside a job, `SLURM_*` describe that job."""
     kinds = "SBATCH|SRUN|SALLOC" + ("" if "SLURM_JOB_ID" in env else "|SLURM")
     return {name: value for name, value in env.items() if re.match(f"({kinds})_(?!CONF)", name)}

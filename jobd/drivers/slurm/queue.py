@@ -140,12 +140,14 @@ def sight(row: Row[Job], attempt: Tracked) -> Present | Gone:
             outcome, native_id, job.state, nodes=nodes, started_at=started_at, requeued=requeued
         )
     phase, why = states.phase(job.state, job.reason)
+    # While the old run is still leaving, only the reason tells of the hold.
+    held = requeued and (job.held or states.is_held("PENDING", job.reason))
     if phase in (Phase.QUEUED, Phase.BLOCKED):  # Its nodes may be booting, and its start a guess.
-        return Present(phase, row.native_id, job.state, why, requeued=requeued)
+        return Present(phase, row.native_id, job.state, why, requeued=requeued, held=held)
     limit = math.inf if job.time_limit == "UNLIMITED" else seconds(job.time_limit)
     run_time = seconds(job.time_used)
     return Present(
-        phase, row.native_id, job.state, why, nodes, started_at, limit, run_time, requeued
+        phase, row.native_id, job.state, why, nodes, started_at, limit, run_time, requeued, held
     )
 
 

@@ -19,7 +19,7 @@ _CARRIED_OUT = {
 _FOR_SBATCH_ALONE = {"quiet", "verbose", "parsable", "ignore-pbs", "wait"}
 _NOTICES = {
     "wait": "--wait is ignored; use `jobd wait`, or `jobd run --script`",
-    "requeue": "a requeued job runs again under a new Slurm id; $JOBD_ID stays the same",
+    "requeue": "a requeued job gets a new Slurm id; use $JOBD_ID, and --after for jobs that wait",
 }
 _NO_CALLER = Origin()
 
@@ -75,7 +75,8 @@ def read_script(script: str, origin: Origin = _NO_CALLER) -> ScriptWishes | None
         joined=stderr is None,
         append=mode == "a",
         stdin=stdin,
-        env=export.env,
+        env={"SLURM_EXPORT_ENV": own["export"] or ""} if "export" in own else {},
+        inherited=export.chosen,
         inherits=export.inherits,
         umask=_umask(own["umask"] or "") if "umask" in own else None,
         notes={name: value for name, value in notes.items() if value},

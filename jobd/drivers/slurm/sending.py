@@ -34,14 +34,28 @@ def must_go_alone(request: Mapping[str, str | None]) -> bool:
     return mails or bool(re.search("(?i)singleton|aftercorr", request.get("dependency") or ""))
 
 
+def slots_for(indices: Sequence[int], bound: int) -> list[int] | None:
+    """Scripts name their task by their index, so no task's number may be another job's index."""
+    if len(indices) > bound:
+        return None
+    taken = set(indices)
+    unused = (slot for slot in range(bound) if slot not in taken)
+    return [index if index < bound else next(unused) for index in indices]
+
+
 def on_site(launch: Launch, site: Site, scripted: bool) -> Launch:
     """With the habits that a script would meet in this Slurm."""
     if not scripted:
         return launch
     appends = site.appends and launch.notes.get("open_mode") != "t"
+    # Such a file is new, and what Slurm or a prolog has written there must stay.
+    is_new = all(
+        path == _NOWHERE or re.search(rf"(SLURM_JOB_ID|{variables.ARRAY})\}}", path)
+        for path in (launch.stdout, launch.stderr)
+    )
     return replace(
         launch,
-        truncate=launch.truncate and not appends,
+        truncate=launch.truncate and not (appends or is_new),
         makes_folders=launch.makes_folders or site.makes_folders,
     )
 
@@ -58,8 +72,8 @@ class Sending:
         # So where the jobs are unrelated, the last task is one that does nothing.
         unrelated = count > 1 and any(each.index is None for each in self._launches)
         self.spare = count if unrelated else None
-        wishes_to = "requeue" in self.request or "signal" in self.request
-        self._may_requeue = (self._scripted or wishes_to) and "no-requeue" not in self.request
+        self._hears_slurm = self._scripted or "requeue" in self.request
+        self._may_requeue = self._hears_slurm and "no-requeue" not in self.request
         self._relay = f"{submission.layout.submission(submission.token)}/messages."
 
     def arguments(self, files: tuple[str, str] | None = None) -> list[str]:
@@ -86,7 +100,7 @@ class Sending:
 
     def _files(self, files: tuple[str, str] | None) -> list[str]:
         cwd, (output, error) = self._launches[0].cwd if files else "/", files or (_NOWHERE,) * 2
-        if not files and (self._scripted or self._may_requeue):
+        if error == _NOWHERE and self._hears_slurm:
             relay = filenames.as_pattern(self._relay, {}, False)
             error = f"{relay}%j" if relay else error
         # A late copy must not empty a file, so that is left to the frame that wins the claim.
@@ -96,7 +110,8 @@ class Sending:
         """Patterns with which Slurm could open a script's own files, and so show and write them."""
         if not self._scripted or self.spare is not None:
             return None
-        in_array, home = bool(self._submission.slots), self._submission.layout.home + "/"
+        in_array = list(self._submission.slots) == [each.index for each in self._launches]
+        home = self._submission.layout.home + "/"
         found = set()
         for each in self._launches:
             # For a late copy, Slurm would make a working directory again after its deletion.
@@ -123,7 +138,7 @@ class Sending:
         lines = []
         if self.spare is not None:
             lines.append(f'[ "${variables.INDEX}" != {self.spare} ] || exit 0')
-        if self._scripted or self._may_requeue:
+        if self._hears_slurm:
             relay = f"{quote(self._relay)}$SLURM_JOB_ID"
             lines.append("exec >/dev/null 2>&1")
             lines.append(f"[ ! -f {relay} ] || export {variables.MESSAGES}={relay}")
@@ -149,10 +164,11 @@ class Sending:
             limits=self._limits(),
             baseline=sbatch_env | self.variables() if exports_all else None,
             warning=(_CARRIER.name[3:], _signal_name(warning[2]) or "") if warning else None,
-            warned_after=None if warning else self._steps_warned_after(),
+            # Without `B:`, a warning goes to the job's steps and the frame does not hear it.
+            warned_after=None if warning else self._warning_due(),
             run_variable=variables.RUN if self._may_requeue else None,
             messages=f"{{env:{variables.MESSAGES}}}",
-            cause_command=_CAUSE if self._may_requeue else None,
+            cause_command=self._cause_command() if self._may_requeue else None,
         )
 
     def _limits(self) -> tuple[str, ...]:
@@ -165,8 +181,15 @@ class Sending:
         asked = re.fullmatch(r"(?i)(R?BR?):(\w+)(@[0-9]+)?", self.request.get("signal") or "")
         return asked if asked and _signal_name(asked[2]) else None
 
-    def _steps_warned_after(self) -> float | None:
-        """Without `B:`, a warning goes to the job's steps and the frame does not hear it."""
+    def _cause_command(self) -> str:
+        if not (self._site.signals_at_grace and self._warning() and (due := self._warning_due())):
+            return _CAUSE
+        # Slurm writes nothing of a job that leaves within its GraceTime, but it has warned early.
+        early = f'[ "$warned" ] && [ "$wall" -lt {due * 100} ] && echo preemption'
+        return f"{_CAUSE} | grep . || {{ {early}; }}"
+
+    def _warning_due(self) -> int | None:
+        """The fewest seconds for which the job runs before the warning of its time limit."""
         asked = re.fullmatch(r"[^@]+(?:@([0-9]{1,5}))?", self.request.get("signal") or "")
         limit = options.seconds_in(self.request.get("time") or "")
         if not (asked and limit):

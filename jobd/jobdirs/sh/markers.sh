@@ -54,9 +54,10 @@ claim() {
 }
 
 give_way() {
+    [ "${run:-0}" != 0 ] || exit 0
     # The daemon may be away until the batch system has forgotten that it requeued the job.
-    [ "${run:-0}" = 0 ] || true >>"$dir/.REQUEUED"
-    exit 0
+    true >>"$dir/.REQUEUED"
+    exit 125 # Or jobs that wait there for this one's success would start.
 }
 
 # Sets `mounts` to each kind of mount here, from which jobd tells for how long this node caches.

@@ -80,6 +80,9 @@ class Gate:
                 and retries.is_due(job, result.reason)
             ):
                 result = self._spend_a_retry(job, result)
+        if result.pause:
+            job.not_before = books.now.wall + result.pause
+            books.save_terms(job)
         runs_again = result.end in (End.UNSTARTED, End.TO_RERUN)
         message = result.message if runs_again else verdict.final_words(job, result)
         books.end(job, result.end, result.reason, message)

@@ -9,6 +9,7 @@ from jobd.drivers.contract import Ending, Lasting, Outcome, Refused, Unknown
 from jobd.jobdirs.records import Cause, Exit, Markers, Stopped
 from jobd.state.job import Job, Retention, Stop
 from jobd.state.machine import End
+from jobd.supervisor.common.timers import back_off
 from jobd.wire.states import Reason
 from jobd.wire.units import format_duration, format_size
 
@@ -25,11 +26,12 @@ class Verdict(Struct, frozen=True, gc=False):
     setback: bool = False
     unproven: bool = False  # It left no exit marker, and its lock cannot be seen from here.
     cache_time: float | None = None  # This comes from its exit marker.
+    pause: float = 0  # Before it runs again.
 
 
 WITHDRAWN = Verdict(End.UNSTARTED, None, "it was taken back before it started")
 _SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
-_REQUEUED = Verdict(End.TO_RERUN, Reason.VACATED, "it was requeued, as it or its owner asked")
+_BRIEF = 120.0  # Seconds. Slurm, too, keeps a requeued job back for about so long.
 _FAILURES = {Cause.PREEMPTION: Ending.PREEMPTED, Cause.NODE_FAILURE: Ending.NODE_FAILURE}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _KILLED_BY_BATCH_SYSTEM = {
@@ -112,7 +114,7 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
         if outcome and outcome.ending is Ending.CANCELLED:
             return _cancelled_outside(outcome)
         if cause is Cause.REQUEUE:
-            return _REQUEUED
+            return _requeued(job, exited)
         outcome = Outcome(_FAILURES[cause])
     if _made_way(job, exited, outcome):
         if stop and job.cancelled:
@@ -148,6 +150,14 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if exited and exited.warned and exited.code != 0 and result.end is End.FAILED:
         return failure(Reason.TIME_LIMIT, f"{result.message} after the warning of its time limit")
     return result
+
+
+def _requeued(job: Job, exited: Exit | None) -> Verdict:
+    """A job that requeues itself at once must not keep the batch system busy with that."""
+    brief = exited is not None and (exited.usage.wall_seconds or 0) < _BRIEF
+    pause = back_off(job.number, 0.5, _BRIEF) if brief else 0
+    message = "it was requeued, as it or its owner asked"
+    return Verdict(End.TO_RERUN, Reason.VACATED, message, pause=pause)
 
 
 def _why_requeued(job: Job, markers: Markers) -> Cause | None:

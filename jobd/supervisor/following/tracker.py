@@ -19,7 +19,7 @@ from jobd.drivers.contract import (
     Verb,
 )
 from jobd.jobdirs.records import Claim, Inspection, Markers, Purpose, Trouble
-from jobd.state.job import Attempt, Job
+from jobd.state.job import Attempt, Holds, Job
 from jobd.state.machine import Event
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.books import Books
@@ -191,6 +191,9 @@ class Tracker:
         now = self._books.now.steady
         if seen.requeued:
             trail.note_copy()
+            if seen.held and trail.started and not trail.job.holds:
+                trail.job.holds = Holds.USER  # The copy is cancelled, so the next attempt waits.
+                self._books.save_terms(trail.job)
         if seen.phase not in WAITING_PHASES:
             trail.requeued_since = None
             if trail.claim is None or (seen.phase is Phase.LEAVING and not asked.exited):

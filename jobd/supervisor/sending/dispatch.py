@@ -177,7 +177,12 @@ class Dispatcher:
             return min(self.permits(lane), 1)
         # The batch system's own throttle covers one submission, so no other may be under way.
         natively = can.throttles_arrays and throttle and not self.lanes.active_by_array[throttle]
-        most, largest = self.permits(lane, throttled=not natively), self._tracker.max_array
+        most, largest = self.permits(lane), self._tracker.max_array
+        if natively:
+            # Its jobs that only wait there must leave room for others.
+            free = self._info.settings.max_active - len(self.lanes.of_active)
+            fair = min(free, self._room_for(lane.kind.user)) // 2
+            most = max(most, min(self.permits(lane, throttled=False), fair))
         if lane.kind.array_id is None:
             room = min(largest, self.caps.room(lane)) - can.spare_tasks
             largest = 1 if lane.kind.resources.alone else int(max(room, 1))

@@ -3,8 +3,10 @@
 import pytest
 
 from jobd.drivers.contract import Origin, ScriptWishes
+from jobd.drivers.slurm.exports import for_slurms_commands
 from jobd.drivers.slurm.options import request
 from jobd.drivers.slurm.scripts import read_script
+from jobd.drivers.slurm.sending import slots_for
 from jobd.wire.terms import Resources
 
 
@@ -95,7 +97,7 @@ echo
         env={"SLURM_EXPORT_ENV": "ALL"},
         notices=(
             "#SBATCH lines after the first command are ignored, from line 9 on",
-            "a requeued job runs again under a new Slurm id; $JOBD_ID stays the same",
+            "a requeued job gets a new Slurm id; use $JOBD_ID, and --after for jobs that wait",
         ),
     )
 
@@ -152,9 +154,12 @@ def test_the_callers_variables_override_the_script_and_are_vetted():
 
 def test_an_enclosing_jobs_variables_are_not_passed_on():
     env = {"SLURM_MPI_TYPE": "pmix", "SRUN_DEBUG": "1"}
-    assert read_script("#SBATCH -t1\n", Origin(env=env)).env == env
-    inside = Origin(env=env | {"SLURM_JOB_ID": "7"})
-    assert read_script("#SBATCH -t1\n", inside).env == {"SRUN_DEBUG": "1"}
+    assert for_slurms_commands(env) == env
+    assert for_slurms_commands(env | {"SLURM_JOB_ID": "7"}) == {"SRUN_DEBUG": "1"}
+
+
+def test_no_tasks_number_is_another_jobs_index():
+    assert slots_for([1, 2, 5000, 5001], 1001) == [1, 2, 0, 3]
 
 
 @pytest.mark.parametrize(

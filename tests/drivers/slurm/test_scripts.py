@@ -78,25 +78,50 @@ def test_a_cancel_wins_over_a_requeue(daemon, slurm, tmp_path):
     assert ((tmp_path / "runs").read_text(), slurm.run("squeue", "-h")) == ("run\n", "")
 
 
+def test_a_job_that_is_requeued_and_held_waits_for_its_release(daemon, slurm, tmp_path):
+    lines = """echo run >>runs
+        [ "$SLURM_RESTART_COUNT" ] || { scontrol requeuehold "$SLURM_JOB_ID"; sleep 600; }"""
+    job = daemon.submit(script=script(lines, "-t 5"), cwd=str(tmp_path), base_env=slurm.env)
+    daemon.reach(job, state="held")
+    assert (tmp_path / "runs").read_text() == "run\n"
+    daemon.act(job, "release")
+    assert daemon.ended(job)["state"] == "succeeded"
+
+
 def test_a_requeue_after_a_preemption_is_that_failure(make_daemon, tmp_path):
-    preempting = {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}
-    with Slurm(settings=preempting) as slurm:
+    settings = {
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "REQUEUE",
+        "SlurmctldParameters": "preempt_send_user_signal",
+    }
+    lines = "trap 'exit 1' USR1; echo run >>runs; sleep 600 & wait"
+    with Slurm(settings=settings) as slurm:
+        slurm.run("scontrol", "update", "PartitionName=batch", "GraceTime=2")
         slurm.run("scontrol", "create", "PartitionName=top", "Nodes=localhost", "PriorityTier=9")
         daemon = make_daemon(backends={"cluster": slurm.backend}).start()
-        text = script("echo run >>runs; sleep 600", "--exclusive")
-        job = daemon.submit(script=text, cwd=str(tmp_path))
-        until((tmp_path / "runs").exists)
+        for option in ("-o log", "-o /dev/null", "-t 60 --signal=B:USR1@60"):
+            daemon.submit(script=script(lines, option), cwd=str(tmp_path))
+        runs = tmp_path / "runs"
+        until(lambda: runs.exists() and runs.read_text() == "run\n" * 3)
         slurm.run("sbatch", "-p", "top", "--exclusive", "-o", "/dev/null", "--wrap", "true")
-        ended = daemon.ended(job)
-    assert (ended["state"], ended["message"]) == ("failed", "the batch system preempted it")
-    assert (tmp_path / "runs").read_text() == "run\n"
+        ends = [(job["state"], job["message"]) for job in daemon.all_ended()]
+    assert ends == [("failed", "the batch system preempted it")] * 3
+    assert runs.read_text() == "run\n" * 3
 
 
 def test_jobs_with_singleton_take_turns(daemon, tmp_path):
-    lines = "mkdir turn || exit 1; sleep 1; rmdir turn"
-    spec = {"script": script(lines, "-J train", "-d singleton"), "cwd": str(tmp_path)}
-    submit_all(daemon, [spec] * 3)
-    assert [job["state"] for job in daemon.all_ended()] == ["succeeded"] * 3
+    lines, here = "mkdir turn || exit 1; sleep 1; rmdir turn", {"cwd": str(tmp_path)}
+    packed = [{"command": ["true"]}, {"command": ["sh", "-c", lines], "name": "train"}]
+    submit_all(daemon, [spec | here for spec in packed])
+    submit_all(daemon, [{"script": script(lines, "-J train", "-d singleton"), **here}] * 2)
+    assert [job["state"] for job in daemon.all_ended()] == ["succeeded"] * 4
+
+
+def test_a_throttled_array_leaves_room_for_other_jobs(make_daemon, slurm):
+    daemon = make_daemon(backends={"cluster": slurm.backend | {"max_active": 4}}).start()
+    first, *_ = daemon.submit("sleep 600", array="0-3%1")
+    daemon.reach(first, state="running")
+    assert daemon.ended(daemon.submit("true"))["state"] == "succeeded"
 
 
 def test_a_dry_run_has_sbatchs_refusal_and_its_warning(daemon, slurm, tmp_path):
