@@ -25,10 +25,10 @@ keep_changing() {
 }
 
 # The folder is not listed meanwhile, since that would clear what is being measured.
-measure() {
-    await 1
-    next=2 names=0 sizes=0
-    while [ -e "$theirs/$next" ]; do next=$((next + 1)); done
+time_one_change() {
+    names=0 sizes=0
+    while [ -e "$theirs/$awaited" ]; do awaited=$((awaited + 1)); done
+    next=$awaited
     size=$(ls -ln "$theirs/growing")
     tick
     began=$now
@@ -42,6 +42,19 @@ measure() {
         else
             size=''
         fi
+    done
+}
+
+made_at() { stat -c %Y "$theirs/$1"; }
+
+measure() {
+    await 1
+    awaited=2
+    for _ in 1 2 3; do
+        time_one_change
+        # A writer that the file server has held up would be taken for a cache.
+        [ $(($(made_at "$awaited") - $(made_at $((awaited - 1))))) -gt 1 ] || break
+        ls "$theirs" >/dev/null
     done
     echo "$names $sizes" >"$mine/draft" && mv "$mine/draft" "$mine/lags"
 }
