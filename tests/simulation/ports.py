@@ -51,6 +51,9 @@ class Driver:
     def __init__(self, batch):
         self._batch = batch
 
+    def slots_for(self, indices):
+        return None
+
     async def submit(self, submissions):
         return await Call(lambda: [*map(self._batch.submit, submissions)])
 

@@ -131,7 +131,9 @@ def upgrade(daemon, jobs, made, how):
     for old in before:
         assert daemon.history(old["id"])[: len(histories[old["id"]])] == histories[old["id"]]
         if old["id"] in (made.done, made.failed, made.backing_off, made.held, made.dependent):
-            assert old.items() <= daemon.show(old["id"]).items()
+            new = daemon.show(old["id"])
+            new["resources"] = {name: new["resources"][name] for name in old["resources"]}
+            assert old.items() <= new.items()
     assert daemon.show(made.done)["nodes"] == [daemon.show(made.done)["host"]]
     assert jobs.submit(labels={"a": "b"}, key="once") == made.done
 
