@@ -1,7 +1,6 @@
 """Which of Slurm's commands run, and when."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,16 +11,14 @@ from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.drivers.base import Context, Reader
-from jobd.drivers.batch import BatchSettings, NotStarted, job_name, succeeded
+from jobd.drivers.batch import BatchSettings, job_name, succeeded
 from jobd.drivers.contract import (
-    Accepted,
     Action,
     Booking,
     Capabilities,
     DriverError,
     Gone,
     Health,
-    Lasting,
     Listing,
     Management,
     NodeHealth,
@@ -36,7 +33,6 @@ from jobd.drivers.contract import (
     Verb,
     Vetting,
 )
-from jobd.drivers.directives import avoided
 from jobd.drivers.printed import seconds
 from jobd.drivers.recall import History
 from jobd.drivers.rows import Progress, Row, Rows
@@ -55,6 +51,7 @@ from jobd.drivers.slurm import (
 )
 from jobd.drivers.slurm.client import Client
 from jobd.drivers.slurm.queue import Job
+from jobd.drivers.slurm.sbatch import FILE_PATIENCE, Sbatch
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
@@ -65,11 +62,6 @@ _SCRIPTS_AT_ONCE = 4  # Each takes a command.
 _POLLS_PER_TABLE = 10  # How seldom the whole cluster's table is searched for strays of root's.
 _MOST_QUESTIONS = 4  # More than these cost the controller about as much as its whole table.
 _NO_JOB = "67108863"  # Above the highest MaxJobId. Asking for it shows that the controller answers.
-_FILE_PATIENCE = 5.0
-_OPENABLE = """for file; do
-    [ "$file" = /dev/null ] || { [ -f "$file" ] && [ -w "$file" ]; } ||
-        { [ ! -e "$file" ] && [ -d "${file%/*}/" ] && [ -w "${file%/*}/" ]; } || exit 1
-done"""
 _NODE_TASKS = frozenset({Task.DRAIN_NODE, Task.RESUME_NODE, Task.DEAD_NODE})
 _QUEUE_TASKS = frozenset({Task.DRAIN_QUEUE, Task.RESUME_QUEUE})
 
@@ -139,7 +131,7 @@ class SlurmDriver(QueueDriver[Job]):
         vetting = await super().vet_from(origin, resources, script)
         if vetting.wishes is None or not (path := vetting.wishes.notes.get("export_file")):
             return vetting
-        done = await self.command("/bin/cat", path, uid=origin.uid, timeout=_FILE_PATIENCE)
+        done = await self.command("/bin/cat", path, uid=origin.uid, timeout=FILE_PATIENCE)
         if done.status != 0:
             raise ValueError(f"cannot read the file of --export-file: {done.complaint}")
         env = exports.from_file(done.stdout) | vetting.wishes.inherited
@@ -181,73 +173,14 @@ class SlurmDriver(QueueDriver[Job]):
         env = self.command_environment(submission.uid)
         return self._sending(submission).frame_settings(grace, poll, env)
 
+    def _sbatch(self, submission: Submission) -> Sbatch:
+        return Sbatch(self, self._sending(submission), self.settings.keep_local)
+
     async def send(self, submission: Submission, description: str) -> SubmitAnswer:
-        order = self._sending(submission)
-        arguments = order.arguments(await self._if_openable(submission, order.own_files()))
-        arguments += self._cluster()
-        script = await self.save_description(submission, description)
-        arguments += await self._avoidance(submission, arguments, script)
-        done = await self.command(
-            "sbatch", *arguments, script, uid=submission.uid, group=submission.resources.group,
-            env=order.variables(), give_up_on=replies.RETRYING,
-        )  # fmt: skip
-        if not isinstance(job := replies.submitted(done), str):
-            return job
-        handle: dict[str, object] = {"version": 1, "id": job, "array": bool(order.slots)}
-        if order.spare is not None:
-            handle["spare"] = order.spare
-        ids = [f"{job}_{slot}" for slot in order.slots] or [job]
-        return Accepted(handle, ids, replies.warning(done))
+        return await self._sbatch(submission).send(description)
 
     async def rehearse(self, submission: Submission) -> Refused | str | None:
-        done = await self.command(
-            "sbatch", "--test-only", *self._sending(submission).arguments(), *self._cluster(),
-            stdin=self.describe(submission), uid=submission.uid, group=submission.resources.group,
-            give_up_on=replies.RETRYING,
-        )  # fmt: skip
-        if done.status == 0:
-            return replies.warning(done)
-        # A trial also fails for what a real job would only wait for.
-        answer = replies.submitted(done)
-        if isinstance(answer, Refused) and answer.lasting is Lasting.FOR_GOOD:
-            return answer
-        return f"Slurm could not run this now, and may refuse it: {done.complaint}"
-
-    def _cluster(self) -> list[str]:
-        if self.settings.keep_local and self._site.cluster is None:
-            raise NotStarted("scontrol has not given the cluster's name, for keep_local")
-        local = self.settings.keep_local and self._site.accounting
-        return [f"--clusters={self._site.cluster}"] if local else []
-
-    async def _if_openable(
-        self, submission: Submission, files: tuple[str, str] | None
-    ) -> tuple[str, str] | None:
-        """Slurm fails a job without a word if it cannot open a file, where the frame says why."""
-        if files is None or any("%" in os.path.dirname(each).replace("%%", "") for each in files):
-            return None
-        with suppress(DriverError):
-            done = await self.command(
-                "/bin/sh", "-c", _OPENABLE, "sh", *(each.replace("%%", "%") for each in files),
-                uid=submission.uid, group=submission.resources.group, timeout=_FILE_PATIENCE,
-            )  # fmt: skip
-            return files if done.status == 0 else None
-        return None
-
-    async def _avoidance(
-        self, submission: Submission, arguments: list[str], script: str
-    ) -> list[str]:
-        """`--exclude` is a demand, so it is made only where Slurm says that it can be met."""
-        if not (nodes := avoided(submission.resources)):
-            return []
-        request = options.request(submission.resources, 0, self.settings.directives)
-        own = [option.value for option in request if option.name == "exclude" and option.value]
-        exclude = f"--exclude={','.join([*own[-1:], *nodes])}"
-        with suppress(DriverError):
-            trial = await self.command(
-                "sbatch", "--test-only", *arguments, exclude, script, uid=submission.uid
-            )
-            return [exclude] if trial.status == 0 else []
-        return []
+        return await self._sbatch(submission).rehearse()
 
     # Observing
 

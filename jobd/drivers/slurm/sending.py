@@ -62,7 +62,7 @@ def on_site(launch: Launch, site: Site, scripted: bool) -> Launch:
 
 class Sending:
     def __init__(self, submission: Submission, site: Site, directives: Sequence[str]) -> None:
-        self._submission, self._site = submission, site
+        self.submission, self.site = submission, site
         self._launches, self._scripted = submission.launches, submission.resources.scripted
         self.request = dict(options.request(submission.resources, 0, directives))
         count = len(self._launches)
@@ -79,18 +79,18 @@ class Sending:
     def arguments(self, files: tuple[str, str] | None = None) -> list[str]:
         """The command line beats directives, so no template can undo what supervision rests on."""
         arguments = [
-            "--parsable", f"--job-name={native_name(self._submission)}", "--ignore-pbs",
+            "--parsable", f"--job-name={native_name(self.submission)}", "--ignore-pbs",
             f"--export={self.request.get('export') or 'ALL'}",
             "--wait-all-nodes=1",  # So that a node's boot after the job's start is a reboot.
             *self._files(files),
         ]  # fmt: skip
         if "comment" not in self.request:
-            arguments.append(f"--comment={job_name(self._submission.token)}")
+            arguments.append(f"--comment={job_name(self.submission.token)}")
         if not self._may_requeue:
             arguments.append("--no-requeue")
         if self.slots:
             tasks = format_ids(self.slots) if self.spare is None else f"0-{self.spare}"
-            most = self._submission.most_running
+            most = self.submission.most_running
             arguments.append(f"--array={tasks}%{most}" if most else f"--array={tasks}")
         if warning := self._warning():
             arguments.append(f"--signal={warning[1]}:{_CARRIER.value}{warning[3] or ''}")
@@ -110,8 +110,8 @@ class Sending:
         """Patterns with which Slurm could open a script's own files, and so show and write them."""
         if not self._scripted or self.spare is not None:
             return None
-        in_array = list(self._submission.slots) == [each.index for each in self._launches]
-        home = self._submission.layout.home + "/"
+        in_array = list(self.submission.slots) == [each.index for each in self._launches]
+        home = self.submission.layout.home + "/"
         found = set()
         for each in self._launches:
             # For a late copy, Slurm would make a working directory again after its deletion.
@@ -125,7 +125,7 @@ class Sending:
 
     def variables(self) -> dict[str, str]:
         """For sbatch's environment, which Slurm reads these from."""
-        given = self._submission.environments
+        given = self.submission.environments
         wanted = {(given[each.environment] | each.env).get("TMPDIR") for each in self._launches}
         # Slurm makes this folder on the node. Without one it sets its own, as a prolog would.
         common = next(iter(wanted)) if len(wanted) == 1 else "/tmp"
@@ -142,13 +142,13 @@ class Sending:
             relay = f"{quote(self._relay)}$SLURM_JOB_ID"
             lines.append("exec >/dev/null 2>&1")
             lines.append(f"[ ! -f {relay} ] || export {variables.MESSAGES}={relay}")
-        return lines + variables.on_the_node(self._launches, self._site.version)
+        return lines + variables.on_the_node(self._launches, self.site.version)
 
     def frame_settings(
         self, kill_grace: float, poll_interval: float, sbatch_env: dict[str, str]
     ) -> FrameSettings:
         # The frame has to write its exit marker before Slurm's own SIGKILL arrives.
-        longest_grace = max(self._site.kill_wait - 5, self._site.kill_wait / 3)
+        longest_grace = max(self.site.kill_wait - 5, self.site.kill_wait / 3)
         exports_all = not self.request.keys() & {"export", "get-user-env"}
         warning = self._warning()
         return FrameSettings(
@@ -173,7 +173,7 @@ class Sending:
 
     def _limits(self) -> tuple[str, ...]:
         if "propagate" not in self.request:
-            return self._site.limits
+            return self.site.limits
         return limits_named(self.request["propagate"] or "ALL")
 
     def _warning(self) -> re.Match[str] | None:
@@ -182,7 +182,7 @@ class Sending:
         return asked if asked and _signal_name(asked[2]) else None
 
     def _cause_command(self) -> str:
-        if not (self._site.signals_at_grace and self._warning() and (due := self._warning_due())):
+        if not (self.site.signals_at_grace and self._warning() and (due := self._warning_due())):
             return _CAUSE
         # Slurm writes nothing of a job that leaves within its GraceTime, but it has warned early.
         early = f'[ "$warned" ] && [ "$wall" -lt {due * 100} ] && echo preemption'
@@ -198,7 +198,7 @@ class Sending:
 
     def _wants_early_notice(self) -> bool:
         """Only a job with a `--signal` can hear that its GraceTime has begun."""
-        return self._site.signals_at_grace and all(each.eviction_grace for each in self._launches)
+        return self.site.signals_at_grace and all(each.eviction_grace for each in self._launches)
 
 
 def _signal_name(given: str) -> str | None:
