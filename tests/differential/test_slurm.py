@@ -96,8 +96,10 @@ CASES = {
 def scrub(text):
     text = re.sub(r"[0-9]{4}-[0-9-]+T[0-9:.]+", "TIME", text)
     text = re.sub("Command=.*", "Command", text)  # It is jobd's job description.
-    # Slurm signals a job's processes one by one, so these lines come and go under sbatch too.
-    text = re.sub("(?m)^(.*failed signal .* No such process|Terminated|requeue gave 0)\n", "", text)
+    # A script races with Slurm's signals, so these lines come and go under sbatch too.
+    text = re.sub(
+        "(?m)^(Terminated|requeue gave 0|.*(No such process|JOB REQUEUE ...))\n", "", text
+    )
     # Slurm says this of a warning by TERM too, which jobd asks for as another signal.
     text = re.sub(r".*CANCELLED AT TIME.*\n(?=warned)", "", text)
     return re.sub(rf"{FIRST_ID // 1000}[0-9]{{3}}", "ID", text)

@@ -124,7 +124,7 @@ def test_a_late_copy_leaves_the_users_file_alone(frames, tmp_path, restarts):
     )
     attempt.run()
     first_exit = (attempt.dir / ".EXITED").read_text()
-    assert attempt.run(RESTARTS=restarts) == 0
+    assert attempt.run(RESTARTS=restarts) == (125 if restarts == "1" else 0)
     assert (out.read_text(), (attempt.dir / ".EXITED").read_text()) == ("result\n", first_exit)
     markers = attempt.look()
     assert (markers.claim.run, markers.requeued) == (0, restarts == "1")
