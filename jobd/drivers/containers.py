@@ -11,18 +11,19 @@ from jobd.drivers.contract import Submission
 from jobd.jobdirs.records import Launch
 
 # The runtime and the job's GPUs are known only on the node. The first two arguments are the
-# runtime, if the backend names one, and its option for GPUs.
+# runtime, if the backend names one, and its option for GPUs. It runs among the job's variables,
+# so its own have a prefix.
 _START = """\
-runtime=${1:-$(command -v apptainer || command -v singularity)} gpu_option=$2
+jobd_runtime=${1:-$(command -v apptainer || command -v singularity)} jobd_gpu=$2
 shift 2
-[ "$runtime" ] || { echo "jobd: neither apptainer nor singularity is on PATH" >&2; exit 127; }
-for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
-    eval "devices=\\${$name-unset}"
-    [ "$devices" != unset ] || continue
-    export "APPTAINERENV_$name=$devices" "SINGULARITYENV_$name=$devices"
-    [ -z "$devices" ] || [ -z "$gpu_option" ] || { set -- "$gpu_option" "$@" && gpu_option=''; }
+[ "$jobd_runtime" ] || { echo "jobd: neither apptainer nor singularity is on PATH" >&2; exit 127; }
+for jobd_name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
+    eval "jobd_devices=\\${$jobd_name-unset}"
+    [ "$jobd_devices" != unset ] || continue
+    export "APPTAINERENV_$jobd_name=$jobd_devices" "SINGULARITYENV_$jobd_name=$jobd_devices"
+    [ -z "$jobd_devices" ] || [ -z "$jobd_gpu" ] || { set -- "$jobd_gpu" "$@" && jobd_gpu=''; }
 done
-exec "$runtime" exec "$@"
+exec "$jobd_runtime" exec "$@"
 """
 # The image and the runtime decide these.
 _NOT_FORCED = ("PWD", "HOME", "PATH")

@@ -9,7 +9,7 @@ import pytest
 from jobd.jobdirs import stamp
 from jobd.jobdirs.layout import Layout
 from tests.containers.conftest import PATH
-from tests.harness import until
+from tests.harness import LOCAL, until
 from tests.jobdirs.support import Frames, carrying
 
 on_each_backend = pytest.mark.parametrize("backend", ["here", "cluster"])
@@ -106,3 +106,14 @@ def test_what_is_missing_is_named(shared, image):
     assert "/nowhere.sif" in shared.jobd(*words, "/nowhere.sif", "true", status=255).stderr
     done = shared.jobd(*words, image, "--env=PATH=/nowhere", "true", status=127)
     assert "neither apptainer nor singularity" in done.stderr
+
+
+def test_the_runtime_gets_the_submitters_variables_unchanged(make_daemon, tmp_path):
+    runtime = tmp_path / "runtime"
+    runtime.write_text('#!/bin/sh\necho "$name $runtime $devices"\n')
+    runtime.chmod(0o755)
+    daemon = make_daemon(backends={"here": LOCAL | {"container_runtime": runtime}}).start()
+    mine = {"name": "a", "runtime": "b", "devices": "c"}
+    job = daemon.submit("true", container=str(tmp_path), base_env=mine)
+    daemon.ended(job)
+    assert daemon.logs(job) == "a b c\n"

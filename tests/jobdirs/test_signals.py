@@ -137,3 +137,10 @@ def test_a_system_can_end_jobs_with_its_own_signal(frames):
     process.terminate()
     process.wait(30)
     assert attempt.stdout.read_text() == "saved\n"
+
+
+def test_a_command_that_could_not_start_is_not_run_again(frames):
+    attempt = frames.attempt("no-such-program", settings={"rerun_codes": (127,)})
+    attempt.run()
+    ended = attempt.look().exit
+    assert (ended.code, ended.cause) == (127, None)

@@ -17,19 +17,21 @@ from jobd.drivers.contract import (
     DriverError,
     Gone,
     Management,
+    Observation,
     Origin,
     Present,
     Refused,
     Submission,
     SubmitAnswer,
     Tracked,
+    Unknown,
     Verb,
 )
 from jobd.drivers.lsf import controls, jobs, options, replies, request, scripts, sending
 from jobd.drivers.lsf.jobs import Record
 from jobd.drivers.lsf.sending import Sending
 from jobd.drivers.lsf.settings import LsfSettings
-from jobd.drivers.rows import Row, Rows
+from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.host.users import user_name
@@ -151,6 +153,29 @@ class LsfDriver(QueueDriver[Record]):
 
     async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Record]:
         return await self._bjobs(*ids, uid=uid)
+
+    async def look_again(
+        self, attempts: Sequence[Tracked], uid: int, listed: Rows[Record]
+    ) -> Rows[Record]:
+        answers = [await super().look_again(attempts, uid, listed)]
+        if any(map(self._runs_without_an_id, attempts)):
+            # By IBM's manual, -Jd finds only the jobs of the user who asks.
+            answers.append(await self._bjobs("-u", user_name(uid), uid=uid))
+        return Rows.joined(answers)
+
+    async def explain(
+        self, attempts: Sequence[Tracked], seen: dict[int, Observation], listed: Rows[Record]
+    ) -> None:
+        """A site's esub can replace the mark, and then such an attempt could be any running job."""
+        lost = [a for a in attempts if self._runs_without_an_id(a) and seen[a.job] == Gone()]
+        for uid in {each.uid for each in lost}:
+            rows = await self._bjobs("-u", user_name(uid), uid=uid)
+            if any(row.token is None and row.progress is Progress.STARTED for row in rows):
+                why = "bsub never gave its id, and its owner has a running job without jobd's mark"
+                seen |= {each.job: Unknown(why) for each in lost if each.uid == uid}
+
+    def _runs_without_an_id(self, attempt: Tracked) -> bool:
+        return attempt.may_be_running and self.job_id(attempt) is None
 
     def sight(self, row: Row[Record], attempt: Tracked) -> Present | Gone:
         return jobs.sight(row.facts, attempt.claim is not None and attempt.claim.run is not None)

@@ -15,6 +15,7 @@ from jobd.wire.units import parse_array
 
 # A script's notes are the values of its options, by their names, and these.
 LEFT_OUT, SUBMIT_DIR, REPORT_MAIL = "left_out", "LS_SUBCWD", "LSB_JOB_REPORT_MAIL"
+REQUEUES = "requeues"
 
 _CARRIED_OUT = ("J", "cwd", "i", "is", "o", "oo", "e", "eo", "outdir", "env", "Q")
 # The job does the same work without these. Any other reserved option is refused.
@@ -65,6 +66,8 @@ def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
         **({} if origin.names_output else {"o": stdout, "e": stderr}),
         LEFT_OUT: " ".join(left_out),
         SUBMIT_DIR: origin.cwd,
+        # A queue's own requeues look the same, and a new attempt would start their count afresh.
+        REQUEUES: "brequeue" in script and "yes",
         REPORT_MAIL: origin.env.get(REPORT_MAIL),
     }
     return ScriptWishes(

@@ -10,7 +10,7 @@ from jobd.drivers.batch import job_name, native_name
 from jobd.drivers.contract import Submission
 from jobd.drivers.directives import clock_seconds
 from jobd.drivers.lsf import request
-from jobd.drivers.lsf.scripts import LEFT_OUT, REPORT_MAIL, SUBMIT_DIR
+from jobd.drivers.lsf.scripts import LEFT_OUT, REPORT_MAIL, REQUEUES, SUBMIT_DIR
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
@@ -89,13 +89,12 @@ class Sending:
         hosts = """$(printf '%s %.0s' ${LSB_MCPU_HOSTS-})"""
         lines = [f'export {_HOST}="${{LSB_MCPU_HOSTS%% *}}" {_HOSTS}="{hosts}"']
         if self._scripted:
+            lines.append("exec >/dev/null 2>&1")
+        if REQUEUES in self._notes:
             # brequeue starts a job again under its old id, and no variable says so.
             folder = quote(self._submission.layout.submission(self._submission.token))
             ran = f"{folder}/ran.$LSB_JOBID.${{LSB_JOBINDEX-}}"
-            lines += [
-                "exec >/dev/null 2>&1",
-                f"if [ -e {ran} ]; then export {_RUN}=1; else true >{ran}; fi",
-            ]
+            lines.append(f"if [ -e {ran} ]; then export {_RUN}=1; else true >{ran}; fi")
         return lines
 
     def frame_settings(self, bsub_env: Mapping[str, str]) -> FrameSettings:
@@ -116,7 +115,7 @@ class Sending:
             limits=tuple(name for name, option in limits.items() if option not in self._asked),
             baseline={**bsub_env, **self.variables()},
             rerun_codes=tuple(map(int, self._notes.get("Q", "").split())),
-            run_variable=_RUN if self._scripted else None,
+            run_variable=_RUN if REQUEUES in self._notes else None,
             # A warning is to reach every process, and once. So the command stays beside the frame,
             # which only takes note: the signal 0 is none.
             shared_session=bool(warning),

@@ -52,14 +52,14 @@ _BOURNE_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "ksh93", "mksh", "zsh")
 _OTHER_SHELLS = ("csh", "tcsh", "fish")
 # csh takes no option beside -l, and has its own quoting, so the words go in variables.
 _BY_INPUT = """\
-line=$1 count=0
+jobd_line=$1 jobd_count=0
 shift
-for word; do
-    export "JOBD_PBS_WORD$((count += 1))=$word"
-    line="$line \\"\\$JOBD_PBS_WORD$count\\""
+for jobd_word; do
+    export "JOBD_PBS_WORD$((jobd_count += 1))=$jobd_word"
+    jobd_line="$jobd_line \\"\\$JOBD_PBS_WORD$jobd_count\\""
 done
 exec "$0" -l <<END
-$line
+$jobd_line
 END
 """
 

@@ -85,7 +85,7 @@ hear_the_batch_system() {
     if [ "$cause_command" ] && [ "$stopped$status" != 0 ] && [ -f "${messages:-$stderr}" ]; then
         cause=$(tail -c 1000000 "${messages:-$stderr}" | eval "$cause_command")
     fi
-    [ "$stopped" ] || case " $rerun_codes " in *" ${status:-none} "*) cause=requeue ;; esac
+    [ "$stopped$error" ] || case " $rerun_codes " in *" ${status:-none} "*) cause=requeue ;; esac
 } 2>/dev/null
 
 write_exit() {

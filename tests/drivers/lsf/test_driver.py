@@ -17,6 +17,7 @@ from jobd.drivers.contract import (
     Stray,
     Task,
     Tracked,
+    Unknown,
     Verb,
 )
 from jobd.wire.terms import Resources
@@ -211,3 +212,13 @@ def test_an_existing_script_runs_unchanged(tmp_path, make_daemon):
         refused = daemon.ended(daemon.submit("true", queue="nosuch"))
         assert refused["reason"] == "rejected"
         assert "No such queue" in refused["message"]
+
+
+def test_a_running_job_with_neither_id_nor_mark_is_not_gone(bench):
+    job = bench.running()
+    [attempt] = bench.tracked(job)
+    attempt = replace(attempt, handle=None, native_id=None)
+    with bench.changing(job) as entry:
+        entry.comment = "set by esub"
+    listing = bench.ask(lambda driver: driver.observe([attempt]))
+    assert isinstance(listing.observations[attempt.job], Unknown)
