@@ -170,8 +170,10 @@ class LsfDriver(QueueDriver[Record]):
         lost = [a for a in attempts if self._runs_without_an_id(a) and seen[a.job] == Gone()]
         for uid in {each.uid for each in lost}:
             rows = await self._bjobs("-u", user_name(uid), uid=uid)
+            why = rows.doubt
             if any(row.token is None and row.progress is Progress.STARTED for row in rows):
                 why = "bsub never gave its id, and its owner has a running job without jobd's mark"
+            if why:
                 seen |= {each.job: Unknown(why) for each in lost if each.uid == uid}
 
     def _runs_without_an_id(self, attempt: Tracked) -> bool:

@@ -20,6 +20,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
+from jobd.drivers.rows import Rows
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 from tests.drivers.lsf import test_conformance
@@ -222,3 +223,9 @@ def test_a_running_job_with_neither_id_nor_mark_is_not_gone(bench):
         entry.comment = "set by esub"
     listing = bench.ask(lambda driver: driver.observe([attempt]))
     assert isinstance(listing.observations[attempt.job], Unknown)
+
+    # The last look must not turn a garbled answer into an end either.
+    seen = {attempt.job: Gone()}
+    with bench.cluster.failing(Fault.GARBLED, "bjobs"):
+        bench.ask(lambda driver: driver.explain([attempt], seen, Rows()))
+    assert isinstance(seen[attempt.job], Unknown)
