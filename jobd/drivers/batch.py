@@ -5,11 +5,13 @@ is told (`directives`, `frame_settings`, `send`), and reads what it answers (`ob
 """
 
 import inspect
+import math
 import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
+from shlex import quote
 from typing import ClassVar
 
 import anyio
@@ -315,3 +317,15 @@ def chunks(words: Iterable[str], size: int = 100_000) -> Iterator[list[str]]:
         used += len(word) + 1
     if chunk:
         yield chunk
+
+
+def covering(numbers: Sequence[int]) -> range:
+    """The shortest even run that has all of these, for systems whose arrays can be no other."""
+    first = min(numbers)
+    return range(first, max(numbers) + 1, math.gcd(*(each - first for each in numbers)) or 1)
+
+
+def noticing_a_rerun(submission: Submission, native_id: str, variable: str) -> str:
+    """Shell that sets the variable in a job that has run before. `native_id` is shell text too."""
+    mark = f'{quote(submission.layout.submission(submission.token))}/"ran.{native_id}"'
+    return f"[ ! -e {mark} ] || export {variable}=1; true >>{mark}"

@@ -57,6 +57,13 @@ def identifier(what: str, value: str) -> str:
     return value
 
 
+def gpu_type(name: str) -> str:
+    """For systems in whose requests the other characters of an `identifier` have a meaning."""
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError(f"the GPU type {name!r} may hold only letters, digits and _.-")
+    return name
+
+
 def booked(queue: str | None, account: str | None, seconds: int | None) -> Booking:
     """Less what a spec could not say, or what is not one queue. Those stay plain directives."""
 

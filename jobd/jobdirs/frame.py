@@ -35,6 +35,7 @@ _ULIMITS = {
     "fsize": ("f", 512), "memlock": ("l", 1024), "rss": ("m", 1024), "stack": ("s", 1024),
     "nofile": ("n", 1), "nproc": ("u", 1),  # These come last, since they can hinder the shell.
 }  # fmt: skip
+USUAL_LIMITS = ("core", "fsize", "nofile", "stack")
 _SET_BY_SHELLS = ("PWD", "OLDPWD", "SHLVL", "_")
 
 
@@ -61,7 +62,7 @@ class FrameSettings(Struct, frozen=True):
     # Holds the native id, if none of `ID_VARIABLES` does. A process with another one is spared.
     id_variable: str | None = None
     # The submitter's that apply. Systems set the others from the request, or for their network.
-    limits: tuple[str, ...] = ("core", "fsize", "nofile", "stack")
+    limits: tuple[str, ...] = USUAL_LIMITS
     # The variables that the job was submitted with. Whatever differs on the node is the site's.
     baseline: dict[str, str] | None = None
     stop_grace: float | None = None  # In place of `kill_grace`, after a stop signal.

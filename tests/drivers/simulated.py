@@ -1,10 +1,12 @@
 """Helpers for a driver's own tests on the conformance suite's simulated cluster."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 
 from jobd.conformance.cluster import open_cluster
 from jobd.conformance.queue import Stage
 from jobd.drivers.contract import Action
+from tests.harness import Daemon
 
 
 @contextmanager
@@ -22,6 +24,26 @@ def daemon_for(suite, folder, make_daemon):
     with open_cluster(suite.stand_in, folder / "cluster") as cluster:
         backends = {"cluster": suite.table(str(cluster.bin_dir))}
         yield make_daemon(backends=backends).start(), cluster
+
+
+class Site:
+    """A daemon on a simulated cluster, for the tests of a module to share."""
+
+    def __init__(self, daemon, cluster):
+        self.daemon, self.cluster = daemon, cluster
+
+    @classmethod
+    @contextmanager
+    def of(cls, suite, folder):
+        with (
+            daemon_for(suite, folder, partial(Daemon, folder)) as (daemon, cluster),
+            closing(daemon),
+        ):
+            yield cls(daemon, cluster)
+
+    def output(self, job):
+        assert self.daemon.ended(job)["state"] == "succeeded"
+        return self.daemon.logs(job)
 
 
 def commands_run(bench, call):

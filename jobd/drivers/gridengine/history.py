@@ -33,9 +33,8 @@ class Ends:
         self._marks = marks
         self._records = History(self._ask, tries=math.inf)
         self._listed_at: float | None = None
-        self._deleted: set[_Sought] = (
-            set()
-        )  # Their records will look like those of any other signal.
+        # Their records will look like those of any other signal.
+        self._deleted: set[_Sought] = set()
         self._unrecorded_since: dict[_Sought, float] = {}
 
     async def explain(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from jobd.drivers.batch import BatchSettings
-from jobd.drivers.directives import avoided, identifier, mebibytes
+from jobd.drivers.directives import avoided, gpu_type, identifier, mebibytes
 from jobd.drivers.gridengine.jobs import JobInfo
 from jobd.drivers.gridengine.options import CLEAR, Option, last, overridden, parse, permitted
 from jobd.wire.terms import Resources
@@ -136,9 +136,7 @@ def _gpu_request(kind: str | None, site: GridEngineSettings) -> str:
         return f"{site.gpu_resource}={{gpus}}"
     if site.typed_gpu_request is None:
         raise ValueError("it has no typed_gpu_request, so a job cannot ask for a type of GPU")
-    if not re.fullmatch(r"\w[\w.-]*", kind, re.ASCII):
-        raise ValueError(f"the type of GPU {kind!r} may hold only letters, digits and _.-")
-    return site.typed_gpu_request.replace("{type}", kind)
+    return site.typed_gpu_request.replace("{type}", gpu_type(kind))
 
 
 def _slots(parallel: Option | None) -> int:

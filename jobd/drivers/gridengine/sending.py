@@ -1,11 +1,10 @@
 """How one submission is handed to qsub, and how its frame is to behave."""
 
-import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobd.drivers.batch import job_name, native_name
+from jobd.drivers.batch import covering, job_name, native_name
 from jobd.drivers.contract import Submission
 from jobd.drivers.gridengine import jobs, variables
 from jobd.drivers.gridengine.options import UNFIT_IN_NAMES, Option, is_on, last, time_limit
@@ -23,14 +22,9 @@ _LIMITS = {"core": "core", "fsize": "fsize", "nofile": "descriptors", "stack": "
 
 def slots_for(indices: Sequence[int]) -> list[int] | None:
     """None unless one `-t` gives exactly those numbers."""
-    numbers = _range_of(indices)
+    numbers = covering(indices)
     fits = len(numbers) == len(indices) and numbers[0] >= 1 and numbers[-1] <= _LAST_TASK
     return [index - 1 for index in indices] if fits else None
-
-
-def _range_of(numbers: Sequence[int]) -> range:
-    first = min(numbers)
-    return range(first, max(numbers) + 1, math.gcd(*(each - first for each in numbers)) or 1)
 
 
 def tasks(submission: Submission) -> list[int]:
@@ -56,7 +50,7 @@ def array_arguments(submission: Submission) -> list[str]:
     if not (numbers := tasks(submission)):
         return []
     # A job that was cancelled just now leaves a gap, whose task finds nothing to run.
-    span = _range_of(numbers)
+    span = covering(numbers)
     step = f":{span.step}" if span.step > 1 else ""
     limit = ["-tc", str(submission.most_running)] if submission.most_running else []
     return ["-t", f"{span[0]}-{span[-1]}{step}", *limit]

@@ -15,7 +15,7 @@ from jobd.drivers.loadleveler.scripts import (
     SCHEDD_HOST,
 )
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.jobdirs.frame import FrameSettings
+from jobd.jobdirs.frame import USUAL_LIMITS, FrameSettings
 from jobd.jobdirs.records import Launch
 
 _HOST, _HOSTS = "JOBD_LOADL_HOST", "JOBD_LOADL_HOSTS"
@@ -28,7 +28,6 @@ jobd_hosts=$(echo $(printf '%s\n' $jobd_hosts ${LOADL_PROCESSOR_LIST-} | sort -u
 case ${LOADL_STEP_TYPE-}:$jobd_hosts in BLUE*) jobd_hosts= ;; PARALLEL:) jobd_hosts='?' ;; esac
 case $jobd_hosts in *[' ?']*) jobd_host= ;; *) jobd_host=$jobd_hosts ;; esac
 """
-_USUAL_LIMITS = ("core", "fsize", "nofile", "stack")
 
 
 def job_name(submission: Submission) -> str:
@@ -89,7 +88,7 @@ def frame_settings(
         limits=tuple(
             name
             for keyword, name in keywords.LIMITS.items()
-            if (keywords.is_copied(asked[keyword]) if keyword in asked else name in _USUAL_LIMITS)
+            if (keywords.is_copied(asked[keyword]) if keyword in asked else name in USUAL_LIMITS)
         ),
         baseline=dict(llsubmit_env) if copies_all else None,
         # The second of the two is the soft limit.

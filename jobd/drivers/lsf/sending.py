@@ -1,12 +1,10 @@
 """What one submission tells bsub, and how its frame is to behave."""
 
 import os
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
-from shlex import quote
 
-from jobd.drivers.batch import job_name, native_name
+from jobd.drivers.batch import job_name, native_name, noticing_a_rerun
 from jobd.drivers.contract import Submission
 from jobd.drivers.directives import clock_seconds
 from jobd.drivers.lsf import request
@@ -14,7 +12,7 @@ from jobd.drivers.lsf.scripts import LEFT_OUT, REPORT_MAIL, REQUEUES, SUBMIT_DIR
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.units import format_ids
+from jobd.wire.units import format_ids, parse_signal
 
 _HOST, _HOSTS, _RUN = "JOBD_LSF_HOST", "JOBD_LSF_HOSTS", "JOBD_LSF_RUN"
 # Brackets would make an array, and a site's esub gives the name to a shell.
@@ -92,9 +90,7 @@ class Sending:
             lines.append("exec >/dev/null 2>&1")
         if REQUEUES in self._notes:
             # brequeue starts a job again under its old id, and no variable says so.
-            folder = quote(self._submission.layout.submission(self._submission.token))
-            ran = f"{folder}/ran.$LSB_JOBID.${{LSB_JOBINDEX-}}"
-            lines.append(f"if [ -e {ran} ]; then export {_RUN}=1; else true >{ran}; fi")
+            lines.append(noticing_a_rerun(self._submission, "$LSB_JOBID.${LSB_JOBINDEX-}", _RUN))
         return lines
 
     def frame_settings(self, bsub_env: Mapping[str, str]) -> FrameSettings:
@@ -128,10 +124,9 @@ class Sending:
 
     def _warning(self) -> str | None:
         """The signal that `-wa` names, if a program can catch it."""
-        given = (self._asked.get("wa") or "").upper().removeprefix("SIG")
-        with suppress(KeyError, ValueError):
-            name = signal.Signals(int(given)) if given.isdigit() else signal.Signals[f"SIG{given}"]
-            return None if name.name[3:] in ("KILL", "STOP", "CHLD") else name.name[3:]
+        with suppress(ValueError):
+            name = parse_signal(self._asked.get("wa") or "")
+            return None if name in ("KILL", "STOP", "CHLD") else name
         return None
 
     def _time_to_warning(self) -> float | None:

@@ -3,7 +3,7 @@
 import re
 
 from jobd.drivers.contract import Ending, Outcome
-from jobd.drivers.directives import mebibytes
+from jobd.drivers.directives import gpu_type, mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
 from jobd.drivers.printed import size
@@ -43,7 +43,7 @@ def shape(given: Options, wanted: Resources, gpu_type_resource: str = "gpu_type"
         "ncpus": wanted.cpus,
         "mem": wanted.memory and f"{mebibytes(wanted.memory)}mb",
         "ngpus": wanted.gpus,
-        gpu_type_resource: wanted.gpu_type and options.gpu_type(wanted.gpu_type),
+        gpu_type_resource: wanted.gpu_type and gpu_type(wanted.gpu_type),
     }
     values |= {name: str(value) for name, value in asked.items() if value}
     select, parts = given.get("-l select", ""), []

@@ -1,6 +1,5 @@
 """What PBS has beyond Torque: native arrays, and a history of jobs."""
 
-import math
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.drivers.base import Context
-from jobd.drivers.batch import BatchSettings
+from jobd.drivers.batch import BatchSettings, covering
 from jobd.drivers.contract import Submission
 from jobd.drivers.pbs.dialect import PBS, shape
 from jobd.drivers.pbsfamily import node, scripts, variables
@@ -65,7 +64,7 @@ class PbsDriver(FamilyDriver):
 
     def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
         """PBS takes only an even run of indices."""
-        even = len(indices) > 1 and len(_covering(indices)) == len(indices)
+        even = len(indices) > 1 and len(covering(indices)) == len(indices)
         return indices if even and max(indices) <= _HIGHEST_INDEX else None
 
     def submit_options(self, submission: Submission) -> list[str]:
@@ -81,7 +80,7 @@ class PbsDriver(FamilyDriver):
             plain = ["-m", mail.replace("j", "") or "a"] if "j" in mail else []
             return [*common, *super().submit_options(submission), *plain]
         # A job that was cancelled just before it was sent leaves a subjob with nothing to run.
-        run = _covering(submission.slots or range(len(launches)))
+        run = covering(submission.slots or range(len(launches)))
         step = f":{run.step}" if run.step > 1 else ""
         most = submission.most_running
         throttle = ["-W", f"max_run_subjobs={most}"] if most else []
@@ -100,12 +99,6 @@ class PbsDriver(FamilyDriver):
     def frame_settings(self, submission: Submission) -> FrameSettings:
         messages = f"{{env:{node.MESSAGES}}}" if submission.resources.scripted else None
         return replace(super().frame_settings(submission), messages=messages)
-
-
-def _covering(indices: Sequence[int]) -> range:
-    """The shortest even run that has all of these, which are two or more."""
-    lowest = min(indices)
-    return range(lowest, max(indices) + 1, math.gcd(*(each - lowest for each in indices)))
 
 
 def _has_throttles(version: str) -> bool:

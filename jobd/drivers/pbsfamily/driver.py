@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from jobd.config import BackendSettings
 from jobd.drivers.base import Context, Reader
-from jobd.drivers.batch import chunks, job_name, native_name, succeeded
+from jobd.drivers.batch import chunks, job_name, native_name, noticing_a_rerun, succeeded
 from jobd.drivers.contract import (
     Accepted,
     Action,
@@ -147,17 +147,9 @@ class FamilyDriver(QueueDriver[Fields]):
     def directives(self, resources: Resources, priority: int) -> list[str]:
         return options.as_directives(self.request(resources, priority))
 
-    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
-        return await super().submit(list(map(self._as_qsub_exports, submissions)))
-
-    def _as_qsub_exports(self, submission: Submission) -> Submission:
-        if not submission.resources.scripted:
-            return submission
-        environments = {
-            key: {k: v for k, v in each.items() if k not in self.dialect.node_variables}
-            for key, each in submission.environments.items()
-        }
-        return replace(submission, environments=environments)
+    def inheritable(self, env: Mapping[str, str], resources: Resources) -> dict[str, str]:
+        replaced = self.dialect.node_variables if resources.scripted else ()
+        return {k: v for k, v in super().inheritable(env, resources).items() if k not in replaced}
 
     def on_site(self, launch: Launch, resources: Resources) -> Launch:
         if (shell := launch.notes.get("shell")) is None:
@@ -181,7 +173,8 @@ class FamilyDriver(QueueDriver[Fields]):
         if submission.resources.scripted:
             lines.append(node.naming_the_output(native_name(submission, _UNSAFE_IN_A_NAME)))
         if "reruns" in submission.launches[0].notes:
-            lines.append(node.noticing_a_rerun(submission.layout.submission(submission.token)))
+            # Neither system tells a job that it has run before.
+            lines.append(noticing_a_rerun(submission, "$PBS_JOBID", node.RERUN))
         return lines
 
     def frame_settings(self, submission: Submission) -> FrameSettings:

@@ -42,12 +42,6 @@ def naming_the_output(name: str) -> str:
     return f'export {outputs.NAME}={shlex.quote(name)} {outputs.NUMBER}="{number}"'
 
 
-def noticing_a_rerun(folder: str) -> str:
-    """Neither system tells a job that it has run before."""
-    mark = f'{shlex.quote(folder)}/"ran.$PBS_JOBID"'
-    return f"[ ! -e {mark} ] || export {RERUN}=1; true >>{mark}"
-
-
 _BOURNE_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "ksh93", "mksh", "zsh")
 _OTHER_SHELLS = ("csh", "tcsh", "fish")
 # csh takes no option beside -l, and has its own quoting, so the words go in variables.

@@ -126,12 +126,6 @@ def with_spec(options: Options, resources: Resources, dialect: Dialect) -> Optio
     return options | {key: str(value) for key, value in values.items() if value}
 
 
-def gpu_type(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
-        raise ValueError(f"the GPU type {name!r} may hold only letters, digits and _.-")
-    return name
-
-
 def spread(chunk: str, wanted: Resources) -> list[tuple[int | None, int | None]]:
     """The parts of a request: how many nodes or chunks each has, and how many tasks on each."""
     if not wanted.tasks:

@@ -31,7 +31,7 @@ class Sbatch:
         arguments += await self._avoidance(arguments, script)
         done = await self._driver.command(
             "sbatch", *arguments, script, uid=submission.uid, group=submission.resources.group,
-            env=order.variables(), give_up_on=replies.RETRYING,
+            env=order.variables(), umask=order.umask, give_up_on=replies.RETRYING,
         )  # fmt: skip
         if not isinstance(job := replies.submitted(done), str):
             return job

@@ -14,7 +14,7 @@ from jobd.drivers.slurm import filenames, options, variables
 from jobd.drivers.slurm.replies import Site, limits_named
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
-from jobd.wire.units import format_ids
+from jobd.wire.units import format_ids, parse_signal
 
 _NOWHERE = "/dev/null"
 # Slurm warns with this one, and the frame gives the command the signal that it asked for. So a
@@ -74,6 +74,8 @@ class Sending:
         self.spare = count if unrelated else None
         self._hears_slurm = self._scripted or "requeue" in self.request
         self._may_requeue = self._hears_slurm and "no-requeue" not in self.request
+        # Slurm may be the first to open the output.
+        self.umask = 0o022 if self._launches[0].umask is None else self._launches[0].umask
         self._relay = f"{submission.layout.submission(submission.token)}/messages."
 
     def arguments(self, files: tuple[str, str] | None = None) -> list[str]:
@@ -124,14 +126,12 @@ class Sending:
         return (output, error) if output and error and not others else None
 
     def variables(self) -> dict[str, str]:
-        """For sbatch's environment, which Slurm reads these from."""
+        """For sbatch's environment."""
         given = self.submission.environments
         wanted = {(given[each.environment] | each.env).get("TMPDIR") for each in self._launches}
         # Slurm makes this folder on the node. Without one it sets its own, as a prolog would.
         common = next(iter(wanted)) if len(wanted) == 1 else "/tmp"
-        umask = self._launches[0].umask
-        values = {"TMPDIR": common, "SLURM_UMASK": f"0{0o022 if umask is None else umask:03o}"}
-        return {name: value for name, value in values.items() if value}
+        return {"TMPDIR": common} if common else {}
 
     def setup(self) -> list[str]:
         """Lines of shell that come before a site's prologue."""
@@ -202,8 +202,7 @@ class Sending:
 
 
 def _signal_name(given: str) -> str | None:
-    with suppress(KeyError, ValueError):
-        if given.isdecimal():
-            return signal.Signals(int(given)).name[3:]
-        return signal.Signals[f"SIG{given.upper().removeprefix('SIG')}"].name[3:]
+    """None for one that is left for sbatch to judge."""
+    with suppress(ValueError):
+        return parse_signal(given)
     return None

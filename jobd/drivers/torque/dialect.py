@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Ending, Outcome
-from jobd.drivers.directives import mebibytes
+from jobd.drivers.directives import gpu_type, mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
 from jobd.drivers.printed import size
@@ -32,7 +32,7 @@ def _shape(given: Options, wanted: Resources) -> Options:
     if wanted.nodes or wanted.tasks or wanted.cpus or wanted.gpus:
         nodes, parts = given.get("-l nodes", ""), []
         # A type of GPU is a property that the site gives to its nodes.
-        kind = wanted.gpu_type and options.gpu_type(wanted.gpu_type)
+        kind = wanted.gpu_type and gpu_type(wanted.gpu_type)
         added = f":{kind}" if kind and kind not in nodes.split(":") else ""
         for count, tasks in options.spread(nodes, wanted):
             cpus = tasks * options.cpus_of_a_task(nodes, "ppn", wanted) if tasks else wanted.cpus

@@ -6,23 +6,16 @@ import pytest
 
 from tests.drivers.loadleveler import test_conformance
 from tests.drivers.loadleveler.standin import SCHEDD
-from tests.drivers.simulated import daemon_for, set_site
-from tests.harness import Daemon, until
+from tests.drivers.simulated import Site, set_site
+from tests.harness import until
 
 
-class Site:
-    def __init__(self, daemon, cluster):
-        self.daemon, self.cluster = daemon, cluster
-
+class LoadLevelerSite(Site):
     def submit(self, folder, keywords, shell, env=None, **spec):
         lines = "".join(f"# @ {line}\n" for line in (*keywords, "queue"))
         env = {"PATH": os.defpath, **(env or {})}
         script = f"#!/bin/bash\n{lines}{shell}\n"
         return self.daemon.submit(script=script, cwd=str(folder), base_env=env, **spec)
-
-    def output(self, job):
-        assert self.daemon.ended(job)["state"] == "succeeded"
-        return self.daemon.logs(job)
 
     def entry(self, job):
         number = int(until(lambda: self.daemon.show(job)["native_id"]).split(".")[-2])
@@ -31,17 +24,11 @@ class Site:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    root, daemons = tmp_path_factory.mktemp("loadleveler"), []
-
-    def make_daemon(**settings):
-        daemons.append(Daemon(root, **settings))
-        return daemons[0]
-
-    with daemon_for(test_conformance.TestLoadLeveler(), root, make_daemon) as (daemon, cluster):
-        site = Site(daemon, cluster)
+    with LoadLevelerSite.of(
+        test_conformance.TestLoadLeveler(), tmp_path_factory.mktemp("loadleveler")
+    ) as site:
         set_site(site, prolog={"SCRATCH": "/of/the/site"}, filter="Your account is nearly spent.\n")
         yield site
-        daemon.close()
 
 
 def test_its_names_files_and_surroundings(site, tmp_path):

@@ -6,24 +6,17 @@ import sys
 import pytest
 
 from tests.drivers.lsf import test_conformance
-from tests.drivers.simulated import daemon_for, set_site
-from tests.harness import Daemon, until
+from tests.drivers.simulated import Site, set_site
+from tests.harness import until
 
 WAIT = "until [ -e {} ]; do sleep 0.05; done"
 
 
-class Site:
-    def __init__(self, daemon, cluster):
-        self.daemon, self.cluster = daemon, cluster
-
+class LsfSite(Site):
     def submit(self, folder, directives, shell, env=None, **spec):
         env = {"PATH": f"{self.cluster.bin_dir}:{os.defpath}", **(env or {})}
         script = f"#!/bin/bash\n#BSUB {directives}\n{shell}\n"
         return self.daemon.submit(script=script, cwd=str(folder), base_env=env, **spec)
-
-    def output(self, job):
-        assert self.daemon.ended(job)["state"] == "succeeded"
-        return self.daemon.logs(job)
 
     def entry(self, job):
         native_id = until(lambda: self.daemon.show(job)["native_id"])
@@ -38,17 +31,9 @@ class Site:
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    root, daemons = tmp_path_factory.mktemp("lsf"), []
-
-    def make_daemon(**settings):
-        daemons.append(Daemon(root, **settings))
-        return daemons[0]
-
-    with daemon_for(test_conformance.TestLsf(), root, make_daemon) as (daemon, cluster):
-        site = Site(daemon, cluster)
+    with LsfSite.of(test_conformance.TestLsf(), tmp_path_factory.mktemp("lsf")) as site:
         set_site(site, starter={"SCRATCH": "/of/the/site"}, esub="Your project is nearly spent.\n")
         yield site
-        daemon.close()
 
 
 def test_its_name_files_and_surroundings(site, tmp_path):
