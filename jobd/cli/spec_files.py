@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from jobd.cli.command import Failure
 from jobd.client.connection import Json
-from jobd.wire.text import decode_text, marked_encoding, plain_key
+from jobd.wire.text import decode_text, plain_key, script_fields
 
 _DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
 _HEAD = 16 * 1024
@@ -23,14 +23,10 @@ def label(path: str) -> str:
 
 def read_script(path: str) -> Json:
     """The spec fields for a script. The daemon mends its line ends, and says so."""
-    data = _read(path)
-    encoding = marked_encoding(data)
     try:
-        fields = {"script": data.decode(encoding or "utf-8")}
-    except UnicodeDecodeError:
-        if encoding:
-            raise Failure(f"{label(path)} is not valid {encoding.upper()}") from None
-        fields = {"script": data.decode("latin-1"), "script_encoding": "latin-1"}
+        fields = script_fields(_read(path))
+    except ValueError as error:
+        raise Failure(f"{label(path)} {error}") from None
     if path != "-":
         fields["script_name"] = os.path.basename(path)
         # The daemon has no need of this, but the keys that it has stored were compared with it.

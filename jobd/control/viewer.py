@@ -18,6 +18,7 @@ from jobd.state.store import Store
 from jobd.supervisor.io.loop import Supervisor
 from jobd.supervisor.sending.launches import paths
 from jobd.wire.management import ManagementEvent
+from jobd.wire.placeholders import with_numbers
 from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.terms import Policy, Resources
 from jobd.wire.views import AttemptView, EventView, JobView, PolicyView, ResourcesView
@@ -96,6 +97,11 @@ class Viewer:
             favored=bool(row["favored"]),
             after=after.success,
             after_any=after.any_end,
+            batch=row["batch"],
+            creates=tuple(
+                with_numbers(each, row["id"], row["number"], index) for each in description.creates
+            ),
+            collect_to=description.collect_to,
             cwd=where.cwd,
             workdir=where.workdir,
             workdir_state=row["workdir_state"] and WorkdirState(row["workdir_state"]),

@@ -33,7 +33,11 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     makes_folders: bool = False  # Those that its output files are in.
     stdin: str | None = None
     notes: dict[str, str] = {}  # What its driver kept when it read the script.
-    inputs: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # These two take the job's numbers, as its output paths do.
+    creates: tuple[str, ...] = ()
+    collect_to: str | None = None
+    templated: bool = False  # So do its command and the values in `env`.
+    script_path: str | None = None
     labels: dict[str, str] = {}
     application: str | None = None  # Its directory.
     array: tuple[int, int, int, int] | None = None  # Count, lowest and highest index, and step.

@@ -31,6 +31,7 @@ class Key(NamedTuple):
     fingerprint: str
     first_job: int
     last_job: int
+    fields: str | None = None
 
 
 class Arrival(NamedTuple):
@@ -103,7 +104,7 @@ def delete_what_names_hidden_jobs() -> list[Write]:
 
 
 def keys(new: Iterable[Key]) -> Write:
-    return Write("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", new)
+    return Write("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)", new)
 
 
 def uses(new: Iterable[tuple[int, int, int]]) -> Write:

@@ -25,17 +25,19 @@ Limit = Annotated[int, Meta(ge=0, le=2**63 - 1)] | Literal["unlimited"]
 Gid = Annotated[int, Meta(ge=0, lt=2**32 - 1)]
 
 # The fields that say where a spec was sent from. `key` does not compare them.
-SURROUNDINGS = ("base_env", "umask", "limits", "group", "submit_dir", "script_name")
+SURROUNDINGS = ("base_env", "umask", "limits", "group", "submit_dir", "script_name", "script_path")
 
 
 class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """One job, or one array of jobs. With `script`, `command` holds the script's arguments."""
 
     command: Annotated[tuple[str, ...], Meta(max_length=MAX_ARGUMENTS)] = ()
+    shell: str | None = None  # Text for `sh -c`. `command` then holds its arguments, from $1.
     script: str | None = None
     # The script is written out in this encoding. Latin-1 carries any bytes unchanged.
     script_encoding: Literal["utf-8", "latin-1"] = "utf-8"
     script_name: Word | None = None  # The name of its file, after which a job may be named.
+    script_path: Path | None = None  # That file, which a retry compares and can read again.
     application: Word | None = None  # A configured one. `command` then holds its arguments.
     name: Word | None = None
     backend: Word | None = None
@@ -46,6 +48,9 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     stdout: Path | None = None
     stderr: Path | None = None
     inputs: Annotated[tuple[Path, ...], Bounded] = ()
+    creates: Annotated[tuple[Path, ...], Bounded] = ()  # Its results: files, folders or patterns.
+    collect_to: Path | None = None  # For a scratch directory, it is `submit_dir` by default.
+    templated: bool = False  # `command` and `env` take {id}, {index} and {attempt}, as paths do.
     keep: bool = False
     base_env: Variables | None = None  # The caller's variables. `env` wins over them.
     umask: Umask | None = None  # Text is octal.
@@ -68,6 +73,12 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     hold: bool = False
     after: Ids = ()
     after_any: Ids = ()
+    after_failure: Ids = ()
+    # Each of the next three spans all the specs of a request that give it the same value.
+    after_each: Ids = ()
+    max_running: Count | None = None
+    notify: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
+    resume: bool = False
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     retry_on: Annotated[tuple[Reason, ...], Bounded] = ()
     retry_delay: WithUnit | None = None
@@ -194,8 +205,13 @@ class Resize(Operation, kw_only=True):
     account: Word | None = None
 
 
-class Retry(Resize):
-    pass
+class Retry(Resize, kw_only=True):
+    """With any of these, the job passes admission and the `submit` hooks again."""
+
+    refresh: bool = False  # Read its script's file again, and take `base_env` if that is given.
+    base_env: Variables | None = None
+    env: Variables = {}
+    to: Word | None = None  # Another backend.
 
 
 class Modify(Resize, kw_only=True):

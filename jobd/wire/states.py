@@ -38,6 +38,8 @@ class Reason(StrEnum):
     REJECTED = "rejected"
     DEPENDENCY = "dependency"  # Also why a job waits.
     LOST = "lost"
+    MISSING_OUTPUT = "missing-output"
+    NOT_COLLECTED = "not-collected"
 
     # Who cancelled or abandoned it.
     REQUESTED = "requested"
@@ -55,6 +57,10 @@ class Reason(StrEnum):
     THROTTLED = "throttled"
     BACK_OFF = "back-off"
     BATCH_SYSTEM = "batch-system"
+
+    # Its files are being copied.
+    STAGING = "staging"
+    COLLECTING = "collecting"
 
     # Why its end is not confirmed.
     STILL_LISTED = "still-listed"
@@ -79,7 +85,8 @@ class Reason(StrEnum):
 
 FAILURES = (
     Reason.EXIT, Reason.SIGNAL, Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY, Reason.NODE_FAILURE,
-    Reason.STALLED, Reason.REJECTED, Reason.DEPENDENCY, Reason.LOST,
+    Reason.STALLED, Reason.REJECTED, Reason.DEPENDENCY, Reason.LOST, Reason.MISSING_OUTPUT,
+    Reason.NOT_COLLECTED,
 )  # fmt: skip
 
 

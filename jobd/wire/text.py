@@ -36,3 +36,14 @@ def decode_text(data: bytes) -> str:
 
 def _unix(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def script_fields(data: bytes) -> dict[str, str]:
+    """A spec's fields for the script in a file. Raises ValueError if it is not what it claims."""
+    encoding = marked_encoding(data)
+    try:
+        return {"script": data.decode(encoding or "utf-8")}
+    except UnicodeDecodeError:
+        if encoding:
+            raise ValueError(f"is not valid {encoding.upper()}") from None
+        return {"script": data.decode("latin-1"), "script_encoding": "latin-1"}

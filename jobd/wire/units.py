@@ -143,8 +143,13 @@ def merged(spans: Iterable[range]) -> list[range]:
 
 def format_ids(ids: Iterable[int]) -> str:
     """The shortest text that `parse_ids` reads as these ids."""
+    return format_in_order(sorted(set(ids)))
+
+
+def format_in_order(ids: Iterable[int]) -> str:
+    """As `format_ids`, but in the order given, which `after_each` goes by."""
     spans: list[list[int]] = []
-    for number in sorted(set(ids)):
+    for number in ids:
         if spans and spans[-1][1] == number - 1:
             spans[-1][1] = number
         else:

@@ -79,6 +79,10 @@ class JobView(Struct, kw_only=True):
     favored: bool
     after: str | None
     after_any: str | None
+    after_failure: str | None = None
+    batch: int | None = None  # The first id among the jobs that were submitted together with it.
+    creates: tuple[str, ...] = ()
+    collect_to: str | None = None
     cwd: str
     workdir: str
     workdir_state: WorkdirState | None  # Null until the directory has been made.
@@ -166,12 +170,33 @@ class Plan(Struct):
     description: str | None  # The text that the batch system would get.
 
 
-class Receipt(Struct):
+class Decision(Struct, gc=False):
+    """What `resume` makes of one job of a request."""
+
+    item: int  # Its spec's position.
+    index: int | None
+    kind: Literal["done", "live", "again", "new"]
+    job: int | None  # The earlier one that did the same.
+    why: str
+
+
+class Resumed(Struct):
+    done: int = 0
+    live: int = 0
+    again: int = 0
+    new: int = 0
+    decisions: list[Decision] = []  # Empty unless it was a dry run.
+
+
+class Receipt(Struct, omit_defaults=True):
     """The answer to a batch, with one entry for each spec."""
 
-    ids: list[str]  # "7", or "7-106" for an array. Empty after a dry run.
+    # "7", or "7-106" for an array. Those of a resumed array are in the order of its indices, such
+    # as "7-9,120,11-106". Empty after a dry run.
+    ids: list[str]
     notices: list[str]
-    plans: list[Plan]  # Empty unless it was a dry run.
+    plans: list[Plan]  # Empty unless it was a dry run. With `resume`, only of what would run.
+    resumed: Resumed | None = None
 
 
 class ErrorView(Struct, omit_defaults=True):
