@@ -144,3 +144,18 @@ def test_a_command_that_could_not_start_is_not_run_again(frames):
     attempt.run()
     ended = attempt.look().exit
     assert (ended.code, ended.cause) == (127, None)
+
+
+@pytest.mark.parametrize("news", ["vacate", "cancel", "TERM", "HUP"])
+def test_a_signal_just_before_the_wait_is_not_slept_through(frames, news):
+    attempt = frames.script(WAITING)
+    process = pause_frame(attempt, "reap() {")
+    command = attempt.pid("command")
+    if news.islower():
+        attempt.look(**{news: True})
+    process.send_signal(signal.SIGURG if news.islower() else signal.Signals[f"SIG{news}"])
+    # The frame stops itself before every wait. SIGCONT has no trap, so it cuts none short.
+    wait_until(lambda: process.send_signal(signal.SIGCONT) or process.poll() is not None)
+    ended = attempt.look().exit
+    stopped = {"vacate": None, "cancel": Stopped.CANCEL}.get(news, Stopped.SIGNAL)
+    assert (ended.stopped, ended.noticed, alive(command)) == (stopped, news == "vacate", False)

@@ -23,7 +23,7 @@ become_command() {
 
 # Sets `status` once the command has exited. Fails if a signal cut the wait short.
 reap() {
-    wait "$child"
+    $waiting
     first=$?
     if [ "$first" -gt 128 ]; then
         [ ! -d "/proc/$child" ] || return
@@ -50,8 +50,8 @@ run_command() {
     exec 3>&- 4>&-
     for name in $pending; do pass_on "$name"; done
     until
-        heed_vacate
-        [ "$received" ] || reap || told_to_stop
+        waiting="wait $child"
+        told_to_stop || { heed_vacate; reap; }
     do :; done
     told_to_stop || await_stop_signal
     # That settles how it ended. No signal may now disturb the sweep or the tools that it runs.
@@ -60,6 +60,7 @@ run_command() {
     [ "$stopped" != signal ] || [ -z "$eviction_grace" ] || sit_out_eviction
     [ "$status" ] && tick && wall=$((now - began))
     sweep
+    waiting="wait $child"
     [ "$status" ] || { reap && tick && wall=$((now - began)); }
     read -r stat </proc/$$/stat
     set -- ${stat##*) }

@@ -32,7 +32,7 @@ if [ "$role" = watchdog ]; then
 fi
 
 for name in $signals; do trap "on_signal $name" "$name"; done
-trap : URG
+trap look_again URG
 exec 4>&-
 claim
 start_watchdog && ! told_to_stop && open_outputs && enter_cwd && find_input && find_program &&

@@ -70,9 +70,14 @@ await_stop_signal() {
     [ -z "$received" ] || told_to_stop
 }
 
+# A trap can run between any test and the wait after it, so it takes away the wait itself.
+look_again() {
+    waiting='return 1'
+}
+
 on_signal() {
     case " $stop_signals " in
-    *" $1 "*) received=$1 ;;
+    *" $1 "*) received=$1 && look_again ;;
     *)
         if [ "$1" = "$warning_carrier" ]; then
             warned=true
