@@ -1,6 +1,7 @@
 """The columns of `jobd list`. Each has a value to sort by, and a way to show it."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -11,6 +12,8 @@ from jobd.cli.output import full_name, local_time, pairs, why
 from jobd.client.connection import Json
 from jobd.wire.states import State
 from jobd.wire.units import format_duration, format_size, parse_progress
+
+_BAR_WIDTH = 10
 
 
 class Column(NamedTuple):
@@ -48,6 +51,12 @@ def _as_time(seconds: float) -> str | None:
 
 def progress(job: Json) -> float | None:
     return parse_progress(job["attrs"].get("progress", ""))
+
+
+def bar(percent: float) -> str:
+    done, rest = "━─" if "utf" in sys.stdout.encoding.lower() else "#."
+    filled = math.floor(percent * _BAR_WIDTH / 100)
+    return f"{(done * filled).ljust(_BAR_WIDTH, rest)} {math.floor(percent):>3}%"
 
 
 def _other_attrs(job: Json) -> str | None:
@@ -139,6 +148,12 @@ def tabulate(
 ) -> tuple[list[str], list[list[object]]]:
     """Returns the headings and the rows."""
     rows = list(in_order(jobs, order, lambda job: [each.cell(job) for each in columns]))
+    return without_unused(columns, rows)
+
+
+def without_unused(
+    columns: Sequence[Column], rows: list[list[object]]
+) -> tuple[list[str], list[list[object]]]:
     shown = [
         at
         for at, each in enumerate(columns)

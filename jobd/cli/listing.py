@@ -16,6 +16,7 @@ from jobd.wire.states import CONFIRMED_GONE, State
         "options": (
             Option("-a --all", None, "include the jobs that have ended"),
             Option("-w --watch", None, "keep the table up to date, until Ctrl-C"),
+            Option("--unfold", None, "give each job a row, even on a terminal"),
             Option(
                 "--columns",
                 "COLUMNS",
@@ -46,11 +47,20 @@ def list_jobs(args: Args) -> int:
 
     Shows those that have not ended, and abandoned ones, which may still be running.
     With --all, ids, --native-id or --state it shows ended jobs too.
+
+    On a terminal, jobs that were submitted together share a row, unless you give ids,
+    --native-id, --state, --columns, --sort, --watch or --unfold.
     """
     if args.json and (args.columns or args.watch):
         raise Failure("--json prints whole jobs once, so it takes neither --columns nor --watch")
     select, shown, order = selector(args), args.columns or columns.DEFAULT, args.sort or ()
     only_live = not (args.all or args.ids or args.state or args.native_id)
+    singly = args.ids or args.state or args.native_id or args.columns or args.sort
+    if sys.stdout.isatty() and not (singly or args.json or args.watch or args.unfold):
+        from jobd.cli.folding import print_folded
+
+        if print_folded(connect(), select, only_live):
+            return Exit.DONE
     if only_live:
         select["state"] = [state for state in State if state not in CONFIRMED_GONE]
     if args.watch:

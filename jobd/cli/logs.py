@@ -1,146 +1,130 @@
-"""`jobd logs`, and the following of output that `jobd run` shares."""
+"""`jobd logs`."""
 
-import os
 import sys
-import time
+from collections.abc import Iterator
 
 from jobd.cli.command import Args, Command, Exit, Failure, Option, integer
 from jobd.cli.connect import Daemon, connect, connect_patiently
-from jobd.cli.output import describe, say, why
-from jobd.cli.selection import ONE_JOB
+from jobd.cli.copier import OutputCopier, write_to
+from jobd.cli.output import say
+from jobd.cli.selection import SELECTORS, nothing_matched, required_selector
 from jobd.client import paging
 from jobd.client.connection import Json
-from jobd.client.retrying import is_temporary
-from jobd.client.steps import run
-from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import FINAL
+from jobd.client.steps import iterate, run
+from jobd.wire.units import merged, parse_ids
 
-# A talkative job is followed closely, and a quiet one costs the daemon little.
-_PAUSE_STEP, _LONGEST_PAUSE = 0.02, 1.0
-_QUIET_START_SECONDS = 2
+
+def _count(text: str) -> int:
+    if (count := integer(text)) < 0:
+        raise ValueError(f"{text!r} is not a number of lines")
+    return count
 
 
 @Command(
-    usage="[OPTIONS] ID",
+    usage="[OPTIONS] [ID...]",
     options={
         "options": (
-            ONE_JOB,
-            Option("-f --follow", None, "go on printing until the job has ended"),
-            Option("--stderr", None, "print its errors instead"),
+            Option("-f --follow", None, "go on printing until the job has ended; for one job"),
+            Option("--stderr", None, "print errors instead"),
+            Option("--tail", "N", "only the last N lines of each job", _count),
+            Option("--tag", None, "put the job's id and a tab before each line"),
             Option("--attempt", "N", "an earlier attempt's, counted from 1", integer),
-        )
+        ),
+        "which jobs": SELECTORS,
     },
-    examples=("jobd logs 7", "jobd logs -f --stderr 7"),
+    examples=("jobd logs 7", "jobd logs -f --stderr 7", "jobd logs --tail 1 --tag 4-203"),
 )
 def logs(args: Args) -> int:
-    """Print a job's output.
+    """Print jobs' output.
 
-    The bytes are printed as the job wrote them. They outlive its working directory.
+    The bytes are printed as the jobs wrote them, one job after another by rising id.
+    They outlive a job's working directory.
     """
-    stream = "stderr" if args.stderr else "stdout"
+    select, stream = required_selector(args), "stderr" if args.stderr else "stdout"
+    job = _only_job(select)
     if args.follow:
-        if args.attempt is not None:
-            raise Failure("--follow goes with the latest attempt, so it cannot take --attempt")
-        copier = OutputCopier(connect_patiently(), args.id, {stream: 1})
-        copier.follow()
-        return Exit.FAILED if copier.troubles else Exit.DONE
-    link, offset = connect().link, 0
-    while chunk := run(paging.output_chunk(link, args.id, stream, args.attempt, offset)):
-        offset += len(chunk)
-        _write(1, chunk)
+        return _follow(args, select, stream)
+    if job is None or args.tail is not None:
+        return _print_parts(args, select, stream, headed=job is None and sys.stdout.isatty())
+    writer = _Writer(job, args.tag)
+    for chunk in _chunks(connect(), job, stream, args.attempt, 0):
+        writer.write(chunk)
+    if args.tag:
+        writer.end_line()
     return Exit.DONE
 
 
-class OutputCopier:
-    """Copies a job's streams to file descriptors, and remembers how far it has come."""
-
-    def __init__(
-        self,
-        daemon: Daemon,
-        job: int,
-        outputs: dict[str, int],
-        first_attempt: int | None = None,
-    ) -> None:
-        """With no `first_attempt`, it begins with the latest."""
-        self._attempt = first_attempt
-        self._daemon = daemon
-        self._job = job
-        self._outputs = outputs
-        # Offsets are kept by file, since a new attempt may start a new one or add to the last.
-        self._offsets: dict[str, int] = {}
-        self.troubles: dict[str, JobdError] = {}  # These say why a file could not be read.
-
-    def follow(self) -> Json:
-        """Returns the job once it is final and all of its output is copied."""
-        explain_at, pause = time.monotonic() + _QUIET_START_SECONDS, 0.0
-        job = self._fetch_job()
-        explained = not sys.stderr.isatty()
-        while job["state"] not in FINAL:
-            pause = 0 if self._copy(job) else min(pause + _PAUSE_STEP, _LONGEST_PAUSE)
-            if not (explained or job["started_at"]) and time.monotonic() > explain_at:
-                explained = True
-                say(describe(job))
-            self._daemon.progress({"ids": str(self._job)}, pause)
-            job = self._fetch_job()
-        self._drain(job)
-        return job
-
-    @property
-    def fell_short(self) -> bool:
-        """Whether some of the output may exist, but could not be read."""
-        return any(error.code is not Code.REFUSED for error in self.troubles.values())
-
-    def _fetch_job(self) -> Json:
-        """Returns the job, after copying any attempts that have ended since the last look."""
-        route = f"/v1/jobs/{self._job}"
-        job = self._daemon.get(route)
-        self._attempt = self._attempt or job["attempt"] or 1
-        if job["attempt"] > self._attempt:
-            for attempt in self._daemon.get_list(f"{route}/attempts"):
-                if self._attempt <= attempt["attempt"] < job["attempt"]:
-                    self._drain(attempt)
-                    self._attempt = attempt["attempt"] + 1
-                    ending = f" ({why(attempt)})" if why(attempt) else ""
-                    say(f"job {self._job} goes on after attempt {attempt['attempt']}{ending}")
-            self._attempt = job["attempt"]
-        return job
-
-    def _drain(self, job: Json) -> None:
-        while self._copy(job):
-            pass
-
-    def _copy(self, job: Json) -> bool:
-        """Copies one chunk of each stream, so that a torrent on one does not hide the other."""
-        if not job["started_at"]:
-            return False  # The job's node may yet choose the names of its files.
-        copied = False
-        # Where both streams go to one file, it is read once, as the first of them.
-        for path, stream in {job[stream]: stream for stream in reversed(self._outputs)}.items():
-            offset = self._offsets.get(path, 0)
-            if path != os.devnull and (chunk := self._read(job, stream, offset)):
-                self._offsets[path] = offset + len(chunk)
-                _write(self._outputs[stream], chunk)
-                copied = True
-        return copied
-
-    def _read(self, job: Json, stream: str, offset: int) -> bytes:
-        path, attempt = job[stream], job["attempt"] or None
-        known = self.troubles.get(path)
-        try:
-            chunk = run(paging.output_chunk(self._daemon.link, self._job, stream, attempt, offset))
-        except JobdError as error:
-            if error.code not in (Code.REFUSED, Code.CONFLICT, Code.UNAVAILABLE):
-                raise
-            # A file that cannot be read is no reason to leave a running job unattended.
-            if not known or known.message != error.message:
-                self.troubles[path] = error
-                say(error.message)
-            return b""
-        if known and is_temporary(known):
-            del self.troubles[path]
-        return chunk
+def _only_job(select: Json) -> int | None:
+    spans = merged(parse_ids(select["ids"])) if select.keys() == {"ids"} else []
+    return spans[0].start if sum(map(len, spans)) == 1 else None
 
 
-def _write(descriptor: int, data: bytes) -> None:
-    with open(descriptor, "wb", closefd=False) as output:
-        output.write(data)
+def _follow(args: Args, select: Json, stream: str) -> int:
+    if args.attempt is not None:
+        raise Failure("--follow goes with the latest attempt, so it cannot take --attempt")
+    daemon = connect_patiently()
+    if (job := _only_job(select)) is None:
+        if not (ids := daemon.progress(select)["ids"]):
+            return nothing_matched(select)
+        if (job := _only_job({"ids": ids})) is None:
+            raise Failure("--follow goes with one job, and more than one job matches")
+    writer, part = _Writer(job, args.tag), None
+    if args.tail is not None:
+        [part] = _parts(daemon, {"ids": str(job)}, stream=stream, tail=args.tail)
+    copier = OutputCopier(daemon, job, {stream: writer.write}, part["attempt"] if part else None)
+    if part:
+        copier.skip(stream, part["offset"])
+    copier.follow()
+    if args.tag:
+        writer.end_line()
+    return Exit.FAILED if copier.troubles else Exit.DONE
+
+
+def _print_parts(args: Args, select: Json, stream: str, headed: bool) -> int:
+    """Most jobs write little, so the daemon sends the start of many files in one answer."""
+    daemon, status, part = connect(), Exit.DONE, None
+    for part in _parts(daemon, select, stream=stream, tail=args.tail, attempt=args.attempt):
+        if part["error"]:
+            say(part["error"])
+            status = Exit.FAILED
+        elif data := paging.data_of(part):
+            if headed and not args.tag:
+                say(f"job {part['id']}:")
+            writer = _Writer(part["id"], args.tag)
+            writer.write(data)
+            if (offset := part["offset"] + len(data)) < part["size"]:
+                for chunk in _chunks(daemon, part["id"], stream, part["attempt"], offset):
+                    writer.write(chunk)
+            if headed or args.tag:
+                writer.end_line()
+    return status if part else nothing_matched(select)
+
+
+def _parts(daemon: Daemon, select: Json, **options: object) -> Iterator[Json]:
+    for page in iterate(paging.pages(daemon.link, "/v1/logs", "logs", select, **options)):
+        yield from page["logs"]
+
+
+def _chunks(
+    daemon: Daemon, job: int, stream: str, attempt: int | None, offset: int
+) -> Iterator[bytes]:
+    while chunk := run(paging.output_chunk(daemon.link, job, stream, attempt, offset)):
+        offset += len(chunk)
+        yield chunk
+
+
+class _Writer:
+    """One job's output, which may break off in the middle of a line."""
+
+    def __init__(self, job: int, tagged: bool) -> None:
+        self._tag = b"%d\t" % job if tagged else b""
+        self._in_a_line = False
+
+    def write(self, chunk: bytes) -> None:
+        first = b"" if self._in_a_line else self._tag
+        write_to(1, first + chunk[:-1].replace(b"\n", b"\n" + self._tag) + chunk[-1:])
+        self._in_a_line = not chunk.endswith(b"\n")
+
+    def end_line(self) -> None:
+        if self._in_a_line:
+            self.write(b"\n")

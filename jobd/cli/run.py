@@ -3,12 +3,14 @@
 import os
 import re
 import signal
+import sys
 import time
+from functools import partial
 
 from jobd.cli import spec_options
 from jobd.cli.command import Args, Command, Exit, Failure
 from jobd.cli.connect import Daemon, connect_patiently
-from jobd.cli.logs import OutputCopier
+from jobd.cli.copier import OutputCopier, write_to
 from jobd.cli.output import describe, say
 from jobd.cli.show import print_plans
 from jobd.cli.submit import send, single_job
@@ -19,6 +21,8 @@ from jobd.wire.states import Reason, State
 
 # Wrappers such as timeout(1) deliver one signal twice: to the process, and to its group.
 _SAME_SIGNAL_SECONDS = 0.5
+_HINT_SECONDS = 10  # Away from a terminal, a short wait is not worth a line among a job's errors.
+_IN_LINE = (None, Reason.CAPACITY, Reason.BATCH_SYSTEM)
 _DESCRIPTOR = r"/+(?:dev|proc/(?:thread-)?self)/fd/([0-9]{1,9})"
 
 
@@ -49,7 +53,9 @@ def run(args: Args) -> int:
         return Exit.DONE
     job_id = int(receipt["ids"][0])
     daemon = connect_patiently(must_be_up=False)
-    copier = OutputCopier(daemon, job_id, outputs, first_attempt=1)
+    copier = OutputCopier(
+        daemon, job_id, {name: partial(write_to, n) for name, n in outputs.items()}, first_attempt=1
+    )
     try:
         job = _attend(daemon, copier, job_id, interruption)
     except KeyboardInterrupt:
@@ -84,6 +90,35 @@ def exit_status(job: Json) -> int:
     if job["exit_code"] is None:
         return Exit.RUN_ERROR
     return job["exit_code"] or Exit.FAILED  # A job that was ended may still have exited 0.
+
+
+class _PriorityHint:
+    """Says once how a job can pass its owner's earlier ones, if those are what it waits for."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._due = time.monotonic() + (0 if sys.stderr.isatty() else _HINT_SECONDS)
+
+    def consider(self, job: Json) -> None:
+        states = [State.WAITING, State.QUEUED]
+        if time.monotonic() < self._due or job["state"] not in states:
+            return
+        if job["reason"] not in _IN_LINE:
+            return
+        self._due = float("inf")
+        select = {"state": states, "user": job["user"], "backend": job["backend"]}
+        ahead = [
+            other["priority"]
+            for other in self._daemon.get("/v1/jobs", select)["jobs"]
+            if other["reason"] in _IN_LINE
+            and (other["priority"], -other["id"]) > (job["priority"], -job["id"])
+        ]
+        if ahead:
+            option = f"--priority {max(ahead) + 1}"
+            say(
+                f"job {job['id']} waits behind your own jobs; to go before them, use "
+                f"`jobd run {option}`, or now `jobd modify {job['id']} {option}`"
+            )
 
 
 class _CancelWanted(BaseException):
@@ -121,7 +156,7 @@ def _attend(daemon: Daemon, copier: OutputCopier, job_id: int, interruption: _In
     try:
         try:
             interruption.arm()
-            return copier.follow()
+            return copier.follow(_PriorityHint(daemon).consider)
         except _CancelWanted:
             _cancel(daemon, job_id, "jobd run was interrupted")
             say(f"cancelling job {job_id}, and waiting until it is gone")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from jobd.cli.command import JSON, Args, Command, Exit, Option
-from jobd.cli.connect import connect
+from jobd.cli.connect import Daemon, connect
 from jobd.cli.output import local_time, print_fields, print_json, print_line, print_table, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client.connection import Json
@@ -13,6 +13,8 @@ from jobd.wire.units import format_duration, format_size, parse_progress
 Fields = Iterator[tuple[str, object]]
 
 _NOT_STARTED = (*UNSENT, State.SUBMITTING, State.QUEUED, State.BLOCKED)
+_ERROR_LINES = 10
+_ERROR_SECONDS = 10  # A hung mount must not keep this command for long.
 
 
 @Command(
@@ -47,7 +49,17 @@ def show(args: Args) -> int:
         print()
         used = _usage(job["native"]["usage"]) or "not known"
         print_fields([("used so far", used), *job["native"]["fields"].items()])
+    if job["state"] == State.FAILED and job["started_at"]:
+        _print_last_errors(daemon, job["id"])
     return Exit.DONE
+
+
+def _print_last_errors(daemon: Daemon, job: int) -> None:
+    from jobd.cli.failures import last_errors
+
+    if lines := last_errors(daemon, [job], _ERROR_LINES, _ERROR_SECONDS).get(job):
+        for line in ("", "last lines of standard error:", *lines):
+            print_line(line)
 
 
 def _attempt_row(attempt: Json) -> list[object]:
@@ -98,6 +110,7 @@ def _job_fields(job: Json) -> Fields:
     yield "favored", "yes" if job["favored"] else None
     yield "holds", ", ".join(job["holds"]) or None
     yield from (("after", job["after"]), ("after any", job["after_any"]))
+    yield "after failure", job.get("after_failure")
     yield from _resource_fields(job["resources"])
     yield from _policy_fields(job)
     for kind in ("label", "attr"):
@@ -106,6 +119,8 @@ def _job_fields(job: Json) -> Fields:
         yield moment, local_time(job[f"{moment}_at"])
     yield "used", _usage(job["usage"])
     yield "cwd", job["cwd"]
+    yield from (("creates", path) for path in job.get("creates", ()))
+    yield "collect to", job.get("collect_to")
     notes = [job["workdir_state"] or "not made", *["exempt from clean-up"] * job["keep"]]
     yield "workdir", f"{job['workdir']} ({', '.join(notes)})"
     yield "stdout", job["stdout"]

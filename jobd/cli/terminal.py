@@ -1,6 +1,7 @@
 """Tables and progress for terminals: the only module that imports Rich."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -134,11 +135,34 @@ class Screen:
         self._live.stop()
 
 
+class Pace:
+    """How fast jobs end. Only the latest changes count, so that a slow start is forgotten."""
+
+    def __init__(self) -> None:
+        self._changes: deque[tuple[float, int]] = deque(maxlen=200)
+
+    def describe(self, now: float, final: int, total: int) -> str:
+        """Such as "12/min, about 5m left"; or nothing, until a job has been seen to end."""
+        if self._changes and final < self._changes[-1][1]:  # Some have been retried.
+            self._changes.clear()
+        if not self._changes or final > self._changes[-1][1]:
+            self._changes.append((now, final))
+        then, before = self._changes[0]
+        if final == before:
+            return ""
+        rate = (final - before) / (now - then)
+        unit, seconds = ("s", 1) if rate >= 1 else ("min", 60) if rate >= 1 / 60 else ("h", 3600)
+        left = (total - final) / rate
+        rounded = max(1, round(left)) if left < 600 else 60 * round(left / 60)
+        return f"{round(rate * seconds, 1):,g}/{unit}, about {format_duration(rounded)} left"
+
+
 class WaitDisplay:
     """A bar on stderr, and under it what is being waited for. It leaves nothing behind."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
+        self._pace = Pace()
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(console=_console(stderr=True), transient=True, redirect_stdout=False)
 
@@ -157,6 +181,8 @@ class WaitDisplay:
         lines = [Text(f"  {printable(describe(job))}") for job in jobs]
         if more := total - final - len(jobs):
             lines.append(Text(f"  and {more:,} more", style="dim"))
+        if pace := self._pace.describe(time.monotonic(), final, total):
+            lines.insert(0, Text(f"  {pace}", style="bold"))
         self._live.update(Group(bar, *lines))
         self._live.start(refresh=True)
 

@@ -1,15 +1,13 @@
 """`jobd list --watch`. It fetches the jobs that fit on the screen, and only counts the others."""
 
-import math
 import os
 import signal
-import sys
 import time
 from collections.abc import Sequence
 from itertools import islice
 from typing import NoReturn
 
-from jobd.cli.columns import DEFAULT, Column, Order, in_order, progress, tabulate
+from jobd.cli.columns import DEFAULT, Column, Order, bar, in_order, progress, tabulate
 from jobd.cli.connect import connect
 from jobd.cli.output import as_cells
 from jobd.cli.terminal import Screen
@@ -31,14 +29,13 @@ _GROUPS = (
 _REDRAW_SECONDS = 0.5
 _REST_FACTOR = 10  # A watcher rests this many times as long as a count took, to spare the daemon.
 _MOST_SORTED = 1000
-_BAR_WIDTH = 10
 _WIDE = 100
 
 
 def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
     if columns is DEFAULT and os.get_terminal_size().columns < _WIDE:  # Leave room for reasons.
         columns = [each for each in columns if each.heading not in ("BACKEND", "ATTRS")]
-    columns = [c._replace(text=_bar) if c.value is progress else c for c in columns]
+    columns = [c._replace(text=bar) if c.value is progress else c for c in columns]
     screen, sample = Screen(), _Sample(select)
     sample.refresh(screen.room())  # A mistake, or no daemon at all, is an error like any other.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # The screen must be put back.
@@ -58,12 +55,6 @@ def watch(select: Json, columns: Sequence[Column], order: Order) -> NoReturn:
             time.sleep(min(max(_REDRAW_SECONDS, 4 * took), 2))
     finally:
         screen.close()
-
-
-def _bar(percent: float) -> str:
-    done, rest = "━─" if "utf" in sys.stdout.encoding.lower() else "#."
-    filled = math.floor(percent * _BAR_WIDTH / 100)
-    return f"{(done * filled).ljust(_BAR_WIDTH, rest)} {math.floor(percent):>3}%"
 
 
 class _Sample:

@@ -1,5 +1,6 @@
 """Reading the daemon's paged answers as plain streams. `select` is a selector, as JSON."""
 
+from binascii import a2b_base64
 from collections.abc import Callable
 
 from jobd.client.connection import Json, target
@@ -26,6 +27,24 @@ def jobs(link: Link, select: Json, page_size: int = _PAGE_SIZE) -> Stream[Any]:
                 yield (job,)
             if field(page, "next") is None:
                 break
+
+
+def pages(link: Link, route: str, name: str, select: Json, **options: object) -> Stream[Json]:
+    """Yields each page of a route as plain JSON. `name` is its list, whose ids rise."""
+    after = None
+    for ids in _split_ids(select.get("ids")):
+        while True:
+            query = query_for(select) | options | {"ids": ids, "after": after}
+            page = yield from link.get(route, dict, query, reply_seconds=_OUTPUT_REPLY_SECONDS)
+            yield (page,)
+            after = page["next"] or (page[name][-1]["id"] if page[name] else after)
+            if page["next"] is None:
+                break
+
+
+def data_of(part: Json) -> bytes:
+    """The bytes in a `LogPart`."""
+    return a2b_base64(part["data"])
 
 
 def events(

@@ -48,6 +48,17 @@ class LogsQuery(Struct, forbid_unknown_fields=True):
     attempt: Annotated[int, Meta(ge=1, le=2**31)] | None = None
 
 
+class ManyLogsQuery(JobsQuery):
+    stream: Literal["stdout", "stderr"] = "stdout"
+    attempt: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    tail: Cursor | None = None  # Only so many lines at the end.
+    within: Cursor | None = None  # Only so many bytes at the end.
+
+
+class BatchesQuery(JobsQuery):
+    live: bool = False  # Only submissions with a matching job that is not confirmed gone.
+
+
 class Call(NamedTuple):
     request: Request
     caller: Caller

@@ -9,21 +9,15 @@ import anyio
 from msgspec.structs import replace
 
 from jobd.control import natives
-from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
-from jobd.control.http import Response
+from jobd.control.calls import Call, EventsQuery, JobsQuery, PageQuery, UsageQuery
 from jobd.control.listeners import Listener
 from jobd.control.service import Service
-from jobd.control.viewer import description_from, event_view
-from jobd.host.agents import FILE_DEADLINE, AgentError
-from jobd.jobdirs import logs
-from jobd.jobdirs.records import Trouble
+from jobd.control.viewer import event_view
 from jobd.state import queries
 from jobd.state.queries import Filter
-from jobd.state.sql import Row
-from jobd.supervisor.sending.launches import paths
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Selector, Wait
-from jobd.wire.states import FINAL, State, WorkdirState
+from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
 from jobd.wire.views import (
     AttemptView,
@@ -35,8 +29,6 @@ from jobd.wire.views import (
     WaitResult,
 )
 
-_LOG_CHUNK = 1024 * 1024
-_LOG_PAUSE = 0.25
 _SHOWN = 20
 
 
@@ -103,70 +95,6 @@ async def _events(
             with anyio.CancelScope(deadline=deadline):
                 await listener.woken.wait()
         quick = True
-
-
-async def get_logs(service: Service, call: Call) -> Response:
-    query, job = call.query(LogsQuery), call.job or 0
-    row = await service.store.read(queries.launch_of(_named(service, call), query.attempt))
-    attempt = query.attempt or row["latest"]
-    if attempt > row["latest"]:
-        raise JobdError(Code.NOT_FOUND, f"job {job} has had no attempt {attempt}")
-    data = b""
-    # Until it has started, a file of that name holds another run's output, or is not there. To
-    # look for it would make this host remember it as missing.
-    if row["token"] is not None:
-        data = await _read_output(service, row, job, attempt, query)
-    return Response(data, content_type="application/octet-stream")
-
-
-async def _read_output(
-    service: Service, row: Row, job: int, attempt: int, query: LogsQuery
-) -> bytes:
-    """Just after an attempt's end, it waits for any output that this host does not see yet."""
-    uid, layout = row["uid"], service.layout(row["uid"])
-    planned = paths(layout, job, attempt, row["array_index"], description_from(row["body"]))
-    path = row[query.stream] or getattr(planned, query.stream)
-    part, job_dir = (path, query.offset, _LOG_CHUNK), layout.job_dir(job, row["token"])
-    removed = row["workdir_state"] != WorkdirState.KEPT and path.startswith(f"{planned.workdir}/")
-    patience = 0 if removed else _time_to_settle(service, row)
-    deadline = anyio.current_time() + patience
-
-    async def read() -> bytes | Trouble | logs.Short:
-        call = service.agents.call
-        if row["confirmed_at"] is None:
-            return await call(uid, FILE_DEADLINE, logs.read_live, *part, job_dir)
-        if patience:
-            return await call(uid, FILE_DEADLINE, logs.read_ended, *part, job_dir, query.stream)
-        return await call(uid, FILE_DEADLINE, logs.read, *part)
-
-    while True:
-        overdue = anyio.current_time() >= deadline
-        try:
-            async with service.log_readers:
-                found = await read()
-        except AgentError as error:
-            raise JobdError(Code.UNAVAILABLE, f"cannot read {path}: {error}") from None
-        if isinstance(found, bytes):
-            return found
-        if isinstance(found, Trouble):
-            raise JobdError(Code.REFUSED, found.message)
-        if overdue:
-            message = (
-                f"job {job} left {found.written} bytes in {path}, but this host sees {found.seen}; "
-                "unless the file has been changed since, raise `settle` above the mount's cache "
-                f"time, and try `jobd logs {job}` again"
-            )
-            raise JobdError(Code.CONFLICT, message)
-        await anyio.sleep(_LOG_PAUSE)
-
-
-def _time_to_settle(service: Service, attempt: Row) -> float:
-    """For how long this host's view of what an ended attempt wrote may still be an old one."""
-    driver = service.drivers.get(attempt["backend"])
-    if driver is None or attempt["confirmed_at"] is None:
-        return 0
-    age: float = max(0.0, time.time() - attempt["confirmed_at"])
-    return max(0.0, driver.settings.settle - age)
 
 
 async def wait(service: Service, call: Call) -> WaitResult:

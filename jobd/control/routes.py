@@ -4,13 +4,33 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from jobd.control import admin, backends, changes, health, jobs, openapi, submitting
-from jobd.control.calls import Call, EventsQuery, JobsQuery, LogsQuery, PageQuery, UsageQuery
+from jobd.control import (
+    admin,
+    backends,
+    batches,
+    changes,
+    files,
+    health,
+    jobs,
+    openapi,
+    outputs,
+    submitting,
+)
+from jobd.control.calls import (
+    BatchesQuery,
+    Call,
+    EventsQuery,
+    JobsQuery,
+    LogsQuery,
+    ManyLogsQuery,
+    PageQuery,
+    UsageQuery,
+)
 from jobd.control.service import Service
 from jobd.drivers.contract import Task
 from jobd.supervisor.common.requests import Order
+from jobd.wire import listings, spec
 from jobd.wire import management as m
-from jobd.wire import spec
 from jobd.wire import views as v
 from jobd.wire.management import Cmd, ObjType
 
@@ -82,15 +102,25 @@ ROUTES = {
         takes=spec.Spec | list[spec.Spec]),
     "POST /v1/batches": _users(
         submitting.post_batch, "Submit, and get the ids", v.Receipt, takes=spec.Batch),
+    "GET /v1/batches": _users(
+        batches.get_batches, "Sum up submissions", v.BatchPage, query=BatchesQuery),
     "GET /v1/jobs": _users(jobs.get_jobs, "List jobs", v.JobPage, query=JobsQuery),
     "GET /v1/jobs/{id}": _users(jobs.get_job, "Show a job", v.JobView),
     "GET /v1/jobs/{id}/attempts": _users(jobs.get_attempts, "Its attempts", list[v.AttemptView]),
     "GET /v1/jobs/{id}/native": _users(jobs.get_native, "Its native fields", v.NativeView),
     "GET /v1/jobs/{id}/events": _users(
         jobs.get_events, "Its history", v.EventPage, query=EventsQuery),
-    "GET /v1/jobs/{id}/logs": _users(jobs.get_logs, "Its output", query=LogsQuery),
+    "GET /v1/jobs/{id}/logs": _users(outputs.get_logs, "Its output", query=LogsQuery),
+    "POST /v1/jobs/{id}/files": _users(
+        files.list_files, "List its files", listings.Listing, takes=listings.ListFiles),
+    "POST /v1/jobs/{id}/files/read": _users(
+        files.read_files, "Read its files", takes=listings.ReadFiles),
     "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.WaitResult, takes=spec.Wait),
     **_job_routes(),
+    "GET /v1/logs": _users(
+        outputs.get_many_logs, "Many jobs' output", v.LogPage, query=ManyLogsQuery),
+    "GET /v1/failures": _users(
+        outputs.get_failures, "Failed jobs' last errors", v.FailurePage, query=JobsQuery),
     "GET /v1/events": _users(jobs.get_events, "The event log", v.EventPage, query=EventsQuery),
     "GET /v1/usage": _users(jobs.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
 

@@ -217,19 +217,6 @@ def subjects(after: int, most: int) -> Reading[tuple[list[Row] | None, int]]:
     return (yield query, (after, last)), cursor
 
 
-def launch_of(where: Filter, number: int | None) -> Reading[Row]:
-    """Where one job's output went: the current attempt's, unless a number is given."""
-    yield from check_access(where)
-    query = f"""
-        SELECT uid, array_index, body, jobs.number AS latest, stdout, stderr, attempts.token,
-               confirmed_at, backend, workdir_state
-        FROM jobs JOIN descriptions ON digest = description
-        LEFT JOIN attempts ON job = id AND claimed_by = 'job'
-            AND attempts.number = coalesce(?, jobs.number)
-        WHERE {where.condition}"""
-    return (yield query, (number, *where.parameters))[0]
-
-
 def attempt_rows(where: Filter) -> Reading[list[Row]]:
     """The attempts that ran."""
     yield from check_access(where)

@@ -22,6 +22,8 @@ MAX_ITEMS = 10_000  # In a spec's other lists and maps.
 MAX_DIRECTIVES = 1000
 MAX_DIRECTIVE = 8 << 10
 
+LOG_PART = 8 << 10  # Of each job's output, in an answer about many jobs.
+
 MAX_WISHES = 100  # One job's controls that wait for its backend.
 
 # A job's attributes, whether they come from its file or from `modify`.

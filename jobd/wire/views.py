@@ -140,6 +140,53 @@ class JobPage(Struct):
     next: int | None  # Pass it as `after` for the next page.
 
 
+class BatchView(Struct):
+    """The jobs of one submission that a selector matches."""
+
+    id: int  # Their `batch`.
+    ids: str
+    name: str  # If the first and last differ, what they share and a `*`.
+    counts: dict[State, int]
+    first: JobView
+
+
+class BatchPage(Struct):
+    batches: list[BatchView]
+    next: int | None
+
+
+class LogPart(Struct):
+    """The start of what was asked for of one job's output."""
+
+    id: int
+    attempt: int
+    offset: int = 0  # Where `data` begins in the file.
+    data: bytes = b""
+    size: int = 0  # Of the whole file.
+    error: str | None = None  # Why it could not be read.
+
+
+class LogPage(Struct):
+    logs: list[LogPart]
+    next: int | None
+
+
+class FailureView(Struct, kw_only=True):
+    id: int
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    signal: int | None
+    last_line: str | None  # Of its standard error.
+    unreadable: str | None  # Why that could not be read.
+
+
+class FailurePage(Struct):
+    failures: list[FailureView]
+    replaced: int  # How many this page leaves out, since later jobs do the same.
+    next: int | None
+
+
 class EventView(Struct):
     seq: int
     at: datetime
@@ -299,3 +346,4 @@ class Status(Struct):
     problems: list[str]
     last_event: int
     backends: list[BackendStatus]
+    notices: list[str] = []  # What is no fault but needs saying, such as an edited configuration.

@@ -1,0 +1,53 @@
+"""What clients ask about many jobs at once: their submissions, failures and output."""
+
+from msgspec.json import decode
+
+from jobd.state.queries import Filter, check_access
+from jobd.state.sql import JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, Row, to_json
+
+# A cancelled job has not done the work again. Nor has a twin in the same submission.
+_REPLACED = """EXISTS (SELECT * FROM jobs AS later
+    WHERE later.deed = jobs.deed AND later.array_index IS jobs.array_index AND later.id > jobs.id
+      AND later.batch > jobs.batch AND later.state != 'cancelled')"""
+
+
+def outputs(where: Filter, number: int | None, after: int, limit: int) -> Reading[list[Row]]:
+    """How jobs ended and where their output went: the current attempt's, or that number's."""
+    yield from check_access(where)
+    query = f"""
+        SELECT id, uid, array_index, body, backend, workdir_state, jobs.reason, jobs.message,
+               jobs.number AS latest, attempts.token, stdout, stderr, confirmed_at, exit_code,
+               signal, jobs.state = 'failed' AND {_REPLACED} AS replaced
+        FROM jobs CROSS JOIN descriptions ON digest = description
+        LEFT JOIN attempts ON job = id AND claimed_by = 'job'
+            AND attempts.number = coalesce(?, jobs.number)
+        WHERE {where.condition} AND id > ? ORDER BY id LIMIT ?"""
+    return (yield query, (number, *where.parameters, after, limit))
+
+
+def batch_spans(where: Filter, live: bool, after: int, limit: int) -> Reading[list[list[int]]]:
+    """The bounds of the ids of each submission that has a matching job."""
+    yield from check_access(where)
+    # A submission's ids have no others between them, so it ends where another begins.
+    query = f"""
+        SELECT first, coalesce(
+            (SELECT id - 1 FROM jobs WHERE id > first AND batch != first ORDER BY id LIMIT 1),
+            (SELECT max(id) FROM jobs WHERE {REVEALED}))
+        FROM (SELECT DISTINCT batch AS first FROM jobs
+              WHERE id > ? AND batch > ? AND {where.condition} AND {UNCONFIRMED if live else "true"}
+              ORDER BY id LIMIT ?)"""
+    return [*map(list, (yield query, (after, after, *where.parameters, limit)))]
+
+
+def batch_counts(where: Filter, spans: list[list[int]]) -> Reading[list[Row]]:
+    """For each submission and state: how many jobs match, and the first and last of them."""
+    query = f"""SELECT batch, state, count(*), min(jobs.id), max(jobs.id) FROM {JOBS_IN_SPANS}
+                WHERE {where.condition} GROUP BY 1, 2"""
+    return (yield query, (to_json(spans), *where.parameters))
+
+
+def batch_members(where: Filter, spans: list[list[int]]) -> Reading[dict[int, list[int]]]:
+    query = f"""SELECT batch, json_group_array(jobs.id) FROM {JOBS_IN_SPANS}
+                WHERE {where.condition} GROUP BY 1"""
+    rows = yield query, (to_json(spans), *where.parameters)
+    return {batch: decode(ids) for batch, ids in rows}
