@@ -4,11 +4,12 @@ import inspect
 import os
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import batches, discovery, paging, typed
+from jobd.client import batches, discovery, given, paging, typed
 from jobd.client.connection import Unreachable
 from jobd.client.job import AsyncJob, BaseJob, Job
 from jobd.client.launch import LaunchError, launch
@@ -42,17 +43,19 @@ class BaseClient(Operating, Generic[J]):
         socket: str | os.PathLike[str] | None = None,
         *,
         start: bool = True,
-        patience: float = 60.0,
+        patience: given.Seconds = 60.0,
     ) -> None:
         """Without `socket`, it finds a daemon as the command line does.
 
-        With `start`, a submission starts the user's own daemon if there is none. A request rides
-        out an outage of `patience` seconds; waiting and following ride out any.
+        With `start`, a submission starts the user's own daemon if there is none, and any request
+        about jobs starts it again if it has died. A request rides out an outage of `patience`
+        seconds; waiting and following ride out any.
         """
         address = discovery.find() if socket is None else discovery.Address(os.fspath(socket))
         address.socket = os.path.abspath(address.socket)
-        self._link = TypedLink(address, patience)
+        self._link = TypedLink(address, given.seconds(patience))
         self._link.start_daemon = _start_daemon if start else None
+        self._link.on_notice = partial(log.warning, "%s")
 
     def job(self, number: int, /) -> J:
         """Returns a handle on an existing job. This asks the daemon nothing."""
@@ -63,7 +66,7 @@ class BaseClient(Operating, Generic[J]):
         """Returns once the job is stored. A lost reply never makes a second job."""
         many = spec.array is not None
         if spec.script is not None and not many:  # A script's directives may ask for an array.
-            many = (yield from BaseClient.plan(self, [spec]))[0].count > 1
+            many = (yield from BaseClient.plan(self, [replace(spec, resume=False)]))[0].count > 1
         if many:
             raise JobdError(Code.INVALID, "this spec is an array of jobs, so use submit_many")
         return self.job((yield from self._submit([spec]))[0])
@@ -76,7 +79,7 @@ class BaseClient(Operating, Generic[J]):
     @call
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
         """Returns what would be submitted, and stores nothing."""
-        body = [replace(spec, dry_run=True) for spec in specs]
+        body = [replace(given.spec(spec), dry_run=True) for spec in specs]
         return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
@@ -87,7 +90,7 @@ class BaseClient(Operating, Generic[J]):
         unique = uuid.uuid4().hex
         keyed = [
             replace(spec, key=f"{unique}/{item}") if spec.key is None else spec
-            for item, spec in enumerate(specs)
+            for item, spec in enumerate(map(given.spec, specs))
         ]
         receipt = yield from self._send(keyed)
         for notice in receipt.notices:
@@ -112,9 +115,9 @@ class BaseClient(Operating, Generic[J]):
             yield from paging.jobs(self._link, select)
 
     @call
-    def wait(self, which: Which, timeout: float | None = None) -> Steps[WaitResult]:
+    def wait(self, which: Which, timeout: given.Seconds | None = None) -> Steps[WaitResult]:
         """Returns when all the jobs are final, however they ended, and outlasts any restart."""
-        return typed.wait(self._link.persisting(timeout), selector(which))
+        return typed.wait(self._link.persisting(given.seconds(timeout)), selector(which))
 
     @call
     def cancel(
@@ -123,11 +126,11 @@ class BaseClient(Operating, Generic[J]):
         *,
         keep: bool = False,
         message: str | None = None,
-        timeout: float | None = None,
+        timeout: given.Seconds | None = None,
     ) -> Steps[WaitResult]:
         """Returns when all the jobs are confirmed gone."""
         request = Cancel(keep=keep, message=message)
-        return typed.cancel(self._link.persisting(timeout), selector(which), request)
+        return typed.cancel(self._link.persisting(given.seconds(timeout)), selector(which), request)
 
     @call
     def apply(self, which: Which, operation: Operation) -> Steps[list[Result]]:

@@ -1,14 +1,18 @@
 """Handles on single jobs."""
 
+import os
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
-from msgspec.structs import replace
+import msgspec
 
-from jobd.client import paging, typed
+from jobd.client import fetching, given, paging, typed
 from jobd.client.link import Link
 from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.steps import Steps, Stream
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.listings import Listing
 from jobd.wire.spec import Cancel, Operation
 from jobd.wire.states import FINAL
 from jobd.wire.views import AttemptView, EventView, JobView, NativeView
@@ -41,18 +45,22 @@ class BaseJob:
         return self._link.get(self._route, JobView)
 
     @call
-    def wait(self, timeout: float | None = None) -> Steps[JobView]:
+    def wait(self, timeout: given.Seconds | None = None) -> Steps[JobView]:
         """Returns the job once it is final, however it ended, and outlasts any restart."""
-        link = self._link.persisting(timeout)
+        link = self._link.persisting(given.seconds(timeout))
         yield from typed.wait(link, self._select)
         return (yield from link.get(self._route, JobView))
 
     @call
     def cancel(
-        self, *, keep: bool = False, message: str | None = None, timeout: float | None = None
+        self,
+        *,
+        keep: bool = False,
+        message: str | None = None,
+        timeout: given.Seconds | None = None,
     ) -> Steps[JobView]:
         """Returns when the job is confirmed gone. One that had already ended keeps its result."""
-        link = self._link.persisting(timeout)
+        link = self._link.persisting(given.seconds(timeout))
         yield from typed.cancel(link, self._select, Cancel(keep=keep, message=message))
         return (yield from link.get(self._route, JobView))
 
@@ -60,7 +68,7 @@ class BaseJob:
     def apply(self, operation: Operation) -> Steps[JobView]:
         """Asks for a change, such as `Hold()`, and returns once the request is stored."""
         route = f"{self._route}/{typed.OPERATION_NAMES[type(operation)]}"
-        body, repeatable = replace(operation, select=None), isinstance(operation, Cancel)
+        body, repeatable = given.options(operation), isinstance(operation, Cancel)
         return self._link.post(route, JobView, body, repeatable=repeatable)
 
     @call
@@ -77,6 +85,24 @@ class BaseJob:
         while chunk := (yield from read_from(offset + len(data))):
             data += chunk
         return bytes(data)
+
+    @call
+    def fetch(
+        self, *paths: str | os.PathLike[str], to: str | os.PathLike[str] = "."
+    ) -> Steps[list[Path]]:
+        """Copies files from its directory, by default its results, and returns where they are.
+
+        If some cannot be copied, it raises JobdError after copying the others.
+        """
+        folder = Path(to).absolute()
+        listing = yield from fetching.list_files(self._link, self.id, paths, Listing)
+        done = yield from fetching.copy(
+            self._link, self.id, msgspec.to_builtins(listing), str(folder)
+        )
+        if done.troubles:
+            more = f" (and {len(done.troubles) - 1:,} more)" if done.troubles[1:] else ""
+            raise JobdError(Code.REFUSED, done.troubles[0] + more)
+        return [folder / path for path in done.whole]
 
     @call
     def attempts(self) -> Steps[list[AttemptView]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jobd.client import paging
+from jobd.client import given, paging
 from jobd.client.connection import quote
 from jobd.client.link import Link
 from jobd.client.methods import call, stream
@@ -20,17 +20,17 @@ class Operating:
     @call
     def status(self) -> Steps[v.Status]:
         """Returns the daemon's version and health."""
-        return self._link.get("/v1/status", v.Status)
+        return self._link.get("/v1/status", v.Status, revives=False)
 
     @call
     def health(self) -> Steps[dict[str, str]]:
         """Raises JobdError unless the daemon can store changes."""
-        return self._link.get("/healthz", dict[str, str])
+        return self._link.get("/healthz", dict[str, str], revives=False)
 
     @call
     def metrics(self) -> Steps[str]:
         """Returns the metrics as Prometheus text."""
-        return (yield from self._link.exchange("GET", "/metrics")).decode()
+        return (yield from self._link.exchange("GET", "/metrics", revives=False)).decode()
 
     @call
     def openapi(self) -> Steps[dict[str, Any]]:
@@ -64,9 +64,9 @@ class Operating:
 
     @call
     def flush_backend(
-        self, backend: str, *, grace: str | None = None, dry_run: bool = False
+        self, backend: str, *, grace: given.Duration | None = None, dry_run: bool = False
     ) -> Steps[list[v.Result]]:
-        return self._manage(backend, "flush", m.Flush(grace, dry_run=dry_run))
+        return self._manage(backend, "flush", m.Flush(given.text(grace), dry_run=dry_run))
 
     @call
     def suspend_backend(self, backend: str, *, dry_run: bool = False) -> Steps[list[v.Result]]:
@@ -127,9 +127,15 @@ class Operating:
 
     @call
     def import_hook(
-        self, name: str, source: str, *, event: m.HookEvent, order: int = 1, timeout: str = "30s"
+        self,
+        name: str,
+        source: str,
+        *,
+        event: m.HookEvent,
+        order: int = 1,
+        timeout: given.Duration = "30s",
     ) -> Steps[list[v.HookView]]:
-        hook = m.ImportHook(event, source, order, timeout)
+        hook = m.ImportHook(event, source, order, given.text(timeout))
         return self._link.post(_route("hooks", name, "import"), list[v.HookView], hook)
 
     @call
@@ -152,7 +158,7 @@ class Operating:
     @call
     def reload(self) -> Steps[list[m.ManagementEvent]]:
         """Rereads the configuration, and says what changed."""
-        return self._link.post("/v1/reload", list[m.ManagementEvent])
+        return self._link.post("/v1/reload", list[m.ManagementEvent], revives=False)
 
     @call
     def backup(self) -> Steps[bytes]:
@@ -162,7 +168,7 @@ class Operating:
     @call
     def stop(self) -> Steps[v.Status]:
         """Tells the daemon to stop. Its jobs run on."""
-        return self._link.post("/v1/stop", v.Status)
+        return self._link.stop(v.Status)
 
     def _manage(self, backend: str, action: str, body: m.Request) -> Steps[list[v.Result]]:
         route = _route("backends", backend, action)

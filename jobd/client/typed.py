@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
-from jobd.client import waiting
+from jobd.client import given, waiting
 from jobd.client.connection import Json
 from jobd.client.link import Link, unexpected_answer
 from jobd.client.steps import Steps, T
@@ -51,6 +52,7 @@ def selector(which: Which | None) -> Json | None:
     if which is None:
         return {}
     if isinstance(which, Selector):
+        which = replace(which, since=given.text(which.since), until=given.text(which.until))
         states = {"state": [*map(str, which.state)]} if which.state else {}
         return dict(msgspec.to_builtins(which, enc_hook=_path_as_text)) | states
     if not isinstance(which, str):
@@ -60,7 +62,7 @@ def selector(which: Which | None) -> Json | None:
 
 
 def apply(link: Link, select: Json, operation: Operation) -> Steps[list[Result]]:
-    name, options = OPERATION_NAMES[type(operation)], msgspec.structs.asdict(operation)
+    name, options = OPERATION_NAMES[type(operation)], given.options(operation)
     return waiting.change(link, name, select, options, repeatable=isinstance(operation, Cancel))
 
 

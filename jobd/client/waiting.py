@@ -41,4 +41,5 @@ def change(
             return []
     route, body = f"/v1/jobs/{operation}", options | {"select": select}
     answer: object = yield from link.post(route, link.results, body, repeatable=repeatable)
+    link.pass_on_notices(answer)
     return list(field(answer, "results"))

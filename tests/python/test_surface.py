@@ -48,12 +48,13 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
     note_types("post")
 
     client = jobd.Client(daemon.socket)
-    job = client.submit(sh("true"))
+    job = client.submit(sh("touch file"))
     job.wait()
     names, source = ["localhost"], "def hook(event): pass"
     changes = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
     changes.append(Modify(priority=1))
     calls = [
+        (partial(job.fetch, to=daemon.root / "fetched"),),
         *((job.apply, operation) for operation in changes),
         *((client.apply, job, operation) for operation in changes),
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
