@@ -22,7 +22,15 @@ _ELSEWHERE = {
     "-q": "--queue", "--dependency": "--after", "--mem": "--memory", "--cpus-per-task": "--cpus",
     "-c": "--cpus", "--gres": "--gpus", "-A": "--account", "--job-name": "--name", "-J": "--name",
     "--output": "--stdout", "-o": "--stdout", "--error": "--stderr", "--chdir": "--cwd",
-    "--all": "--user", "--ntasks": "--tasks",
+    "--all": "--user", "--ntasks": "--tasks", "-n": "--tasks", "--ntasks-per-node": "--tasks",
+    "--mail": "--notify", "--mail-user": "--notify", "--mail-type": "--notify",
+    "--email": "--notify", "-M": "--notify", "--wrap": "--shell", "--export": "--env",
+    "--walltime": "--time-limit", "--mem-per-cpu": "--memory", "--gpus-per-node": "--gpus",
+    "-G": "--gpus", "-a": "--array", "-d": "--after", "-D": "--cwd", "--workdir": "--cwd",
+    "-e": "--stderr", "--nice": "--priority", "--requeue": "--retries", "--test-only": "--dry-run",
+    "--jobs": "--max-running", "-j": "--max-running", "--qos": "--native",
+    "--constraint": "--native", "--reservation": "--native", "--exclusive": "--native",
+    "--nodelist": "--native", "--exclude": "--native", "--begin": "--native",
 }  # fmt: skip
 
 
@@ -161,7 +169,8 @@ class Command:
             if flag not in known and _ELSEWHERE.get(flag) in known:
                 raise Failure(f"there is no option {flag}; did you mean '{_ELSEWHERE[flag]}'?")
             if flag.startswith("--") and flag not in known and flag != "--help":
-                raise Failure(f"there is no option {flag}{did_you_mean(flag, known)}")
+                hint = did_you_mean(flag, (each for each in known if each.startswith("--")))
+                raise Failure(f"there is no option {flag}{hint or '; --help lists them'}")
             option = known.get(word) if word.startswith("-") else None
             if option and option.value and rest and rest[-1] != "--":
                 value = rest.pop()

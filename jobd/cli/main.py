@@ -7,7 +7,7 @@ import os
 import sys
 
 from jobd import __version__
-from jobd.cli.command import Command, Exit, Failure, did_you_mean
+from jobd.cli.command import Command, Exit, Failure
 from jobd.cli.output import say
 from jobd.client.connection import Unreachable
 from jobd.wire.errors import Code, JobdError
@@ -26,6 +26,8 @@ COMMANDS = {
         "list": "listing.list_jobs",
         "show": "show.show",
         "logs": "logs.logs",
+        "failures": "failures.failures",
+        "fetch": "fetch.fetch",
         "history": "events.history",
         "events": "events.events",
         "usage": "usage.usage",
@@ -84,17 +86,28 @@ COMMANDS = {
 }
 _PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}
 
+# These are other programs' names for jobd's commands.
+_ELSEWHERE = {"ls": "list", "ps": "list", "kill": "cancel", "rm": "remove", "rerun": "retry"}
+
 
 def verbs_of(noun: str) -> list[str]:
     """What may follow a word such as "backend"; nothing for a command of one word."""
     return [name.split()[1] for name in _PLACES if name.startswith(f"{noun} ")]
 
 
+def _hint(name: str) -> str:
+    from jobd.wire.decoding import nearest
+
+    noun, _, word = name.rpartition(" ")
+    known = verbs_of(noun) or [each.split()[0] for each in _PLACES]
+    if meant := _ELSEWHERE[word] if _ELSEWHERE.get(word) in known else nearest(word, known):
+        return f"; did you mean '{f'{noun} {meant}'.lstrip()}'?"
+    return "; `jobd --help` lists them"
+
+
 def load(name: str) -> Command:
     if name not in _PLACES:
-        known = _PLACES if " " in name else {each.split()[0] for each in _PLACES}
-        hint = did_you_mean(name, known) or "; `jobd --help` lists them"
-        raise Failure(f"there is no command {name!r}{hint}")
+        raise Failure(f"there is no command {name!r}{_hint(name)}")
     module, _, function = _PLACES[name].partition(".")
     command: Command = getattr(importlib.import_module(f"jobd.cli.{module}"), function)
     return command

@@ -8,14 +8,27 @@ from typing import Any, TypeVar
 import msgspec
 
 from jobd.wire.text import plain_key
+from jobd.wire.wording import either, in_plain_words
 
 T = TypeVar("T")
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The word that this is a slip for, or the beginning of. A far-fetched guess misleads."""
+    typed = word[:100].lower().lstrip("-")
+    words = {each.lower().lstrip("-"): each for each in known}
+    found = (
+        difflib.get_close_matches(typed, words, n=1, cutoff=0.72)
+        or [each for each in words if len(typed) > 2 and each.startswith(typed)]
+        or [each for each in words if sorted(each) == sorted(typed)]
+    )
+    return words[found[0]] if found else None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a sentence about an unknown word."""
-    nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+    meant = nearest(word, known)
+    return f"; did you mean {meant!r}?" if meant else ""
 
 
 def convert(
@@ -31,8 +44,13 @@ def convert(
         text, _, place = str(error).partition(" - at `")
         path = place.replace("key` in `", "").strip("$.`")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.DOTALL):
-            text = f"unknown key {unknown[1]!r}{suggestion(unknown[1], _keys(kind, path))}"
-        text = text[0].lower() + text[1:]
+            keys = _fields(_type_at(kind, path))
+            text = f"unknown key {unknown[1]!r}{suggestion(unknown[1], keys)}"
+        elif wrong := re.fullmatch(r"Invalid enum value (.*)", text, re.DOTALL):
+            choices = either([*map(repr, _choices(_type_at(kind, path)))])
+            text = f"must be {choices}, not {wrong[1]}" if choices else f"cannot be {wrong[1]}"
+        else:
+            text = ("a key " if place.startswith("key`") else "") + in_plain_words(text)
         raise ValueError(f"{path}: {text}" if path else text) from None
 
 
@@ -63,12 +81,24 @@ def _respelled(data: Any, info: msgspec.inspect.Type, path: str) -> Any:
     return data
 
 
-def _keys(kind: type, path: str) -> list[str]:
-    """The keys allowed in the table at `path`."""
-    fields = _fields(msgspec.inspect.type_info(kind))
+def _type_at(kind: type, path: str) -> msgspec.inspect.Type:
+    info = msgspec.inspect.type_info(kind)
     for name in re.findall(r"[a-z_]+", path):
-        fields = _fields(fields[name]) if name in fields else {}
-    return list(fields)
+        info = _fields(info).get(name, msgspec.inspect.AnyType())
+    return info
+
+
+def _choices(info: msgspec.inspect.Type) -> list[object]:
+    match info:
+        case msgspec.inspect.LiteralType():
+            return list(info.values)
+        case msgspec.inspect.EnumType():
+            return [member.value for member in info.cls]
+        case msgspec.inspect.UnionType():
+            return [choice for each in info.types for choice in _choices(each)]
+        case msgspec.inspect.CollectionType():
+            return _choices(info.item_type)
+    return []
 
 
 def _fields(info: msgspec.inspect.Type) -> dict[str, msgspec.inspect.Type]:

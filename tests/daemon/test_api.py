@@ -33,9 +33,9 @@ def test_curl_can_submit_and_gets_every_documented_field(daemon):
 def test_a_bad_spec_names_its_cause_and_stores_none_of_its_list(daemon):
     for spec, words in [
         ({}, "command or a script"),
-        ({"command": "true"}, "command: expected `array`"),
+        ({"command": "true"}, "command: must be a list"),
         (TRUE | {"cpu": 2}, "did you mean 'cpus'"),
-        (TRUE | {"cpus": 0}, "cpus: expected `int` >= 1"),
+        (TRUE | {"cpus": 0}, "cpus: must be at least 1"),
         (TRUE | {"cpus": 9}, "here: "),
         (TRUE | {"memory": 4}, "memory: '4' needs a unit"),
         (TRUE | {"memory": "0G"}, "more than zero"),
@@ -51,7 +51,7 @@ def test_a_bad_spec_names_its_cause_and_stores_none_of_its_list(daemon):
         ({"command": ["echo", "x" * 200_000]}, "128 KiB"),
         ({"script": " \n"}, "empty"),
         ({"script": "#!/bin/sh\n#SBATCH -n 4\ntrue"}, "#SBATCH"),
-        (7, "expected `object`"),
+        (7, "must be a table"),
     ]:
         error = refusal(daemon, "POST", "/v1/jobs", [TRUE, spec])
         assert (error.status in (400, 422), error.item) == (True, 1), error

@@ -49,7 +49,7 @@ async def test_a_submit_hook_changes_the_spec_and_the_next_sees_it(hooks):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("event.spec.cpus = 'many'", "not valid: cpus: expected `int"),
+        ("event.spec.cpus = 'many'", "not valid: cpus: must be a whole number"),
         ("event.spec.cpu = 2", "did you mean 'cpus'"),
         ("event.spec.name = object()", "not valid"),
         ("event.spec = None", "not valid"),

@@ -45,7 +45,7 @@ def loaded(tmp_path, data):
 @pytest.mark.parametrize(
     ("old", "new", "line", "words"),
     [
-        ('"a",', "1,", 2, "expected `str`"),
+        ('"a",', "1,", 2, "must be text"),
         ('"a",', r'"\n",', 2, "control character"),
         ('"1h"', '"1:30"', 6, "ambiguous"),
         ("failed =", "Faild =", 6, "did you mean 'failed'"),
@@ -54,7 +54,7 @@ def loaded(tmp_path, data):
         ('driver = "slurm"', "", 7, "needs a driver"),
         ('"5s"', '"0s"', 12, "longer than 0s"),
         ("cpus = 1", "cpus = 1\nMemory = 4", 16, "needs a unit"),
-        ('"pre_cleanup"', '"cleanup"', 20, "invalid enum value"),
+        ('"pre_cleanup"', '"cleanup"', 20, "not 'cleanup'"),
         ('start = "go"', 'strat = "go"', 24, "did you mean 'start'"),
     ],
 )

@@ -33,7 +33,7 @@ def test_a_socket_may_have_a_longer_path_than_the_kernel_takes(make_daemon, tmp_
     [("GET", "usage?by=user%0A", None), ("POST", "backends/here/nodes/dead", {"names": ["a\n"]})],
 )
 def test_a_last_line_break_slips_past_no_pattern(shared, method, route, body):
-    with pytest.raises(ApiError, match="matching regex"):
+    with pytest.raises(ApiError, match=r"by: must be user|may hold only letters"):
         shared.api(method, f"/v1/{route}", body)
 
 
