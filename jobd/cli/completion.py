@@ -154,7 +154,7 @@ def _values(name: str, option: Option, typed: str, prefix: str) -> Offers | str:
         return "files"
     prefix += re.sub(r"[^,]*$", "", typed, count=1)  # A list's finished items are kept.
     found = _undescribed(option.offers)
-    if option.name == "backend":
+    if option.name == "backend" or option.value == "BACKEND":
         found = _names("/v1/backends")
     elif option.name == "name" and name.startswith("hook "):
         found = _names("/v1/hooks")
@@ -168,12 +168,12 @@ def _undescribed(words: Iterable[str]) -> Offers:
 
 
 def _names(route: str) -> Offers:
-    answer = connect().get_list(route, timeout=_PATIENCE_SECONDS)
+    answer = connect(revive=False).get_list(route, timeout=_PATIENCE_SECONDS)
     return _undescribed(item["name"] for item in answer)
 
 
 def _jobs(name: str) -> Offers:
     states = [state for state in State if state not in CONFIRMED_GONE]
     query = {"state": ["failed"] if name in ("retry", "remove") else states, "limit": _MOST_JOBS}
-    jobs = connect().get("/v1/jobs", query, _PATIENCE_SECONDS)["jobs"]
+    jobs = connect(revive=False).get("/v1/jobs", query, _PATIENCE_SECONDS)["jobs"]
     return {str(job["id"]): f"{full_name(job)}, {job['state']}" for job in jobs}

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterator
+from functools import cache
 
-from jobd.cli.command import Exit, Failure
+from jobd.cli.command import Exit
 from jobd.cli.output import say
 from jobd.client import discovery, waiting
 from jobd.client.connection import Connection, Json, Unreachable
 from jobd.client.link import LAST_REPLY_SECONDS, Link
 from jobd.client.retrying import time_left
 from jobd.client.steps import iterate, run
+from jobd.wire.errors import Code, JobdError
 
 _PATIENCE_SECONDS = 60
 
@@ -20,6 +22,8 @@ class Daemon:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.connection = link.kept_connection = Connection(link.address.socket)
+        link.start_daemon = start_daemon
+        link.on_notice = cache(say)  # A request that is first tried as a dry run has them twice.
 
     def get(self, route: str, query: Json | None = None, timeout: float | None = None) -> Json:
         return run(self.link.get(route, dict, query, reply_seconds=timeout))
@@ -54,32 +58,40 @@ class Daemon:
         return seconds > 0
 
 
-def connect() -> Daemon:
-    """Each request is made once, and fails at once if there is no daemon."""
-    return Daemon(Link(discovery.find()))
+def connect(*, revive: bool = True) -> Daemon:
+    """Each request is made once, and fails at once if there is no daemon and none has died."""
+    daemon = Daemon(Link(discovery.find()))
+    if not revive:
+        daemon.link.start_daemon = None
+    return daemon
 
 
 def connect_patiently(timeout: float | None = None, *, must_be_up: bool = True) -> Daemon:
     """Requests go on through restarts. With `must_be_up`, a daemon has to be there now."""
-    link = Link(discovery.find(), _PATIENCE_SECONDS).persisting(timeout)
+    address = discovery.find()
+    link = Link(address, _PATIENCE_SECONDS).persisting(timeout)
     link.on_outage = lambda error: say(f"{error.message}; still trying")
     daemon = Daemon(link)
     if must_be_up:
         try:
             daemon.connection.open(LAST_REPLY_SECONDS + min(time_left(link.deadline), 60))
         except Unreachable as error:
-            raise Unreachable(link.address.with_advice(error)) from None
-        link.address.seen = True
+            if not address.state_dir or not address.may_start(unasked=True):
+                raise Unreachable(address.with_advice(error)) from None
+            start_daemon(address, address.state_dir)
+        address.seen = True
     return daemon
 
 
-def start_daemon(address: discovery.Address, state_dir: str) -> None:
+def start_daemon(address: discovery.Address, state_dir: str, config: str | None = None) -> None:
     from jobd.client.launch import LaunchError, launch
 
+    why = "your daemon had died; " if address.meant_to_run_here() else ""
     try:
-        pid = launch(address, state_dir)
+        pid = launch(address, state_dir, config)
     except LaunchError as error:
-        status = Exit.USAGE if error.status == Exit.USAGE else Exit.UNREACHABLE
-        raise Failure(str(error), status) from None
+        if error.status == Exit.USAGE:
+            raise JobdError(Code.INVALID, str(error)) from None
+        raise Unreachable(str(error)) from None
     if pid is not None:
-        say(f"started a daemon for you (pid {pid}, in {state_dir}); `jobd stop` stops it")
+        say(f"{why}started a daemon for you (pid {pid}, in {state_dir}); `jobd stop` stops it")

@@ -4,27 +4,39 @@ import os
 import stat
 
 from jobd.cli.command import JSON, TIMEOUT, Args, Command, Exit, Failure, Option, integer
+from jobd.cli.connect import start_daemon
 from jobd.cli.output import print_json, print_table
-from jobd.client import site
+from jobd.client import discovery, site
 from jobd.wire import places
 
 CONFIG = Option("--config", "FILE", "default: ~/.config/jobd/config.toml, if it exists")
+DETACH = Option("--detach", None, "start it in the background; do nothing if it runs")
 PROBE = Option("--probe", None, "also run a job on each backend, to test jobs_dir from there")
 NODES = Option("--nodes", "N", "run each batch system's probe on this many nodes", integer)
 _PROBE_SECONDS = 300.0
 
 
 @Command(
-    usage="[--config FILE]",
-    options={"options": (CONFIG,)},
-    examples=("jobd serve", "jobd serve --config /etc/jobd/config.toml"),
+    usage="[--config FILE] [--detach]",
+    options={"options": (CONFIG, DETACH)},
+    examples=("jobd serve", "jobd serve --detach", "jobd serve --config /etc/jobd/config.toml"),
 )
 def serve(args: Args) -> int:
-    """Run the daemon in the foreground.
+    """Run the daemon.
 
     It logs to stderr. Ctrl-C, SIGTERM and `jobd stop` end it, and leave jobs running.
     With no configuration it has one backend, which runs jobs on this machine.
+    With --detach, which suits cron, it logs to daemon.log in its state directory, and
+    the command returns once the daemon answers, or says why it could not start.
     """
+    if args.detach:
+        config = args.config and os.path.abspath(args.config)
+        address = discovery.configured_in(config or places.user_config())
+        if config and not os.path.isfile(config):
+            raise Failure(f"cannot read {config}: there is no such file")
+        start_daemon(address, str(address.state_dir), config)
+        return Exit.DONE
+
     from jobd import daemon
 
     try:

@@ -11,6 +11,7 @@ from jobd.cli.output import print_fields, print_json, print_json_array, print_li
 from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost
 from jobd.client.discovery import is_running
 from jobd.client.retrying import deadline_in, time_left
+from jobd.client.steps import run
 from jobd.wire.states import FINAL
 from jobd.wire.units import format_duration
 
@@ -21,7 +22,7 @@ def status(args: Args) -> int:
 
     Exits 1 if it is not healthy, and 3 if it does not answer.
     """
-    daemon = connect()
+    daemon = connect(revive=False)
     found = daemon.get("/v1/status")
     if args.json:
         print_json(found)
@@ -31,6 +32,7 @@ def status(args: Args) -> int:
         [
             ("state", "healthy" if found["healthy"] else "unhealthy"),
             *(("problem", problem) for problem in found["problems"]),
+            *(("notice", notice) for notice in found.get("notices", ())),
             ("version", found["version"] + differs),
             ("process", f"{found['pid']} on {found['host']}"),
             ("uptime", format_duration(round(found["uptime_seconds"]))),
@@ -64,10 +66,12 @@ def stop(args: Args) -> int:
     """Stop the daemon, and leave its jobs running.
 
     Returns once its process has gone. The next daemon finds out how the jobs fared.
+    After this, only a submission or `jobd serve` starts your own daemon again.
     """
     deadline = deadline_in(args.timeout)
+    patience = min(max(time_left(deadline), 1), REPLY_SECONDS)
     try:
-        found = connect().post("/v1/stop", {}, min(max(time_left(deadline), 1), REPLY_SECONDS))
+        found = run(connect().link.stop(dict, reply_seconds=patience))
     except ReplyLost as error:
         if time_left(deadline):
             raise
@@ -89,7 +93,7 @@ def reload(args: Args) -> int:
 
     A bad file leaves the old settings in force.
     """
-    changes = connect().post_for_list("/v1/reload", {})
+    changes = connect(revive=False).post_for_list("/v1/reload", {})
     if args.json:
         print_json_array(changes)
     else:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 
-from jobd.client import site
+from jobd.client import last_run, site
 from jobd.client.connection import Json
 from jobd.wire import places
 from jobd.wire.errors import JobdError
@@ -29,6 +29,19 @@ class Address:
         pid = self._lock().get("pid")
         return isinstance(pid, int) and not self.other_host() and is_running(pid)
 
+    def last_run(self) -> Json:
+        return last_run.read(self.state_dir, self.socket) if self.state_dir else {}
+
+    def meant_to_run_here(self) -> bool:
+        """Whether the user's own daemon last ran on this host, and nobody has stopped it."""
+        return self.last_run().get("host") == os.uname().nodename and not self.other_host()
+
+    def may_start(self, unasked: bool) -> bool:
+        """Whether a client that finds no daemon starts one. `unasked`, it only revives one."""
+        if self.meant_to_run_here():
+            return "JOBD_TOKEN" not in os.environ  # The end of that job would end the daemon too.
+        return self.state_dir is not None and not unasked
+
     def may_return(self) -> bool:
         """Whether there is a sign of a daemon that could be restarting."""
         return not self.other_host() and (os.path.exists(self.socket) or self.locked_here())
@@ -40,6 +53,12 @@ class Address:
         """Tells the user what to do when no daemon answers."""
         if host := self.other_host():
             return f"your daemon is on the host {host}, so run jobd there{self.way_to_service()}"
+        if (host := self.last_run().get("host")) not in (None, os.uname().nodename):
+            return f"your daemon died on the host {host}, so run jobd there{self.way_to_service()}"
+        if host:
+            return (
+                "it has died; outside a job, `jobd list` or `jobd serve --detach` starts it again"
+            )
         if self.state_dir:
             starters = "`jobd serve` starts one, as do `jobd submit` and `jobd run`"
             return starters + self.way_to_service()
@@ -82,12 +101,17 @@ def find() -> Address:
     service, rules = Address(places.SYSTEM_SOCKET), site.read()
     if not rules.private_daemons:
         return service
-    configured = _configured_places()
-    state_dir = configured.get("state_dir", places.user_state_dir())
-    own = Address(configured.get("socket", os.path.join(state_dir, places.SOCKET_NAME)), state_dir)
-    if os.path.exists(own.socket) or not rules.has_service() or own.other_host():
+    own = configured_in(places.user_config())
+    if os.path.exists(own.socket) or not rules.has_service():
         return own
-    return service
+    return own if own.other_host() or own.meant_to_run_here() else service
+
+
+def configured_in(path: str) -> Address:
+    """Where a daemon with that configuration listens."""
+    configured = _configured_places(path)
+    state_dir = configured.get("state_dir", places.user_state_dir())
+    return Address(configured.get("socket", os.path.join(state_dir, places.SOCKET_NAME)), state_dir)
 
 
 def _site_for_advice() -> site.Site:
@@ -107,8 +131,7 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def _configured_places() -> dict[str, str]:
-    path = places.user_config()
+def _configured_places(path: str) -> dict[str, str]:
     try:
         with open(path, "rb") as file:
             text = decode_text(file.read())

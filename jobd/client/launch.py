@@ -7,9 +7,10 @@ import sys
 import time
 from contextlib import closing
 
-from jobd.client import site
-from jobd.client.connection import Connection, Unreachable
+from jobd.client import last_run, site
+from jobd.client.connection import Connection, Json, Unreachable
 from jobd.client.discovery import Address
+from jobd.wire import places
 from jobd.wire.errors import JobdError
 
 START_SECONDS = 60
@@ -23,27 +24,38 @@ class LaunchError(Exception):
         self.status = status
 
 
-def launch(address: Address, state_dir: str) -> int | None:
-    """Returns once a daemon answers: with its pid, or None if someone else started it."""
-    if why := site.read().refusal():  # The site may have made its rule since a client was created.
+def launch(address: Address, state_dir: str, config: str | None = None) -> int | None:
+    """Returns once a daemon answers: with its pid, or None if someone else started it.
+
+    One that died is started as it was before, unless `config` names another file. If the user
+    stops it meanwhile, it stays stopped.
+    """
+    # The site may have made its rule since a client was created.
+    if address.socket != places.SYSTEM_SOCKET and (why := site.read().refusal()):
         raise LaunchError(why)
+    earlier = address.last_run()
+    if earlier and config not in (None, earlier["config"]):
+        earlier = {}
     log = os.path.join(state_dir, "daemon.log")
     try:
         os.makedirs(state_dir, mode=0o700, exist_ok=True)
         with open(os.path.join(state_dir, "launch.lock"), "ab", opener=_private) as turn:
             # Racing clients take turns, so all but the first find a daemon and start nothing.
             fcntl.flock(turn, fcntl.LOCK_EX)
-            return _launch_alone(address, log)
+            return _launch_alone(address, log, config, earlier)
     except OSError as error:
         place = error.filename or state_dir
         raise LaunchError(f"cannot start a daemon: {place}: {error.strerror}") from None
 
 
-def _launch_alone(address: Address, log: str) -> int | None:
+def _launch_alone(address: Address, log: str, config: str | None, earlier: Json) -> int | None:
     deadline = time.monotonic() + START_SECONDS
-    while not answers(address.socket):
+    environment = own_environment()
+    if earlier:
+        config, environment = earlier["config"], last_run.environment(earlier, environment)
+    while not answers(address.socket) and (not earlier or address.last_run()):
         contested = address.locked_here()
-        daemon, log_offset = _spawn(log)
+        daemon, log_offset = _spawn(log, config, environment)
         while daemon.poll() is None:
             if answers(address.socket):
                 return daemon.pid
@@ -58,17 +70,19 @@ def _launch_alone(address: Address, log: str) -> int | None:
     return None
 
 
-def _spawn(log: str) -> tuple[subprocess.Popen[bytes], int]:
+def _spawn(
+    log: str, config: str | None, environment: dict[str, str]
+) -> tuple[subprocess.Popen[bytes], int]:
     """Returns the daemon, and where its part of the log begins."""
     with open(log, "ab", opener=_private) as output:
         offset = output.tell()
         daemon = subprocess.Popen(
-            [sys.executable, "-m", "jobd", "serve"],
+            [sys.executable, "-m", "jobd", "serve", *([f"--config={config}"] if config else [])],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             cwd="/",
-            env=own_environment(),
+            env=environment,
             start_new_session=True,
         )
     return daemon, offset

@@ -2,8 +2,10 @@
 
 import json
 import math
+import time
 from collections.abc import Callable
 
+from jobd.client import last_run
 from jobd.client.actions import BlockingCall, Exchange, Pause
 from jobd.client.connection import REPLY_SECONDS, Connection, Json, ReplyLost, Unreachable, target
 from jobd.client.discovery import Address
@@ -15,6 +17,8 @@ LONG_POLL_SECONDS = 20
 _CHANGE_SECONDS = 600  # This is time enough for the daemon to store or change a million jobs.
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
 LAST_REPLY_SECONDS = 2.0
+# One request waits this long before another start: after one that worked, and one that failed.
+_RESTART_SECONDS, _FAILED_START_SECONDS = 2.0, 60.0
 
 
 class Link:
@@ -37,6 +41,7 @@ class Link:
         self.kept_connection: Connection | None = None
         self.start_daemon: Callable[[Address, str], None] | None = None
         self.on_outage: Callable[[JobdError], None] | None = None
+        self.on_notice: Callable[[str], None] | None = None
 
     def persisting(self, timeout: float | None = None) -> "Link":
         """Returns a copy that outlasts any outage, and raises TimeoutError after `timeout`."""
@@ -52,6 +57,21 @@ class Link:
         data = b"" if body is None else self.encode(body)
         return self.decode((yield from self.exchange("POST", route, data, **options)), kind)
 
+    def stop(self, kind: type[T], **options: Any) -> Steps[T]:
+        """Stops the daemon. One that has died is not started again either."""
+        try:
+            return (yield from self.post("/v1/stop", kind, revives=False, **options))
+        except Unreachable:
+            if self.address.state_dir and not self.address.other_host():
+                last_run.forget(self.address.state_dir)
+            raise
+
+    def pass_on_notices(self, reply: object) -> None:
+        notices = reply.get("notices", ()) if isinstance(reply, dict) else field(reply, "notices")
+        if self.on_notice:
+            for notice in notices:
+                self.on_notice(notice)
+
     def exchange(
         self,
         method: str,
@@ -60,12 +80,17 @@ class Link:
         *,
         repeatable: bool = False,
         starts_daemon: bool = False,
+        revives: bool = True,
         reply_seconds: float | None = None,
         refusal_seconds: float = math.inf,
     ) -> Steps[bytes]:
-        """A POST that may have been carried out is made again only if it is `repeatable`."""
+        """A POST that may have been carried out is made again only if it is `repeatable`.
+
+        The user's own daemon is started again if it has died, unless `revives` is false. With
+        `starts_daemon`, it is started even if it was stopped or has never run.
+        """
         address, on_outage = self.address, self.on_outage
-        start = self.start_daemon if starts_daemon else None
+        start, next_start = self.start_daemon if revives else None, 0.0
         reply_seconds = reply_seconds or (REPLY_SECONDS if method == "GET" else _CHANGE_SECONDS)
         retries = Retries(address, self.patience, self.deadline, refusal_seconds)
         connection = self.kept_connection or address.socket
@@ -75,10 +100,22 @@ class Link:
                 reply: bytes = yield Exchange(connection, method, route, body, limit)
             except JobdError as error:
                 is_absent = isinstance(error, Unreachable) and not isinstance(error, ReplyLost)
-                if is_absent and start and address.state_dir:
-                    yield BlockingCall(start, address, address.state_dir)
-                    start = None
-                    continue
+                is_due = is_absent and time.monotonic() >= next_start
+                if is_due and start and address.may_start(unasked=not starts_daemon):
+                    starts_daemon = False
+                    try:
+                        yield BlockingCall(start, address, address.state_dir)
+                    except JobdError as failure:
+                        if self.deadline is None or not address.seen:
+                            raise
+                        # The jobs run on, so whoever is waiting for them goes on waiting.
+                        next_start = time.monotonic() + _FAILED_START_SECONDS
+                        if self.on_outage:
+                            self.on_outage(failure)
+                            on_outage = None
+                    else:
+                        next_start = time.monotonic() + _RESTART_SECONDS
+                        continue
                 pause = retries.pause_after(error, repeatable or method == "GET")
                 if on_outage and address.seen:
                     on_outage(error)

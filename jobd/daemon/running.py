@@ -16,6 +16,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from jobd import __version__
+from jobd.client import last_run
 from jobd.config import Access, Config, ConfigError
 from jobd.config_file import lends_root
 from jobd.control import audit, health, http, router
@@ -26,6 +27,7 @@ from jobd.control.service import Service
 from jobd.control.viewer import Viewer
 from jobd.daemon import settings
 from jobd.daemon.differences import NEEDS_A_RESTART, differences
+from jobd.daemon.edits import ConfigWatch
 from jobd.daemon.settings import StartError
 from jobd.drivers.base import Driver
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
@@ -58,6 +60,15 @@ class Sockets(NamedTuple):
     public: socket.socket | None
 
 
+class Origin(NamedTuple):
+    """How the daemon was started."""
+
+    config_path: str | None
+    config_watch: ConfigWatch
+    manager: ServiceManager
+    is_own: bool  # Its user's commands start it again if it dies.
+
+
 class Fleet:
     """The drivers in force. `drivers` is one dictionary for good, so that all see a reload."""
 
@@ -86,13 +97,10 @@ class Fleet:
 
 
 class Daemon:
-    def __init__(
-        self, path: str | None, config: Config, store: Store, manager: ServiceManager
-    ) -> None:
-        self._path = path
+    def __init__(self, origin: Origin, config: Config, store: Store) -> None:
+        self._path, self._config_watch, self._manager, self._is_own = origin
         self._config = config
         self._store = store
-        self._manager = manager
         self._agents, self._inbox, self._metrics = Agents(AGENT_MODULES), Inbox(), Metrics()
         self._door = Door(lambda: self._config)
         self._stopping, self._ready = anyio.Event(), anyio.Event()
@@ -104,6 +112,7 @@ class Daemon:
             tasks.start_soon(self._agents.run)
             self._fleet = Fleet(tasks)
             await self._start(tasks)
+            self._note_run()
             tasks.start_soon(self._beat)
             tasks.start_soon(http.serve, sockets.control, self._receive_client)
             if sockets.public is not None:
@@ -145,7 +154,7 @@ class Daemon:
             layout=layout,
             metrics=self._metrics,
             started=anyio.current_time(),
-            stop=self._stopping.set,
+            stop=self._stop_for_good,
             reload=self._reload,
         )
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
@@ -160,6 +169,19 @@ class Daemon:
             await supervisor.first_listings()
         self._metrics.expect(drivers)
         self._metrics.show(partial(health.readings, self._service))
+
+    def _note_run(self) -> None:
+        if not self._is_own:
+            last_run.forget(self._config.state_dir)
+        elif not self._stopping.is_set():
+            try:
+                last_run.write(self._config.state_dir, self._config.socket, self._path)
+            except OSError as error:
+                log.warning("if this daemon dies, commands may not start it again: %s", error)
+
+    def _stop_for_good(self) -> None:
+        last_run.forget(self._config.state_dir)
+        self._stopping.set()
 
     def _make_drivers(self, config: Config) -> dict[str, Driver]:
         return settings.make_drivers(
@@ -214,7 +236,10 @@ class Daemon:
     async def _reload(self, caller: Caller) -> list[ManagementEvent]:
         self._manager.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
-            return await self._apply(caller, settings.load(self._path))
+            watch = ConfigWatch(self._path)
+            changes = await self._apply(caller, settings.load(self._path))
+            self._config_watch.accept(watch)
+            return changes
         except (StartError, ConfigError, Misconfigured) as error:
             raise JobdError(Code.INVALID, f"the old settings stay in force: {error}") from None
         finally:
@@ -280,7 +305,9 @@ class Daemon:
             async for number in signals:
                 if number == signal.SIGHUP:
                     tasks.start_soon(self._reload_on_signal)
-                else:
+                elif number == signal.SIGINT:
+                    self._stop_for_good()
+                else:  # This is what a login node's reaper sends, so it is not the user's wish.
                     self._stopping.set()
 
     async def _reload_on_signal(self) -> None:

@@ -14,7 +14,8 @@ from jobd.client import site
 from jobd.config import Config, ConfigError
 from jobd.control import http
 from jobd.daemon import settings
-from jobd.daemon.running import Daemon, Sockets
+from jobd.daemon.edits import ConfigWatch
+from jobd.daemon.running import Daemon, Origin, Sockets
 from jobd.daemon.settings import StartError
 from jobd.host.lock import Locked, hold_lock, network_file_system
 from jobd.host.systemd import ServiceManager
@@ -34,8 +35,10 @@ def serve(config_path: str | None) -> None:
     # Little here forms cycles, and each full collection stalls the loop for every live object.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
+    is_managed = "NOTIFY_SOCKET" in os.environ
     manager = ServiceManager()
     config_path = config_path and os.path.abspath(config_path)
+    watch = ConfigWatch(config_path)
     config, failure = settings.load(config_path), None
     _refuse_if_forbidden(str(manager.socket.getsockname()) if manager.socket else config.socket)
     try:
@@ -45,7 +48,10 @@ def serve(config_path: str | None) -> None:
             control = manager.socket or stack.enter_context(http.unix_socket(config.socket, 0o600))
             address = config.metrics.address()
             public = stack.enter_context(_listen(address)) if address else None
-            anyio.run(_run, config_path, config, Sockets(control, public), manager, backend="trio")
+            # A service is its manager's to start again, and its SIGTERM is a deliberate stop.
+            is_own = not (is_managed or manager.socket or config.socket == SYSTEM_SOCKET)
+            origin = Origin(config_path, watch, manager, is_own)
+            anyio.run(_run, origin, config, Sockets(control, public), backend="trio")
     except* (ConfigError, Locked, Misconfigured, StartError, StoreError, OSError) as errors:
         failure = errors  # Python 3.11.2 would wrap whatever is raised in here in a group.
     if failure is not None:
@@ -66,11 +72,11 @@ def _listen(address: tuple[str, int]) -> socket.socket:
         raise StartError(f"[metrics] cannot listen on port {address[1]}: {error}") from None
 
 
-async def _run(path: str | None, config: Config, sockets: Sockets, manager: ServiceManager) -> None:
+async def _run(origin: Origin, config: Config, sockets: Sockets) -> None:
     if kind := network_file_system(config.state_dir):
         log.warning("state_dir is on %s; SQLite is safest on a local disk", kind)
     async with open_store(config.database) as store:
-        await Daemon(path, config, store, manager).run(sockets)
+        await Daemon(origin, config, store).run(sockets)
 
 
 def _fail(error: BaseException) -> NoReturn:

@@ -1,5 +1,8 @@
+import os
+
 import pytest
 
+from jobd.wire import places
 from tests.harness import Daemon
 
 
@@ -15,6 +18,18 @@ def shared(tmp_path_factory):
 def unstarted(make_daemon):
     """A socket of the test's own, on which it may start a daemon or stand in for one."""
     return make_daemon()
+
+
+@pytest.fixture
+def user(tmp_path):
+    """Someone with an empty home and no JOBD_SOCKET."""
+    if os.path.exists(os.path.dirname(places.SYSTEM_SOCKET)):
+        pytest.skip("commands would go to this machine's own jobd")
+    user = Daemon(tmp_path / "home")
+    del user.env["JOBD_SOCKET"]
+    user.env |= {"XDG_STATE_HOME": f"{user.root}/state", "XDG_CONFIG_HOME": f"{user.root}/config"}
+    yield user
+    user.jobd("stop", status=None)
 
 
 @pytest.fixture

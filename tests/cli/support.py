@@ -26,6 +26,10 @@ def ready(daemon, shell, **spec):
     return job
 
 
+def pid_of(user):
+    return json.loads(user.jobd("status", "--json").stdout)["pid"]
+
+
 def label(tag):
     return f"--label=test={tag['test']}"
 

@@ -12,29 +12,13 @@ import pytest
 
 from jobd.client import discovery
 from jobd.wire import places
-from tests.cli.support import gated, ready
-from tests.harness import Daemon, alive, until
-
-
-@pytest.fixture
-def user(tmp_path):
-    """Someone with an empty home and no JOBD_SOCKET."""
-    if os.path.exists(os.path.dirname(places.SYSTEM_SOCKET)):
-        pytest.skip("commands would go to this machine's own jobd")
-    user = Daemon(tmp_path / "home")
-    del user.env["JOBD_SOCKET"]
-    user.env |= {"XDG_STATE_HOME": f"{user.root}/state", "XDG_CONFIG_HOME": f"{user.root}/config"}
-    yield user
-    user.jobd("stop", status=None)
+from tests.cli.support import gated, pid_of, ready
+from tests.harness import alive, until
 
 
 def configure(user, text):
     (user.root / "config/jobd").mkdir(parents=True)
     (user.root / "config/jobd/config.toml").write_text(text)
-
-
-def pid_of(user):
-    return json.loads(user.jobd("status", "--json").stdout)["pid"]
 
 
 def test_run_starts_a_detached_daemon_and_stop_ends_it(user):
