@@ -7,14 +7,20 @@ from collections.abc import Collection
 from jobd.cli.command import JSON, Args, Exit, Failure, Option
 from jobd.cli.connect import Daemon
 from jobd.cli.output import name_jobs, print_json_array, print_line, say, tally
-from jobd.cli.selection import names_each_job, nothing_matched, required_selector
+from jobd.cli.selection import left_out, names_each_job, nothing_matched, required_selector
 from jobd.client.connection import Json
-from jobd.wire.units import format_ids
+from jobd.wire.units import format_ids, parse_ids
 
 COMMON = (Option("--dry-run", None, "say what would be done, and do nothing"), JSON)
 YES = Option("-y --yes", None, "do not ask before acting on a range or a filter")
 
 _REFUSALS_SHOWN = 20
+# For an operation and a filter that is easily taken for an order: what gives that order.
+_MEANT = {
+    ("retry", "backend"): "--backend chooses jobs, and `--to {}` runs them there",
+    ("modify", "backend"): "--backend chooses jobs, and `jobd retry --to {}` moves ended ones",
+    ("start", "host"): "--host chooses jobs, and `--node {}` starts them there",
+}
 
 
 def report_refusals(results: list[Json]) -> Exit:
@@ -74,13 +80,27 @@ class Change:
         if self._args.json:
             print_json_array(self.results)
         if not self.results:
-            return nothing_matched(self.select)
+            return nothing_matched(self.select, self._hint())
+        if missing := self._named_but_left_out():
+            say(left_out(self.select, format_ids(missing)) + self._hint())
         if accepted := list(self.accepted()):
             if self._args.dry_run:
                 self.tell(f"would {self._verb} {self._summary()}")
             elif done:
                 self.tell(done.format(name_jobs(accepted)))
         return report_refusals(self.results)
+
+    def _named_but_left_out(self) -> list[int]:
+        if not names_each_job(self.select) or self.select.keys() == {"ids"}:
+            return []
+        named = {job for span in parse_ids(self.select["ids"]) for job in span}
+        return sorted(named - {result["id"] for result in self.results})
+
+    def _hint(self) -> str:
+        for key, value in self.select.items():
+            if hint := _MEANT.get((self._operation, key)):
+                return f"; {hint.format(value)}"
+        return ""
 
     def _affected(self) -> dict[int, str]:
         states = {job: result["state"] for job, result in self.accepted().items()}

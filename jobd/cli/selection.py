@@ -84,10 +84,20 @@ def names_each_job(select: Json) -> bool:
     return "ids" in select and "-" not in select["ids"]
 
 
-def nothing_matched(select: Json) -> Exit:
-    """A filter may well match nothing, but a range of jobs that do not exist is a mistake."""
+def left_out(select: Json, ids: str) -> str:
+    """Says why jobs that were given by id were not chosen."""
+    filters = " and ".join(key.replace("_", " ") for key in select if key != "ids")
+    return f"the filter on {filters} leaves out {'job' if ids.isdigit() else 'jobs'} {ids}"
+
+
+def nothing_matched(select: Json, hint: str = "") -> Exit:
+    """A filter may well match nothing, but ids that can never fit are a mistake."""
     if select.keys() == {"ids"}:
         say(f"there are no jobs in {select['ids']}")
         return Exit.FAILED
-    say("no jobs match")
-    return Exit.DONE
+    if "ids" not in select:
+        say(f"no jobs match{hint}")
+        return Exit.DONE
+    say(f"no jobs match: {left_out(select, select['ids'])}{hint}")
+    # Scripts say `retry 4-203 --state failed`, and are content if none has failed.
+    return Exit.DONE if select.keys() & {"state", "since", "until"} else Exit.FAILED

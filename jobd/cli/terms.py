@@ -17,6 +17,11 @@ _RESOURCES = (
     Option("--queue", "NAME", "move it to this queue"),
     Option("--account", "NAME", "charge this account"),
 )
+_AFRESH = (
+    Option("--refresh", None, "with its script's file and your environment as they are now"),
+    Option("--env", "K=V", "with this variable set; may be repeated", pair, many=True),
+    Option("--to", "BACKEND", "on this backend"),
+)
 # Here --queue and --account say what is to be, so as filters they go by other names.
 _SELECTORS = (
     *(option for option in SELECTORS if option.name not in ("queue", "account")),
@@ -25,32 +30,57 @@ _SELECTORS = (
 )
 
 
-def _resizing(operation: str, args: Args) -> tuple[Change, Json]:
+def _resizing(operation: str, args: Args, backend: str | None = None) -> tuple[Change, Json]:
     resources = {option.name: getattr(args, option.name) for option in _RESOURCES}
     filters = {"queue": args.from_queue, "account": args.from_account}
     # Whoever meant one of these as a filter is about to change far more jobs than intended.
     moves = [f"{name} {resources[name]}" for name in filters if resources[name]]
+    moves += [f"backend {backend}"] if backend else []
     verb = f"move to {' and '.join(moves)}, and {operation}" if moves else None
     change = Change(operation, Args(**vars(args) | filters), verb)
     return change, resources | {"ask_first": bool(moves) and not args.yes}
 
 
+def _afresh(args: Args) -> Json:
+    """Only what was asked for is sent, since an older daemon knows none of these."""
+    options = {"refresh": args.refresh, "env": dict(args.env or ()), "to": args.to}
+    given = {name: value for name, value in options.items() if value}
+    if args.refresh:
+        from jobd.cli import spec_options
+
+        given["base_env"] = spec_options.environment()
+    return given
+
+
 @Command(
     usage="[OPTIONS] [ID...]",
-    options={"options": (YES, *COMMON), "new resources": _RESOURCES, "which jobs": _SELECTORS},
-    examples=("jobd retry 7 --memory 16G", "jobd retry --state failed --label sweep=3"),
+    options={
+        "options": (YES, *COMMON),
+        "how to run them": _AFRESH,
+        "new resources": _RESOURCES,
+        "which jobs": _SELECTORS,
+    },
+    examples=(
+        "jobd retry 7 --memory 16G",
+        "jobd retry --state failed --label sweep=3 --refresh",
+        "jobd retry 7 --env DEBUG=1 --to local",
+    ),
 )
 def retry(args: Args) -> int:
     """Run ended jobs again.
 
     Each keeps its id, and its earlier output. Jobs that failed only because they
-    depended on these are reopened too, with their resources as they were.
+    depended on these are reopened too, with their resources as they were. A job
+    runs with the script and environment that it was submitted with, unless you say
+    --refresh. With --refresh, --env or --to, it is checked as a new job would be.
     """
-    change, resources = _resizing("retry", args)
+    if args.to == "":
+        raise Failure("--to is empty")
+    change, resources = _resizing("retry", args, args.to)
     daemon = connect()
     ids = daemon.progress(change.select)["ids"]
     chosen = {job for span in (parse_ids(ids) if ids else ()) for job in span}
-    change.request(daemon, **resources)
+    change.request(daemon, **resources, **_afresh(args))
     accepted = change.accepted()
     if not args.dry_run and (retried := [job for job in accepted if job in chosen]):
         change.tell(f"{name_jobs(retried)}: will run again")

@@ -128,3 +128,31 @@ def test_remove_says_why_a_directory_stays(shared, tmp_path):
         assert "not removed" in shared.jobd("remove", job["id"], status=1).stderr
     assert Path(job["workdir"]).is_dir()
     (tmp_path / "go").touch()
+
+
+def test_ids_that_a_filter_leaves_out_are_named(shared):
+    first, second = shared.submit("exit 1", name="first"), shared.submit("exit 1")
+    shared.jobd("wait", first, second, status=1)
+    said = shared.jobd("retry", first, "--backend", "cluster", status=1).stderr
+    assert f"the filter on backend leaves out job {first}" in said
+    assert "`--to cluster`" in said
+    assert f"leaves out job {first}" in shared.jobd("wait", first, "--name=x", status=1).stderr
+    assert "no jobs match" in shared.jobd("retry", first, "--state", "cancelled").stderr
+    done = shared.jobd("keep", first, second, "--name", "first")
+    assert f"the filter on name leaves out job {second}" in done.stderr
+
+
+def test_retry_takes_the_script_and_environment_as_they_are_now_only_if_asked(shared, tmp_path):
+    (script := tmp_path / "job.sh").write_text('#!/bin/sh\necho "old $A $B"; exit 1\n')
+    job = shared.jobd("submit", "--script", script, env=shared.env | {"A": "1"}).stdout.strip()
+    shared.ended(job)
+    script.write_text('#!/bin/sh\necho "new $A $B"; exit 1\n')
+
+    def retried(*options):
+        said = shared.jobd("retry", job, *options, env=shared.env | {"A": "2"}).stderr
+        shared.ended(job)
+        return "--refresh" in said, shared.logs(job)
+
+    assert retried() == (True, "old 1 \n")
+    assert retried("--refresh", "--env", "B=3", "--to", "here") == (False, "new 2 3\n")
+    assert "did you mean 'here'" in shared.jobd("retry", job, "--to", "hear", status=None).stderr
