@@ -17,6 +17,7 @@ from jobd.jobdirs.files import make_folder, replace_file
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.markerfiles import ID_VARIABLES
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import is_final, with_variables
 
 # Read at import, while an agent still has the daemon's rights.
 _FRAME = "\n".join(
@@ -26,7 +27,6 @@ _FRAME = "\n".join(
     )
 )  # fmt: skip
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
-_PLACEHOLDER = re.compile(rf"\{{env:({_NAME})\}}")
 # A file for each launch is slow to write, and one for all of them is slow for each frame to read.
 _FILE_SIZE = 32_000
 # Each limit's option of `ulimit`, and the unit that it counts in.
@@ -181,7 +181,7 @@ def _launch(
         "limits": quote(" ".join(_ulimits(launch.limits, settings.limits))),
         # They are spelled as the frame's `native_ids` prints them.
         "given_ids": quote("\n".join(re.sub(r"[\n\t *?[]", "_", f"{k}={v}") for k, v in ids if v)),
-        "expanded": "yes" if _PLACEHOLDER.search(launch.stdout + launch.stderr) else "",
+        "expanded": "" if is_final(launch.stdout) and is_final(launch.stderr) else "yes",
         "truncate": "yes" if launch.truncate else "",
         "environment": str(environment),
         "search_path": "$PATH" if path is None else quote(path),
@@ -225,12 +225,12 @@ def _environment(variables: Mapping[str, str]) -> str:
 
 def _path(pattern: str, own: Mapping[str, str], shared: Mapping[str, str]) -> str:
     """A shell word for the path. Variables that only the batch system sets are left to the node."""
-    parts = _PLACEHOLDER.split(pattern)  # Text, a name, text, and so on.
-    word = quote(parts[0])
-    for name, text in zip(parts[1::2], parts[2::2], strict=True):
+
+    def word(name: str) -> str:
         value = own.get(name, shared.get(name))
-        word += (_value_of(name) if value is None else quote(value)) + quote(text)
-    return word
+        return _value_of(name) if value is None else quote(value)
+
+    return with_variables(pattern, word, quote)
 
 
 def _in_files(cases: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:

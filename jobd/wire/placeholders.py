@@ -6,10 +6,12 @@ one of them makes it literal.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 NUMBERS = "id|index|attempt"
 VARIABLE = "env:[A-Za-z_][A-Za-z0-9_]*"
+ALL = f"{NUMBERS}|{VARIABLE}"
+INDEX = "{index}"
 
 
 def pieces(text: str, words: str) -> Iterator[tuple[str, str | None]]:
@@ -25,9 +27,45 @@ def pieces(text: str, words: str) -> Iterator[tuple[str, str | None]]:
     yield literal + text[at:], None
 
 
-def escape(text: str) -> str:
-    """What the daemon and the node will turn into exactly this text."""
-    return re.sub(rf"\{{(?:{NUMBERS}|{VARIABLE})\}}", r"{\g<0>}", text) if "{" in text else text
+def words_in(text: str, words: str = ALL) -> list[str]:
+    return [word for _, word in pieces(text, words) if word] if "{" in text else []
+
+
+def escape(text: str, words: str = ALL) -> str:
+    """What the stages that take those words will turn into exactly this text."""
+    return re.sub(rf"\{{(?:{words})\}}", r"{\g<0>}", text) if "{" in text else text
+
+
+def spelled(parts: Iterable[tuple[str, str | None]], words: str) -> str:
+    """The reverse of `pieces`. Raises ValueError for what the language cannot say."""
+    wanted = list(parts)
+    text = "".join(escape(part, words) + (f"{{{word}}}" if word else "") for part, word in wanted)
+    if len(words_in(text, words)) != sum(word is not None for _, word in wanted):
+        raise ValueError(f"the braces round a placeholder in {text!r} would make it literal")
+    return text
+
+
+def variable(name: str) -> str:
+    """The placeholder for that variable's value where the job runs."""
+    return f"{{env:{name}}}"
+
+
+def variable_pieces(text: str) -> list[tuple[str, str | None]]:
+    """Literal text, each piece with the name of the variable after it."""
+    return [(part, word and word.removeprefix("env:")) for part, word in pieces(text, VARIABLE)]
+
+
+def with_variables(
+    text: str, value: Callable[[str], str], literal: Callable[[str], str] = str
+) -> str:
+    return "".join(
+        literal(part) + (value(name) if name else "") for part, name in variable_pieces(text)
+    )
+
+
+def is_final(path: str) -> bool:
+    """Whether the node will take it as it stands."""
+    return variable_pieces(path) == [(path, None)]
 
 
 def with_numbers(text: str, job: int | str, attempt: int, index: int | None) -> str:

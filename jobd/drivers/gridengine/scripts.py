@@ -15,6 +15,7 @@ from jobd.drivers.gridengine.shells import Start
 from jobd.drivers.gridengine.site import Site
 from jobd.drivers.gridengine.syntax import Files
 from jobd.host.users import login_environment, user_name
+from jobd.wire.placeholders import ALL, INDEX, escape, pieces, variable
 from jobd.wire.units import parse_array
 
 DIRECTIVE = r"#\$\s*-[A-Za-z@]"
@@ -29,10 +30,10 @@ _IGNORED = {
     "pty": "the job has no terminal; run its command under script(1)",
 }
 _AT_RUN_TIME = {
-    "HOSTNAME": "{env:HOSTNAME}",
-    "JOB_ID": "{env:JOB_ID}",
-    "JOB_NAME": "{env:JOB_NAME}",
-    "TASK_ID": "{index}",
+    "HOSTNAME": variable("HOSTNAME"),
+    "JOB_ID": variable("JOB_ID"),
+    "JOB_NAME": variable("JOB_NAME"),
+    "TASK_ID": INDEX,
 }
 
 
@@ -178,12 +179,13 @@ class _Reading:
             return self._home
         if chosen[-1].name == "cwd":
             return None
-        path = self._expanded(chosen[-1].value)
+        known: dict[str | None, str] = {None: ""}
         if name := self._values.get("N"):
-            path = path.replace(_AT_RUN_TIME["JOB_NAME"], name)
-        if any(placeholder in path for placeholder in _AT_RUN_TIME.values()):
+            known["env:JOB_NAME"] = name
+        parts = list(pieces(self._expanded(chosen[-1].value), ALL))
+        if any(word not in known for _, word in parts):
             raise ValueError(f"#$ {chosen[-1]}: jobd cannot expand that; use cd in the script")
-        return path
+        return "".join(text + known[word] for text, word in parts)
 
     def _output(self, stream: str, array: str | None) -> str | None:
         """A job in a directory of jobd's keeps jobd's logs, which outlast that directory."""
@@ -209,9 +211,13 @@ class _Reading:
         """Grid Engine's pattern for a path, in jobd's placeholders."""
         if pattern.startswith("~"):
             pattern = os.path.expanduser(re.sub("^~(?=/|$)", "$HOME", pattern))
-        values = _AT_RUN_TIME | {"HOME": self._home, "USER": user_name(self._origin.uid), "$": "$"}
+        values = _AT_RUN_TIME | {
+            "HOME": escape(self._home),
+            "USER": user_name(self._origin.uid),
+            "$": "$",
+        }
         names = "|".join(map(re.escape, values))
-        return re.sub(rf"\$({names})", lambda found: values[found[1]], pattern)
+        return re.sub(rf"\$({names})", lambda found: values[found[1]], escape(pattern))
 
     def _environment(self) -> dict[str, str]:
         theirs, env = self._origin.env, dict[str, str]()

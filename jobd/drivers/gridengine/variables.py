@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from jobd.drivers.contract import Origin, Submission
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import variable
 
 SLOT = "JOBD_SGE_SLOT"  # The task that Grid Engine started, whatever the job is told.
 HOSTS = "JOBD_SGE_HOSTS"
@@ -89,5 +90,5 @@ def on_the_node(submission: Submission) -> list[str]:
 
 def output_name(stream: str, of_array: bool) -> str:
     """As Grid Engine names the file for the stream `o` or `e`, unless it is given one."""
-    task = ".{env:SGE_TASK_ID}" if of_array else ""
-    return f"{{env:JOB_NAME}}.{stream}{{env:JOB_ID}}{task}"
+    task = f".{variable('SGE_TASK_ID')}" if of_array else ""
+    return f"{variable('JOB_NAME')}.{stream}{variable('JOB_ID')}{task}"

@@ -10,6 +10,7 @@ from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.loadleveler import keywords
 from jobd.drivers.loadleveler.keywords import Keywords
 from jobd.host.users import login_environment
+from jobd.wire.placeholders import escape, variable
 
 # The parts of a job's id, which is known only on the node.
 JOB_NUMBER, SCHEDD_HOST, SCHEDD = "JOBD_LOADL_JOB", "JOBD_LOADL_SCHEDD_HOST", "JOBD_LOADL_SCHEDD"
@@ -24,9 +25,9 @@ _CARRIED_OUT = (
 _OVERRIDDEN = ("restart", "restart_from_ckpt", "checkpoint")
 _NUMBERS = ("jobid", "cluster")
 _ON_THE_NODE = {
-    **dict.fromkeys(_NUMBERS, f"{{env:{JOB_NUMBER}}}"),
-    "schedd_host": f"{{env:{SCHEDD_HOST}}}",
-    "schedd_hostname": f"{{env:{SCHEDD}}}",
+    **dict.fromkeys(_NUMBERS, variable(JOB_NUMBER)),
+    "schedd_host": variable(SCHEDD_HOST),
+    "schedd_hostname": variable(SCHEDD),
 }
 _NOWHERE = Origin()
 
@@ -48,13 +49,17 @@ def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
 
     name = filled("job_name", **dict.fromkeys(_NUMBERS, ""))
     numbered = filled("job_name", **dict.fromkeys(_NUMBERS, "$(jobid)"))
+
+    def in_path(keyword: str, **more: str) -> str:
+        values = {name: escape(text) for name, text in known.items()} | _ON_THE_NODE | more
+        return _expanded(keyword, escape(wishes.get(keyword, "")), values)
+
     # Files that are named after the job have its number, if the name has. Its id is the default.
-    in_full = filled("job_name", **_ON_THE_NODE) or f"{{env:{SCHEDD}}}.{{env:{JOB_NUMBER}}}"
+    in_full = in_path("job_name") or f"{variable(SCHEDD)}.{variable(JOB_NUMBER)}"
     if name == numbered != "":
         known["job_name"] = name
     stdin, stdout, stderr = (
-        filled(stream, **_ON_THE_NODE, job_name=in_full) or None
-        for stream in ("input", "output", "error")
+        in_path(stream, job_name=in_full) or None for stream in ("input", "output", "error")
     )
     copies_all, env, left_out = _environment(filled("environment"), origin.env)
     lines = (*keywords.lines(keywords.permitted(step)), *[keywords.COPY_ALL] * copies_all)

@@ -17,6 +17,7 @@ from jobd.drivers.loadleveler.scripts import (
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
 from jobd.jobdirs.frame import USUAL_LIMITS, FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import with_variables
 
 _HOST, _HOSTS = "JOBD_LOADL_HOST", "JOBD_LOADL_HOSTS"
 # The variable is unset for a large step, older releases have no file, and on a Blue Gene neither
@@ -66,8 +67,7 @@ def setup(submission: Submission, site: LoadLevelerSettings) -> list[str]:
 
 def _word(text: str) -> str:
     """For the shell, from text with `{env:NAME}`. After a line break, llsubmit would read on."""
-    parts = re.split(r"\{env:(\w+)\}", text.replace("\n", "?"))
-    return "".join(f'"${{{part}-}}"' if at % 2 else quote(part) for at, part in enumerate(parts))
+    return with_variables(text.replace("\n", "?"), lambda name: f'"${{{name}-}}"', quote)
 
 
 def frame_settings(

@@ -3,19 +3,18 @@
 import errno
 import fcntl
 import os
-import re
 import resource
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from jobd.drivers.local.protocol import Order
+from jobd.wire.placeholders import with_variables
 from jobd.wire.surroundings import LIMITS
 
 NOT_FOUND = 127
 UNUSABLE = 126
 
-_PLACEHOLDER = re.compile(r"\{env:([A-Za-z_][A-Za-z0-9_]*)\}")
 _RESETTABLE = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
@@ -63,7 +62,7 @@ class Command:
             os.close(stderr)
 
     def _expand(self, path: str) -> str:
-        return _PLACEHOLDER.sub(lambda found: self._env.get(found[1], ""), path)
+        return with_variables(path, lambda name: self._env.get(name, ""))
 
     def _open_output(self, path: str) -> int:
         # Without O_NONBLOCK, a FIFO that nobody reads would hold the runner for good.

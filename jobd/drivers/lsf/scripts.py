@@ -11,6 +11,7 @@ from jobd.drivers.directives import find_directives, single_line
 from jobd.drivers.lsf import options
 from jobd.drivers.lsf.options import Option
 from jobd.host.users import user_name
+from jobd.wire.placeholders import INDEX, escape, variable
 from jobd.wire.units import parse_array
 
 # A script's notes are the values of its options, by their names, and these.
@@ -24,7 +25,7 @@ _DEFAULTS = {
     "q": "LSB_DEFAULTQUEUE", "P": "LSB_DEFAULTPROJECT", "g": "LSB_DEFAULT_JOBGROUP",
     "G": "LSB_DEFAULT_USERGROUP", "cwd": "LSB_JOB_CWD",
 }  # fmt: skip
-_PATTERNS = {"J": "{env:LSB_JOBID}", "I": "{index}"}
+_PATTERNS = {"J": variable("LSB_JOBID"), "I": INDEX}
 # Quotes count only at the start of a word or straight after an option, and nothing is escaped.
 _WORD = re.compile(r"""(#.*)|"([^"]*)"|'([^']*)'|(-\w+(?=["'])|\S+)""")
 _NOTICES = {
@@ -184,4 +185,4 @@ def _exit_codes(text: str) -> list[int]:
 
 def _path(pattern: str | None) -> str | None:
     """LSF's file name pattern, in jobd's placeholders."""
-    return pattern and re.sub("%([JI])", lambda found: _PATTERNS[found[1]], pattern)
+    return pattern and re.sub("%([JI])", lambda found: _PATTERNS[found[1]], escape(pattern))

@@ -12,6 +12,7 @@ from jobd.drivers.lsf.scripts import LEFT_OUT, REPORT_MAIL, REQUEUES, SUBMIT_DIR
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import variable
 from jobd.wire.units import format_ids, parse_signal
 
 _HOST, _HOSTS, _RUN = "JOBD_LSF_HOST", "JOBD_LSF_HOSTS", "JOBD_LSF_RUN"
@@ -107,7 +108,7 @@ class Sending:
             node_variable=_HOST,
             nodes_variable=_HOSTS,
             unset=(_HOST, _HOSTS, _RUN, "LSB_NTRIES", *self._notes.get(LEFT_OUT, "").split()),
-            output_names=("{env:LSB_JOBID}.out", "{env:LSB_JOBID}.err"),
+            output_names=(variable("LSB_JOBID") + ".out", variable("LSB_JOBID") + ".err"),
             limits=tuple(name for name, option in limits.items() if option not in self._asked),
             baseline={**bsub_env, **self.variables()},
             rerun_codes=tuple(map(int, self._notes.get("Q", "").split())),

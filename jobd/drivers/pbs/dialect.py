@@ -7,6 +7,7 @@ from jobd.drivers.directives import gpu_type, mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
 from jobd.drivers.printed import size
+from jobd.wire.placeholders import INDEX, escape
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node
 
@@ -117,7 +118,9 @@ PBS = Dialect(
     index_separator=".",
     indexed_names=False,
     index_variable="PBS_ARRAY_INDEX",
-    output_path=lambda path, array: path.replace("^array_index^", "{index}") if array else path,
+    output_path=lambda path, array: (
+        escape(path).replace("^array_index^", INDEX) if array else escape(path)
+    ),
     keeps_spool_names=True,
     listing=lambda owners: [*_IN_FULL, "-u", ",".join(owners)],
     inquiries=_inquiries,

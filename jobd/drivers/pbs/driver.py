@@ -14,6 +14,7 @@ from jobd.drivers.pbs.dialect import PBS, shape
 from jobd.drivers.pbsfamily import node, scripts, variables
 from jobd.drivers.pbsfamily.driver import FamilyDriver
 from jobd.jobdirs.frame import FrameSettings
+from jobd.wire.placeholders import variable
 from jobd.wire.terms import Resources
 
 _HIGHEST_INDEX = 10**9  # The server does sums with indices in 32 bits.
@@ -97,7 +98,7 @@ class PbsDriver(FamilyDriver):
         return [*lines, node.FINDING_THE_MESSAGES] if submission.resources.scripted else lines
 
     def frame_settings(self, submission: Submission) -> FrameSettings:
-        messages = f"{{env:{node.MESSAGES}}}" if submission.resources.scripted else None
+        messages = variable(node.MESSAGES) if submission.resources.scripted else None
         return replace(super().frame_settings(submission), messages=messages)
 
 

@@ -57,6 +57,7 @@ from jobd.host.commands import Completed
 from jobd.host.users import login_environment
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import variable
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -194,7 +195,7 @@ class FamilyDriver(QueueDriver[Fields]):
         if not submission.resources.scripted:
             return settings
         first = submission.launches[0]  # A script shares a submission only with its own array.
-        index = None if first.index is None else f"{{env:{index_variable}}}"
+        index = None if first.index is None else variable(index_variable)
         out, err = (
             outputs.name_in_a_folder(first.notes.get("joined", each), index, self.dialect)
             for each in "oe"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from jobd.drivers.slurm import variables
+from jobd.wire.placeholders import escape, variable, variable_pieces
 
 # What only the node knows, or what differs among the tasks of an array.
 _LETTERS = {
@@ -28,31 +29,35 @@ def in_placeholders(pattern: str, is_array: bool) -> str:
     if pattern.lower() == "none":
         return os.devnull
     if "\\" in pattern:
-        return re.sub(r"\\(.?)", r"\1", pattern)  # A backslash anywhere turns patterns off.
+        # A backslash anywhere turns patterns off.
+        return escape(re.sub(r"\\(.?)", r"\1", pattern))
 
     def expand(found: re.Match[str]) -> str:
         width, letter = min(int(found[1] or 0), 10), found[2]
         if letter in "ab" and not is_array:
             return str(_NO_INDEX if letter == "a" else _NO_INDEX % 10).zfill(width)
         if name := _NUMBERS.get(letter):
-            return f"{{env:{variables.padded(name, width) if width else name}}}"
+            return variable(variables.padded(name, width) if width else name)
         if name := _TEXTS.get(letter):
-            return f"{{env:{name}}}"
+            return variable(name)
         zero = "0".zfill(width)
         return {"%": "%", "s": "batch", "n": zero, "t": zero}.get(letter, found[0])
 
-    return re.sub("%([0-9]{0,9})(.)", expand, pattern)
+    return re.sub("%([0-9]{0,9})(.)", expand, escape(pattern))
 
 
 def as_pattern(path: str, env: Mapping[str, str], in_array: bool) -> str | None:
     """What makes Slurm open that file for a job with those variables, if anything does."""
-    pattern, *parts = re.split(r"\{env:(\w+)\}", path.replace("%", "%%"))
-    for name, text in zip(parts[::2], parts[1::2], strict=True):
+    pattern = ""
+    for text, name in variable_pieces(path.replace("%", "%%")):
+        pattern += text
+        if name is None:
+            break
         width, plain = variables.unpadded(name)
         if name in env and not (in_array and plain == variables.INDEX):
-            pattern += env[name].replace("%", "%%") + text
+            pattern += env[name].replace("%", "%%")
         elif plain in _LETTERS:
-            pattern += f"%{width or ''}{_LETTERS[plain]}{text}"
+            pattern += f"%{width or ''}{_LETTERS[plain]}"
         else:
             return None
     return None if "\\" in pattern else pattern

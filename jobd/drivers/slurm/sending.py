@@ -14,6 +14,7 @@ from jobd.drivers.slurm import filenames, options, variables
 from jobd.drivers.slurm.replies import Site, limits_named
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import variable
 from jobd.wire.units import format_ids, parse_signal
 
 _NOWHERE = "/dev/null"
@@ -167,7 +168,7 @@ class Sending:
             # Without `B:`, a warning goes to the job's steps and the frame does not hear it.
             warned_after=None if warning else self._warning_due(),
             run_variable=variables.RUN if self._may_requeue else None,
-            messages=f"{{env:{variables.MESSAGES}}}",
+            messages=variable(variables.MESSAGES),
             cause_command=self._cause_command() if self._may_requeue else None,
         )
 

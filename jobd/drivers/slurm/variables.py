@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import variable_pieces
 
 INDEX = "SLURM_ARRAY_TASK_ID"
 # These four are for file names.
@@ -84,4 +85,4 @@ def on_the_node(launches: Sequence[Launch], version: str) -> list[str]:
 
 def _in_paths(launches: Sequence[Launch]) -> list[str]:
     paths = "".join(f"{each.stdout}{each.stderr}{each.stdin}" for each in launches)
-    return sorted(set(re.findall(r"\{env:(\w+)\}", paths)))
+    return sorted({name for _, name in variable_pieces(paths) if name})

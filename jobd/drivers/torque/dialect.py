@@ -9,6 +9,7 @@ from jobd.drivers.directives import gpu_type, mebibytes
 from jobd.drivers.pbsfamily import options, replies, states
 from jobd.drivers.pbsfamily.dialect import ONE_BY_ONE, Dialect, Fields, Inquiry, Options
 from jobd.drivers.printed import size
+from jobd.wire.placeholders import INDEX, escape, variable
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node
 
@@ -48,8 +49,9 @@ def _shape(given: Options, wanted: Resources) -> Options:
 
 
 def _output_path(path: str, array: bool) -> str:
-    path = re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda found: f"{{env:{found[1] or found[2]}}}", path)
-    return f"{path}-{{index}}" if array else path
+    parts = re.split(r"\$(\{\w+\}|\w+)", path)  # Text, a name, text, and so on.
+    path = "".join(variable(p.strip("{}")) if at % 2 else escape(p) for at, p in enumerate(parts))
+    return f"{path}-{INDEX}" if array else path
 
 
 def _jobs(text: str) -> list[tuple[str, Fields]]:

@@ -1,7 +1,6 @@
 """From a stored description to the paths, arguments and variables of one attempt."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from jobd.jobdirs.records import ArrayFacts, Launch
 from jobd.state.job import Description, Surroundings
 from jobd.state.reads import Content, Recipe
 from jobd.supervisor.common.messages import Parcel
+from jobd.wire.placeholders import VARIABLE, escape, with_numbers, words_in
 
 # jobd sets these for every job, so an enclosing job's values must not be inherited.
 OWN_VARIABLES = frozenset(
@@ -36,10 +36,7 @@ def paths(layout: Layout, job: int, attempt: int, index: int | None, of: Descrip
     cwd = of.cwd or workdir
 
     def filled(named: str) -> str:
-        values = {"id": job, "attempt": attempt, "index": index or 0}
-        return os.path.join(
-            cwd, re.sub(r"\{(id|attempt|index)\}", lambda m: str(values[m[1]]), named)
-        )
+        return os.path.join(escape(cwd, VARIABLE), with_numbers(named, job, attempt, index))
 
     stdout = filled(of.stdout) if of.stdout else layout.log(job, attempt, "out")
     stderr = filled(of.stderr) if of.stderr else layout.log(job, attempt, "err")
@@ -61,9 +58,13 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         index, description, policy = recipe.array_index, recipe.description, recipe.policy
         where = paths(layout, job, attempt, index, description)
         script = (layout.script(job, parcel.token),) if description.script else ()
+        command, own = description.command, variables_in(description.env) if description.env else {}
+        if description.templated:
+            command = tuple(with_numbers(word, job, attempt, index) for word in command)
+            own = {name: with_numbers(text, job, attempt, index) for name, text in own.items()}
         env = {
             "PWD": where.cwd,
-            **(variables_in(description.env) if description.env else {}),
+            **own,
             "JOBD_ID": str(job),
             "JOBD_ATTEMPT": str(attempt),
             "JOBD_DIR": layout.job_dir(job, parcel.token),
@@ -82,7 +83,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
                 job=job,
                 attempt=attempt,
                 index=index,
-                argv=(*description.interpreter, *script, *description.command),
+                argv=(*description.interpreter, *script, *command),
                 cwd=where.cwd,
                 stdout=where.stdout,
                 stderr=where.stderr,
@@ -118,7 +119,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
 def _owns_its_outputs(description: Description, index: int | None) -> bool:
     """Whether emptying the files that the caller named could not wipe a sibling's output."""
     named = {description.stdout or os.devnull, description.stderr or os.devnull} - {os.devnull}
-    distinct = all(re.search(r"\{(id|index|env:\w*ID)\}", path) for path in named)
+    distinct = all(words_in(path, r"id|index|env:\w*ID") for path in named)
     return bool(named) and not description.append and (index is None or distinct)
 
 
