@@ -19,6 +19,7 @@ PARTS = {
     "slurm-tracking": clusters.tracking,
     "network-mount": mounts.short_jobs,
     "many-jobs": scale.many_jobs,
+    "sweep": scale.sweep,
     "dependencies": costs.dependencies,
     "listeners": costs.listeners,
     "bulk-work": costs.bulk_work,

@@ -107,6 +107,24 @@ def many_jobs(scale: int) -> None:
         report("... longest stall meanwhile", f"{stall * 1000:.0f} ms", "100 ms", stall < 0.1)
 
 
+def sweep(scale: int) -> None:
+    rows = 100_000 * scale
+    with daemon() as running:
+        running.api("/v1/backends/b/drain", {})
+        sheet = running.folder / "samples.csv"
+        cells = "".join(f"S{n},data/{n}.txt,0.{n}\n" for n in range(rows))
+        sheet.write_text(f"sample,path,rate\n{cells}")
+        command = ["--", "./fit", "{path}", "--rate", "{rate}"]
+        results = ["--resume", "--creates", f"{running.folder}/out/{{sample}}.json"]
+        for work, options in (
+            (f"A sheet of {rows:,} rows: stored", []),
+            ("... with `--resume` and `--creates`", results),
+            ("... and again, with all of them live", results),
+        ):
+            took = seconds(partial(running.jobd, "submit", f"--each={sheet}", *options, *command))
+            report(work, f"{took:.1f} s", f"{10 * scale} s", took < 10 * scale)
+
+
 def plot(scale: int) -> None:
     import matplotlib.pyplot as pyplot
 

@@ -13,6 +13,7 @@ from jobd.wire.text import decode_text, plain_key, script_fields
 
 _DIRECTIVE = r"(?m)^\ufeff?[ \t]*#(SBATCH\s|PBS\s|BSUB\s|\$\s|[ \t]*@[ \t]*\w+[ \t]*=)"
 _HEAD = 16 * 1024
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # These may stand between specs. Joining files leaves byte-order marks; DOS ends one with Ctrl-Z.
 _BETWEEN = r"(?:[\s,\ufeff\x1a]+|(?:#|//).*)*"
 
@@ -36,11 +37,13 @@ def read_script(path: str) -> Json:
 
 
 def advice_on(program: str) -> str | None:
-    """Returns advice if a job script is named as a program, as one would give it to `sbatch`."""
+    """Returns advice if a command line or a job script is named as a program."""
     if not os.path.isfile(program):
+        if re.search(r"[\s|;&<>$]", program) and not _is_on_path(program):
+            return f"{program!r} is taken as a program's name; to run a command line, use --shell"
         return None
     if "/" not in program:
-        if any(os.path.isfile(f"{folder or '.'}/{program}") for folder in os.get_exec_path()):
+        if _is_on_path(program):
             return None
         return f"{program} is not on PATH; you may mean ./{program} or --script {program}"
     with suppress(OSError), open(program, "rb") as file:
@@ -49,9 +52,31 @@ def advice_on(program: str) -> str | None:
     return None
 
 
+def advice_on_script(text: object) -> str | None:
+    """For a spec whose `script` looks like a file's name. Refuses one that could only fail."""
+    if not isinstance(text, str) or "\n" in text:
+        return None
+    advice = (
+        f'"script" holds the text of a script, so {text!r} would be run as a line of shell;'
+        ' name the file with --script, or as a program in "command"'
+    )
+    if not os.path.isfile(text):
+        return advice if re.fullmatch(r"\S+\.(sh|sbatch|slurm|pbs|py)", text) else None
+    if os.access(text, os.X_OK) if "/" in text else _is_on_path(text):
+        return advice
+    raise Failure(advice)
+
+
+def _is_on_path(program: str) -> bool:
+    return any(os.path.isfile(f"{folder or '.'}/{program}") for folder in os.get_exec_path())
+
+
 def read_text(path: str) -> str:
+    data = _read(path)
+    if data.startswith(_WORKBOOKS):
+        raise Failure(f"{label(path)} is a workbook or an archive, not text; save the sheet as CSV")
     try:
-        return decode_text(_read(path))
+        return decode_text(data)
     except ValueError as error:
         raise Failure(f"{label(path)}, {error}") from None
 

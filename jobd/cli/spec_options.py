@@ -2,12 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 
 from jobd.cli.command import Args, Failure, Option, integer, number, pair, require_utf8
 from jobd.cli.output import say
 from jobd.cli.selection import id_words
 from jobd.client.connection import Json
 from jobd.wire import surroundings
+from jobd.wire.placeholders import ALL, NUMBERS, escape, with_numbers, words_in
 from jobd.wire.states import FAILURES, Reason
 
 
@@ -22,6 +24,7 @@ def _gpus(text: str) -> tuple[str, int]:
 
 JOB = (
     Option("--name", "NAME", "a name to know it by (default: the program's)"),
+    Option("--shell", "TEXT", "run this with sh -c, in place of a program"),
     Option("--script", "FILE", "run a copy of this script; - is stdin"),
     Option("--application", "NAME", "run this configured application, with these arguments"),
     Option("--container", "IMAGE", "run it in this Apptainer image"),
@@ -29,12 +32,15 @@ JOB = (
     Option("--label", "K=V", "a label to select it by; may be repeated", pair, many=True),
     Option("--key", "KEY", "submitting again with this key gives the same job, not another"),
     Option("--for-user", "NAME", "the end user for whom a gateway submits it"),
+    Option("--notify", "COMMAND", "run this with sh -c once all these jobs have ended"),
     Option("--dry-run", None, "show what would be submitted, and submit nothing"),
 )
 FILES = (
     Option("--cwd", "DIR", "run in this directory (default: the current one)"),
     Option("--scratch", None, "run in a new working directory of its own"),
     Option("--input", "PATH", "copy this into the working directory; may be repeated", many=True),
+    Option("--creates", "PATH", "a result, without which it fails; may be repeated", many=True),
+    Option("--collect-to", "DIR", "with --scratch, copy results here (default: the current one)"),
     Option("--stdout", "PATH", "write output here; {id}, {index} and {attempt} are filled in"),
     Option("--stderr", "PATH", "likewise for errors"),
     Option("--keep", None, "exempt the working directory from clean-up"),
@@ -63,6 +69,7 @@ ORDER = (
     Option("--hold", None, "do not start it until `jobd release`"),
     Option("--after", "ID", "once these jobs have succeeded; may be repeated", id_words, many=True),
     Option("--after-any", "ID", "once these have ended, however", id_words, many=True),
+    Option("--after-failure", "ID", "only if one of these fails", id_words, many=True),
 )
 RETRIES = (
     Option("--retries", "N", "run it again up to N times if it fails", integer),
@@ -85,6 +92,13 @@ PREEMPTION = (
     Option("--grace", "T", "how long it then has (default: 1m)"),
     Option("--stall-limit", "T", "end it if its attributes do not change for this long"),
 )
+# Only `submit` has these.
+MANY = (
+    Option("--array", "RANGE", "a job for each $JOBD_INDEX in 1-100[:STEP][%LIMIT]"),
+    Option("--max-running", "N", "run at most N of these jobs at once", integer),
+    Option("--resume", None, "run only what is new, failed or out of date"),
+    Option("--after-each", "IDS", "each job after its counterpart in these", id_words, many=True),
+)
 # Help shows the groups under these headings.
 GROUPS = {
     "directories and files": FILES,
@@ -97,7 +111,7 @@ GROUPS = {
 # These options' spec fields have other names.
 _FIELDS = {"label": "labels", "input": "inputs"}
 _OUTPUTS = ("stdout", "stderr")
-_PLACEHOLDER = r"\{(?:id|index|attempt|env:\w+)\}"
+DEPENDENCIES = ("after", "after_any", "after_each", "after_failure")
 
 
 def given_fields(args: Args) -> Json:
@@ -105,8 +119,8 @@ def given_fields(args: Args) -> Json:
     if args.scratch and args.cwd is not None:
         raise Failure("--scratch and --cwd each say where the job runs; give one of them")
     spec: Json = {}
-    for option in (option for group in (JOB, *GROUPS.values()) for option in group):
-        value = getattr(args, option.name)
+    for option in (option for group in (JOB, MANY, *GROUPS.values()) for option in group):
+        value = getattr(args, option.name, None)
         if value is None or value is False or option.name == "script":
             continue
         if option.read is pair:
@@ -125,10 +139,10 @@ def given_fields(args: Args) -> Json:
 def as_defaults(given: Json) -> Json:
     """Returns the fields, completed with the caller's directory and surroundings."""
     here = {} if given.get("scratch") else {"cwd": "."}
-    spec = _with_absolute_paths(here | given)
+    spec = _with_absolute_paths(here | given, given)
     if here and "cwd" not in given:
         spec["submit_dir"] = spec["cwd"]
-    return spec | surroundings.of_this_process() | {"base_env": _environment()}
+    return spec | surroundings.of_this_process() | {"base_env": environment()}
 
 
 def over_defaults(spec: Json, given: Json) -> Json:
@@ -140,10 +154,18 @@ def over_defaults(spec: Json, given: Json) -> Json:
         spec = {key: given[key] for key in _OUTPUTS if key in given} | spec
         if not scratch:
             spec = {"cwd": ".", "scratch": False} | spec
-    return _with_absolute_paths(spec | {"scratch": scratch} if scratch else spec)
+    return _with_absolute_paths(spec | {"scratch": scratch} if scratch else spec, given)
 
 
-def _with_absolute_paths(spec: Json) -> Json:
+def script_path(path: str) -> Json:
+    """The field by which a retry finds the script's file again, unless that was only a stream."""
+    with suppress(Failure):
+        if os.path.isfile(path) and not re.match("/(dev/(fd/|stdin)|proc/)", path) and path != "-":
+            return {"script_path": _absolute(path, "script")}
+    return {}
+
+
+def _with_absolute_paths(spec: Json, given: Json) -> Json:
     """Values of the wrong type are left for the daemon to refuse."""
     spec = dict(spec)
     if isinstance(spec.get("cwd"), str):
@@ -151,32 +173,44 @@ def _with_absolute_paths(spec: Json) -> Json:
         if not os.path.isdir(spec["cwd"]):
             raise Failure(f"cannot run in {spec['cwd']}: there is no such directory")
     if isinstance(spec.get("inputs"), list):
-        spec["inputs"] = [_input(p) if isinstance(p, str) else p for p in spec["inputs"]]
+        waits = any(spec.get(key) or given.get(key) for key in DEPENDENCIES)
+        spec["inputs"] = [_input(p, waits) if isinstance(p, str) else p for p in spec["inputs"]]
+    if isinstance(spec.get("collect_to"), str):
+        spec["collect_to"] = _absolute(spec["collect_to"], "collect_to")
+    elif spec.get("scratch") and (spec.get("creates") or given.get("creates")):
+        spec.setdefault("submit_dir", _absolute(".", "submit_dir"))
     if isinstance(image := spec.get("container"), str) and not _is_uri(image):
         # Only the nodes need see one that is named in full.
-        spec["container"] = image if os.path.isabs(image) else _input(image, "image")
+        spec["container"] = (
+            image if os.path.isabs(image) else _existing(_absolute(image, "image"), "image")
+        )
     for key in _OUTPUTS:
         if isinstance(spec.get(key), str) and not spec.get("scratch"):
-            spec[key] = _output(spec[key], key)
+            spec[key] = _absolute_pattern(spec[key], key, ALL)
     return spec
 
 
-def _output(pattern: str, field: str) -> str:
-    path = _absolute(pattern, field)
-    for placeholder in re.findall(_PLACEHOLDER, path):
-        if path.count(placeholder) > pattern.count(placeholder):
-            raise Failure(
-                f"{field}: {placeholder} in {path} would be filled in; write the output elsewhere"
-            )
-    return path
+def _absolute_pattern(pattern: str, field: str, words: str) -> str:
+    """Braces in the name of the current directory, or of a link's target, stay literal."""
+    if "{" not in pattern:
+        return escape(_absolute(pattern, field), words)
+    plain = pattern.rfind("/", 0, pattern.index("{")) + 1
+    folder = escape(_absolute(pattern[:plain] or ".", field), words)
+    return os.path.normpath(os.path.join(folder, pattern[plain:]))
 
 
 def _is_uri(image: str) -> bool:
     return re.match("[a-z][a-z-]*:", image) is not None and not os.path.lexists(image)
 
 
-def _input(path: str, what: str = "input") -> str:
-    path = _absolute(path, what)
+def _input(pattern: str, may_come_later: bool) -> str:
+    pattern = _absolute_pattern(pattern, "input", NUMBERS)
+    if not may_come_later and not words_in(pattern, NUMBERS):
+        _existing(with_numbers(pattern, 0, 0, None), "input")
+    return pattern
+
+
+def _existing(path: str, what: str) -> str:
     try:
         os.stat(path)
     except OSError as error:
@@ -199,7 +233,7 @@ def _absolute(path: str, field: str) -> str:
     return path
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     # os.environ will not do, since Python adds an LC_CTYPE of its own under the C locale.
     with open("/proc/self/environ", "rb") as file:
         entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]

@@ -8,7 +8,8 @@ from jobd.client.steps import Steps, T
 from jobd.wire.errors import JobdError
 
 # Clients put these in a batch's defaults unasked, so an older daemon must not refuse the jobs.
-_NEWER = {"umask", "limits", "group", "submit_dir", "script_name"}
+_NEWEST = {"script_path"}  # Only a retry would miss it, so it is dropped in silence.
+_NEWER = {"umask", "limits", "group", "submit_dir", "script_name", *_NEWEST}
 _OLDER = (
     "the daemon is older than this client, so jobs lack your umask, limits and group; restart it"
 )
@@ -17,16 +18,26 @@ _OLDER = (
 def send(
     link: Link, kind: type[T], batch: Json, say: Callable[[str], None], *, repeatable: bool
 ) -> Steps[T]:
-    def post(body: Json) -> Steps[T]:
-        return link.post("/v1/batches", kind, body, repeatable=repeatable, starts_daemon=True)
-
-    try:
-        return (yield from post(batch))
-    except JobdError as error:
-        sent_unasked = _NEWER & batch["defaults"].keys()
-        if not any(f"unknown key {name!r}" in error.message for name in sent_unasked):
-            raise
-    defaults = {name: value for name, value in batch["defaults"].items() if name not in _NEWER}
-    receipt = yield from post(batch | {"defaults": defaults})
-    say(_OLDER)
+    lacks_surroundings = False
+    while True:
+        try:
+            receipt = yield from link.post(
+                "/v1/batches", kind, batch, repeatable=repeatable, starts_daemon=True
+            )
+            break
+        except JobdError as error:
+            sent_unasked = _NEWER & batch["defaults"].keys()
+            if not (unknown := {n for n in sent_unasked if f"unknown key {n!r}" in error.message}):
+                raise
+        lacks_surroundings = not unknown <= _NEWEST
+        batch = {
+            "defaults": _without(batch["defaults"], _NEWER if lacks_surroundings else _NEWEST),
+            "jobs": [_without(spec, _NEWEST) for spec in batch["jobs"]],
+        }
+    if lacks_surroundings:
+        say(_OLDER)
     return receipt
+
+
+def _without(spec: Json, names: set[str]) -> Json:
+    return {name: value for name, value in spec.items() if name not in names}

@@ -29,3 +29,16 @@ def test_a_job_that_waits_in_slurm_is_modified_natively_and_started(slurm, make_
     view = daemon.ended(job)
     assert (view["state"], view["native_id"], view["host"]) == ("succeeded", native_id, "localhost")
     assert daemon.logs(job) == "2\n"
+
+
+def test_rows_are_packed_into_one_native_array(slurm, make_daemon, tmp_path):
+    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    (here := tmp_path / "{id}{env:HOME}").mkdir()
+    (here / "s.csv").write_text("word\na\nb c\n{id}\n")
+    (here / "job.sh").write_text('#!/bin/sh\n#SBATCH -o {id}.{env:HOME}.%j\necho "$1" >"$1.txt"\n')
+    words = ["--each", "s.csv", "--creates", "{word}.txt", "--script", "job.sh", "{word}"]
+    daemon.jobd("wait", daemon.jobd("submit", *words, cwd=here).stdout.strip())
+
+    assert len({job["native_id"].partition("_")[0] for job in daemon.jobs()}) == 1
+    assert sorted(path.read_text() for path in here.glob("*.txt")) == ["a\n", "b c\n", "{id}\n"]
+    assert len(list(here.glob("{id}.{env:HOME}.[0-9]*"))) == 3

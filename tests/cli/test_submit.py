@@ -58,8 +58,11 @@ def test_relative_paths_start_at_the_caller_and_follow_links(shared, tmp_path):
 @pytest.mark.parametrize("name", ["{id}", "a{env:HOME}"])
 def test_the_callers_directory_is_not_taken_for_a_pattern(shared, tmp_path, name):
     (here := tmp_path / name).mkdir()
-    refused = shared.jobd("submit", "--stdout", "{id}.out", "true", cwd=here, status=2)
-    assert f"in {here}/{{id}}.out would be filled in" in refused.stderr
+    (here / "data").write_text("read")
+    options = ["--stdout", "{id}.{{id}}.{{env:HOME}}", "--input", "data"]
+    job = shared.jobd("submit", *options, "cat", "data", cwd=here).stdout.strip()
+    shared.jobd("wait", job)
+    assert (here / f"{job}.{{id}}.{{env:HOME}}").read_text() == shared.logs(job) == "read"
     assert shared.jobd("run", "pwd", cwd=here).stdout == f"{here}\n"
 
 

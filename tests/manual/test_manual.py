@@ -50,6 +50,14 @@ def test_the_pipeline(tmp_path):
     assert sorted(log.read_text() for log in logs) == ["merge\n", *["part\n"] * 8, "split\n"]
 
 
+def test_the_sweep_and_its_rerun(tmp_path):
+    shown = follow("docs/sweeps.md", tmp_path)
+    assert "no such file: b.txt" in shown
+    assert "1,4,3\n" in shown
+    results = {path.name: path.read_text().strip() for path in (tmp_path / "out").iterdir()}
+    assert results == {"007.txt": "2", "008.txt": "3", "009.txt": "1"}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_settings(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
