@@ -58,11 +58,24 @@ def status() -> int:
         address = discovery.find()
         state = Connection(address.socket).get(f"/v1/jobs/{ids[0]}", None, _STATUS_SECONDS)["state"]
     except JobdError as error:
-        advice = f"; {address.advice()}" if isinstance(error, Unreachable) else ""
+        advice = f"; {_revive(address)}" if isinstance(error, Unreachable) else ""
         _say(f"job {ids[0]}: {error}{advice}")
         state = State.FAILED if error.code is Code.NOT_FOUND else State.RUNNING
     print("success" if state == State.SUCCEEDED else "failed" if state in FINAL else "running")
     return 0
+
+
+def _revive(address: discovery.Address) -> str:
+    """Says what was done, or what to do. A workflow would wait for ever on a daemon that died."""
+    from jobd.client.launch import LaunchError, launch
+
+    if not (address.state_dir and address.may_start(unasked=True)):
+        return address.advice()
+    try:
+        launch(address, address.state_dir)
+    except LaunchError as error:
+        return str(error)
+    return "it had died, and has been started again"
 
 
 def cancel() -> int:
