@@ -53,7 +53,7 @@ def _table(text: str, source: str, wanted: Set[str]) -> tuple[list[str], Iterato
     for name, count in Counter(names).items():
         if name and count > 1:
             raise Failure(f"{source}, line {start}: the heading {name!r} is repeated")
-    return names, _data(rows, names, source)
+    return names, _data(rows, headings, source)
 
 
 def _rows(text: str, separator: str, source: str, is_padded: bool) -> Iterator[Row]:
@@ -95,13 +95,13 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _data(rows: Iterator[Row], names: list[str], source: str) -> Iterator[Row]:
-    width = max((at for at, name in enumerate(names, 1) if name), default=0)
+def _data(rows: Iterator[Row], headings: list[str], source: str) -> Iterator[Row]:
+    width = max((at for at, name in enumerate(headings, 1) if name.strip()), default=0)
     for line, cells in rows:
-        if len(cells) != len(names) and (len(cells) < width or _filled(cells[width:])):
+        if len(cells) != len(headings) and (len(cells) < width or _filled(cells[width:])):
             count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
             raise Failure(f"{source}, line {line}: it has {count}, but the header has {width}")
-        if width > 1 and all(column_name(c) == n for c, n in zip(cells, names, strict=False)):
+        if width > 1 and cells == headings:
             say(f"{source}, line {line}: it repeats the header, and is left out")
         else:
             yield line, cells

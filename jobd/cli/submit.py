@@ -36,7 +36,7 @@ _KINDS = {"done": "done", "again": "to run again", "new": "new", "live": "still 
         "jobd submit --cpus 4 --memory 8G --time-limit 2h -- ./simulate --steps 1000",
         "jobd submit --array 1-100%10 --stdout 'frame-{index}.log' --script render.sh",
         "jobd submit --each samples.csv --resume --creates 'out/{sample}.json' -- ./fit {path}",
-        "ls *.txt | jobd submit --each - --max-running 4 --shell 'wc {line} > {line.stem}.n'",
+        "jobd submit --each files.txt --max-running 4 --shell 'wc {line} > {line.stem}.n'",
         "jobd submit --label sweep=3 --from jobs.jsonl",
     ),
     takes_program=True,
@@ -192,8 +192,8 @@ def _send_specs(
         lines.append(line)
         if key is not None:  # A key names one spec, so the file's key is numbered for each.
             spec = {"key": f"{key}/{len(lines)}"} | spec
-        if "script" in spec and "script_path" in defaults:
-            spec = {"script_path": None} | spec  # Or a retry would read another script's file.
+        if "script" in spec:
+            defaults.pop("script_path", None)  # Or a retry would read another script's file.
         try:
             if (advice := spec_files.advice_on_script(spec.get("script"))) and not has_advised:
                 say(f"{name}, line {line}: {advice}")

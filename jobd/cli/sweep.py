@@ -86,7 +86,9 @@ class _Sweep:
         unlabelled = (c for c in columns.positions.items() if c[0] not in given.get("labels", ()))
         self._labels = list(islice(unlabelled, max(room, 0)))
         self._results: dict[str, int] = {}  # These two have the line that first named each.
-        self._outputs: dict[str, int] | None = {}
+        self._outputs: dict[str, int] | None = None
+        if given.keys() & {"stdout", "stderr"} and not given.get("scratch"):
+            self._outputs = {}
         self._advise()
 
     def _take_values_out_of_shell_text(self, parsed: dict[str, list[Parts]]) -> None:
@@ -157,7 +159,7 @@ class _Sweep:
                 raise ValueError(f"its result {path} is also that of line {first}")
 
     def _note_outputs(self, line: int, spec: Json) -> None:
-        if self._outputs is None or self._given.get("scratch"):
+        if self._outputs is None:
             return
         for path in self._field(spec, "stdout") + self._field(spec, "stderr"):
             if path.startswith("/dev/") or words_in(path, r"id|env:\w*ID"):

@@ -30,14 +30,10 @@ def send(
             if not (unknown := {n for n in sent_unasked if f"unknown key {n!r}" in error.message}):
                 raise
         lacks_surroundings = not unknown <= _NEWEST
-        batch = {
-            "defaults": _without(batch["defaults"], _NEWER if lacks_surroundings else _NEWEST),
-            "jobs": [_without(spec, _NEWEST) for spec in batch["jobs"]],
+        dropped = _NEWER if lacks_surroundings else _NEWEST
+        batch = batch | {
+            "defaults": {k: v for k, v in batch["defaults"].items() if k not in dropped}
         }
     if lacks_surroundings:
         say(_OLDER)
     return receipt
-
-
-def _without(spec: Json, names: set[str]) -> Json:
-    return {name: value for name, value in spec.items() if name not in names}

@@ -20,8 +20,8 @@ def results(done):
 
 def test_every_field_of_a_spec_has_an_option():
     names = {o.name for group in main.load("submit").options.values() for o in group}
-    spelled_otherwise = {"command", "script_encoding", "labels", "inputs", *SURROUNDINGS}
-    assert set(Spec.__struct_fields__) - names == spelled_otherwise
+    spelled_otherwise = {"command", "script_encoding", "labels", "inputs", "templated"}
+    assert set(Spec.__struct_fields__) - names == {*spelled_otherwise, *SURROUNDINGS}
 
 
 def test_policies_reach_the_daemon_and_show(shared):
