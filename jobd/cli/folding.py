@@ -21,10 +21,10 @@ _TELLING_STATES = (
 def print_folded(daemon: Daemon, select: Json, only_live: bool) -> bool:
     """Prints nothing, and returns False, if there is nothing to fold."""
     try:
-        pages = paging.pages(daemon.link, "/v1/batches", "batches", select, live=int(only_live))
-        batches = [batch for page in iterate(pages) for batch in page["batches"]]
+        found = paging.items(daemon.link, "/v1/batches", "batches", select, live=int(only_live))
+        batches = list(iterate(found))
     except JobdError as error:
-        if error.code is Code.METHOD_NOT_ALLOWED:
+        if error.code is Code.UNSUPPORTED:
             return False  # An older daemon cannot sum them up.
         raise
     folded = [batch for batch in batches if _size(batch) > 1]

@@ -101,8 +101,7 @@ def _print_parts(args: Args, select: Json, stream: str, headed: bool) -> int:
 
 
 def _parts(daemon: Daemon, select: Json, **options: object) -> Iterator[Json]:
-    for page in iterate(paging.pages(daemon.link, "/v1/logs", "logs", select, **options)):
-        yield from page["logs"]
+    return iterate(paging.items(daemon.link, "/v1/logs", "logs", select, dict, **options))
 
 
 def _chunks(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from jobd.client.connection import Json, target
 from jobd.client.link import LONG_POLL_SECONDS, Link, field
 from jobd.client.steps import Any, Steps, Stream
+from jobd.wire.errors import Code, JobdError
 from jobd.wire.units import parse_ids
 
 _PAGE_SIZE = 1000
@@ -17,28 +18,46 @@ _UNREADABLE_SECONDS = 60
 
 def jobs(link: Link, select: Json, page_size: int = _PAGE_SIZE) -> Stream[Any]:
     """Yields the matching jobs, by rising id."""
+    return _paged(link, "/v1/jobs", "jobs", select | {"limit": page_size}, link.job_page)
+
+
+def items(
+    link: Link, route: str, name: str, select: Json, kind: type = dict, **options: object
+) -> Stream[Any]:
+    """Yields the entries of each page's list `name`. The daemon may have to read jobs' files."""
+    return _paged(link, route, name, select | options, kind, _OUTPUT_REPLY_SECONDS)
+
+
+def pages(link: Link, route: str, name: str, select: Json) -> Stream[Json]:
+    """As `items`, but yields whole pages, as plain JSON."""
+    return _paged(link, route, name, select, dict, _OUTPUT_REPLY_SECONDS, whole=True)
+
+
+def _paged(
+    link: Link,
+    route: str,
+    name: str,
+    select: Json,
+    kind: type,
+    seconds: float | None = None,
+    whole: bool = False,
+) -> Stream[Any]:
     after = None
     for ids in _split_ids(select.get("ids")):
         while True:
-            query = query_for(select) | {"ids": ids, "after": after, "limit": page_size}
-            page: object = yield from link.get("/v1/jobs", link.job_page, query)
-            for job in field(page, "jobs"):
-                after = field(job, "id")
-                yield (job,)
-            if field(page, "next") is None:
-                break
-
-
-def pages(link: Link, route: str, name: str, select: Json, **options: object) -> Stream[Json]:
-    """Yields each page of a route as plain JSON. `name` is its list, whose ids rise."""
-    after = None
-    for ids in _split_ids(select.get("ids")):
-        while True:
-            query = query_for(select) | options | {"ids": ids, "after": after}
-            page = yield from link.get(route, dict, query, reply_seconds=_OUTPUT_REPLY_SECONDS)
-            yield (page,)
-            after = page["next"] or (page[name][-1]["id"] if page[name] else after)
-            if page["next"] is None:
+            query = query_for(select) | {"ids": ids, "after": after}
+            try:
+                page: object = yield from link.get(route, kind, query, reply_seconds=seconds)
+            except JobdError as error:
+                if error.code is Code.METHOD_NOT_ALLOWED or error.message.endswith(route):
+                    message = f"the daemon is older than this client, and lacks {route}; restart it"
+                    raise JobdError(Code.UNSUPPORTED, message) from None
+                raise
+            entries, following = field(page, name), field(page, "next")
+            for each in [page] if whole else entries:
+                yield (each,)
+            after = following or (field(entries[-1], "id") if entries else after)
+            if following is None:
                 break
 
 
