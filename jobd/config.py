@@ -74,6 +74,7 @@ class Access(Table, frozen=True, kw_only=True):
     users: tuple[str, ...] = ()
     admins: tuple[str, ...] = ()
     run_as: Literal["caller", "daemon"] | None = None
+    allow_notify: bool = False  # Their `notify` commands would run on the daemon's host.
 
     def __post_init__(self) -> None:
         if self.run_as is None and self.users:

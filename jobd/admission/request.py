@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from operator import attrgetter
@@ -11,15 +12,16 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from jobd.admission import groups, specs
+from jobd.admission import groups, results, specs
 from jobd.admission.routing import Route, Router
 from jobd.admission.scripts import Script, as_its_caller_reads, read_script
+from jobd.admission.together import Together
 from jobd.config import Config
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
-from jobd.state.job import After, Caller, Description
+from jobd.state.job import After, Caller, Description, Files, Notification
 from jobd.supervisor.common.requests import Add, Admitted
 from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.decoding import suggestion
@@ -66,11 +68,13 @@ class Admission:
         self._config = config
         self._drivers = drivers
         self._router = Router(drivers, config.default_backend, closed)
-        self._specs: list[Admitted] = []
-        self.request = Add(caller, self._specs, {}, {})
+        self.specs: list[Admitted] = []
+        self.request = Add(caller, self.specs, {}, {})
         self.notices: dict[str, None] = {}
         self.after_names: dict[int, tuple[str, ...]] = {}  # By the spec's position.
         self._names: set[tuple[str, str]] = set()  # Of the specs so far, each with its backend.
+        self.together = Together()
+        self.resumed: dict[int, Description] = {}  # The specs with `resume`, by position.
         self.jobs = 0
         self.stored = 0  # Bytes.
         self._terms: dict[object, _Terms] = {}
@@ -82,15 +86,20 @@ class Admission:
     async def admit(self, spec: Spec, asked: Spec) -> None:
         """`asked` is the spec before any hook changed it, which is what a key stands for."""
         try:
-            self._specs.append(await self._admit(spec, asked))
+            self.specs.append(await self._admit(spec, asked))
         except ValueError as error:
             raise JobdError(Code.INVALID, str(error)) from None
-        self.jobs += len(self._specs[-1].indices)
+        self.jobs += len(self.specs[-1].indices)
         if self.jobs > MAX_ARRAY_SIZE:
             raise JobdError(Code.TOO_LARGE, f"a request may make at most {MAX_ARRAY_SIZE:,} jobs")
         if self.stored > MAX_STORED:
             message = f"a request's specs, with their defaults, may fill {MAX_STORED >> 20} MiB"
             raise JobdError(Code.TOO_LARGE, message)
+
+    def finish(self) -> None:
+        """For what can only be worked out once all the specs are there."""
+        self.together.pair_off(self.specs)
+        self.request.notifications = list(self.together.notifications.values())
 
     async def _admit(self, spec: Spec, asked: Spec) -> Admitted:
         specs.check(spec)
@@ -108,11 +117,13 @@ class Admission:
             cwd = os.path.join(cwd or "", wishes.cwd)
             if not os.path.isabs(cwd):
                 raise ValueError(f"the script's directory {wishes.cwd!r} needs a cwd to start from")
+        if limit and spec.max_running:
+            raise ValueError("max_running: its array has a limit already; give one of them")
         env = wishes.env | spec.env
         stdout = spec.stdout or wishes.stdout
         description = Description(
             name=specs.name(spec, wishes.name),
-            command=spec.command or wishes.arguments,
+            command=specs.command(spec) or wishes.arguments,
             interpreter=wishes.interpreter or (script.interpreter if script else start),
             cwd=cwd,
             stdout=stdout,
@@ -122,6 +133,11 @@ class Admission:
             stdin=wishes.stdin,
             notes=wishes.notes,
             inputs=spec.inputs,
+            creates=spec.creates,
+            collect_to=results.collected_to(spec, cwd),
+            templated=spec.templated,
+            script_path=spec.script_path if script else None,
+            origin=(spec.cwd, spec.submit_dir) if resources.scripted and cwd else None,
             labels=spec.labels,
             application=application,
             array=specs.array_facts(indices) if indices else None,
@@ -131,8 +147,9 @@ class Admission:
             surroundings=self._surroundings(spec, wishes),
         )
         self._note_names(route, description.name)
+        self._note_ties(spec, description, indices, base_env)
         body = _encode(description)
-        digest = self._digest(body)
+        digest = self.digest(body)
         self.stored += 0 if digest in self.request.descriptions else len(body)
         self.request.descriptions[digest] = body.decode()
         return Admitted(
@@ -148,10 +165,53 @@ class Admission:
             keep=spec.keep,
             indices=indices or (None,),
             limit=limit,
+            max_running=spec.max_running,
+            throttle=self._shared_throttle(spec),
+            files=Files(Files.INPUTS * bool(spec.inputs) | Files.RESULTS * bool(spec.creates)),
+            deed=self._deed(user, asked, description),
             key=f"{spec.for_user}/{spec.key}" if spec.key and spec.for_user else spec.key,
             fingerprint=self._fingerprint(asked) if spec.key else "",
+            fields=_checksums(asked) if spec.key else None,
             uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
+
+    def _note_ties(
+        self, spec: Spec, description: Description, indices: list[int] | None, base_env: str
+    ) -> None:
+        item, together = len(self.specs), self.together
+        if spec.resume:
+            self.resumed[item] = description
+        if spec.creates:
+            together.claim_results(item, description, indices or (None,))
+        if spec.after_each != ():
+            together.after_each.setdefault(specs.each(spec.after_each), []).append(item)
+        if spec.notify is not None:
+            if self.request.caller.uid != os.geteuid() and not self._config.access.allow_notify:
+                why = "it would run on the daemon's host, which `allow_notify` does not permit"
+                raise JobdError(Code.FORBIDDEN, f"notify: {why}")
+            known = spec.notify in together.notifications
+            env = {} if known else msgspec.json.decode(self.request.blobs[base_env])
+            together.notify(item, Notification(spec.notify, spec.submit_dir or spec.cwd, env))
+
+    def _shared_throttle(self, spec: Spec) -> int | None:
+        return -self._number(spec.max_running_key.encode()) if spec.max_running_key else None
+
+    def _deed(self, user: str, asked: Spec, description: Description) -> int:
+        """Stored jobs are known by this, so what goes into it must never change."""
+        directory = None if asked.scratch else asked.cwd
+        what = _encode(
+            (
+                user, specs.command(asked), asked.templated, description.script, asked.application,
+                asked.container, asked.env, directory, sorted(asked.inputs), sorted(asked.creates),
+                description.collect_to,
+            )
+        )  # fmt: skip
+        digest = self.digest(what).encode()
+        return self._number(b"%s/%d" % (digest, self.together.repeats(digest)))
+
+    def _number(self, data: bytes) -> int:
+        """A digest that SQLite can hold as an integer."""
+        return int(self.digest(data), 16) >> 65
 
     def _note_names(self, route: Route, name: str) -> None:
         backend, awaited = route.backend, route.wishes.after_names
@@ -163,15 +223,15 @@ class Admission:
                 )
         if route.singleton:  # Those in this same request are left to the batch system.
             awaited += (glob.escape(name),)
-        self.after_names |= {len(self._specs): awaited} if awaited else {}
+        self.after_names |= {len(self.specs): awaited} if awaited else {}
         self._names.add((backend, name))
 
     def run_after(self, item: int, jobs: Iterable[int]) -> None:
         """Makes an admitted spec wait for any end of those jobs too."""
-        after = self._specs[item].after or After()
+        after = self.specs[item].after or After()
         if ids := format_ids(jobs):
             any_end = f"{after.any_end},{ids}" if after.any_end else ids
-            self._specs[item] = replace(self._specs[item], after=replace(after, any_end=any_end))
+            self.specs[item] = replace(self.specs[item], after=replace(after, any_end=any_end))
 
     async def _terms_of(self, spec: Spec, base_env: str) -> _Terms:
         script, script_digest = self._script(spec)
@@ -249,17 +309,22 @@ class Admission:
         return self._last_surroundings[1]
 
     def _fingerprint(self, spec: Spec) -> str:
-        return self._digest(_encode(replace(spec, **_NO_SURROUNDINGS)))
+        return self.digest(_encode(replace(spec, **_NO_SURROUNDINGS)))
 
     def _blob(self, data: bytes) -> str:
-        digest = self._digest(data)
+        digest = self.digest(data)
         self.stored += 0 if digest in self.request.blobs else len(data)
         self.request.blobs[digest] = data
         return digest
 
-    def _digest(self, data: bytes) -> str:
+    def digest(self, data: bytes) -> str:
         owner = str(self.request.caller.uid).encode()
         return hashlib.blake2b(data, digest_size=16, person=owner).hexdigest()
+
+
+def _checksums(spec: Spec) -> str:
+    given = msgspec.to_builtins(replace(spec, **_NO_SURROUNDINGS))
+    return _encode({name: zlib.crc32(_encode(value)) for name, value in given.items()}).decode()
 
 
 def _origin(spec: Spec, caller: Caller) -> Origin:

@@ -4,12 +4,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from jobd.state.job import After, Surroundings
 from jobd.supervisor.ending.retries import MENDABLE
 from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.limits import MAX_ARRAY_SIZE
+from jobd.wire.placeholders import NUMBERS, escape
 from jobd.wire.spec import Ids, Spec
 from jobd.wire.surroundings import LIMITS
 from jobd.wire.terms import Policy, Resources
@@ -24,6 +26,10 @@ T = TypeVar("T")
 
 _MAX_STRING = 128 * 1024 - 1  # The kernel takes no more as one argument or variable.
 _USUAL = Policy()
+_TEXTS = (
+    "name", "shell", "script_name", "script_path", "cwd", "collect_to", "submit_dir", "stdout",
+    "stderr", "key", "for_user", "notify",
+)  # fmt: skip
 _STANDARD_STREAM = re.compile(r"/+(?:dev/std(out|err)|(?:dev|proc/(?:thread-)?self)/fd/([12]))")
 _OF_THE_OPENER = re.compile(r"/+(?:dev/(?:stdin|fd)|proc/(?:thread-)?self)(?:/|$)")
 
@@ -59,13 +65,22 @@ def check(spec: Spec) -> None:
     """Refuses a bad spec, and resolves outputs such as /dev/stdout in a good one, in place."""
     if spec.script is not None and spec.application is not None:
         raise ValueError("a job is a script or an application, not both")
-    if spec.script is None and spec.application is None and not any(spec.command[:1]):
+    if spec.shell is not None and not (spec.script is None and spec.application is None):
+        raise ValueError("shell: it stands in place of a script or an application")
+    if spec.shell is not None and not spec.shell.strip():
+        raise ValueError("shell: it is empty")
+    if spec.script is None and spec.application is None and not any(command(spec)[:1]):
         raise ValueError("a job needs a command or a script")
+    if spec.resume and spec.key:
+        raise ValueError("resume: a key would give the earlier job whatever came of it; drop one")
+    if spec.max_running_key and not spec.max_running:
+        raise ValueError("max_running_key: it needs max_running")
     _check_strings("command", spec.command)
+    _check_strings("creates", spec.creates)
     check_variables("env", spec.env)
     if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
         raise ValueError(f"env: jobd sets {reserved[0]} itself")
-    for name in ("name", "script_name", "cwd", "stdout", "stderr", "key", "for_user"):
+    for name in _TEXTS:
         if (text := getattr(spec, name)) is not None:
             _check_strings(name, [text])
     if spec.cwd is not None:
@@ -73,6 +88,13 @@ def check(spec: Spec) -> None:
     if spec.inputs:
         _check_inputs(spec.inputs)
     spec.stdout, spec.stderr = _output_file(spec, "stdout"), _output_file(spec, "stderr")
+
+
+def command(spec: Spec) -> tuple[str, ...]:
+    if spec.shell is None:
+        return spec.command
+    text = escape(spec.shell, NUMBERS) if spec.templated else spec.shell
+    return ("/bin/sh", "-c", text, *(("sh", *spec.command) if spec.command else ()))
 
 
 def _output_file(spec: Spec, stream: str) -> str | None:
@@ -146,6 +168,9 @@ def name(spec: Spec, in_script: str | None) -> str:
         return spec.name
     if spec.script is not None:
         return in_script or spec.script_name or "script"
+    if spec.shell is not None and not spec.name:
+        program = re.search(r"(?:^|\s)([\w./-]+)(?:\s|$)", spec.shell[:1024])
+        return _base_name(program[1]) if program else "sh"
     return spec.name or spec.application or _base_name(spec.command[0])
 
 
@@ -184,11 +209,16 @@ def policy(spec: Spec) -> Policy:
 
 
 def after(spec: Spec) -> After | None:
-    if spec.after == () and spec.after_any == ():
+    if spec.after == spec.after_any == spec.after_failure == ():
         return None
-    return After(_ids("after", spec.after), _ids("after_any", spec.after_any))
+    return After(*(_ids(n, getattr(spec, n)) for n in ("after", "after_any", "after_failure")))
 
 
+def each(given: Ids) -> str:
+    return _ids("after_each", given) or ""
+
+
+@lru_cache(maxsize=4)  # All the rows of a sweep have the same, and it can be long.
 def _ids(name: str, given: Ids) -> str | None:
     if given == ():
         return None

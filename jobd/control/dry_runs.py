@@ -28,6 +28,8 @@ async def plans(service: Service, admission: Admission, turn: Turn) -> list[Plan
     rehearsed: set[tuple[str, Resources]] = set()
     deadline = anyio.current_time() + _PATIENCE
     for item, spec in enumerate(request.specs):
+        if not spec.indices:  # `resume` has found all of its jobs.
+            continue
         description = description_from(request.descriptions[spec.description])
         driver, submission = service.drivers[spec.backend], _submission(service, request, spec)
         found.append(

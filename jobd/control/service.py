@@ -1,6 +1,7 @@
 """What the routes' handlers work with."""
 
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 
 import anyio
@@ -45,6 +46,10 @@ class Service(Struct, kw_only=True):
     stop: Callable[[], None]
     # Returns what changed, for the audit trail.
     reload: Callable[[Caller], Awaitable[list[ManagementEvent]]]
+    # Returns a sentence for those who can reload, if the configuration's file has changed.
+    config_notices: Callable[[Caller], Awaitable[list[str]]]
+    # By user. It is held from looking at a user's earlier jobs until more are live in their place.
+    reruns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     recent: Recent = field(default_factory=Recent)
     log_readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(8))
     large_submission: anyio.Lock = field(default_factory=anyio.Lock)

@@ -97,6 +97,7 @@ class Viewer:
             favored=bool(row["favored"]),
             after=after.success,
             after_any=after.any_end,
+            after_failure=after.failure,
             batch=row["batch"],
             creates=tuple(
                 with_numbers(each, row["id"], row["number"], index) for each in description.creates

@@ -40,3 +40,33 @@ def refresh(path: str) -> None:
     folder, name = os.path.split(path)
     with suppress(*_CANNOT_LIST), os.scandir(folder) as entries:
         any(entry.name == name for entry in entries)
+
+
+class Names:
+    """Tells whether files exist, although this host may remember their names as missing.
+
+    It lists each folder at most once, so one serves a single call to an agent.
+    """
+
+    def __init__(self) -> None:
+        self._may_be_stale = cache_time(own_mounts()) > 0
+        self._listed: set[str] = set()
+
+    def exists(self, path: str) -> bool:
+        """Raises OSError if it cannot tell. A link to nothing does not exist."""
+        if _exists(path):
+            return True
+        folder = os.path.dirname(path)
+        if not self._may_be_stale or folder in self._listed or not self.exists(folder):
+            return False
+        self._listed.add(folder)
+        refresh(f"{folder}/")
+        return _exists(path)
+
+
+def _exists(path: str) -> bool:
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True

@@ -11,6 +11,7 @@ _statx = getattr(ctypes.CDLL(None, use_errno=True), "statx", None)
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC = 0x100, 0x1000, 0x2000
 _STATX_TYPE, _STATX_INO, _STATX_SIZE, _STATX_BTIME = 0x1, 0x100, 0x200, 0x800
+_STATX_BASIC_STATS = 0x7FF
 # Of `struct statx`: mask, mode, inode, and the birth time's seconds and nanoseconds.
 _STATX = struct.Struct("=I24xH2xQ40xqI164x")
 
@@ -59,6 +60,15 @@ def fetch_size(file: int) -> int:
         answer = ctypes.create_string_buffer(_STATX.size)
         _statx(file, b"", _AT_EMPTY_PATH | _AT_STATX_FORCE_SYNC, _STATX_SIZE, answer)
     return os.fstat(file).st_size
+
+
+def fresh_status(path: str) -> os.stat_result:
+    """As `os.lstat`, but it asks the file server, and not this host's cache."""
+    if _statx:
+        answer = ctypes.create_string_buffer(_STATX.size)
+        flags = _AT_SYMLINK_NOFOLLOW | _AT_STATX_FORCE_SYNC
+        _statx(_AT_FDCWD, os.fsencode(path), flags, _STATX_BASIC_STATS, answer)
+    return os.lstat(path)
 
 
 def identify(path: str, parent: int = _AT_FDCWD) -> str | None:

@@ -7,14 +7,13 @@ from msgspec import Struct
 from jobd.host.agent import progress
 from jobd.jobdirs import attrs, stamp
 from jobd.jobdirs.files import identify, make_folder, replace_file
-from jobd.jobdirs.inputs import BadInput, copy_inputs
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Ready, Trouble
 
 
 class Preparation(Struct, frozen=True):
     job: int
-    inputs: tuple[str, ...] = ()
+    has_inputs: bool = False  # They have been staged.
     script: str | None = None  # A key into the scripts that the jobs share.
     attrs: dict[str, str] = {}  # Laid over the attribute file. An empty value removes a key.
 
@@ -57,18 +56,10 @@ def _lay_attrs(layout: Layout, preparation: Preparation) -> Trouble | None:
 
 def _make_workdir(layout: Layout, preparation: Preparation) -> Ready | Trouble:
     workdir = layout.workdir(preparation.job)
-    if not preparation.inputs:
+    if not preparation.has_inputs:
         make_folder(workdir, layout.home)
     elif not os.path.lexists(workdir):
-        # It gets its name only when the copy is whole. So one that exists needs nothing more,
-        # and what an earlier attempt did to its inputs stands.
-        staging = layout.staging(preparation.job)
-        make_folder(staging, layout.home)
-        try:
-            copy_inputs(preparation.inputs, staging)
-        except BadInput as error:
-            return Trouble(str(error))
-        os.rename(staging, workdir)
+        os.rename(layout.staging(preparation.job), workdir)
     if identity := identify(workdir):
         return Ready(identity)
     return Trouble(f"the working directory {workdir} has been replaced by a link or a file")

@@ -156,3 +156,63 @@ class Trouble(Struct, frozen=True, tag=True):
     """One item of a batch could not be done, or not be told."""
 
     message: str
+
+
+# Staging and collecting, which go a slice at a time
+
+
+class Cursor(Struct, frozen=True):
+    """How far a copy has got. Without one it starts again, so this is not stored."""
+
+    total: int  # Bytes.
+    fingerprint: str = ""  # Of all the inputs, before the first was copied.
+    sources: tuple[bytes, ...] = ()  # The results that were found, before the first was copied.
+    copied: int = 0
+    source: int = 0  # The position of the file or tree that is being copied.
+    entry: tuple[bytes, ...] = ()  # The next one in that tree.
+    offset: int = 0
+    version: tuple[int, int] = (0, 0)  # That file's size and time, when `offset` was reached.
+    draft: tuple[bytes, ...] | None = None  # The entry that is being copied under another name.
+
+
+class Transfer(Struct, frozen=True, kw_only=True):
+    """One job's files."""
+
+    job: int
+    token: str
+    cwd: str | None  # None for its working directory.
+    inputs: tuple[str, ...] = ()
+    creates: tuple[str, ...] = ()
+    collect_to: str | None = None
+    umask: int = 0o022
+    before: list[str] = []  # From `Staged`.
+    cursor: Cursor | None = None
+    give_up: bool = False  # Only take away what was half copied.
+
+
+class Partway(Struct, frozen=True, tag=True):
+    cursor: Cursor
+
+
+class Staged(Struct, frozen=True, tag=True):
+    inputs: str | None  # Their fingerprint, unless an earlier attempt has had them.
+    before: list[str]  # That of each result which is there already.
+
+
+class Collected(Struct, frozen=True, tag=True):
+    made: list[bytes]  # Where its results now are.
+
+
+class Missing(Struct, frozen=True, tag=True):
+    """A result is not there, or is an old one, as far as this host can see yet."""
+
+    message: str
+
+
+class Hindered(Struct, frozen=True, tag=True):
+    """It may work later, as when a disk is full."""
+
+    message: str
+
+
+Transferred = Partway | Staged | Collected | Missing | Hindered | Trouble

@@ -13,7 +13,9 @@ from jobd.jobdirs import stamp
 from jobd.jobdirs.files import identify, same_identity
 from jobd.jobdirs.layout import STREAMS, Layout
 from jobd.jobdirs.records import UNSEEN, Trouble
+from jobd.jobdirs.trees import readable
 
+DRAFT = ".jobd-draft-"  # How the name of a result that is still being copied begins.
 _MAX_DEPTH = 32
 _REASONS = {
     errno.EBUSY: "it is a mount point, or is in use",
@@ -31,9 +33,9 @@ class Removal(Struct, frozen=True):
 class _Kept(Exception):
     """Something was not removed. The message says what and why."""
 
-    def __init__(self, path: str, why: str) -> None:
-        # A job's own file names need not be UTF-8, but the message must be.
-        super().__init__(os.fsencode(f"cannot remove {path}: {why}").decode(errors="replace"))
+    def __init__(self, path: str, why: str, errno: int | None = None) -> None:
+        super().__init__(readable(f"cannot remove {path}: {why}"))
+        self.errno = errno
 
 
 def remove(layout: Layout, removals: list[Removal]) -> list[Trouble | None]:
@@ -70,11 +72,22 @@ def discard_attrs(layout: Layout, jobs: list[int]) -> None:
     _discard(layout, [f"{layout.attrs_folder}/{name}" for name in found])
 
 
+def discard_draft(path: str) -> None:
+    """Removes what jobd has copied so far of a result. Raises OSError if it cannot."""
+    folder, name = os.path.split(path)
+    if not name.startswith(DRAFT):
+        raise ValueError(f"{path} is not a draft")
+    try:
+        _delete(os.path.realpath(folder), name)
+    except _Kept as kept:
+        raise OSError(kept.errno, str(kept)) from None
+
+
 def _discard(layout: Layout, paths: list[str]) -> None:
     failure = None
     for path in paths:
         try:
-            _delete(layout, path)
+            _delete(layout.home, path)
         except _Kept as kept:
             failure = failure or kept
     stamp.verify(layout.root, layout.stamp)
@@ -85,19 +98,19 @@ def _discard(layout: Layout, paths: list[str]) -> None:
 def _remove_job(layout: Layout, removal: Removal) -> None:
     job = removal.job
     if removal.identity is not None:
-        _delete(layout, layout.workdir(job), removal.identity)
-    _delete(layout, layout.staging(job))  # No job ever runs there.
+        _delete(layout.home, layout.workdir(job), removal.identity)
+    _delete(layout.home, layout.staging(job))  # No job ever runs there.
     if removal.purge:
         for number, token in removal.attempts:
-            _delete(layout, layout.job_dir(job, token))
+            _delete(layout.home, layout.job_dir(job, token))
             for stream in STREAMS:
-                _delete(layout, layout.log(job, number, stream))
-        _delete(layout, layout.attrs(job))
+                _delete(layout.home, layout.log(job, number, stream))
+        _delete(layout.home, layout.attrs(job))
 
 
-def _delete(layout: Layout, path: str, identity: str = UNSEEN) -> None:
-    *folders, name = path.removeprefix(f"{layout.home}/").split("/")
-    with _naming(path), _opened_below(layout.home, folders) as parent:
+def _delete(home: str, path: str, identity: str = UNSEEN) -> None:
+    *folders, name = path.removeprefix(f"{home}/").split("/")
+    with _naming(path), _opened_below(home, folders) as parent:
         if identity != UNSEEN:
             found = identify(name, parent)
             if found is None or not same_identity(found, identity):
@@ -215,4 +228,5 @@ def _naming(path: str) -> Iterator[None]:
     except FileNotFoundError:
         pass
     except OSError as error:
-        raise _Kept(path, _REASONS.get(error.errno or 0, str(error.strerror))) from None
+        why = _REASONS.get(error.errno or 0, str(error.strerror))
+        raise _Kept(path, why, error.errno) from None

@@ -1,6 +1,6 @@
 """A job, its attempts and their submissions, as the supervisor holds and stores them."""
 
-from enum import IntFlag, StrEnum
+from enum import IntEnum, IntFlag, StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct, convert
@@ -37,7 +37,9 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     creates: tuple[str, ...] = ()
     collect_to: str | None = None
     templated: bool = False  # So do its command and the values in `env`.
+    # Where its script came from, and the `cwd` and `submit_dir` with which that was read.
     script_path: str | None = None
+    origin: tuple[str | None, str | None] | None = None
     labels: dict[str, str] = {}
     application: str | None = None  # Its directory.
     array: tuple[int, int, int, int] | None = None  # Count, lowest and highest index, and step.
@@ -175,7 +177,7 @@ class Retention(StrEnum):
 
 
 class Throttle(Struct, frozen=True, gc=False):
-    array: int  # The id of the array's first job.
+    array: int  # The first id of the array or request that it limits. Below zero if it has a key.
     limit: int
 
 
@@ -185,12 +187,28 @@ class Holds(IntFlag):
     SYSTEM = 2
 
 
+class Files(IntFlag):
+    """What a job has that needs staging."""
+
+    NONE = 0
+    INPUTS = 1
+    RESULTS = 2
+
+
+class Need(IntEnum):
+    """What a job needs of others that it runs after, besides that all of them have ended."""
+
+    NOTHING = 0
+    SUCCESS = 1  # Of each.
+    FAILURE = 2  # Of any one, in any of its spans with this need.
+
+
 class Span(NamedTuple):
     """Ids in a row that some job runs after."""
 
     first: int
     last: int
-    must_succeed: bool
+    need: Need
 
 
 class After(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -198,11 +216,12 @@ class After(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
     success: str | None = None
     any_end: str | None = None
+    failure: str | None = None
 
     def spans(self) -> list[Span]:
         return [
-            Span(ids[0], ids[-1], must_succeed)
-            for text, must_succeed in ((self.success, True), (self.any_end, False))
+            Span(ids[0], ids[-1], need)
+            for text, need in zip((self.any_end, self.success, self.failure), Need, strict=True)
             for ids in (merged(parse_ids(text)) if text else ())
         ]
 
@@ -219,6 +238,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     throttle: Throttle | None = None
     after: After | None = None
     application: str | None = None  # Its name.
+    files: Files = Files.NONE
 
     # Its terms, which seldom change.
     resources: Resources  # What it asks for. See also `granted`.
@@ -265,9 +285,21 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
         return (self.attempt and self.attempt.granted) or self.resources
 
     @property
+    def is_collecting(self) -> bool:
+        """Its attempt has succeeded and is gone, and its results are not safe yet."""
+        confirmed = self.attempt is not None and self.attempt.confirmed_at is not None
+        return confirmed and self.state not in FINAL
+
+    @property
     def at_rest(self) -> bool:
         """Nothing is due, so it need not be in memory."""
         return self.state in FINAL and self.workdir_state is not WorkdirState.REMOVING
+
+
+class Notification(Struct, frozen=True):
+    command: str
+    cwd: str | None
+    env: dict[str, str]
 
 
 class Flush(Struct, frozen=True):

@@ -24,7 +24,9 @@ class End(StrEnum):
     """The moves that need evidence that no attempt is left. `ending/gate.py` alone makes them."""
 
     DEPENDENCY_FAILED = "dependency failed"
+    NOT_NEEDED = "no dependency failed"
     UNSTARTED = "confirmed void"
+    TO_COLLECT = "confirmed gone, with results to collect"
     TO_RERUN = "confirmed gone, to run again"
     SUCCEEDED = "confirmed success"
     FAILED = "confirmed failure"
@@ -57,6 +59,7 @@ _AFTER_THE_START: dict[Move, State] = {
 }
 _ENDS: dict[Move, State] = {
     End.TO_RERUN: State.WAITING,
+    End.TO_COLLECT: State.FINISHING,
     End.SUCCEEDED: State.SUCCEEDED,
     End.FAILED: State.FAILED,
     End.CANCELLED: State.CANCELLED,
@@ -70,12 +73,14 @@ MOVES: dict[State, dict[Move, State]] = {
         Event.RELEASE: State.WAITING,
         Event.STOP: State.CANCELLING,
         End.DEPENDENCY_FAILED: State.FAILED,
+        End.NOT_NEEDED: State.CANCELLED,
     },
     State.HELD: {
         Event.HOLD: State.HELD,
         Event.RELEASE: State.WAITING,
         Event.STOP: State.CANCELLING,
         End.DEPENDENCY_FAILED: State.FAILED,
+        End.NOT_NEEDED: State.CANCELLED,
     },
     State.SUBMITTING: _BEFORE_THE_START,
     State.QUEUED: _BEFORE_THE_START,
@@ -107,6 +112,7 @@ MOVES: dict[State, dict[Move, State]] = {
         Event.SEEN_ENDED: State.CANCELLING,
         Event.STOP: State.CANCELLING,
         **_ENDS,
+        End.TO_COLLECT: State.CANCELLING,
         Event.ABANDON: State.ABANDONED,
     },
     State.SUCCEEDED: {Event.STOP: State.SUCCEEDED, Event.RETRY: State.WAITING},

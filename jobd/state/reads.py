@@ -12,6 +12,8 @@ from jobd.state.job import (
     Description,
     Flush,
     Job,
+    Need,
+    Notification,
     Retention,
     Setting,
     Span,
@@ -22,6 +24,7 @@ from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, 
 from jobd.state.writes import Key
 from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.terms import Policy
+from jobd.wire.units import parse_ids
 from jobd.wire.views import Restraints
 
 T = TypeVar("T")
@@ -42,7 +45,15 @@ class SpanFacts(Struct):
     stored: int = 0  # The records of the others have expired.
     live: int = 0
     unmet: dict[int, State] = {}  # Those that have ended in a way that does not count.
+    failures: set[int] = set()  # Only where one is needed.
     last_ends: dict[str, float] = {}  # By backend, of the jobs that were ever sent.
+
+    def note_end(self, need: Need, job: int, state: State) -> None:
+        # An abandoned job may still run, so nothing may start after it.
+        if state is State.ABANDONED or (need is Need.SUCCESS and state is not State.SUCCEEDED):
+            self.unmet[job] = state
+        elif need is Need.FAILURE and state is State.FAILED:
+            self.failures.add(job)
 
 
 class Snapshot(Struct):
@@ -57,6 +68,7 @@ class Snapshot(Struct):
     flushes: dict[str, Flush]
     cache_times: dict[str, float]
     spans: dict[Span, SpanFacts]  # All that the live jobs run after.
+    notifications: dict[str, str]  # The ids that each waits for, by its name.
     hidden: range  # The ids of a huge submission that was cut short.
 
 
@@ -132,6 +144,7 @@ def snapshot() -> Reading[Snapshot]:
         flushes=(yield from settings(Setting.FLUSH, Flush)),
         cache_times=(yield from settings(Setting.CACHE_TIME, float)),
         spans=(yield from span_facts({span for after in afters for span in after.spans()})),
+        notifications=dict(map(tuple, (yield "SELECT name, jobs FROM notifications", ()))),
         hidden=range(first, last + 1),
     )
 
@@ -159,7 +172,7 @@ def span_facts(spans: Collection[Span]) -> Reading[dict[Span, SpanFacts]]:
                     WHERE state = 'abandoned'
                         OR state IN ('failed', 'cancelled') AND json_extract(span.value, '$[2]')"""
         for place, job, state in (yield query, (to_json([asked[each] for each in places]),)):
-            found[places[place]].unmet[job] = State(state)
+            found[places[place]].note_end(asked[places[place]].need, job, State(state))
     return dict(zip(asked, found, strict=True))
 
 
@@ -216,6 +229,20 @@ def content(ids: Collection[int]) -> Reading[Content]:
     for job, reason in (yield query, (to_json(list(recipes)),)):
         recipes[job].restarts = recipes[job].restarts + 1 if reason in _RESTARTS else 0
     return Content(recipes, dict(map(tuple, blobs)))
+
+
+def baselines(ids: Collection[int]) -> Reading[dict[int, list[str]]]:
+    query = f"SELECT job, before FROM baselines WHERE job IN {EACH} AND before NOT NULL"
+    return {job: decode(before) for job, before in (yield query, (to_json(list(ids)),))}
+
+
+def notification(name: str) -> Reading[tuple[int, Notification, dict[State, list[int]]]]:
+    """As whom to run it, what to run, and its jobs by how they have ended."""
+    [row] = yield "SELECT * FROM notifications WHERE name = ?", (name,)
+    spans = to_json([(span[0], span[-1]) for span in parse_ids(row["jobs"])])
+    query = f"SELECT state, json_group_array(jobs.id) FROM {JOBS_IN_SPANS} GROUP BY 1"
+    ends = {State(state): decode(ids) for state, ids in (yield query, (spans,))}
+    return row["uid"], decode(row["command"], type=Notification), ends
 
 
 def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:

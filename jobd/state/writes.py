@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from jobd.state.job import BLOB_FIELDS, Attempt, Job, Setting, Submission
+from jobd.state.job import BLOB_FIELDS, Attempt, Job, Notification, Setting, Submission
 from jobd.state.sql import EACH, Write, to_json
 from jobd.wire.states import Reason, State
 
@@ -42,6 +42,8 @@ class Arrival(NamedTuple):
     owner: int
     gid: int
     description: str
+    batch: int | None = None
+    deed: int | None = None
 
 
 def blobs(by_digest: Mapping[str, bytes]) -> Write:
@@ -57,14 +59,15 @@ def arrivals(new: Iterable[Arrival]) -> Write:
     return Write(
         f"""INSERT INTO jobs (id, array_index, array_id, uid, owner, gid, user, backend,
                               description, application, throttle, after, submitted_at, resources,
-                              policy, priority, trusted, holds, keep, state)
-            SELECT ? + key, value, {_marks(18)} FROM json_each(?)""",
+                              policy, priority, trusted, holds, keep, state, files, batch, deed)
+            SELECT ? + key, value, {_marks(21)} FROM json_each(?)""",
         [
             (job.id, job.array_id, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
-             job.trusted, job.holds, job.keep, job.state, to_json([*indices]))
-            for job, indices, owner, gid, description in new
+             job.trusted, job.holds, job.keep, job.state, job.files, batch, deed,
+             to_json([*indices]))
+            for job, indices, owner, gid, description, batch, deed in new
         ],
     )  # fmt: skip
 
@@ -108,7 +111,55 @@ def keys(new: Iterable[Key]) -> Write:
 
 
 def uses(new: Iterable[tuple[int, int, int]]) -> Write:
-    return Write("INSERT INTO uses (workdir_of, first_job, last_job) VALUES (?, ?, ?)", new)
+    return Write("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", new)
+
+
+def revision(job: Job, description: str, deed: int | None) -> Write:
+    return Write(
+        """UPDATE jobs SET backend = ?, application = ?, files = ?, description = ?, deed = ?
+           WHERE id = ?""",
+        [(job.backend, job.application, job.files, description, deed, job.id)],
+    )
+
+
+def baselines(staged: Sequence[tuple[Job, str | None, list[str]]]) -> list[Write]:
+    """Each job comes with the fingerprints of its inputs and of the results that were there."""
+    return [
+        Write("INSERT OR IGNORE INTO baselines (job) VALUES (?)", [(e[0].id,) for e in staged]),
+        Write(
+            "UPDATE baselines SET inputs = ? WHERE job = ?",
+            [(inputs, job.id) for job, inputs, _ in staged if inputs],
+        ),
+        # What an earlier attempt has made still counts, so only one that never ran is replaced.
+        Write(
+            """UPDATE baselines SET before = ?1, attempt = ?2
+               WHERE job = ?3 AND coalesce(attempt, ?2) = ?2""",
+            [(to_json(before), job.number, job.id) for job, _, before in staged],
+        ),
+    ]
+
+
+def results_made(job: int, paths: list[bytes]) -> Write:
+    return Write("UPDATE baselines SET made = ? WHERE job = ?", [(to_json(paths), job)])
+
+
+def forget_results(job: int) -> Write:
+    return Write("UPDATE baselines SET attempt = NULL, made = NULL WHERE job = ?", [(job,)])
+
+
+def forget_attempts(jobs: Iterable[Job], token: str) -> Write:
+    """For those that were never sent, and have moved to another submission."""
+    rows = [(job.id, token) for job in jobs]
+    return Write("DELETE FROM attempts WHERE job = ? AND token = ?", rows)
+
+
+def notification(name: str, uid: int, jobs: str, command: Notification) -> Write:
+    row = name, uid, jobs, to_json(command)
+    return Write("INSERT INTO notifications VALUES (?, ?, ?, ?)", [row])
+
+
+def forget_notification(name: str) -> Write:
+    return Write("DELETE FROM notifications WHERE name = ?", [(name,)])
 
 
 def jobs(changed: Iterable[Job]) -> list[Write]:
@@ -227,7 +278,12 @@ def expire_records(ids: Sequence[int]) -> list[Write]:
     chosen = [(to_json(ids),)]
     return [
         Write(f"DELETE FROM {table} WHERE {column} IN {EACH}", chosen)
-        for table, column in (("jobs", "id"), ("attempts", "job"), ("uses", "workdir_of"))
+        for table, column in (
+            ("jobs", "id"),
+            ("attempts", "job"),
+            ("baselines", "job"),
+            ("uses", "workdir_of"),
+        )
     ]
 
 

@@ -24,11 +24,11 @@ from jobd.supervisor.common.requests import (
     Request,
 )
 from jobd.supervisor.common.site import Site
-from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.cleanup import Cleaner
 from jobd.supervisor.ending.gate import NoAttempt
 from jobd.supervisor.sending.arrivals import Arrivals, Keys
 from jobd.supervisor.sending.caching import CacheTimes
+from jobd.supervisor.sending.notifications import Notifications
 from jobd.supervisor.sending.waiting import WaitingRoom
 from jobd.supervisor.wishes import retrying
 from jobd.supervisor.wishes.backend import Backend
@@ -74,7 +74,8 @@ class Core:
             name: Backend(info, books, waiting, self.cleaner)
             for name, info in site.backends.items()
         }
-        self._arrivals = Arrivals(books, waiting, snapshot)
+        self._notifications = Notifications(books, snapshot.notifications)
+        self._arrivals = Arrivals(books, waiting, self._notifications, snapshot)
         self._operations = Operations(books, self.backends, waiting, self.cleaner)
         self._controls = Controls(books, self.backends, self._operations)
         self._sweeps = Sweeps(books, self.backends, self._controls, snapshot.flushes)
@@ -89,8 +90,11 @@ class Core:
                 self.cleaner.resume(job.id)
                 continue
             backend = self._backend_of_stored(job)
-            if job.attempt is not None:
+            if job.is_collecting:
+                backend.collection.begin(job)
+            elif job.attempt is not None:
                 backend.dispatcher.adopt(job, job.attempt)
+            if job.attempt is not None:
                 self._waiting.adopt(job)
             if job.wishes:
                 self._controls.adopt(job)
@@ -125,6 +129,8 @@ class Core:
         for item in inputs:
             if isinstance(item, Change | messages.Expired):
                 ids.update(item.jobs)
+            elif isinstance(item, messages.Notified) and item.answer:
+                ids.add(item.effect.job)
         for uid, names, named in self._arrivals.named([i for i in inputs if isinstance(i, Add)]):
             afters |= named
             if names:
@@ -176,12 +182,13 @@ class Core:
         books.timers.fire(now.steady)
         if self._arrivals.needs_a_step:  # A timer that was set any earlier would just have fired.
             books.timers.set(self._arrivals, now.steady)
-        for job, why in self._waiting.place_due_jobs():
-            self.backends[job.backend].end(job, NoAttempt(), verdict.of_dependency(why))
+        for job, result in self._waiting.place_due_jobs():
+            self.backends[job.backend].end(job, NoAttempt(), result)
         self._sweeps.advance()
         self._controls.advance(books.ended)
         for backend in self.backends.values():
             backend.advance()
+        self._notifications.advance(books.ended)
         self.cleaner.advance()
         return books.close_step()
 
@@ -232,6 +239,12 @@ class Core:
                 self.backends[backend].tracker.reported(report)
             case messages.Prepared(effect):
                 self.backends[effect.backend].dispatcher.prepared(news)
+            case messages.Copied(effect) if effect.collects:
+                self.backends[effect.backend].collection.copied(news)
+            case messages.Copied(effect):
+                self.backends[effect.backend].dispatcher.staging.copied(news)
+            case messages.Notified():
+                self._notifications.notified(news)
             case messages.Submitted(effect):
                 self.backends[effect.backend].dispatcher.submitted(news)
             case messages.Observed(effect):

@@ -1,6 +1,6 @@
 """What clients send."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -12,6 +12,12 @@ Word = Annotated[str, Meta(min_length=1, max_length=1024)]
 Path = Annotated[str, Meta(min_length=1, max_length=4095)]
 # A bare number gets this far only so that its refusal can ask for a unit.
 WithUnit = str | int | float
+if TYPE_CHECKING:  # The Python clients send one of these as text.
+    from datetime import timedelta
+
+    Duration = WithUnit | timedelta
+else:
+    Duration = WithUnit
 Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
 Factor = Annotated[float, Meta(ge=1, le=100)]
 Gpus = Annotated[int, Meta(ge=0, le=1024)]
@@ -65,7 +71,7 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     nodes: Count | None = None
     tasks: Count | None = None
     container: Path | None = None
-    time_limit: WithUnit | None = None
+    time_limit: Duration | None = None
     queue: Word | None = None
     account: Word | None = None
     native: Annotated[tuple[Word, ...], Meta(max_length=256)] = ()
@@ -78,17 +84,18 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     after_each: Ids = ()
     max_running: Count | None = None
     notify: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
+    max_running_key: Word | None = None  # Requests with the same one and limit share that limit.
     resume: bool = False
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     retry_on: Annotated[tuple[Reason, ...], Bounded] = ()
-    retry_delay: WithUnit | None = None
+    retry_delay: Duration | None = None
     retry_memory: Factor = 1.0
     retry_time: Factor = 1.0
     retry_elsewhere: bool = False
     preemptible: bool = False
     notice_signal: str | int = "TERM"
-    grace: WithUnit | None = None
-    stall_limit: WithUnit | None = None
+    grace: Duration | None = None
+    stall_limit: Duration | None = None
     for_user: Word | None = None
     array: str | int | None = None
     key: Word | None = None
@@ -178,7 +185,7 @@ class Resume(Operation):
 
 
 class Vacate(Operation, kw_only=True):
-    grace: WithUnit | None = None
+    grace: Duration | None = None
 
 
 class Signal(Operation):
@@ -199,8 +206,8 @@ class Resize(Operation, kw_only=True):
     cpus: Count | None = None
     memory: WithUnit | None = None
     gpus: Gpus | None = None
-    time_limit: WithUnit | None = None
-    add_time: WithUnit | None = None
+    time_limit: Duration | None = None
+    add_time: Duration | None = None
     queue: Word | None = None
     account: Word | None = None
 

@@ -149,7 +149,10 @@ def test_a_vanished_directory_is_neither_void_nor_made_again(layout, job_dir):
 async def test_answers_and_trouble_cross_from_an_agent(layout, tmp_path):
     agents = Agents()
     try:
-        wanted = [Preparation(1), Preparation(2, ("/no/input",))]
+        wanted = [Preparation(1), Preparation(2)]
+        prepare(layout, "s", wanted, {})
+        os.rmdir(layout.workdir(2))
+        os.symlink(tmp_path, layout.workdir(2))
         prepared = await agents.call(layout.uid, 30, prepare, layout, "t", wanted, {})
         os.rmdir(layout.job_dir(2, "t"))
         os.symlink(tmp_path, layout.job_dir(2, "t"))

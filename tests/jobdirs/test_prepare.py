@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from jobd.jobdirs.inputs import stage
 from jobd.jobdirs.prepare import Preparation, prepare
-from jobd.jobdirs.records import Ready, Trouble
+from jobd.jobdirs.records import Hindered, Ready, Staged, Transfer, Trouble
 
 
 @pytest.fixture
@@ -20,7 +21,14 @@ def tree(tmp_path) -> Path:
 
 
 def prepare_with(layout, *inputs, token="t"):
-    return prepare(layout, token, [Preparation(1, tuple(map(str, inputs)))], {})[0]
+    [staged] = stage(layout, [transfer(1, *inputs)])
+    if not isinstance(staged, Staged):
+        return staged
+    return prepare(layout, token, [Preparation(1, bool(inputs))], {})[0]
+
+
+def transfer(job, *inputs):
+    return Transfer(job=job, token="t", cwd=None, inputs=tuple(map(str, inputs)))
 
 
 def test_directories_and_scripts_are_made_private(layout):
@@ -76,11 +84,12 @@ def test_a_half_done_copy_is_finished(layout, tree):
 )
 def test_a_bad_input_fails_its_own_job_alone(layout, tree, tmp_path, inputs, words):
     os.mkfifo(os.fsencode(tree) + b"/fifo\xff")
-    bad = Preparation(1, tuple(str(tmp_path / name) for name in inputs))
-    trouble, ready = prepare(layout, "t", [bad, Preparation(2)], {})
+    bad = transfer(1, *(tmp_path / name for name in inputs))
+    [trouble], [staged] = stage(layout, [bad]), stage(layout, [transfer(2, tree / "tool")])
+    assert isinstance(trouble, Trouble)
     assert words.encode() in trouble.message.encode()
     assert not os.path.exists(layout.workdir(1))
-    assert isinstance(ready, Ready)
+    assert isinstance(staged, Staged)
 
 
 def test_a_link_in_place_of_the_working_directory_is_trouble(layout, tree):
@@ -90,8 +99,8 @@ def test_a_link_in_place_of_the_working_directory_is_trouble(layout, tree):
     assert isinstance(prepare_with(layout, token="u"), Trouble)
 
 
-def test_a_fault_of_jobs_dir_is_raised_and_not_blamed_on_the_job(layout, tree):
+def test_a_fault_of_jobs_dir_is_not_blamed_on_the_job(layout, tree):
     prepare(layout, "t", [Preparation(2)], {})
     Path(layout.staging(1)).touch()
-    with pytest.raises(NotADirectoryError):
-        prepare_with(layout, tree)
+    assert isinstance(hindered := prepare_with(layout, tree), Hindered)
+    assert "Not a directory" in hindered.message

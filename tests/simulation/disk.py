@@ -2,7 +2,18 @@
 
 from collections import defaultdict
 
-from jobd.jobdirs.records import Claim, Maker, Markers, Ready, Trouble
+from jobd.jobdirs.records import (
+    Claim,
+    Collected,
+    Cursor,
+    Hindered,
+    Maker,
+    Markers,
+    Partway,
+    Ready,
+    Staged,
+    Trouble,
+)
 from tests.simulation.clock import Violation
 
 CACHE_TIME = 20.0
@@ -26,6 +37,7 @@ class Disk:
         self.processes = {}  # How many each job has alive.
         self.users = defaultdict(list)  # For a job, the others that work in its directory.
         self.being_removed = set()
+        self.collected = set()  # Jobs, each with the token of the attempt that made the results.
         self.on_removal = None
         self.mounted = True
 
@@ -46,6 +58,32 @@ class Disk:
             self.dirs.setdefault((job, token), JobDir())
             self.workdirs.add(job)
         return [Ready(f"inode {job}") for job in jobs]
+
+    def stage(self, transfers):
+        for each in transfers:
+            if each.job in self.being_removed or self.processes.get(each.job):
+                raise Violation(f"the inputs of job {each.job} were copied into a directory in use")
+        return [self._setback(each) or Staged(None, []) for each in transfers]
+
+    def collect(self, transfers):
+        answers = []
+        for each in transfers:
+            if self.processes.get(each.job) or each.job not in self.workdirs - self.being_removed:
+                raise Violation(f"the results of job {each.job} were collected at the wrong time")
+            answers.append(Trouble("given up") if each.give_up else self._setback(each))
+            if answers[-1] is None:
+                answers[-1] = Collected([])
+                self.collected.add((each.job, each.token))
+        return answers
+
+    def _setback(self, transfer):
+        if not self.mounted or self.clock.fault("full disk", 0.05):
+            return Hindered("no room")
+        return (
+            (self.clock.fault("long copy", 0.6 if transfer.cursor else 0.2)
+            and Partway(Cursor(1)))
+            or None
+        )
 
     def inspect(self, inspections):
         return [*map(self._inspect, inspections)] if self.mounted else Trouble("not mounted")

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from jobd.drivers.contract import Phase
+from jobd.state.job import Files, Need
 from jobd.supervisor.common.requests import Add, BackendOrder, Change, Manage
 from jobd.wire import management, spec
 from jobd.wire.units import parse_duration
@@ -69,7 +70,9 @@ class Judge:
     def _added(self, admitted, ids):
         self.acknowledged += ids
         spans = admitted.after.spans() if admitted.after else ()
-        before = [(job, s.must_succeed) for s in spans for job in range(s.first, s.last + 1)]
+        before = [
+            (job, s.need is Need.SUCCESS) for s in spans for job in range(s.first, s.last + 1)
+        ]
         self._after |= dict.fromkeys(ids if before else (), before)
         for directory in admitted.uses:
             self.disk.users[directory] += ids
@@ -83,7 +86,13 @@ class Judge:
             return f"its exit code is given as {code}, for {exited}"
         if state == "succeeded" and not (run and run.did_its_work):
             return f"it ended with {exited}"
-        if state != "succeeded" and run and run.did_its_work and not self.batch.disputes(run):
+        [(files,)] = self._query("SELECT files FROM jobs WHERE id = ?", job)
+        did_its_work = run and run.did_its_work and not self.batch.disputes(run)
+        has_results = files & Files.RESULTS and did_its_work
+        if has_results and (job, run.entry.token) not in self.disk.collected:
+            given_up = state == "cancelled" and job in self._cancelled and retention is None
+            return None if given_up else "its results are not safe"
+        if state != "succeeded" and did_its_work:
             return "it had exited cleanly"
         if reason == "requested" and job not in self._cancelled:
             return "nobody asked for that"

@@ -1,7 +1,7 @@
 """What the production effects call, answered by the simulated world and on its clock."""
 
 from jobd.drivers.contract import Capabilities, Verb
-from jobd.jobdirs import markers, prepare, removal
+from jobd.jobdirs import collection, inputs, markers, prepare, removal
 
 CAN = Capabilities(verbs=frozenset(Verb), time_limit_unit=60)
 
@@ -36,6 +36,9 @@ class Files:
             case prepare.prepare:
                 token, preparations, _ = arguments
                 return await Call(self._disk.prepare, token, [each.job for each in preparations])
+            case inputs.stage | collection.collect:
+                work = self._disk.stage if function is inputs.stage else self._disk.collect
+                return await Call(work, *arguments, outlives_the_daemon=False, usual=0.5)
             case markers.inspect:
                 return await Call(self._disk.inspect, *arguments)
             case removal.remove:

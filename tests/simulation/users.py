@@ -2,7 +2,7 @@
 
 from msgspec.json import decode, encode
 
-from jobd.state.job import After, Caller, Description
+from jobd.state.job import After, Caller, Description, Files
 from jobd.supervisor.common.requests import Add, Admitted, BackendOrder, Change, Manage
 from jobd.wire import management, spec
 from jobd.wire.terms import Policy, Resources
@@ -111,4 +111,5 @@ class Users:
             ),
             limit=choose((None, None, None, 5)),
             uses=uses,
+            files=Files(choose((1, 2, 3)) * self.clock.fault("job with files", 0.2)),
         )

@@ -27,7 +27,7 @@ def test_only_a_confirmation_leads_to_a_state_that_allows_deletion():
         for event, to in moves.items()
         if to in CONFIRMED_GONE and to is not state
     }
-    never_sent = {(state, End.DEPENDENCY_FAILED) for state in UNSENT}
+    never_sent = {(s, end) for s in UNSENT for end in (End.DEPENDENCY_FAILED, End.NOT_NEEDED)}
     leaving = (State.FINISHING, State.CANCELLING, State.VACATING)
     unstarted = (State.SUBMITTING, State.QUEUED, State.BLOCKED)
     void = {(state, end) for state in unstarted for end in (End.FAILED, End.CANCELLED)}

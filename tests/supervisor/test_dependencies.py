@@ -129,3 +129,36 @@ def test_overlapping_ranges_each_wait_for_exactly_their_own_jobs(rig, seed):
         for waiter, span in waiters.items():
             reason, _ = rig.core.backends["one"].why(rig.core.books.jobs[waiter]) or (None, "")
             assert (reason == "dependency") == any(job in span for job in jobs)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("codes", "expected"), [((0, 1), "submitting"), ((1, 0), "submitting"), ((0, 0), "cancelled")]
+)
+def test_a_job_runs_after_a_failure_once_all_have_ended(rig, codes, expected, restart):
+    first, _, second = rig.queued(), rig.queued(), rig.queued()
+    handler = rig.add("one", after=After(failure=f"{first},{second}"))
+    rig.finish(first, code=codes[0])
+    if restart:
+        rig.restart("one")
+    assert rig.state(handler) == "waiting"
+    rig.finish(second, code=codes[1])
+    assert rig.state(handler) == expected
+
+
+def test_a_failure_that_was_retried_and_mended_no_longer_counts(rig):
+    job = rig.queued()
+    rig.finish(job, code=1)
+    handler = rig.add("one", after=After(failure=str(job)), hold=True)
+    rig.change(spec.Retry(), job)
+    rig.send()
+    rig.finish(job, code=0)
+    assert (rig.state(handler), rig.row(handler)["reason"]) == ("cancelled", "dependency")
+
+
+def test_the_nth_job_runs_after_the_nth(rig):
+    before = [rig.queued() for _ in range(3)]
+    first = rig.add("one", indices=(0, 1, 2), each=before[::-1])
+    rig.finish(before[0], code=0)
+    rig.finish(before[1], code=1)
+    assert [rig.state(first + n) for n in range(3)] == ["waiting", "failed", "submitting"]

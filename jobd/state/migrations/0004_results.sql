@@ -3,8 +3,8 @@
 ALTER TABLE jobs ADD COLUMN batch INTEGER;  -- The first id that its request made.
 ALTER TABLE jobs ADD COLUMN files INTEGER NOT NULL DEFAULT 0;  -- 1 for inputs, plus 2 for results.
 -- A digest of its owner and of what it does. With `array_index`, it is what `resume` goes by.
-ALTER TABLE jobs ADD COLUMN deed BLOB;
-CREATE INDEX jobs_by_deed ON jobs (deed);
+ALTER TABLE jobs ADD COLUMN deed INTEGER;
+CREATE INDEX jobs_by_deed ON jobs (deed, array_index);
 
 UPDATE jobs SET batch = coalesce(array_id, id), files = description IN
     (SELECT digest FROM descriptions WHERE json_extract(body, '$.inputs') NOT NULL);
@@ -15,7 +15,8 @@ ALTER TABLE keys ADD COLUMN fields TEXT;  -- A checksum for each, so that a conf
 CREATE TABLE baselines (
     job INTEGER PRIMARY KEY,
     inputs TEXT,  -- Their fingerprint, as they were copied.
-    before TEXT,  -- JSON: that of each result which was there before its first attempt.
+    before TEXT,  -- JSON: that of each result which was there before this attempt.
+    attempt INTEGER,  -- The first since it was submitted or retried.
     made TEXT  -- JSON: where its results are, once it has succeeded.
 );
 

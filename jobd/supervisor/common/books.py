@@ -39,6 +39,7 @@ class Books:
         self.favored = snapshot.favored
         self.unsent = Counter(job.user for job in snapshot.jobs if job.state in UNSENT)
         self.active = Counter[str]()  # This and `unsent` count by user.
+        self.copying: set[int] = set()  # An agent is at work on these jobs' files.
         self._open_step()
 
     def _open_step(self) -> None:
@@ -102,6 +103,12 @@ class Books:
         for (user, backend, state), count in counts.items():
             self.counts[backend, state] += count
             self.unsent[user] += count
+
+    def transfer(self, job: Job, backend: str) -> None:
+        """Gives a job that has no attempt to another backend."""
+        self._count(job, -1)
+        job.backend = backend
+        self._count(job, 1)
 
     def borrow(self, job: Job) -> None:
         """Holds a job at rest for this step, since a request names it."""

@@ -17,7 +17,16 @@ from jobd.drivers.contract import (
     SubmitAnswer,
     Tracked,
 )
-from jobd.jobdirs.records import Inspection, Markers, Purpose, Ready, Trouble, WrapperOutput
+from jobd.jobdirs.records import (
+    Cursor,
+    Inspection,
+    Markers,
+    Purpose,
+    Ready,
+    Transferred,
+    Trouble,
+    WrapperOutput,
+)
 from jobd.state.reads import Cutoffs
 from jobd.state.writes import EventRow
 from jobd.supervisor.common.requests import Request
@@ -51,6 +60,29 @@ class Parcel(Struct, frozen=True):
 class Prepare(Struct, frozen=True):
     backend: str
     parcel: Parcel
+
+
+class Errand(NamedTuple):
+    job: int
+    attempt: int
+    token: str
+    cursor: Cursor | None
+    give_up: bool
+
+
+class Copy(Struct, frozen=True, eq=False):
+    """One slice of staging some jobs' inputs, or of collecting their results."""
+
+    backend: str
+    uid: int
+    collects: bool
+    errands: Sequence[Errand]
+    began: float
+
+
+class Notify(Struct, frozen=True):
+    name: str
+    job: int  # The first of its jobs, whose history hears of a failure.
 
 
 class Submit(Struct, frozen=True):
@@ -153,6 +185,8 @@ class Answer(Struct, frozen=True):
 
 Effect = (
     Prepare
+    | Copy
+    | Notify
     | Submit
     | Observe
     | Inspect
@@ -177,6 +211,16 @@ Effect = (
 class Prepared(Struct, frozen=True):
     effect: Prepare
     answer: Sequence[Ready | Trouble] | Trouble
+
+
+class Copied(Struct, frozen=True):
+    effect: Copy
+    answer: Sequence[Transferred] | Trouble  # For as many of them as there was time for.
+
+
+class Notified(Struct, frozen=True):
+    effect: Notify
+    answer: str | Trouble | None  # Text says how the command failed, once it had been started.
 
 
 class Submitted(Struct, frozen=True):
@@ -247,6 +291,8 @@ class Touched(Struct, frozen=True):
 
 News = (
     Prepared
+    | Copied
+    | Notified
     | Submitted
     | Observed
     | Inspected

@@ -1,11 +1,12 @@
 """What clients ask of the step. It fills in the answer, which counts only after a commit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from jobd.state.job import After, Caller
+from jobd.state.job import After, Caller, Files, Notification
 from jobd.state.sql import Write
 from jobd.wire import management
 from jobd.wire.errors import JobdError
@@ -36,11 +37,32 @@ class Admitted(Struct, frozen=True, kw_only=True, gc=False):
     keep: bool = False
     hold: bool = False
     after: After | None = None
-    indices: Sequence[int | None] = (None,)  # One job for each.
-    limit: int | None = None
+    indices: Sequence[int | None] = (None,)  # One job for each. `resume` may have left none.
+    each: Sequence[int] = ()  # For each of those, one more job that has to succeed first.
+    limit: int | None = None  # For its own jobs.
+    max_running: int | None = None  # For all of the request's that have this value.
+    throttle: int | None = None  # With that, the number of one that earlier jobs have too.
+    files: Files = Files.NONE
+    deed: int | None = None
     key: str | None = None
     fingerprint: str = ""
+    fields: str | None = None  # With a key: a checksum for each, as a JSON object.
     uses: tuple[int, ...] = ()  # The jobs whose working directories it names.
+
+    def after_of(self, position: int) -> After | None:
+        if not self.each:
+            return self.after
+        after, own = self.after or After(), str(self.each[position])
+        return replace(after, success=f"{after.success},{own}" if after.success else own)
+
+    def afters(self) -> Iterator[After | None]:
+        return map(self.after_of, range(len(self.each) or min(len(self.indices), 1)))
+
+
+class ToNotify(NamedTuple):
+    command: Notification
+    items: list[int]  # The positions of the specs whose jobs it waits for.
+    earlier: list[int]  # And the jobs that `resume` found in place of some of theirs.
 
 
 class Add(Request, eq=False):
@@ -48,7 +70,9 @@ class Add(Request, eq=False):
     specs: Sequence[Admitted]
     descriptions: dict[str, str]
     blobs: dict[str, bytes]
+    notifications: Sequence[ToNotify] = ()
     ids: list[range] = []  # The answer, with a range for each spec.
+    repeated: list[int] = []  # And the positions of those whose keys were known.
 
 
 class Proposal(NamedTuple):
@@ -68,6 +92,7 @@ class Change(Request, eq=False):
     proposals: list[Proposal] | None = None
     # What came of those, by job: the resources that were agreed to, or the objection.
     rulings: Mapping[int, Resources | ErrorView] = {}
+    revisions: Mapping[int, Admitted] = {}  # For a retry that has passed admission again.
 
     @property
     def only_asks(self) -> bool:

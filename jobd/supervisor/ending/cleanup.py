@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 from jobd.state import writes
 from jobd.state.job import Job, Retention, Submission
@@ -158,8 +158,11 @@ class Cleaner:
             self._books.save_submission(submission)
 
     def advance(self) -> None:
+        # A job can be cancelled in the middle of a copy, which would make its folder again.
+        is_copying = self._books.copying.__contains__
         while self._due and self._batches < _MOST_REMOVALS:
-            batch = list(islice(self._due, _BATCH))
+            if not (batch := list(islice(filterfalse(is_copying, self._due), _BATCH))):
+                break
             for job in batch:
                 del self._due[job]
                 self._removing[job] = self._books.jobs[job].purge

@@ -7,7 +7,7 @@ evidence that has gone stale, or that is about another attempt, ends nothing.
 from typing import NamedTuple
 
 from jobd.drivers.contract import Finished
-from jobd.state.job import Job
+from jobd.state.job import Files, Job
 from jobd.state.machine import End
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.ending import retries, verdict
@@ -50,7 +50,14 @@ class NoAttempt:
         return job.attempt is None
 
 
-Evidence = Proved | Reaped | NeverSent | NoAttempt
+class Confirmed:
+    """The attempt has been through this gate, and its job has only stayed for its results."""
+
+    def holds_for(self, job: Job) -> bool:
+        return job.is_collecting
+
+
+Evidence = Proved | Reaped | NeverSent | NoAttempt | Confirmed
 
 
 class Unconfirmed(Exception):
@@ -63,15 +70,17 @@ class Gate:
         self._cleaner = cleaner
 
     def end(self, job: Job, evidence: Evidence, result: Verdict) -> None:
-        """Afterwards the job is final, or else it has no attempt and is waiting."""
+        """Afterwards the job is final, or is collecting, or has no attempt and is waiting."""
         if not evidence.holds_for(job):
             raise Unconfirmed(f"{type(evidence).__name__} does not show that job {job.id} is gone")
         books, attempt = self._books, job.attempt
+        if result.end is End.SUCCEEDED and Files.RESULTS in job.files and not job.is_collecting:
+            result = Verdict(End.TO_COLLECT)
         if result.unproven:
             job.unproven = True
             books.save_terms(job)
         if attempt is not None:
-            attempt.confirmed_at = books.now.wall
+            attempt.confirmed_at = attempt.confirmed_at or books.now.wall
             attempt.reason, attempt.message = result.reason, result.message
             books.save_attempt(attempt)
             if (
@@ -88,7 +97,7 @@ class Gate:
         books.end(job, result.end, result.reason, message)
         if job.state in FINAL:
             self._cleaner.ended(job, None if job.unproven else result.retention)
-        else:
+        elif runs_again:
             job.setbacks += result.setback
             job.leave_attempt()
 

@@ -18,6 +18,7 @@ MENDABLE = (
     Reason.NODE_FAILURE,
     Reason.STALLED,
     Reason.LOST,
+    Reason.MISSING_OUTPUT,
 )
 _MOST_AVOIDED = 8
 _MOST = 2**60

@@ -10,7 +10,7 @@ from jobd.jobdirs.records import Cause, Exit, Markers, Stopped
 from jobd.state.job import Job, Retention, Stop
 from jobd.state.machine import End
 from jobd.supervisor.common.timers import back_off
-from jobd.wire.states import Reason
+from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration, format_size
 
 # With the pause doubling from a second, this is about four minutes of trying.
@@ -30,7 +30,7 @@ class Verdict(Struct, frozen=True, gc=False):
 
 
 WITHDRAWN = Verdict(End.UNSTARTED, None, "it was taken back before it started")
-_SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
+SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
 _BRIEF = 120.0  # Seconds. Slurm, too, keeps a requeued job back for about so long.
 _FAILURES = {Cause.PREEMPTION: Ending.PREEMPTED, Cause.NODE_FAILURE: Ending.NODE_FAILURE}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
@@ -58,7 +58,12 @@ def stopped(stop: Stop) -> Verdict:
     return failure(stop.reason, stop.message or stop.reason)
 
 
-def of_dependency(why: str) -> Verdict:
+def of_dependency(unmet: tuple[int, State] | None) -> Verdict:
+    """`unmet` is a job whose end does not count. Without one, a failure was needed."""
+    if unmet is None:
+        why = "it was to run after a failure, and there was none"
+        return Verdict(End.NOT_NEEDED, Reason.DEPENDENCY, why, Retention.CANCELLED)
+    why = f"it was to run after job {unmet[0]}, which is {unmet[1]}"
     return Verdict(End.DEPENDENCY_FAILED, Reason.DEPENDENCY, why, Retention.FAILED)
 
 
@@ -222,7 +227,7 @@ def _of_exit(markers: Markers, outcome: Outcome | None) -> Verdict:
     if outcome and outcome.ending is not Ending.COMPLETED:
         message = "it exited with code 0, but the batch system says that it failed"
         return failure(Reason.EXIT, _with_details(message, outcome))
-    return _SUCCESS
+    return SUCCESS
 
 
 _COULD_NOT_START = (Ending.FAILED, Ending.TIME_LIMIT, Ending.OUT_OF_MEMORY)

@@ -18,10 +18,22 @@ from jobd.drivers.contract import (
 )
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
-from jobd.jobdirs import applications, frame, logs, markers, prepare, removal, soundings, stamp
+from jobd.jobdirs import (
+    applications,
+    collection,
+    frame,
+    inputs,
+    logs,
+    markers,
+    prepare,
+    removal,
+    results,
+    soundings,
+    stamp,
+)
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.lookout import Lookout
-from jobd.jobdirs.records import Ready, Trouble, WrapperOutput
+from jobd.jobdirs.records import Ready, Transferred, Trouble, WrapperOutput
 from jobd.jobdirs.watch import Watchers
 from jobd.state import reads
 from jobd.state.reads import RemovalFacts
@@ -29,6 +41,7 @@ from jobd.state.store import Store, StoreError
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.messages import Effect, News
 from jobd.supervisor.ending import workdirs
+from jobd.supervisor.io import transfers
 from jobd.supervisor.sending import launches
 from jobd.wire.errors import Code
 from jobd.wire.views import ErrorView
@@ -38,8 +51,12 @@ log = logging.getLogger(__name__)
 
 AGENT_MODULES = tuple(
     module.__name__
-    for module in (applications, commands, frame, logs, markers, prepare, removal, soundings, stamp)
-)
+    for module in (
+        applications, collection, commands, frame, inputs, logs, markers, prepare, removal, results,
+        soundings, stamp,
+    )
+)  # fmt: skip
+_NOTIFY_DEADLINE = 60.0
 
 
 class Advisers(Protocol):
@@ -75,6 +92,10 @@ class Effects:
         match effect:
             case messages.Prepare():
                 return messages.Prepared(effect, await self._try("jobs_dir", self._prepare(effect)))
+            case messages.Copy():
+                return messages.Copied(effect, await self._try("copying", self._copy(effect)))
+            case messages.Notify():
+                return messages.Notified(effect, await self._try("notify", self._notify(effect)))
             case messages.Submit(backend, parcels):
                 answer = await self._try(f"submitting to {backend}", self._submit(effect))
                 if isinstance(answer, Trouble):
@@ -141,6 +162,26 @@ class Effects:
             survey = await self._try(f"{name}'s nodes", driver.node_health(gone))
         return messages.Observed(effect, listing, driver.capabilities, survey)
 
+    async def _copy(self, effect: messages.Copy) -> list[Transferred]:
+        ids = [errand.job for errand in effect.errands]
+        content = await self._store.read(reads.content(ids))
+        before = await self._store.read(reads.baselines(ids)) if effect.collects else {}
+        asked = [transfers.transfer(e, content, before.get(e.job, [])) for e in effect.errands]
+        work = collection.collect if effect.collects else inputs.stage
+        return await self._lookout.call(effect.uid, ids[0], work, self._layout(effect.uid), asked)
+
+    async def _notify(self, effect: messages.Notify) -> str | None:
+        uid, asked, ends = await self._store.read(reads.notification(effect.name))
+        argv, summary = transfers.notify_command(asked), transfers.summary(ends)
+        done = await self._agents.call(
+            uid, 2 * _NOTIFY_DEADLINE, commands.run, argv, asked.env, _NOTIFY_DEADLINE, summary
+        )
+        if isinstance(done, commands.Completed):
+            return done.complaint if done.status else None
+        if not done.started:
+            raise AgentError(done.message)
+        return done.message
+
     async def _prepare(self, effect: messages.Prepare) -> list[Ready | Trouble]:
         parcel = effect.parcel
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
@@ -152,7 +193,7 @@ class Effects:
             self._layout(parcel.uid),
             parcel.token,
             [
-                prepare.Preparation(job, each.inputs, each.script, content.jobs[job].attrs)
+                prepare.Preparation(job, bool(each.inputs), each.script, content.jobs[job].attrs)
                 for job, each in described
             ],
             {each.script: content.blobs[each.script] for _, each in described if each.script},

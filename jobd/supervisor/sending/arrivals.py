@@ -6,6 +6,7 @@ which one commit reveals. If it is refused or the daemon dies before that, they 
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from jobd.state import writes
 from jobd.state.job import After
@@ -15,9 +16,11 @@ from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.requests import Add
 from jobd.supervisor.ending import workdirs
 from jobd.supervisor.sending.intake import PART, SPEC_COST, Intake
+from jobd.supervisor.sending.notifications import Notifications
 from jobd.supervisor.sending.waiting import WaitingRoom
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import UNSENT
+from jobd.wire.units import format_ids
 
 Keys = dict[tuple[int, str], Key]
 
@@ -40,11 +43,15 @@ def excess(books: Books, by_user: Counter[str], by_backend: Counter[str]) -> str
 
 def _is_huge(request: Add) -> bool:
     specs = request.specs
-    return len(specs) * SPEC_COST > PART or sum(len(s.indices) + SPEC_COST for s in specs) > PART
+    costs = (len(s.indices) + SPEC_COST * (1 + len(s.each)) for s in specs)
+    return len(specs) * SPEC_COST > PART or sum(costs) > PART
 
 
 class Arrivals:
-    def __init__(self, books: Books, waiting: WaitingRoom, snapshot: Snapshot) -> None:
+    def __init__(
+        self, books: Books, waiting: WaitingRoom, notifications: Notifications, snapshot: Snapshot
+    ) -> None:
+        self._notifications = notifications
         self._books = books
         self._waiting = waiting
         self._next_job = snapshot.next_job
@@ -72,7 +79,7 @@ class Arrivals:
         for request in new if self._hidden else (*self._deferred, *new):
             if not _is_huge(request):
                 keys = [spec.key for spec in request.specs if spec.key]
-                yield request.caller.uid, keys, {spec.after for spec in request.specs}
+                yield request.caller.uid, keys, {a for spec in request.specs for a in spec.afters()}
         if huge := self._huge:
             yield huge.request.caller.uid, huge.next_keys(), {*huge.afters} if huge.done else set()
 
@@ -177,5 +184,10 @@ class Arrivals:
 
     def _accept(self, intake: Intake) -> None:
         self._books.add(intake.jobs, intake.counts)
-        intake.request.ids = intake.ids
-        self._books.answer(intake.request)
+        request, repeated = intake.request, set(intake.repeated)
+        request.ids, request.repeated = intake.ids, intake.repeated
+        for command, items, earlier in request.notifications:
+            if not repeated.issuperset(items):  # Or a repeated request would notify twice.
+                ids = format_ids(chain(earlier, *(intake.ids[item] for item in items)))
+                self._notifications.add(request.caller.runs_as, ids, command)
+        self._books.answer(request)

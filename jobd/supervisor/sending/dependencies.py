@@ -7,10 +7,10 @@ kept up to date as its jobs end or are retried.
 from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import islice
 
-from jobd.state.job import After, Job, Span
+from jobd.state.job import After, Job, Need, Span
 from jobd.state.reads import SpanFacts
 from jobd.supervisor.common.books import Books
-from jobd.wire.states import CONFIRMED_GONE, FINAL, State
+from jobd.wire.states import FINAL, State
 
 _MOST_SEARCHED = 1000  # For the ids that a message names.
 
@@ -18,11 +18,11 @@ _MOST_SEARCHED = 1000  # For the ids that a message names.
 class _Awaited:
     """How the jobs of one span stand."""
 
-    __slots__ = ("conditions", "expired", "first_live", "last_ends", "live", "span", "unmet")
+    __slots__ = ("conditions", "expired", "facts", "first_live", "last_ends", "span")
 
     def __init__(self, span: Span, facts: SpanFacts, books: Books) -> None:
         self.span = span
-        self.live, self.unmet = facts.live, facts.unmet
+        self.facts = facts
         self.expired = facts.stored <= span.last - span.first
         self.last_ends = {name: books.steady(at) for name, at in facts.last_ends.items()}
         self.first_live = span.first  # No job before this one is live.
@@ -38,26 +38,34 @@ class Condition:
         self.after = after
         self.jobs: dict[Job, None] = {}  # Those that are not final.
         self._spans = spans
-        self._pending = dict.fromkeys(each for each in spans if each.live)
-        self._failed = dict.fromkeys(each for each in spans if each.unmet)
+        self._pending = dict.fromkeys(each for each in spans if each.facts.live)
+        self._failed = dict.fromkeys(each for each in spans if each.facts.unmet)
         self._last_ends: dict[str, float] | None = None
 
     @property
-    def met(self) -> bool:
+    def all_have_ended(self) -> bool:
         return not (self._pending or self._failed)
 
     @property
+    def met(self) -> bool:
+        return not (self._pending or self.failed)
+
+    @property
     def failed(self) -> bool:
-        return bool(self._failed)
+        """Whether its jobs can no longer run, unless one of those before them is retried."""
+        if self._failed or self._pending or self.after.failure is None:
+            return bool(self._failed)
+        return not any(each.facts.failures for each in self._spans)
 
     def unmet(self, besides: Container[int] = ()) -> tuple[int, State] | None:
         """A job whose end does not count, with its state."""
-        ends = (end for each in self._failed for end in each.unmet.items())
+        ends = (end for each in self._failed for end in each.facts.unmet.items())
         return next((end for end in ends if end[0] not in besides), None)
 
     def expired(self) -> Span | None:
         """Ids that had to succeed, among which the record of a job has expired."""
-        return next((e.span for e in self._spans if e.expired and e.span.must_succeed), None)
+        spans = (each.span for each in self._spans if each.expired)
+        return next((span for span in spans if span.need is Need.SUCCESS), None)
 
     def last_ends(self) -> dict[str, float]:
         """For each backend, when the last of those that ran there ended, on the steady clock."""
@@ -69,11 +77,12 @@ class Condition:
     def live(self, jobs: Mapping[int, Job], most: int) -> tuple[list[int], int]:
         """Some of the jobs that have yet to end, and how many there are."""
         found = (job for each in self._pending for job in _live_in(each, jobs))
-        return list(islice(found, most)), sum(each.live for each in self._pending)
+        return list(islice(found, most)), sum(each.facts.live for each in self._pending)
 
     def update(self, changed: _Awaited) -> None:
         self._last_ends = None
-        for spans, belongs in ((self._pending, changed.live), (self._failed, changed.unmet)):
+        facts = changed.facts
+        for spans, belongs in ((self._pending, facts.live), (self._failed, facts.unmet)):
             if belongs:
                 spans[changed] = None
             else:
@@ -129,7 +138,7 @@ class Dependencies:
         return (condition for each in self._holding(job) for condition in each.conditions)
 
     def has_failed_a_live_job(self, job: int) -> bool:
-        return any(job in each.unmet for each in self._holding(job))
+        return any(job in e.facts.unmet or job in e.facts.failures for e in self._holding(job))
 
     def ended(self, job: Job) -> list[Condition]:
         """Returns the conditions that have thereby been met, or have failed."""
@@ -138,16 +147,13 @@ class Dependencies:
             self._maybe_unused[condition] = None
         decided = []
         for awaited in self._holding(job.id):
-            was_unmet = bool(awaited.unmet)
-            awaited.live -= 1
+            facts = awaited.facts
+            was_unmet = bool(facts.unmet)
+            facts.live -= 1
             if job.attempt is not None or job.number > 1:
                 awaited.last_ends[job.backend] = self._books.now.steady
-            # An abandoned job may still run, so nothing may start after it.
-            if job.state not in (
-                {State.SUCCEEDED} if awaited.span.must_succeed else CONFIRMED_GONE
-            ):
-                awaited.unmet[job.id] = job.state
-            if not awaited.live or was_unmet != bool(awaited.unmet):
+            facts.note_end(awaited.span.need, job.id, job.state)
+            if not facts.live or was_unmet != bool(facts.unmet):
                 for condition in awaited.conditions:
                     had_failed = condition.failed
                     condition.update(awaited)
@@ -158,12 +164,14 @@ class Dependencies:
         """Returns the conditions that are thereby no longer met."""
         undone = []
         for awaited in self._holding(job.id):
-            awaited.live += 1
+            facts = awaited.facts
+            facts.live += 1
+            facts.failures.discard(job.id)
             awaited.first_live = min(awaited.first_live, job.id)
-            was_unmet = awaited.unmet.pop(job.id, None)
-            if awaited.live == 1 or (was_unmet and not awaited.unmet):
+            was_unmet = facts.unmet.pop(job.id, None)
+            if facts.live == 1 or (was_unmet and not facts.unmet):
                 for condition in awaited.conditions:
-                    undone += [condition] * condition.met
+                    undone += [condition] * condition.all_have_ended
                     condition.update(awaited)
         return undone
 

@@ -1,7 +1,8 @@
 """Sending one backend's waiting jobs, each exactly once.
 
-A submission is committed, its directories are made, it is committed as sent, and only then does
-the driver get it. So after a crash, one that is not marked as sent cannot be running anywhere.
+A submission is committed, its inputs are staged, its directories are made, it is committed as sent,
+and only then does the driver get it. So after a crash, one that is not marked as sent cannot be
+running anywhere.
 """
 
 import math
@@ -11,7 +12,8 @@ from functools import partial
 
 from jobd.drivers.contract import Accepted, Lasting, Refused, Unknown
 from jobd.jobdirs.records import UNSEEN, Trouble
-from jobd.state.job import Attempt, Job, Submission
+from jobd.state import writes
+from jobd.state.job import Attempt, Files, Job, Submission
 from jobd.state.machine import End, Event
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Parcel, Prepare, Prepared, Submit, Submitted
@@ -24,6 +26,7 @@ from jobd.supervisor.ending.workdirs import WorkdirEvent
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.sending.caps import Caps
 from jobd.supervisor.sending.lanes import Lane, Lanes
+from jobd.supervisor.sending.staging import Staging
 from jobd.wire.states import Reason
 from jobd.wire.terms import Resources
 from jobd.wire.views import Restraints
@@ -33,6 +36,7 @@ _MOST_UNDER_WAY = 8
 _QUEUE_SECONDS = 0.4
 _LONGEST_QUEUE = 512
 _PACE_MEMORY = 0.1
+_ROOM_FOR_COPIES = 32  # Or a few slow ones would fill that queue.
 # A bad node is always free, so it could use up a whole sweep in minutes.
 _LOSSES = (Reason.LOST, Reason.NODE_FAILURE)
 _LOSSES_BEFORE_A_PAUSE = 5
@@ -53,6 +57,7 @@ class Dispatcher:
         self._on_gone = on_gone
         self.lanes = Lanes(books, info.capabilities.keeps_arrays)
         self.caps = Caps(books, self.lanes)
+        self.staging = Staging(books, info.name, on_gone)
         self.restraints = Restraints()
         self.open = True
         self.live = Counter[Submission]()  # Unconfirmed attempts.
@@ -76,11 +81,10 @@ class Dispatcher:
             del lane.unstarted[job.id]
         if submission.sent:
             self._tracker.follow(job, attempt, sending=False)
-            return
-        if submission.token not in self._under_way:
-            self._under_way[submission.token] = submission, lane
-            lane.sending += 1
-        self._unprepared.setdefault(submission, []).append(job)
+        elif job.files:
+            self.staging.begin(submission, [job])
+        else:
+            self._prepare(lane, submission, [job])
 
     def started(self, job: Job) -> None:
         lane = self.lanes.of_active[job.id]
@@ -127,7 +131,7 @@ class Dispatcher:
         if lane and lane.paused_for is not None:
             return Reason.BACK_OFF, lane.paused_for
         if job.throttle and self.lanes.active_by_array[job.throttle] >= job.throttle.limit:
-            return Reason.THROTTLED, f"its array runs at most {job.throttle.limit} at a time"
+            return Reason.THROTTLED, f"its submission runs at most {job.throttle.limit} at a time"
         if not self._room_for(job.user):
             return Reason.CAPACITY, f"{job.user} has as many active jobs as max_active_per_user"
         if len(self.lanes.of_active) >= most:
@@ -156,6 +160,10 @@ class Dispatcher:
     def advance(self) -> None:
         room = self._info.settings.max_active - len(self.lanes.of_active)
         ready = self.open and self._tracker.polling.up
+        for submission, job in self.staging.due() if ready else ():
+            its = self.lanes.of_active[job.id]
+            if len(self._under_way) < _MOST_UNDER_WAY and not (its.sending or its.paused_for):
+                self._send_staged(its, submission)
         while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
             if (lane := self.lanes.best(self._room_for)) is None:
                 break
@@ -163,6 +171,7 @@ class Dispatcher:
             if ids := lane.take(min(room, self._allowance(lane))):
                 self._begin(lane, [self._books.jobs[job] for job in ids])
                 room -= len(ids)
+        self.staging.advance()
         for submission, jobs in self._unprepared.items():
             self._books.effects.append(Prepare(self._info.name, self._parcel(submission, jobs)))
         if self._to_send:
@@ -176,9 +185,9 @@ class Dispatcher:
         if not (can.packs or (lane.kind.array_id is not None and lane.kind.resources.scripted)):
             return min(self.permits(lane), 1)
         # The batch system's own throttle covers one submission, so no other may be under way.
-        natively = can.throttles_arrays and throttle and not self.lanes.active_by_array[throttle]
+        whole = throttle and throttle.array == lane.kind.array_id and not lane.kind.files
         most, largest = self.permits(lane), self._tracker.max_array
-        if natively:
+        if can.throttles_arrays and throttle and whole and not self.lanes.active_by_array[throttle]:
             # Its jobs that only wait there must leave room for others.
             free = self._info.settings.max_active - len(self.lanes.of_active)
             fair = min(free, self._room_for(lane.kind.user)) // 2
@@ -191,11 +200,11 @@ class Dispatcher:
             queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
             # Topping up only at half empty makes the batches large.
             free = queue - len(lane.unstarted)
+            free += _ROOM_FOR_COPIES if Files.INPUTS in lane.kind.files else 0
             most = min(most, free if 2 * free >= queue else 0)
         return most
 
-    def _begin(self, lane: Lane, jobs: list[Job]) -> None:
-        books = self._books
+    def _new_submission(self, lane: Lane) -> Submission:
         submission = Submission(
             token=self._site.new_token(),
             backend=self._info.name,
@@ -204,19 +213,46 @@ class Dispatcher:
             resources=lane.kind.resources,
             cpu_factor=self._info.settings.cpu_factor,
             boot_id=self._site.boot_id,
-            created_at=books.now.wall,
+            created_at=self._books.now.wall,
         )
-        books.save_submission(submission)
+        self._books.save_submission(submission)
+        return submission
+
+    def _begin(self, lane: Lane, jobs: list[Job]) -> None:
+        books, submission = self._books, self._new_submission(lane)
         for job in jobs:
             job.attempt = Attempt(job=job.id, number=job.number, submission=submission)
             books.save_attempt(job.attempt)
             books.move(job, Event.DISPATCHED)
             self.lanes.activate(job, lane)
         self.caps.add(lane, (job.id for job in jobs))
-        lane.sending += 1
         self.live[submission] = len(jobs)
-        self._under_way[submission.token] = submission, lane
-        self._unprepared[submission] = jobs
+        if lane.kind.files:
+            self.staging.begin(submission, jobs)
+            self.lanes.offer(lane)
+        else:
+            self._prepare(lane, submission, jobs)
+
+    def _send_staged(self, lane: Lane, submission: Submission) -> None:
+        """If others of their submission are still being staged, they leave it for a new one."""
+        books, jobs = self._books, self.staging.take(submission)
+        if len(jobs) < self.live[submission]:
+            books.writes.append(writes.forget_attempts(jobs, submission.token))
+            self.live[submission] -= len(jobs)
+            submission = self._new_submission(lane)
+            self.live[submission] = len(jobs)
+            for job in jobs:
+                assert job.attempt is not None
+                job.attempt.submission = submission
+                books.save_attempt(job.attempt)
+                books.save(job)
+        self._prepare(lane, submission, jobs)
+
+    def _prepare(self, lane: Lane, submission: Submission, jobs: list[Job]) -> None:
+        if submission.token not in self._under_way:
+            self._under_way[submission.token] = submission, lane
+            lane.sending += 1
+        self._unprepared.setdefault(submission, []).extend(jobs)
 
     def prepared(self, news: Prepared) -> None:
         books, parcel = self._books, news.effect.parcel
@@ -303,7 +339,7 @@ class Dispatcher:
         return self._pace
 
     def _parcel(self, submission: Submission, jobs: list[Job], slots: Sequence[int] = ()) -> Parcel:
-        user, uid, (rank, priority), _, throttle, _ = self._under_way[submission.token][1].kind
+        user, uid, (rank, priority), _, throttle, *_ = self._under_way[submission.token][1].kind
         numbered = [(job.id, job.number) for job in jobs]
         most = throttle.limit if throttle and throttle.limit < len(jobs) else None
         return Parcel(

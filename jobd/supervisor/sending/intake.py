@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from jobd.state import writes
@@ -27,7 +28,8 @@ class Intake:
 
     def __init__(self, request: Add, first_job: int, books: Books) -> None:
         self.request = request
-        self.next_job = first_job
+        self._first_job = self.next_job = first_job
+        self.repeated: list[int] = []  # The positions of the specs whose keys were known.
         self.ids: list[range] = []  # For each spec that has been begun.
         self.jobs: dict[int, Job] = {}
         self.counts = Counter[tuple[str, str, State]]()  # By user, backend and state.
@@ -74,14 +76,18 @@ class Intake:
                 self._begin(request.specs[len(self.ids)], stored, keys, uses)
                 continue
             spec, whole = request.specs[len(self.ids) - 1], self.ids[-1]
-            ids, self._unmade = self._unmade[:room], self._unmade[room:]
-            room -= len(ids)
-            model = self._model(spec, whole)
+            size = 1 if spec.each else room
+            ids, self._unmade = self._unmade[:size], self._unmade[size:]
+            room -= SPEC_COST if spec.each else len(ids)
+            model = self._model(spec, whole, spec.after_of(ids.start - whole.start))
+            if model.after:
+                self.afters.setdefault(model.after, len(self.ids) - 1)
             self.jobs.update({number: replace(model, id=number) for number in ids})
             self.counts[model.user, model.backend, model.state] += len(ids)
             indices = spec.indices[ids.start - whole.start : ids.stop - whole.start]
             first = self.jobs[ids[0]]
-            arrivals.append(Arrival(first, indices, caller.uid, caller.gid, spec.description))
+            what = spec.description, self._first_job, spec.deed
+            arrivals.append(Arrival(first, indices, caller.uid, caller.gid, *what))
         made = [writes.keys(keys), writes.uses(uses)]
         if arrivals:
             last = arrivals[-1].first.id + len(arrivals[-1].indices) - 1
@@ -103,26 +109,25 @@ class Intake:
             raise JobdError(Code.CONFLICT, f"backend {spec.backend} has just been dropped", item)
         if spec.key and (known := self.keys.get((uid, spec.key)) or stored.get((uid, spec.key))):
             if known.fingerprint != spec.fingerprint:
-                elsewhere = f"belongs to job {known.first_job}, which differs"
-                how = (
-                    "is given to two different specs" if (uid, spec.key) in self.keys else elsewhere
-                )
-                raise JobdError(Code.CONFLICT, f"the key {spec.key!r} {how}", item)
+                how = f"belongs to job {known.first_job}, which differs"
+                if (uid, spec.key) in self.keys:
+                    how = "is given to two different specs, which differ"
+                message = f"the key {spec.key!r} {how}{_in_what(known.fields, spec.fields)}"
+                raise JobdError(Code.CONFLICT, message, item)
+            self.repeated.append(item)
             self.ids.append(range(known.first_job, known.last_job + 1))
             return
         self._unmade = ids = range(self.next_job, self.next_job + len(spec.indices))
         self.ids.append(ids)
         self.next_job = ids.stop
         if spec.key:
-            self.keys[uid, spec.key] = Key(uid, spec.key, spec.fingerprint, ids[0], ids[-1])
-            keys.append(self.keys[uid, spec.key])
-        if spec.after:
-            self.afters.setdefault(spec.after, item)
-        for directory in spec.uses:
+            keys.append(Key(uid, spec.key, spec.fingerprint, ids[0], ids[-1], spec.fields))
+            self.keys[uid, spec.key] = keys[-1]
+        for directory in spec.uses if ids else ():
             self.directories.setdefault(directory, item)
             uses.append((directory, ids[0], ids[-1]))
 
-    def _model(self, spec: Admitted, ids: range) -> Job:
+    def _model(self, spec: Admitted, ids: range, after: After | None) -> Job:
         caller = self.request.caller
         return Job(
             id=ids[0],
@@ -131,8 +136,9 @@ class Intake:
             backend=spec.backend,
             submitted_at=self._books.now.wall,
             array_id=None if spec.indices[0] is None else ids[0],
-            throttle=Throttle(ids[0], spec.limit) if spec.limit else None,
-            after=spec.after,
+            throttle=self._throttle(spec, ids),
+            after=after,
+            files=spec.files,
             application=spec.application,
             resources=spec.resources,
             policy=spec.policy,
@@ -142,3 +148,15 @@ class Intake:
             state=State.HELD if spec.hold else State.WAITING,
             keep=spec.keep,
         )
+
+    def _throttle(self, spec: Admitted, ids: range) -> Throttle | None:
+        if most := spec.max_running:
+            return Throttle(spec.throttle or self._first_job, most)
+        return Throttle(ids[0], spec.limit) if spec.limit else None
+
+
+def _in_what(old: str | None, new: str | None) -> str:
+    """The end of a sentence. A key that an earlier version stored has no fields to compare."""
+    before, now = decode(old or "{}"), decode(new or "{}")
+    names = sorted(name for name in before | now if before.get(name) != now.get(name))
+    return f" in {', '.join(names)}" if old and names else ""

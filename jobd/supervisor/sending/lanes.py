@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
-from jobd.state.job import Job, Throttle
+from jobd.state.job import Files, Job, Throttle
 from jobd.supervisor.common.books import Books, Standing
 from jobd.wire.terms import Resources
 
@@ -21,6 +21,7 @@ class Kind(NamedTuple):
     resources: Resources
     throttle: Throttle | None
     array_id: int | None  # Set only where the backend keeps arrays apart.
+    files: Files  # So no job without inputs waits behind those that are being staged.
 
 
 class Lane:
@@ -83,7 +84,7 @@ class Lanes:
 
     def _kind(self, job: Job) -> Kind:
         standing, array = self._books.standing(job), job.array_id if self._keeps_arrays else None
-        return Kind(job.user, job.uid, standing, job.resources, job.throttle, array)
+        return Kind(job.user, job.uid, standing, job.resources, job.throttle, array, job.files)
 
     def add(self, job: Job) -> None:
         lane = self.open_for(job)

@@ -101,7 +101,7 @@ class Preemptor:
         lowest = min(self._books.standing(trail.job) for trail in preemptible)
         lanes = [lane for lane in lanes if lane.kind.standing > lowest]
         for lane in sorted(lanes, key=lambda each: each.kind.standing, reverse=True):
-            user, _, standing, resources, _, _ = lane.kind
+            user, _, standing, resources, _, *_ = lane.kind
             need = self._on_this_host(resources)
             # Those in a local queue already count as active, and need only the machine's room.
             # One that is still on its way there could be overtaken by its own victim.

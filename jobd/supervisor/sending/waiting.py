@@ -11,7 +11,9 @@ from functools import partial
 from jobd.state.job import Holds, Job
 from jobd.state.machine import Event
 from jobd.supervisor.common.books import Books
+from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.retries import LONGEST_DELAY
+from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.sending.caching import CacheTimes
 from jobd.supervisor.sending.dependencies import Condition, Dependencies
 from jobd.supervisor.sending.lanes import Lanes
@@ -63,7 +65,7 @@ class WaitingRoom:
     def place_soon(self, jobs: Iterable[Job]) -> None:
         self._to_place.extend(jobs)
 
-    def place_due_jobs(self) -> Iterator[tuple[Job, str]]:
+    def place_due_jobs(self) -> Iterator[tuple[Job, Verdict]]:
         """Places some of the jobs that are due, and yields those that can no longer run."""
         for _ in range(_MOST_IN_A_STEP):
             if not self._to_place:
@@ -71,8 +73,8 @@ class WaitingRoom:
                 return
             if (job := self._to_place.popleft()).state not in UNSENT:
                 continue
-            if (condition := self._join(job)) and (unmet := condition.unmet()):
-                yield job, f"it was to run after job {unmet[0]}, which is {unmet[1]}"
+            if (condition := self._join(job)) and condition.failed:
+                yield job, verdict.of_dependency(condition.unmet())
             else:
                 self.place(job)
         self._books.timers.set(self, self._books.now.steady)

@@ -1,5 +1,7 @@
 """One backend's parts: the dispatcher sends its jobs, and the tracker follows them to the gate."""
 
+from functools import partial
+
 from jobd.state.job import Attempt, Holds, Job, Stop
 from jobd.state.machine import Event
 from jobd.supervisor.common.books import Books
@@ -7,6 +9,7 @@ from jobd.supervisor.common.messages import Measure
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.cleanup import Cleaner
+from jobd.supervisor.ending.collection import Collection
 from jobd.supervisor.ending.gate import Evidence, Gate, NoAttempt
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.following import advice
@@ -29,6 +32,9 @@ class Backend:
         self._gate = Gate(books, cleaner)
         self.tracker = Tracker(info, books, self._started, self.end)
         self.dispatcher = Dispatcher(info, books, self.tracker, self.end)
+        self.collection = Collection(
+            books, info.name, partial(waiting.cache_times.between, info.name, info.name), self.end
+        )
         self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher)
 
     def cancel(self, job: Job, message: str | None) -> None:
@@ -42,6 +48,10 @@ class Backend:
         self._books.save(job)
         if job.attempt is None:
             self.end(job, NoAttempt(), verdict.stopped(stop))
+        elif job in self.dispatcher.staging:
+            self.dispatcher.staging.end(job, verdict.stopped(stop))
+        elif job.is_collecting:
+            self.collection.stop(job)
         elif job.attempt.submission.sent:
             self.tracker.steering.stop(job, stop)
         # Otherwise its directories are being made, and the dispatcher sees the stop after that.
@@ -69,6 +79,10 @@ class Backend:
         """A reason that many jobs share. It is not stored, since it changes for all at once."""
         if job.state in UNSENT and (own := self._waiting.why(job)):
             return own
+        if job.is_collecting:
+            return self.collection.why(job)
+        if staging := self.dispatcher.staging.why(job):
+            return staging
         trouble = self.tracker.polling.trouble
         if trouble is not None:
             return Reason.BACKEND_DOWN, advice.backend_down(self.info.name, trouble)
@@ -83,6 +97,7 @@ class Backend:
         self.dispatcher.advance()
         self.preemptor.advance()
         self.tracker.advance()
+        self.collection.advance()
 
     def _started(self, job: Job) -> None:
         books = self._books
@@ -102,12 +117,15 @@ class Backend:
 
     def end(self, job: Job, evidence: Evidence, result: Verdict) -> None:
         """Takes the job through the gate, and then frees its room and tells those who wait."""
-        books, attempt = self._books, job.attempt
+        books, attempt, had_left = self._books, job.attempt, job.is_collecting
         self._gate.end(job, evidence, result)
         if result.cache_time is not None:
             self._waiting.cache_times.learn(self.info.name, result.cache_time)
-        if attempt is not None:
+        if attempt is not None and not had_left:
             self._release(job, attempt, result)
+        if job.is_collecting:
+            self.collection.begin(job)
+            return
         if job.state in FINAL:
             self._waiting.ended(job)
             if attempt is not None and job.stop and job.cancelled:

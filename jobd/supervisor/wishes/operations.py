@@ -68,10 +68,12 @@ class Operations:
         if not self._can(job, verb):
             raise JobdError(Code.UNSUPPORTED, f"is on {job.backend}, which cannot {verb} jobs")
 
-    def require_intake(self, job: Job, resources: Resources) -> None:
-        closed = self._backend(job).dispatcher.restraints.intake
+    def require_intake(self, job: Job, resources: Resources, to: str | None = None) -> None:
+        if to is not None and to not in self._backends:
+            raise JobdError(Code.NOT_FOUND, f"cannot go to {to}, since there is no such backend")
+        closed = (self._backends[to] if to else self._backend(job)).dispatcher.restraints.intake
         if "*" in closed or resources.queue in closed:
-            raise JobdError(Code.REFUSED, f"cannot go there while {job.backend} is drained")
+            raise JobdError(Code.REFUSED, f"cannot go there while {to or job.backend} is drained")
 
     def _require_thaw(self, job: Job, caller: Caller) -> None:
         if self._backend(job).dispatcher.restraints.suspended and not caller.admin:
@@ -97,6 +99,8 @@ class Operations:
             return Plan()
         if job.state in CONFIRMED_GONE:
             raise wrong_state(job, "it is confirmed gone, so there is nothing to abandon")
+        if job.is_collecting:
+            raise wrong_state(job, "it is confirmed gone, and a cancel stops its collection")
         if not machine.allows(job.state, Event.ABANDON):
             raise wrong_state(job, "cancel it first, and abandon it if that cannot be confirmed")
         message = asked.message or "jobd stopped waiting for it; it may still be running"

@@ -7,12 +7,12 @@ from heapq import heappop, heappush
 
 from msgspec import Struct
 
-from jobd.state import machine, reads
-from jobd.state.job import After, Holds, Job
+from jobd.state import deeds, machine, reads, writes
+from jobd.state.job import After, Files, Holds, Job
 from jobd.state.machine import Event
 from jobd.state.sql import Reading
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.requests import Change, Proposal
+from jobd.supervisor.common.requests import Admitted, Change, Proposal
 from jobd.supervisor.ending import workdirs
 from jobd.supervisor.ending.workdirs import WorkdirEvent
 from jobd.supervisor.sending.arrivals import excess
@@ -37,6 +37,7 @@ class Surroundings(Struct):
 
     dependents: list[int]  # Those that failed for the sake of the named ones, directly or not.
     vanishing: dict[int, list[int]]  # For a job, those of its directories that are being removed.
+    successors: dict[int, int]  # For a job with results, another that makes them as well.
 
 
 def read_surroundings(request: Change) -> Reading[Surroundings]:
@@ -50,7 +51,8 @@ def read_surroundings(request: Change) -> Reading[Surroundings]:
             for span in spans:
                 for job in ids[bisect_left(ids, span.start) : bisect_left(ids, span.stop)]:
                     vanishing.setdefault(job, []).append(directory)
-    return Surroundings(dependents, vanishing)
+    successors = yield from deeds.successors([*request.jobs, *dependents])
+    return Surroundings(dependents, vanishing, successors)
 
 
 def _reached(named: list[int], failed: Mapping[After, list[int]]) -> list[int]:
@@ -123,30 +125,36 @@ class Retry:
         if isinstance(ruling := request.rulings.get(job.id), ErrorView):
             return ruling
         try:
-            self._require_reopenable(job)
-            plan = Plan(resources=resizing.resized(job.resources, asked))
-            self._operations.require_intake(job, plan.resources or job.resources)
+            revision = request.revisions.get(job.id) if named else None
+            backend = revision.backend if revision else asked.to
+            self._require_reopenable(job, revision, backend or job.backend)
+            resources = revision.resources if revision else resizing.resized(job.resources, asked)
+            plan = Plan(resources=resources)
+            self._operations.require_intake(job, resources, backend)
             if named and not request.only_asks:
                 require_approval(plan, ruling)
         except JobdError as refusal:
             return error_for(job, refusal)
         self._reopened.append(job.id)
         if request.proposals is not None:
-            request.proposals.append(Proposal(job.id, job.backend, plan.resources, {}))
+            request.proposals.append(Proposal(job.id, backend or job.backend, resources, {}))
         if request.only_asks:
             self._would_reopen.add(job.id)
         else:
-            job.resources = plan.resources or job.resources
-            self._reopen(job)
+            job.resources = resources
+            self._reopen(job, revision)
         return None
 
-    def _require_reopenable(self, job: Job) -> None:
+    def _require_reopenable(self, job: Job, revision: Admitted | None, backend: str) -> None:
         books = self._books
         if job.state is State.ABANDONED:
             raise JobdError(Code.WRONG_STATE, MAY_STILL_RUN)
         if not machine.allows(job.state, Event.RETRY):
             raise wrong_state(job, "only a job that is confirmed gone can be retried")
-        directories = (job.id, *self._around.vanishing.get(job.id, ()))
+        if successor := self._around.successors.get(job.id):
+            raise wrong_state(job, f"job {successor} makes the same results, and is not gone")
+        directories = [job.id, *self._around.vanishing.get(job.id, ())]
+        directories += revision.uses if revision else ()
         if why := workdirs.why_unusable(job.uid, directories, books.jobs):
             raise wrong_state(job, f"{why}, so try again when that is done")
         if job.after and (unmet := self._unmet_of(job.after)):
@@ -159,12 +167,12 @@ class Retry:
         ):
             which = f"job {span.first}" if span.first == span.last else "a job"
             raise wrong_state(job, f"it runs after {which}, whose record has expired")
-        if job.backend in books.site.backends and (
-            full := excess(books, Counter([job.user]), Counter([job.backend]))
+        if backend in books.site.backends and (
+            full := excess(books, Counter([job.user]), Counter([backend]))
         ):
             raise JobdError(Code.TOO_MANY, f"cannot be retried now, since {full}")
 
-    def _reopen(self, job: Job) -> None:
+    def _reopen(self, job: Job, revision: Admitted | None) -> None:
         job.leave_attempt()
         workdirs.move(job, WorkdirEvent.JOB_RETRIED)
         # A dependent keeps its owner's hold, since its owner may not know that it is reopened.
@@ -174,7 +182,21 @@ class Retry:
         job.retries_used = job.setbacks = 0
         if job.number > 1 and job.ended_at is not None:
             self._waiting.outwait_own_writes(job, job.ended_at)
+        if revision is not None:
+            self._revise(job, revision)
+        if Files.RESULTS in job.files:
+            self._books.writes.append(writes.forget_results(job.id))
         self._books.save_terms(job)
         self._books.move(job, Event.RETRY, None, f"retried by {self._request.caller.name}")
         self._waiting.retried(job)
         self._waiting.place(job)
+
+    def _revise(self, job: Job, to: Admitted) -> None:
+        self._books.transfer(job, to.backend)
+        job.application, job.files = to.application, to.files
+        job.policy, job.priority = to.policy, to.priority
+        job.holds |= Holds.USER if to.hold else Holds.NONE
+        self._books.writes += [
+            writes.revision(job, to.description, to.deed),
+            writes.uses([(directory, job.id, job.id) for directory in to.uses]),
+        ]

@@ -1,0 +1,149 @@
+"""Checking that a job has made its results, and copying them out of its directory.
+
+A file or a new folder is copied to a draft beside its place, and renamed once it is whole and on
+the disk. A folder that is there already is merged in that way, an entry at a time.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from jobd.jobdirs import removal, results, stamp, trees
+from jobd.jobdirs.caches import Names
+from jobd.jobdirs.copying import Copy, in_slices
+from jobd.jobdirs.files import sync
+from jobd.jobdirs.layout import Layout
+from jobd.jobdirs.records import (
+    Collected,
+    Cursor,
+    Hindered,
+    Missing,
+    Partway,
+    Transfer,
+    Transferred,
+    Trouble,
+)
+from jobd.jobdirs.trees import Entry
+
+
+def collect(layout: Layout, transfers: list[Transfer]) -> list[Transferred]:
+    """Answers for as many as there is time for."""
+    stamp.check(layout)
+    names = Names()
+    answers = in_slices(transfers, lambda each, until: _collect(layout, each, until, names))
+    # Had the mount gone meanwhile, every result would seem to be missing.
+    stamp.verify(layout.root, layout.stamp)
+    return answers
+
+
+def _collect(layout: Layout, transfer: Transfer, until: float, names: Names) -> Transferred:
+    folder = transfer.cwd or layout.workdir(transfer.job)
+    try:
+        if (cursor := transfer.cursor) is None:
+            found = _find(folder, transfer, names)
+            if isinstance(found, Missing):
+                return found
+            cursor = Cursor(sum(found.values()), sources=tuple(map(os.fsencode, found)))
+        made, pairs = [], []
+        for name in map(os.fsdecode, cursor.sources):
+            source = os.path.normpath(os.path.join(folder, name))
+            target = os.path.normpath(os.path.join(transfer.collect_to or folder, name))
+            made.append(os.fsencode(target))
+            if os.path.realpath(source) != os.path.realpath(target):
+                pairs.append((source, target))
+        return _Delivery(transfer, cursor, until).deliver(pairs) or Collected(made)
+    except trees.Unreadable as error:
+        return results.unreadable(error)
+    except OSError as error:
+        where = error.filename2 or transfer.collect_to
+        message = trees.readable(f"cannot write its results to {where}: {error.strerror}")
+        return Trouble(message) if error.errno in results.LASTING else Hindered(message)
+
+
+def _find(folder: str, transfer: Transfer, names: Names) -> dict[str, int] | Missing:
+    """Its results, each with its size."""
+    before, found = set(transfer.before), dict[str, int]()
+    inputs = {os.path.basename(os.path.normpath(each)) for each in transfer.inputs}
+    for pattern in transfer.creates:
+        there = results.fingerprints(folder, pattern, names)
+        new = {name for name, (fingerprint, _) in there.items() if fingerprint not in before}
+        if not new:
+            how = "is still the one from before it ran" if there else "is missing"
+            return Missing(f"it exited with code 0, but its result {pattern} {how}")
+        # What it made before a retry is its work too, but an input that it left alone is not.
+        own = (name for name in there if name in new or name not in inputs)
+        found |= {name: there[name][1] for name in own}
+    return found
+
+
+class _Delivery(Copy):
+    def __init__(self, transfer: Transfer, cursor: Cursor, until: float) -> None:
+        super().__init__(cursor, until)
+        self._transfer = transfer
+        self._unsynced: set[str] = set()
+
+    def deliver(self, pairs: list[tuple[str, str]]) -> Partway | Trouble | None:
+        """None once all of them are safe."""
+        try:
+            if self._transfer.give_up:
+                self._discard(pairs)
+                return Trouble("it was given up")
+            with _umask(self._transfer.umask):
+                done = self.run(pairs)
+            for folder in self._unsynced:
+                sync(folder)
+        except (OSError, trees.Unreadable):
+            self._discard(pairs)  # Or the draft would keep a full disk full.
+            raise
+        return None if done else Partway(self.cursor)
+
+    def _discard(self, pairs: list[tuple[str, str]]) -> None:
+        if self.cursor.draft is not None:
+            with suppress(OSError):
+                removal.discard_draft(self._draft(pairs[self.cursor.source][1], self.cursor.draft))
+
+    def _draft(self, target: str, entry: Entry) -> str:
+        """A copy that starts again after a crash comes to the same name, and clears it."""
+        folder = os.path.dirname(trees.below(target, entry))
+        return f"{folder}/{removal.DRAFT}{self._transfer.job}-{self._transfer.token}"
+
+    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str:
+        draft, final = self.cursor.draft, trees.below(target, entry)
+        if draft is not None and entry[: len(draft)] == draft:
+            return trees.below(self._draft(target, draft), entry[len(draft) :])
+        self._finish(target)
+        if stat.S_ISDIR(status.st_mode) and os.path.isdir(final):
+            return final
+        os.makedirs(os.path.dirname(final), exist_ok=True)
+        self.cursor = replace(self.cursor, draft=entry)
+        removal.discard_draft(path := self._draft(target, entry))
+        return path
+
+    def _finish(self, target: str) -> None:
+        if (entry := self.cursor.draft) is not None:
+            if os.path.lexists(draft := self._draft(target, entry)):
+                os.rename(draft, trees.below(target, entry))
+                self._unsynced.add(os.path.dirname(draft))
+            self.cursor = replace(self.cursor, draft=None)
+
+    def _mode(self, status: os.stat_result) -> int:
+        """Its owner has to be able to fill it."""
+        return status.st_mode & 0o777 | (0o700 if stat.S_ISDIR(status.st_mode) else 0o200)
+
+    def _written(self, file: int) -> None:
+        os.fsync(file)
+
+    def _odd(self, path: str) -> None:
+        """A socket or a pipe that the job has left behind holds nothing."""
+
+
+@contextmanager
+def _umask(mask: int) -> Iterator[None]:
+    before = os.umask(mask)
+    try:
+        yield
+    finally:
+        os.umask(before)

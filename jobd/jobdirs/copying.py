@@ -1,0 +1,128 @@
+"""Copying files and trees for a slice of time, and going on from there in a later call.
+
+So a large copy takes turns with the others, shows its progress, and can be given up.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from jobd.host.agent import progress
+from jobd.jobdirs import trees
+from jobd.jobdirs.records import Cursor, Transfer, Transferred
+from jobd.jobdirs.trees import Entry, reading
+
+_BLOCK = 1 << 20
+_SLICE = 1.0  # Seconds for one call.
+_FIRST_LOOK = 0.1  # And for each job in it, if it has several.
+
+
+def in_slices(
+    transfers: list[Transfer], work: Callable[[Transfer, float], Transferred]
+) -> list[Transferred]:
+    """Answers for the first of them, and for as many more as there is time for."""
+    answers: list[Transferred] = []
+    end = time.monotonic() + _SLICE
+    for transfer in transfers:
+        until = time.monotonic() + _FIRST_LOOK if len(transfers) > 1 else end
+        answers.append(work(transfer, until))
+        if time.monotonic() >= end:
+            break
+    return answers
+
+
+class Copy:
+    """Copies straight to the final names, for its owner alone. It passes over what is there."""
+
+    def __init__(self, cursor: Cursor, until: float) -> None:
+        self.cursor = cursor
+        self._until = until
+
+    def run(self, pairs: Sequence[tuple[str, str]]) -> bool:
+        """Copies each source to its target, and says whether it has finished."""
+        has_begun = False  # Every slice gets somewhere, however long it took to find its place.
+        for source, target in pairs[self.cursor.source :]:
+            for entry, path, status in trees.walk(source, self.cursor.entry):
+                if entry != self.cursor.entry:
+                    self.cursor = replace(self.cursor, entry=entry, offset=0)
+                if has_begun and self._is_late():
+                    return False
+                has_begun = True
+                if not self._copy(path, status, self._place(target, entry, status)):
+                    return False
+            self._finish(target)
+            self.cursor = replace(self.cursor, source=self.cursor.source + 1, entry=(), offset=0)
+        return True
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._until
+
+    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str:
+        """Where that entry is to be written."""
+        return trees.below(target, entry)
+
+    def _finish(self, target: str) -> None:
+        """All of one source has been copied."""
+
+    def _mode(self, status: os.stat_result) -> int:
+        return 0o700 if stat.S_ISDIR(status.st_mode) or status.st_mode & 0o111 else 0o600
+
+    def _written(self, file: int) -> None:
+        """All of one file has been copied."""
+
+    def _odd(self, path: str) -> None:
+        raise trees.Unreadable(path, OSError(0, "it is not a file, a directory or a link"))
+
+    def _copy(self, path: str, status: os.stat_result, target: str) -> bool:
+        if stat.S_ISREG(status.st_mode):
+            return self._copy_file(path, status, target)
+        with suppress(FileExistsError):
+            if stat.S_ISDIR(status.st_mode):
+                os.mkdir(target, self._mode(status))
+            elif stat.S_ISLNK(status.st_mode):
+                with reading(path):
+                    link = os.readlink(path)
+                os.symlink(link, target)
+            else:
+                self._odd(path)
+        return True
+
+    def _copy_file(self, path: str, status: os.stat_result, target: str) -> bool:
+        version, cursor = (status.st_size, status.st_mtime_ns), self.cursor
+        offset = 0
+        with suppress(FileNotFoundError):
+            there = os.lstat(target)
+            # The time is set last, so it marks a copy that is whole.
+            if (there.st_size, there.st_mtime_ns) == version:
+                self.cursor = replace(cursor, copied=cursor.copied + status.st_size)
+                return True
+            if (there.st_size, version) == (cursor.offset, cursor.version) and cursor.offset:
+                offset = cursor.offset
+            else:
+                os.unlink(target)
+        flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if offset else os.O_CREAT | os.O_EXCL)
+        with open(os.open(target, flags, self._mode(status)), "wb") as copy:
+            copy.seek(offset)
+            for block in _blocks(path, offset):
+                offset += copy.write(block)
+                copied = self.cursor.copied + len(block)
+                self.cursor = replace(self.cursor, copied=copied, offset=offset, version=version)
+                progress()
+                if offset < status.st_size and self._is_late():
+                    return False
+            copy.flush()
+            self._written(copy.fileno())
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+        return True
+
+
+def _blocks(path: str, offset: int) -> Iterator[bytes]:
+    # Without blocking, in case a named pipe has taken the file's place.
+    with reading(path), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+        file.seek(offset)
+        while block := file.read(_BLOCK):
+            yield block

@@ -1,0 +1,73 @@
+"""Going through a file or a tree in a fixed order, and telling later whether it has changed."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jobd.host.agent import progress
+from jobd.jobdirs.files import fresh_status
+
+Entry = tuple[bytes, ...]  # The names that lead to it from the top, which itself has none.
+
+
+class Unreadable(Exception):
+    """The fault lies with what is read, and not with where it is copied to."""
+
+    def __init__(self, path: str, error: OSError) -> None:
+        super().__init__(readable(f"cannot read {path}: {error.strerror}"))
+        self.path, self.errno, self.why = path, error.errno, error.strerror
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unreadable(path, error) from None
+
+
+def readable(text: str) -> str:
+    """A name inside a tree need not be UTF-8, but a message must be."""
+    return os.fsencode(text).decode(errors="replace")
+
+
+def below(top: str, entry: Entry) -> str:
+    return os.path.join(top, *map(os.fsdecode, entry))
+
+
+def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_result]]:
+    """Each entry from `start` on, with its path and status. A folder comes before what it holds.
+
+    If `top` is a link, it is followed. Links inside it are not.
+    """
+    with reading(top):
+        top = os.path.realpath(top, strict=True)
+    pending: list[Entry] = [()]
+    while pending:
+        path = below(top, entry := pending.pop())
+        with reading(path):
+            status = fresh_status(path)
+            names = os.listdir(os.fsencode(path)) if stat.S_ISDIR(status.st_mode) else []
+        progress()
+        if entry >= start:
+            yield entry, path, status
+        inside = ((*entry, name) for name in sorted(names, reverse=True))
+        pending += [each for each in inside if each >= start[: len(each)]]
+
+
+def survey(tops: list[str], rewritten: bool = False) -> tuple[str, int]:
+    """Their fingerprint, and how many bytes their files hold.
+
+    With `rewritten`, even a folder that was made anew with nothing in it gives another fingerprint.
+    """
+    digest, size = hashlib.blake2b(digest_size=16), 0
+    for top in tops:
+        for entry, _, status in walk(top):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            facts = () if is_folder else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            identity = (status.st_ino, status.st_ctime_ns) if rewritten else ()
+            digest.update(repr((entry, facts, identity)).encode())
+            size += status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return digest.hexdigest(), size
