@@ -93,6 +93,7 @@ async def get_status(service: Service, call: Call) -> Status:
         problems=problems,
         last_event=last_event,
         backends=backends,
+        notices=await service.config_notices(call.caller),
     )
 
 

@@ -156,6 +156,7 @@ class Daemon:
             started=anyio.current_time(),
             stop=self._stop_for_good,
             reload=self._reload,
+            config_notices=self._config_watch.notices,
         )
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.

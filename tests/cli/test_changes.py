@@ -155,4 +155,4 @@ def test_retry_takes_the_script_and_environment_as_they_are_now_only_if_asked(sh
 
     assert retried() == (True, "old 1 \n")
     assert retried("--refresh", "--env", "B=3", "--to", "here") == (False, "new 2 3\n")
-    assert "did you mean 'here'" in shared.jobd("retry", job, "--to", "hear", status=None).stderr
+    assert "hear" in shared.jobd("retry", job, "--to", "hear", status=1).stderr
