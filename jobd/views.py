@@ -5,10 +5,13 @@ from jobd.wire.states import WorkdirState
 from jobd.wire.views import (
     AttemptView,
     BackendStatus,
+    BatchView,
     ErrorView,
     EventView,
+    FailureView,
     HookView,
     JobView,
+    LogPart,
     NativeView,
     Node,
     Plan,
@@ -25,8 +28,8 @@ from jobd.wire.views import (
 )
 
 __all__ = [
-    "AttemptView", "Attrib", "BackendStatus", "ErrorView", "EventView", "HookView", "JobView",
-    "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView", "Queue", "QueueCap",
-    "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow", "WaitResult",
-    "WorkdirState",
+    "AttemptView", "Attrib", "BackendStatus", "BatchView", "ErrorView", "EventView", "FailureView",
+    "HookView", "JobView", "LogPart", "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView",
+    "Queue", "QueueCap", "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow",
+    "WaitResult", "WorkdirState",
 ]  # fmt: skip

@@ -16,6 +16,7 @@ from jobd.client.launch import LaunchError, launch
 from jobd.client.listener import Listener, log
 from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.operating import Operating
+from jobd.client.overviews import Overviews
 from jobd.client.steps import Steps, Stream
 from jobd.client.typed import TypedLink, Which, selector
 from jobd.wire import surroundings
@@ -35,7 +36,7 @@ from jobd.wire.views import (
 J = TypeVar("J", bound=BaseJob)
 
 
-class BaseClient(Operating, Generic[J]):
+class BaseClient(Operating, Overviews, Generic[J]):
     _job_type: type[J]
 
     def __init__(
@@ -88,8 +89,9 @@ class BaseClient(Operating, Generic[J]):
         if any(spec.dry_run for spec in specs):
             raise JobdError(Code.INVALID, "a dry run makes no job, so use plan")
         unique = uuid.uuid4().hex
+        # With `resume`, a repeat finds the first request's jobs by what they do.
         keyed = [
-            replace(spec, key=f"{unique}/{item}") if spec.key is None else spec
+            replace(spec, key=f"{unique}/{item}") if spec.key is None and not spec.resume else spec
             for item, spec in enumerate(map(given.spec, specs))
         ]
         receipt = yield from self._send(keyed)

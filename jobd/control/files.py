@@ -30,7 +30,7 @@ async def list_files(service: Service, call: Call) -> Listing:
         message = f"job {job.id} declared no results and worked in {job.cwd}; name what to fetch"
         raise JobdError(Code.INVALID, message)
     paths = list(named or job.creates or ["."])
-    found = await _ask(service, uid, fetching.list_files, job.cwd, paths, bool(named))
+    found = await _ask(service, uid, fetching.list_files, job.cwd, paths)
     if isinstance(found, str):
         raise JobdError(Code.REFUSED, found)
     return found

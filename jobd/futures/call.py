@@ -1,26 +1,33 @@
-"""One call's journey: into a job's script, and back through its standard output.
+"""One call's journey: into a job's script or an input, and back through its standard output.
 
-Both travel through the daemon, so the client needs no access to the job's files, and a log
-outlives the working directory. The job runs this module.
+The daemon carries all three, so the client needs no access to the job's files, and a log outlives
+the working directory. The job runs this module.
 """
 
 import base64
+import hashlib
+import io
 import os
 import pickle
 import shlex
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import IO, Any, NamedTuple, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from jobd.wire.errors import JobdError
 from jobd.wire.units import format_size
 
 T = TypeVar("T")
 
-_MAX_CALL = 11 << 20  # In base64, this stays within the daemon's limit on a script.
+MAX_IN_SCRIPT = 11 << 20  # In base64, this stays within the daemon's limit on a script.
+MAX_PICKLE = 4 << 30  # Both ends hold a pickle in memory, beside what it stands for.
+_MOUNT_SECONDS = 120  # Twice what NFS caches for by default.
 
 
 class RemoteTraceback(Exception):
@@ -32,16 +39,47 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
 
 
-def script(python: str, function: Callable[[], object]) -> str:
+def pickled(value: object, what: str) -> bytes:
+    data: bytes = cloudpickle.dumps(value)
+    if len(data) > MAX_PICKLE:
+        raise ValueError(
+            f"the {what} takes {format_size(len(data))} when pickled, and a job can carry "
+            f"{format_size(MAX_PICKLE)}; put large data in a file, and pass its path"
+        )
+    return data
+
+
+def by_way_of_input(name: str, data: bytes) -> bytes:
+    """A small call that makes the large one, which the job gets as the input of that name."""
+    return pickle.dumps(partial(_call_input, name, hashlib.sha256(data).digest()))
+
+
+def _call_input(name: str, digest: bytes) -> object:
+    folder, deadline = os.environ["JOBD_WORKDIR"], time.monotonic() + _MOUNT_SECONDS
+    while (function := _load_if_whole(folder, name, digest)) is None:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"the call's file {folder}/{name} is missing or damaged")
+        time.sleep(0.5)
+    return function()
+
+
+def _load_if_whole(folder: str, name: str, digest: bytes) -> Callable[[], object] | None:
+    """A node's mount may not show the file yet, or only its start. A listing refreshes it."""
+    if name not in os.listdir(folder):
+        return None
+    with open(f"{folder}/{name}", "rb") as file:
+        if hashlib.file_digest(file, "sha256").digest() != digest:
+            return None
+        file.seek(0)
+        function: Callable[[], object] = pickle.load(file)
+        return function
+
+
+def script(python: str, function: bytes) -> str:
     """A shell script whose last line, which the shell never reaches, is the call."""
     # The call is pickled twice, since the function's modules are found only once the path is set.
     path = [os.path.abspath(folder) for folder in sys.path]
-    data = pickle.dumps((path, sys.version_info[:2], cloudpickle.dumps(function)))
-    if len(data) > _MAX_CALL:
-        raise ValueError(
-            f"the call takes {format_size(len(data))} when pickled, and a job can carry "
-            f"{format_size(_MAX_CALL)}; put large arguments in a file, and pass its path"
-        )
+    data = pickle.dumps((path, sys.version_info[:2], function))
     # Whatever is printed goes to stderr, which leaves the real stdout for the outcome.
     start = f'exec {shlex.quote(python)} -P -m {__name__} "$0" 3>&1 >&2'
     return f"#!/bin/sh\n{start}\n{base64.b64encode(data).decode()}\n"
@@ -51,10 +89,12 @@ def each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
     return [function(*row) for row in rows]
 
 
-def outcome(output: bytes) -> Outcome | None:
+def outcome(output: IO[bytes]) -> Outcome | None:
     """Returns None if the job did not write a whole outcome."""
     try:
-        data, trace = pickle.loads(output)
+        data, trace = pickle.load(output)
+    except JobdError:
+        raise
     except Exception:  # Damaged data can make the unpickler raise nearly anything.
         return None
     try:
@@ -93,7 +133,7 @@ def _rebuild(kind: type[BaseException], args: tuple[object, ...]) -> BaseExcepti
     return kind.__new__(kind, *args)
 
 
-def _pickled(error: BaseException) -> bytes:
+def _pickled_error(error: BaseException) -> bytes:
     # An exception whose `__init__` differs from its base's can be pickled, but not loaded.
     for form in (error, _Bare(error)):
         with suppress(Exception):
@@ -105,12 +145,14 @@ def _pickled(error: BaseException) -> bytes:
 
 def _main() -> int:
     os.set_inheritable(3, False)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # Or a kill would lose what was printed.
     try:
-        data, trace = cloudpickle.dumps(_run(sys.argv[1])), None
+        data, trace = pickled(_run(sys.argv[1]), "result"), None
     except BaseException as error:
         trace = traceback.format_exc()
         print(trace, end="", file=sys.stderr)
-        data = _pickled(error)
+        data = _pickled_error(error)
     with open(3, "wb") as output:
         pickle.dump((data, trace), output)
     return 0 if trace is None else 1

@@ -1,6 +1,5 @@
 """Listing and reading the files in a job's directory, and none outside it."""
 
-import glob
 import os
 import stat
 from collections.abc import Iterator
@@ -9,8 +8,8 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from jobd.host.agent import progress
-from jobd.jobdirs import caches
 from jobd.jobdirs.files import fetch_size
+from jobd.jobdirs.results import matches
 from jobd.wire.files import MAX_LISTED, version
 from jobd.wire.listings import FileView, Listing, Part
 
@@ -24,18 +23,15 @@ class _Unfit(Exception):
     """It is there, but is not to be had."""
 
 
-def list_files(folder: str, paths: list[str], literal_first: bool) -> Listing | str:
-    """`paths` are patterns. With `literal_first`, one that is also a file's name means that.
-
-    If there can be no listing, it returns the reason.
-    """
+def list_files(folder: str, paths: list[str]) -> Listing | str:
+    """`paths` may be patterns. If there can be no listing, it returns the reason."""
     root, listing = os.path.realpath(folder), Listing([], [], [])
     if not os.path.isdir(root):
         return f"the job's directory {folder} is not there"
     pending: list[str] = []
     for path in paths:
         try:
-            pending += _named(folder, path, literal_first)
+            pending += _named(folder, path)
         except _Unfit as error:
             listing.troubles.append(_sentence(path, error))
     named, seen = set(pending), set(pending)
@@ -66,18 +62,16 @@ def read_parts(folder: str, parts: tuple[Part, ...]) -> bytes | BadPart:
     return b"".join(pieces)
 
 
-def _named(folder: str, path: str, literal_first: bool) -> list[str]:
+def _named(folder: str, path: str) -> list[str]:
     """What the path or pattern stands for, from the job's directory."""
-    whole = os.path.normpath(os.path.join(folder, path))
-    relative = os.path.relpath(whole, folder)
+    relative = os.path.relpath(os.path.join(folder, path), folder)
     if relative.split("/")[0] == "..":
         raise _Unfit("it is outside the job's directory")
-    caches.refresh(whole)
-    if relative == "." or (literal_first and os.path.lexists(whole)):
+    if relative == ".":
         return [relative]
-    if not (found := glob.glob(relative, root_dir=folder, recursive=True)):
+    if not (found := matches(folder, relative)):
         raise _Unfit("there is no such file")
-    return [os.path.relpath(os.path.join(folder, each), folder) for each in found]
+    return found
 
 
 def _add(listing: Listing, root: str, path: str, was_named: bool) -> list[str]:

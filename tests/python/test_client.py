@@ -202,3 +202,13 @@ def test_a_submission_starts_the_users_own_daemon(new_user, connect):
     finally:
         os.kill(pid, signal.SIGTERM)
         until(lambda: not alive(pid))
+
+
+def test_a_submission_is_summed_up_with_its_failures_and_last_lines(client):
+    jobs = client.submit_many([sh("seq 3; echo bad >&2; exit $JOBD_INDEX", array="0-1")])
+    client.wait(jobs)
+    [failure], [batch] = client.failures(jobs), client.batches(jobs)
+    assert (failure.id, failure.last_line) == (jobs[1].id, "bad")
+    assert batch.counts == {State.SUCCEEDED: 1, State.FAILED: 1}
+    assert [part.data for part in client.tails(jobs, lines=2)] == [b"2\n3\n"] * 2
+    assert list(client.batches(jobs, live=True)) == list(client.failures([])) == []

@@ -127,8 +127,6 @@ def test_bad_input_makes_no_job(executor, shared):
     before = len(shared.jobs())
     with pytest.raises(TypeError, match="cannot pickle"):
         executor.map(str, [1, threading.Lock()])
-    with pytest.raises(ValueError, match="put large arguments in a file"):
-        executor.submit(len, bytes(12 << 20))
     with pytest.raises(ValueError, match="`array`"):
         Executor(Spec(array="1-2"))
     assert len(shared.jobs()) == before

@@ -50,6 +50,7 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
     client = jobd.Client(daemon.socket)
     job = client.submit(sh("touch file"))
     job.wait()
+    client.submit(sh("false")).wait()
     names, source = ["localhost"], "def hook(event): pass"
     changes = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
     changes.append(Modify(priority=1))
@@ -58,6 +59,7 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
         *((job.apply, operation) for operation in changes),
         *((client.apply, job, operation) for operation in changes),
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
+        (client.failures,), (client.tails, job), (client.batches,),
         (client.jobs,), (client.events,), (client.usage,), (client.status,), (client.health,),
         (client.metrics,), (client.openapi,), (client.backends,), (client.nodes, "here"),
         (client.queues, "here"), (client.drain_backend, "here"), (client.flush_backend, "here"),
