@@ -44,6 +44,11 @@ def test_the_first_jobs_on_a_cluster(slurm, tmp_path):
     assert "greeting" in slurm.run("squeue", "--states=all", "--format=%j")
 
 
+def test_the_results(tmp_path):
+    follow("docs/results.md", tmp_path)
+    assert (tmp_path / "count.txt").read_text() == "3\n"
+
+
 def test_the_pipeline(tmp_path):
     follow("docs/pipelines.md", tmp_path)
     logs = tmp_path.glob(".local/state/jobd/jobs/*/logs/0/*.out")

@@ -89,9 +89,10 @@ class Judge:
         [(files,)] = self._query("SELECT files FROM jobs WHERE id = ?", job)
         did_its_work = run and run.did_its_work and not self.batch.disputes(run)
         has_results = files & Files.RESULTS and did_its_work
+        if has_results and state == "cancelled" and job in self._cancelled and retention is None:
+            return None  # The cancel has stopped its collection, and its directory stays.
         if has_results and (job, run.entry.token) not in self.disk.collected:
-            given_up = state == "cancelled" and job in self._cancelled and retention is None
-            return None if given_up else "its results are not safe"
+            return "its results are not safe"
         if state != "succeeded" and did_its_work:
             return "it had exited cleanly"
         if reason == "requested" and job not in self._cancelled:

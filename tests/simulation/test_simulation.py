@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from jobd.drivers.contract import Gone, Health, NodeSurvey, Present
 from jobd.jobdirs.records import Claim, Maker, Markers
 from jobd.supervisor.ending.confirmation import Proof
+from jobd.state.job import Files
+from jobd.supervisor.ending.gate import Gate
 from jobd.supervisor.ending.nodes import NodeCheck
 from jobd.supervisor.following.trail import Trail
 from tests.simulation.batch import Batch
@@ -172,3 +174,15 @@ def a_dead_nodes_lock_stands(monkeypatch):
 def test_each_way_out_of_a_nodes_doubt_is_needed(monkeypatch, remove_a_rule):
     found = violation_without(monkeypatch, remove_a_rule, ("crashed node",), stalls=True)
     assert "never settled" in found
+
+
+def results_are_not_awaited(monkeypatch):
+    def end(original, gate, job, *rest):
+        job.files = Files.NONE
+        return original(gate, job, *rest)
+
+    wrap(monkeypatch, Gate, "end", end)
+
+
+def test_a_success_has_to_wait_for_its_results(monkeypatch):
+    assert "not safe" in violation_without(monkeypatch, results_are_not_awaited, ())

@@ -67,3 +67,20 @@ def test_a_dependent_job_and_a_retry_see_what_was_written_on_another_node(make_s
 
     for job in (retried, dependent):
         assert (daemon.ended(job)["state"], daemon.logs(job)) == ("succeeded", "new\nnew\n")
+
+
+def test_results_are_found_and_collected_past_a_cache(make_site):
+    site = make_site(cache=3600)
+    daemon = site.daemon(
+        "ann", cache_time="2s"
+    ).start()  # For so long it looks for what is missing.
+    site.login.sh("echo old >stale; echo old >rewritten; ! test -e out/new", user="ann")
+    home = {"cwd": "/home/ann"}
+    jobs = [
+        daemon.submit("echo new >rewritten", creates=["rewritten"], **home),
+        daemon.submit("mkdir out; echo new >out/new", creates=["out/new"], **home),
+        daemon.submit("mkdir d; seq 99999 >d/f", creates=["d/*"], collect_to="/home/ann/got"),
+        daemon.submit("true", creates=["stale"], **home),
+    ]
+    assert [daemon.ended(job)["reason"] for job in jobs] == [None, None, None, "missing-output"]
+    site.login.sh("seq 99999 | cmp - got/d/f", user="ann")
