@@ -15,6 +15,7 @@ from jobd.wire.errors import JobdError
 from jobd.wire.units import format_in_order, parse_ids
 
 _RETRY_SECONDS = 60
+_OTHER_SPEC = r"(?<=^creates: )item ([0-9]+)"
 _KINDS = {"done": "done", "again": "to run again", "new": "new", "live": "still live"}
 
 
@@ -206,4 +207,5 @@ def _send_specs(
     except JobdError as error:
         if error.item is None:
             raise
-        raise JobdError(error.code, f"{name}, line {lines[error.item]}: {error.message}") from None
+        cause = re.sub(_OTHER_SPEC, lambda found: f"line {lines[int(found[1])]}", error.message)
+        raise JobdError(error.code, f"{name}, line {lines[error.item]}: {cause}") from None

@@ -20,8 +20,9 @@ def results(done):
 
 def test_every_field_of_a_spec_has_an_option():
     names = {o.name for group in main.load("submit").options.values() for o in group}
-    spelled_otherwise = {"command", "script_encoding", "labels", "inputs", "templated"}
-    assert set(Spec.__struct_fields__) - names == {*spelled_otherwise, *SURROUNDINGS}
+    spelled_otherwise = {"command", "script_encoding", "labels", "inputs"}
+    for_programs = {"templated", "max_running_key"}
+    assert set(Spec.__struct_fields__) - names == {*spelled_otherwise, *for_programs, *SURROUNDINGS}
 
 
 def test_policies_reach_the_daemon_and_show(shared):

@@ -92,3 +92,10 @@ def test_a_files_name_is_not_taken_for_a_script(shared, tmp_path):
         "submit", "--from", "-", input='{"script": "job.sh"}', cwd=tmp_path, status=2
     )
     assert 'line 1: "script" holds the text of a script' in refused.stderr
+
+
+def test_two_specs_with_one_result_are_named_by_their_lines(shared, tmp_path):
+    specs = '\n{"command": ["true"]}\n\n{"command": ["false"]}\n'
+    words = ["submit", "--from", "-", "--creates", "same"]
+    refused = shared.jobd(*words, input=specs, cwd=tmp_path, status=2)
+    assert "line 4: creates: line 2 has the result" in refused.stderr
