@@ -91,7 +91,7 @@ def left_out(select: Json, ids: str) -> str:
 
 
 def nothing_matched(select: Json, hint: str = "") -> Exit:
-    """A filter may well match nothing, but ids that can never fit are a mistake."""
+    """A filter may well match nothing. With a `hint`, it was taken for an order."""
     if select.keys() == {"ids"}:
         say(f"there are no jobs in {select['ids']}")
         return Exit.FAILED
@@ -100,4 +100,4 @@ def nothing_matched(select: Json, hint: str = "") -> Exit:
         return Exit.DONE
     say(f"no jobs match: {left_out(select, select['ids'])}{hint}")
     # Scripts say `retry 4-203 --state failed`, and are content if none has failed.
-    return Exit.DONE if select.keys() & {"state", "since", "until"} else Exit.FAILED
+    return Exit.FAILED if hint and "state" not in select else Exit.DONE

@@ -136,7 +136,7 @@ def test_ids_that_a_filter_leaves_out_are_named(shared):
     said = shared.jobd("retry", first, "--backend", "cluster", status=1).stderr
     assert f"the filter on backend leaves out job {first}" in said
     assert "`--to cluster`" in said
-    assert f"leaves out job {first}" in shared.jobd("wait", first, "--name=x", status=1).stderr
+    assert f"leaves out job {first}" in shared.jobd("wait", first, "--name=x").stderr
     assert "no jobs match" in shared.jobd("retry", first, "--state", "cancelled").stderr
     done = shared.jobd("keep", first, second, "--name", "first")
     assert f"the filter on name leaves out job {second}" in done.stderr
