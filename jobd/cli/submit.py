@@ -1,5 +1,6 @@
 """`jobd submit`, and the sending of jobs, which `jobd run` shares."""
 
+import gc
 import re
 import sys
 from collections.abc import Iterable
@@ -186,6 +187,7 @@ def _send_specs(
     source: str, specs: Iterable[tuple[int, Json]], args: Args, given: Json
 ) -> tuple[Json, list[int]]:
     """Returns the receipt, and the line of each spec."""
+    gc.disable()  # Specs have no cycles, and searching them takes a quarter of the time.
     key = given.pop("key", None)
     defaults, name = _defaults(args, given), spec_files.label(source)
     jobs, lines, has_advised = [], [], False

@@ -148,7 +148,7 @@ class _Sweep:
 
     def _note_results(self, line: int, spec: Json) -> None:
         is_scratch = self._given.get("scratch")
-        for path in self._field(spec, "creates"):
+        for path in self._field(spec, "creates") if "creates" in self._given else ():
             # Each scratch job makes these on its own, and they are merged.
             may_be_shared = is_scratch and re.search(r"[*?[]|/$", path)
             if may_be_shared or "id" in words_in(path):

@@ -139,7 +139,7 @@ def filler(parts: Parts, later: str | None, is_pattern: bool = False) -> Fill:
                     f"{{{slot.word}}} is used in arithmetic, but {value!r} is not a whole number"
                     " without leading zeros"
                 )
-            text += glob.escape(value) if is_pattern else value
+            text += glob.escape(value) if is_pattern and glob.has_magic(value) else value
         return spelled([*done, (text, None)], later) if later and (done or "{" in text) else text
 
     return fill
