@@ -94,7 +94,9 @@ async def _tell(service: Service, backend: str, request: Management) -> None:
 async def declare_dead(service: Service, call: Call) -> Results:
     """The word is stored first, so that it counts even if the batch system does not answer."""
     asked, backend = call.body(management.DeadNodes), service.backend(call.name)
-    if backend.info.local:
+    if can := backend.info.capabilities.worker:  # Its jobs follow their workers.
+        return await declare_dead(service, call._replace(name=can.on))
+    if backend.info.traits.on_this_host:
         raise JobdError(Code.UNSUPPORTED, f"the node of {call.name} is this daemon's own host")
     listed = await _listed_nodes(service, call.name)
     on_them = backend.tracker.steering.on_nodes(asked.names)

@@ -41,7 +41,7 @@ from jobd.state import reads, writes
 from jobd.state.job import Caller
 from jobd.state.store import Store
 from jobd.supervisor.common.messages import Touched
-from jobd.supervisor.common.site import BackendInfo, Site
+from jobd.supervisor.common.site import BackendInfo, Site, Traits
 from jobd.supervisor.core import Misconfigured
 from jobd.supervisor.io.effects import AGENT_MODULES, Effects
 from jobd.supervisor.io.loop import Inbox, Supervisor
@@ -195,9 +195,7 @@ class Daemon:
             boot_id=boot_id(),
             config=config,
             backends={
-                name: BackendInfo(
-                    name, d.settings, d.capabilities, d.capabilities.slots is not None
-                )
+                name: BackendInfo(name, d.settings, d.capabilities, Traits.of(d.capabilities))
                 for name, d in drivers.items()
             },
             new_token=lambda: self._instance + secrets.token_hex(6),

@@ -66,6 +66,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     # These two are only for a driver that `keeps_arrays`. The launches are then of one jobd array.
     slots: Sequence[int] = ()  # In place of the positions, if `Driver.slots_for` gave any.
     most_running: int | None = None  # For the batch system to enforce.
+    worker: str | None = None  # The one that is to run it, on a backend that has them.
 
     @property
     def uid(self) -> int:
@@ -114,6 +115,7 @@ class Tracked(Struct, frozen=True, gc=False):
     claim: Claim | None = None
     exited: bool = False  # Its exit marker has been read.
     nodes: tuple[str, ...] = ()  # All that it is known to have run on.
+    worker: str | None = None  # As in `Submission`.
 
     @property
     def started(self) -> bool:
@@ -156,6 +158,7 @@ class Ending(StrEnum):
     OUT_OF_MEMORY = "out-of-memory"
     NODE_FAILURE = "node-failure"
     PREEMPTED = "preempted"
+    WORKER_ENDED = "worker-ended"  # That says nothing of a job that had exited by then.
 
 
 class Outcome(Struct, frozen=True):
@@ -240,6 +243,23 @@ class Note(Struct, frozen=True, tag=True):
 Report = Started | Finished | Changed | Note
 
 
+class Mail(Struct, frozen=True, kw_only=True):
+    """One of a worker's reports. Every one says how the worker stands, even if it has no news."""
+
+    worker: str = ""
+    name: str = ""  # Of its file.
+    closing: bool = False  # It starts no more jobs.
+    remaining: float | None = None  # Seconds until its time limit.
+    cache_time: float = 0.0
+    trouble: str | None = None
+    heard: list[str] = []  # The tokens of submissions that have reached it.
+    started: list[Started] = []
+    finished: list[Finished] = []
+    returned: list[tuple[int, str]] = []  # It will not start these.
+    suspended: list[tuple[int, str, bool]] = []
+    attrs: list[tuple[int, str, dict[str, str]]] = []
+
+
 # Controlling
 
 
@@ -294,6 +314,15 @@ class Management(Struct, frozen=True):
 # What a driver declares
 
 
+class Hiring(Struct, frozen=True, kw_only=True):
+    """How a backend gets its workers."""
+
+    on: str  # The backend whose jobs they are.
+    size: Resources
+    most: int
+    most_queued: int
+
+
 class Capabilities(Struct, frozen=True, kw_only=True):
     verbs: frozenset[Verb] = frozenset({Verb.CANCEL})
     tasks: frozenset[Task] = frozenset()
@@ -306,6 +335,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     slots: int | None = None
     memory: int = 0  # With `slots`, what those jobs share.
     gpus: int = 0
+    worker: Hiring | None = None  # Only jobd's own driver for workers sets this.
     # How its directives begin, such as "#SBATCH". A script that has them is sent to such a backend.
     directive_prefix: str | None = None
     # A regular expression for the start of such a line, if the prefix and a space would not do.

@@ -83,6 +83,7 @@ class Cause(StrEnum):
     REQUEUE = "requeue"
     PREEMPTION = "preemption"
     NODE_FAILURE = "node-failure"
+    WORKER_ENDED = "worker-ended"
 
 
 class Exit(Struct, frozen=True):

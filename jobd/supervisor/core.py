@@ -230,7 +230,7 @@ class Core:
         for job in theirs:
             if job.state in UNSENT:
                 self._waiting.place(job)
-            elif self.backends[job.backend].info.local:
+            elif self.backends[job.backend].info.traits.shares_cpus:
                 self.backends[job.backend].tracker.steering.withdraw(job)
 
     def _hear(self, news: News) -> None:

@@ -22,7 +22,7 @@ from jobd.state.job import Caller
 from jobd.state.schema import upgrade_scripts
 from jobd.supervisor.common import messages
 from jobd.supervisor.common.requests import Add, Admitted, BackendOrder, Change, Manage
-from jobd.supervisor.common.site import BackendInfo, Site
+from jobd.supervisor.common.site import BackendInfo, Site, Traits
 from jobd.supervisor.core import Core, Found
 from jobd.wire.terms import Policy, Resources
 
@@ -55,12 +55,12 @@ class Rig:
         self.restart(*backends)
 
     def restart(self, *backends, seen=QUEUED, **config):
-        local = self._can.slots is not None
+        traits = Traits.of(self._can)
         site = Site(
             host="login",
             boot_id="boot",
             config=Config(cleanup=Cleanup(records=RECORDS_STAY), **config),
-            backends={name: BackendInfo(name, SETTINGS, self._can, local) for name in backends},
+            backends={name: BackendInfo(name, SETTINGS, self._can, traits) for name in backends},
             new_token=lambda: f"t{next(self._tokens)}",
         )
         self.core = Core(site, self.read(reads.snapshot()), self._now())

@@ -35,6 +35,9 @@ class Command:
 
     def spawn(self) -> int:
         """Starts it in a process group of its own, and returns its pid."""
+        if cores := self._order.get("cores"):
+            with suppress(OSError):  # The batch system may have taken one away since.
+                os.sched_setaffinity(0, cores)
         usual = os.umask(self._order.get("umask", 0o022))
         try:
             return self._spawn()

@@ -6,10 +6,11 @@ signalled: nothing that a job does may make the daemon act with more rights than
 
 import os
 import signal
-
-import anyio
+import time
+from functools import partial
 
 from jobd.drivers.local.ledger import Entry, Record
+from jobd.drivers.local.loop import Loop
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
 from jobd.host.processes import Process
@@ -30,7 +31,7 @@ class Leftovers:
         self._sessions = {runner.pid} if just_died else set()
         self._known: set[tuple[int, int]] = set()
 
-    async def end(self, kill_grace: float) -> None:
+    async def end(self, kill_grace: float, loop: Loop) -> None:
         """Returns once none is left, however long that takes."""
         kill_at: float | None = None
         pause, empty_looks = _FIRST_PAUSE, 0
@@ -39,15 +40,15 @@ class Leftovers:
             signals: tuple[int, ...] = ()
             if kill_at is None:
                 signals = signal.SIGTERM, signal.SIGCONT
-            elif anyio.current_time() >= kill_at:
+            elif time.monotonic() >= kill_at:
                 signals = (signal.SIGKILL,)
             # Reading about a process can hang with it, on a dead mount.
-            if await anyio.to_thread.run_sync(self._signal, signals, abandon_on_cancel=True):
-                kill_at = kill_at or anyio.current_time() + kill_grace
+            if await loop.in_thread(partial(self._signal, signals)):
+                kill_at = kill_at or time.monotonic() + kill_grace
                 pause, empty_looks = min(1.5 * pause, _LONGEST_PAUSE), 0
             else:
                 pause, empty_looks = _FIRST_PAUSE, empty_looks + 1
-            await anyio.sleep(pause)
+            await loop.sleep(pause)
 
     def _signal(self, signals: tuple[int, ...]) -> bool:
         """Says whether any was found."""

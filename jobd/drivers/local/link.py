@@ -1,51 +1,24 @@
-"""The daemon's end of one runner: starting it or finding it again, and talking to it."""
+"""A pool's end of one runner: starting it or finding it again, and talking to it."""
 
 import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-
-import anyio
-import msgspec
-from anyio.abc import TaskGroup
 
 from jobd.drivers.local import activation, protocol
 from jobd.drivers.local.ledger import Entry, Record
-from jobd.drivers.local.protocol import Key, Lines, Order
+from jobd.drivers.local.loop import Loop
+from jobd.drivers.local.protocol import WORKER_TOKEN, Key, Lines, News, Order
 from jobd.host import processes
-from jobd.jobdirs.records import Claim, Exit
 from jobd.wire.places import socket_address
-from jobd.wire.views import Usage
 
 _LOG = "runners.log"
 _RUNNER_SOCKET = "JOBD_RUNNER_SOCKET"  # Set by the service's unit.
-_PATIENCE = 5.0  # Seconds.
+_PASSED_ON = ("LD_LIBRARY_PATH", WORKER_TOKEN)  # Some builds of Python need the first to start.
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.5
-
-
-class News(msgspec.Struct, gc=False):
-    """Any message from a runner."""
-
-    kind: str
-    job: int = 0
-    token: str = ""
-    claim: Claim | None = None
-    exit: Exit | None = None
-    failed: str | None = None
-    killed: str | None = None
-    attrs: dict[str, str] | None = None
-    suspended: bool = False
-    usage: Usage | None = None
-    details: dict[str, str] | None = None
-    pid: int = 0
-    start: int = 0
-
-
-_decode = msgspec.json.Decoder(News).decode
-_encode = msgspec.json.Encoder().encode
 
 
 def _connect(path: str) -> socket.socket:
@@ -59,26 +32,24 @@ def _connect(path: str) -> socket.socket:
 
 class Link:
     def __init__(
-        self, entry: Entry, found_alive: bool, channel: socket.socket | None, tasks: TaskGroup
+        self, entry: Entry, found_alive: bool, channel: socket.socket | None, loop: Loop
     ) -> None:
         self.entry = self._first_entry = entry  # They differ if sg has forked.
         self.found_alive = found_alive
         self._channel = channel
-        self._tasks = tasks
+        self._loop = loop
         self._lines = Lines()
         self._unsent = bytearray()
         self._congested = False
         self._base_env: dict[str, str] | None = None
-        self._heard = anyio.Event()
-        self._status: News | None = None
 
     @classmethod
     def spawn(
-        cls, folder: str, uid: int, gid: int | None, cgroup: str | None, tasks: TaskGroup
+        cls, folder: str, uid: int, gid: int | None, cgroup: str | None, loop: Loop
     ) -> "Link":
         """Starts a runner that shares no session, output or environment with the daemon."""
         if path := os.environ.get(_RUNNER_SOCKET):
-            link = cls(Entry(folder, 0, 0, uid), False, _connect(path), tasks)
+            link = cls(Entry(folder, 0, 0, uid), False, _connect(path), loop)
             setup = {"version": protocol.VERSION, "folder": folder, "uid": uid, "cgroup": cgroup}
             link._say(setup | {"group": "" if gid is None else str(gid)})
             return link
@@ -88,8 +59,7 @@ class Link:
             pid = os.posix_spawn(
                 sys.executable,
                 activation.command(folder, uid, cgroup or "", gid),
-                # Some builds of Python cannot start without this.
-                {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                {name: os.environ[name] for name in _PASSED_ON if name in os.environ},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                     (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{_LOG}", appending, 0o600),
@@ -103,16 +73,16 @@ class Link:
             entry = Entry(folder, pid, process.start if process else 0, uid)
             channel = socket.socket(fileno=ours.detach())
         channel.setblocking(False)
-        return cls(entry, True, channel, tasks)
+        return cls(entry, True, channel, loop)
 
     @classmethod
-    def adopt(cls, entry: Entry, record: Record | None, tasks: TaskGroup) -> "Link":
+    def adopt(cls, entry: Entry, record: Record | None, loop: Loop) -> "Link":
         """An earlier daemon's runner, which may be dead or beyond talking to."""
         found, channel = processes.find_again(entry.pid, entry.start) is not None, None
         if found and record is not None and record.version == protocol.VERSION:
             with suppress(ConnectionError):
                 channel = _connect(entry.socket)
-        return cls(entry, found, channel, tasks)
+        return cls(entry, found, channel, loop)
 
     @property
     def log(self) -> str:
@@ -138,14 +108,17 @@ class Link:
     def connected(self) -> bool:
         return self._channel is not None
 
-    def request(self, kind: str, key: Key, **fields: object) -> None:
-        self._say({"kind": kind, "job": key[0], "token": key[1], **fields})
+    def request(self, message: Mapping[str, object], key: Key) -> None:
+        self._say({**message, "job": key[0], "token": key[1]})
         self.flush()
 
     def cancel(self, key: Key) -> None:
         if self.connected:
-            self.request("cancel", key)
-            return
+            self.request({"kind": "cancel"}, key)
+        else:
+            self.terminate()
+
+    def terminate(self) -> None:
         with suppress(OSError):  # Out of descriptors. A cancel is sent again while the job lives.
             if runner := processes.find_again(self.entry.pid, self.entry.start):
                 # A runner of any version takes this as an order to end its job.
@@ -156,10 +129,10 @@ class Link:
             self._write()
             if self._unsent:
                 self._congested = True
-                self._tasks.start_soon(self._drain)
+                self._loop.spawn(self._drain)
 
     def _say(self, message: object) -> None:
-        self._unsent += _encode(message) + b"\n"
+        self._unsent += self._loop.encode(message) + b"\n"
 
     def _write(self) -> None:
         try:
@@ -171,59 +144,39 @@ class Link:
         del self._unsent[:sent]
 
     async def _drain(self) -> None:
-        with suppress(anyio.ClosedResourceError):
-            while self._unsent and self._channel is not None:
-                await anyio.wait_writable(self._channel)
-                self._write()
+        while self._unsent and self._channel is not None:
+            await self._loop.ready(self._channel, to_write=True)
+            self._write()
         self._congested = False
 
     # Listening
 
-    async def status(self, key: Key) -> News | None:
-        """Asks, and waits for the answer. If the attempt ends first, it is that news instead."""
-        stale = self._status
-        self.request("status", key)
-        with anyio.move_on_after(_PATIENCE):
-            while True:
-                await self._heard.wait()
-                if (news := self._status) and news is not stale and (news.job, news.token) == key:
-                    return news
-        return None
-
     async def receive(self, on_news: Callable[[list[News]], None]) -> None:
         """Passes on what the runner says, until it hangs up."""
         while self._channel is not None:
-            await anyio.wait_readable(self._channel)
+            await self._loop.ready(self._channel, to_write=False)
             try:
-                data = self._channel.recv(65536)
+                data = self._channel.recv(65536) if self._channel else b""
             except BlockingIOError:
                 continue
             except ConnectionError:
                 data = b""
             try:
-                news = [_decode(line) for line in self._lines.feed(data)]
-            except msgspec.DecodeError:
+                news = [self._loop.decode(line) for line in self._lines.feed(data)]
+            except ValueError:
                 data = b""  # It will retire, and the markers will say how its job ended.
             if not data:
                 self.close()
                 return
-            if news and news[0].kind == "hello":
+            if news and news[0]["kind"] == "hello":
                 self._identify(news.pop(0))
             if news:
-                self._pass_on_status(news)
                 on_news(news)
 
     def _identify(self, hello: News) -> None:
         """A runner that the service manager or sg started has no pid here until it says hello."""
-        self.entry = self.entry._replace(pid=hello.pid, start=hello.start)
+        self.entry = self.entry._replace(pid=hello["pid"], start=hello["start"])
         self.found_alive = True
-
-    def _pass_on_status(self, batch: list[News]) -> None:
-        for news in batch:
-            if news.kind in ("status", "finished"):
-                self._status = news
-                self._heard.set()
-                self._heard = anyio.Event()
 
     async def wait_for_exit(self) -> None:
         """By looking, since Linux before 5.3 cannot wait for another's child.
@@ -232,14 +185,13 @@ class Link:
         """
         pause = _FIRST_PAUSE
         while not all(map(_has_exited, {self.entry, self._first_entry})):
-            await anyio.sleep(pause)
+            await self._loop.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def close(self) -> None:
         """Lets go of the runner, which sees its job to the end."""
         if self._channel is not None:
-            anyio.notify_closing(self._channel)
-            self._channel.close()
+            self._loop.close(self._channel)
             self._channel = None
 
 

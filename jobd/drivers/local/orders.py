@@ -2,23 +2,45 @@
 
 import signal
 
-from jobd.drivers.containers import contained
-from jobd.drivers.contract import Submission
+from msgspec.structs import asdict
+
+from jobd.drivers.containers import ContainerSettings, contained
+from jobd.drivers.contract import Action, DriverError, Submission, Verb
+from jobd.drivers.local.pool import Sender
 from jobd.drivers.local.protocol import Order
-from jobd.drivers.local.settings import LocalSettings
-from jobd.drivers.local.slots import Share
 from jobd.jobdirs.records import Launch
 
+VERBS = frozenset({Verb.CANCEL, Verb.SUSPEND, Verb.RESUME, Verb.SIGNAL, Verb.MODIFY, Verb.START})
+ONLY_THE_LIMIT = "modify anything but a running job's time limit"
 SIGNALS = {name.removeprefix("SIG"): int(each) for name, each in signal.Signals.__members__.items()}
 
 
-def make_order(
-    submission: Submission, launch: Launch, share: Share, settings: LocalSettings
-) -> Order:
+def sender_of(submission: Submission) -> Sender:
+    group = submission.resources.group
+    return Sender(submission.uid, group, submission.user, submission.rank, submission.priority)
+
+
+def request_for(action: Action) -> dict[str, object] | None:
+    """The message that asks a runner for it, short of the attempt. None if there is none."""
+    match action.verb:
+        case Verb.SUSPEND | Verb.RESUME:
+            return {"kind": str(action.verb)}
+        case Verb.SIGNAL if action.signal == "URG":
+            return {"kind": "look"}
+        case Verb.SIGNAL:
+            if action.signal not in SIGNALS:
+                raise DriverError(f"there is no signal named {action.signal}")
+            return {"kind": "signal", "number": SIGNALS[action.signal]}
+        case Verb.MODIFY:
+            changed = {name for name, value in asdict(action.resources).items() if value}
+            if changed == {"time_limit"} and not action.native:
+                return {"kind": "limit", "seconds": action.resources.time_limit}
+    return None
+
+
+def make_order(submission: Submission, launch: Launch, settings: ContainerSettings) -> Order:
+    """The pool adds its devices when it starts."""
     launch = contained(launch, submission, settings)
-    env = launch.env
-    if settings.gpus:
-        env = env | {"CUDA_VISIBLE_DEVICES": ",".join(share.devices)}
     return Order(
         kind="run",
         job=launch.job,
@@ -33,10 +55,10 @@ def make_order(
         makes_folders=launch.makes_folders,
         umask=0o022 if launch.umask is None else launch.umask,
         limits=launch.limits,
-        env=env,
-        cpus=share.cpus,
-        memory=share.memory,
-        devices=share.devices,
+        env=launch.env,
+        cpus=submission.resources.all_cpus,
+        memory=submission.resources.memory or 0,
+        devices=(),
         time_limit=submission.resources.time_limit,
         kill_grace=float(settings.kill_grace),
         notice_signal=SIGNALS.get(launch.notice_signal or ""),

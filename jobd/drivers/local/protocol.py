@@ -15,7 +15,7 @@ runner. Each side skips kinds and fields that it does not know, so adding some i
 change needs a new `VERSION`. Standard library only, since runners import it.
 """
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 VERSION = 1
 
@@ -24,6 +24,11 @@ VERSION = 1
 BRIEF = 0.02
 
 Key = tuple[int, str]  # An attempt's job id and token.
+News = dict[str, Any]  # Any message from a runner.
+
+# Inside a worker, runners and jobs carry its token in this variable and inherit its lock. So
+# whatever shows that the worker is gone shows it of them too.
+WORKER_TOKEN, WORKER_LOCK = "JOBD_WORKER_TOKEN", 9
 
 
 class Order(TypedDict):
@@ -45,6 +50,7 @@ class Order(TypedDict):
     cpus: int
     memory: int  # Zero for no limit.
     devices: tuple[str, ...]
+    cores: NotRequired[tuple[int, ...]]  # It may run on these alone.
     time_limit: float | None
     kill_grace: float
     notice_signal: int | None

@@ -17,7 +17,7 @@ from typing import Any
 from jobd.drivers.local.command import UNUSABLE, CannotStart
 from jobd.drivers.local.execution import Confinement, Execution
 from jobd.drivers.local.ledger import Entry, Pen
-from jobd.drivers.local.protocol import BRIEF, Lines, Order
+from jobd.drivers.local.protocol import BRIEF, WORKER_LOCK, WORKER_TOKEN, Lines, Order
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
 from jobd.host.users import become
@@ -229,7 +229,7 @@ def _catch_signals() -> int:
 def main(folder: str, uid: int, cgroup: str, gid: int | None) -> None:
     """Standard input is the socket to the daemon."""
     for name in os.listdir("/proc/self/fd"):  # What the daemon had itself inherited.
-        if int(name) > 2:
+        if int(name) > 2 and not (int(name) == WORKER_LOCK and WORKER_TOKEN in os.environ):
             with suppress(OSError):
                 os.close(int(name))
     daemon = socket.socket(fileno=os.dup(0))

@@ -28,6 +28,7 @@ class Share(NamedTuple):
     memory: int
     devices: tuple[str, ...]
     user: str
+    cores: tuple[int, ...] = ()
 
 
 class Ticket(NamedTuple):
@@ -42,12 +43,15 @@ class Ticket(NamedTuple):
 
 
 class Slots:
-    def __init__(self, cpus: int, memory: int, devices: Sequence[str]) -> None:
+    def __init__(
+        self, cpus: int, memory: int, devices: Sequence[str], cores: Sequence[int] = ()
+    ) -> None:
         # These two go below zero when jobs were adopted, or started at once, beyond the settings.
         self._cpus = cpus
         self._memory = memory
         self._devices = devices
         self._device_users = Counter[str]()
+        self._core_users = Counter(dict.fromkeys(cores, 0))
         self._cpus_held: dict[str, int] = {}
         self._queues: dict[str, list[Ticket]] = {}  # By user, with the one served last at the end.
 
@@ -93,18 +97,21 @@ class Slots:
 
     def share_for(self, ticket: Ticket) -> Share:
         need, least_used = ticket.need, sorted(self._devices, key=self._device_users.__getitem__)
-        return Share(need.cpus, need.memory, tuple(least_used[: need.gpus]), ticket.user)
+        cores = tuple(sorted(self._core_users, key=self._core_users.__getitem__)[: need.cpus])
+        return Share(need.cpus, need.memory, tuple(least_used[: need.gpus]), ticket.user, cores)
 
     def occupy(self, share: Share) -> None:
         self._cpus -= share.cpus
         self._memory -= share.memory
         self._device_users.update(share.devices)
+        self._core_users.update(share.cores)
         self._cpus_held[share.user] = self._cpus_held.get(share.user, 0) + share.cpus
 
     def release(self, share: Share) -> None:
         self._cpus += share.cpus
         self._memory += share.memory
         self._device_users.subtract(share.devices)
+        self._core_users.subtract(share.cores)
         if rest := self._cpus_held.pop(share.user) - share.cpus:
             self._cpus_held[share.user] = rest
 

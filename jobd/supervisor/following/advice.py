@@ -29,7 +29,7 @@ def not_listed(settings: BackendSettings) -> str:
 def unconfirmed(doubt: Reason, trail: Trail, backend: BackendInfo) -> str:
     """For each doubt that `Proof` can be left with."""
     if doubt is Reason.NODE_DOWN:
-        return _nodes_in_doubt(trail, backend.local)
+        return _nodes_in_doubt(trail, backend.traits.on_this_host)
     if doubt is Reason.BACKEND_DOWN:
         why = trail.proof.findings.cannot_tell
         return (
@@ -42,7 +42,7 @@ def unconfirmed(doubt: Reason, trail: Trail, backend: BackendInfo) -> str:
         return (
             "the batch system says that it is gone, but a process still holds its lock. On its"
             " host, `fuser -v` on the .LOCK in its job directory names the process to end"
-            + (crashed if host and not backend.local else "")
+            + (crashed if host and not backend.traits.on_this_host else "")
         )
     why = "a node may just have returned" if trail.markers.exit else "with no exit marker"
     settle = format_duration(backend.settings.settle)

@@ -39,7 +39,7 @@ def next_alarm(trail: Trail, info: BackendInfo) -> tuple[float, Alarm] | None:
         end = running_since + limit - trail.attempt.ran_before
         if policy.preemptible:
             alarms.append((end - notice_of_limit(limit, policy.grace), Alarm.NOTICE_OF_LIMIT))
-        elif not info.local and not _is_left_to_the_system(job.granted, limit, info):
+        elif not (info.traits.enforces_limits or _is_left_to_the_system(job.granted, limit, info)):
             # Batch systems round limits up and enforce them late. A runner needs no help.
             alarms.append((end, Alarm.TIME_LIMIT))
     return min(alarms, key=lambda alarm: alarm[0], default=None)

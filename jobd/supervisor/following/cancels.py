@@ -56,7 +56,7 @@ class Cancels:
         """Without `.CANCEL`, a frame can take the work of this cancel for an ordinary exit."""
         job = trail.job
         had_ended = trail.markers.exit is not None or trail.absent_since is not None
-        if job.stop and not (trail.cancel_marked or had_ended or self._info.local):
+        if job.stop and not (trail.cancel_marked or had_ended or self._info.traits.reports_ends):
             job.stop = replace(job.stop, unmarked=True)
             self._books.save(job)
 

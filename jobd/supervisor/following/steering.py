@@ -196,7 +196,8 @@ class Steering:
             self._end_it(job, Reason.STALLED, f"its attributes did not change for {quiet}")
 
     def _has_been_listed_since(self, trail: Trail, when: float) -> bool:
-        return self._info.local or trail.listed_alive_at >= max(when, trail.controlled_at)
+        listed = trail.listed_alive_at >= max(when, trail.controlled_at)
+        return listed or self._info.traits.enforces_limits
 
     def _end_it(self, job: Job, reason: Reason, message: str) -> None:
         job.stop = Stop(reason, self._books.now.wall, message)

@@ -53,6 +53,7 @@ class Tracker:
     ) -> None:
         self._info = info
         self._settings = info.settings
+        self._traits = info.traits
         self._site = books.site
         self._books = books
         self._on_start = on_start
@@ -78,7 +79,7 @@ class Tracker:
         trail = self.trails[job.id] = Trail(job, attempt, self._books)
         trail.sending = sending
         self.steering.enlist(trail)
-        if not self._info.local:
+        if not self._traits.reports_ends:
             self._folders.add(trail, markers=True)
         if attempt.attrs_due:
             self.inspections.want(trail)
@@ -86,7 +87,7 @@ class Tracker:
             trail.sent_at = trail.listed_alive_at = self._books.now.steady
             return
         rebooted = attempt.submission.boot_id != self._site.boot_id
-        trail.claim_unreliable = self._info.local and rebooted and not trail.void
+        trail.claim_unreliable = self._traits.loses_claims and rebooted and not trail.void
         if attempt.claimed_by is not None:
             self.inspections.want(trail)
         if trail.started:
@@ -126,7 +127,7 @@ class Tracker:
             trail.doubt()
         if trail.unwanted:
             self.cancels.want(trail)
-        if trail.doubt_since is not None or not self._info.local:
+        if trail.doubt_since is not None or not self._traits.reports_ends:
             self.polling.want(self._books.now.steady)
 
     def reported(self, report: contract.Report) -> None:
@@ -177,7 +178,7 @@ class Tracker:
                     self._books.explain(trail.job, Reason.BACKEND_DOWN, why, log=True)
             if trail.doubt_since is not None or now < trail.expecting_until:
                 self.polling.keep_asking(trail.news_at, now)
-            if not self._info.local:
+            if not self._traits.reports_ends:
                 # No notification comes from another host, and many jobs start and end at once.
                 self.polling.keep_asking(max(trail.sent_at, trail.seen_to_start_at), now)
         if listing.strays:
@@ -316,7 +317,8 @@ class Tracker:
             self._on_start(trail.job)
 
     def _watch_while_it_runs(self, trail: Trail) -> None:
-        self._folders.add(trail, markers=False)
+        if not self._traits.in_workers:  # A worker reports its jobs' attributes.
+            self._folders.add(trail, markers=False)
         if trail.job.application and not self._wrappers.is_busy(trail):
             self._wrappers.look_later(trail)
 
@@ -351,7 +353,7 @@ class Tracker:
             proven = trail.markers.exit is not None or trail.proof.findings.host_is_dead
             if not (proven or self._lock_is_visible(trail)):
                 result = replace(result, unproven=True)
-        elif trail.forgotten and not self._info.local:
+        elif trail.forgotten and not self._traits.loses_its_queue:
             result = verdict.of_forgotten(job)
         else:
             result = verdict.of_unstarted(job, trail.answer, trail.outcome)
@@ -366,7 +368,10 @@ class Tracker:
             self._scan_at = now + self._settings.poll_interval
             for trail in self.trails.values():
                 still_to_void = trail.take_claim and trail.claim is None
-                if still_to_void or (trail.started and trail.markers.exit is None):
+                runs = trail.started and trail.markers.exit is None
+                # A worker reports on its jobs, for as long as nothing casts doubt on them.
+                is_reported = self._traits.in_workers and trail.doubt_since is None
+                if still_to_void or (runs and not is_reported):
                     self.inspections.want(trail)
         for batch in (self._folders, self.inspections, self.cancels, self._wrappers):
             batch.issue()
@@ -388,4 +393,4 @@ class Tracker:
     def _lock_is_visible(self, trail: Trail) -> bool:
         here = trail.claim is not None and trail.claim.host == self._site.host
         shared = here or self._settings.shared_locks
-        return self._info.local or (shared and not trail.markers.lockless)
+        return self._traits.on_this_host or (shared and not trail.markers.lockless)

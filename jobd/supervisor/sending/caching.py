@@ -32,7 +32,7 @@ class CacheTimes:
 
     def _of(self, backend: str) -> float:
         info = self._backends.get(backend)
-        if info is None or info.local:
+        if info is None or info.traits.on_this_host:
             return 0.0  # This host's mounts are counted with those of each cluster's nodes.
         if self._configured is not None:
             return self._configured

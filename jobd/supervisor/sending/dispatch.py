@@ -290,7 +290,7 @@ class Dispatcher:
         if not sendable:
             self._finish(parcel.token)
             return
-        submission.sent, submission.has_files = True, not self._info.local
+        submission.sent, submission.has_files = True, not self._info.traits.reports_ends
         submission.boot_id = self._site.boot_id
         books.save_submission(submission)
         self._to_send.append(self._parcel(submission, sendable, slots))

@@ -92,7 +92,7 @@ class Preemptor:
                 )
 
     def _urgent(self) -> Iterator[Claimant]:
-        local, preemptible = self._info.local, self._tracker.steering.preemptible
+        local, preemptible = self._info.traits.shares_cpus, self._tracker.steering.preemptible
         lanes = [
             lane for lane in self._dispatcher.lanes if lane.waiting or (local and lane.unstarted)
         ]
@@ -118,7 +118,7 @@ class Preemptor:
         active = len(self._dispatcher.lanes.of_active) - sum(map(_is_leaving, trails))
         has = info.capabilities
         free = Room(info.settings.max_active - active, has.slots or 0, has.memory, has.gpus)
-        for trail in trails if info.local else ():
+        for trail in trails if info.traits.shares_cpus else ():
             if trail.started and not _is_leaving(trail):
                 free = free.plus(self._on_this_host(trail.job.resources), -1)
         return free
@@ -130,7 +130,9 @@ class Preemptor:
 
     def _on_this_host(self, asked: Resources) -> Room:
         return (
-            Room(0, asked.all_cpus, asked.memory or 0, asked.gpus) if self._info.local else Room()
+            Room(0, asked.all_cpus, asked.memory or 0, asked.gpus)
+            if self._info.traits.shares_cpus
+            else Room()
         )
 
 

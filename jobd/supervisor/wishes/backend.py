@@ -91,7 +91,8 @@ class Backend:
     @property
     def has_a_local_queue(self) -> bool:
         """Whether an attempt waits in a queue that dies with the daemon."""
-        return self.info.local and self._books.counts[self.info.name, State.QUEUED] > 0
+        queued = self._books.counts[self.info.name, State.QUEUED]
+        return self.info.traits.loses_its_queue and queued > 0
 
     def advance(self) -> None:
         self.dispatcher.advance()

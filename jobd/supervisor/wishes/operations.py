@@ -170,7 +170,7 @@ class Operations:
         def apply() -> None:
             with self._waiting.changing(job):
                 job.favored = not asked.off
-            if self._backend(job).info.local:
+            if self._backend(job).info.traits.shares_cpus:
                 self._steering(job).withdraw(job)
 
         return Plan(apply, [Action(verb, priority=job.priority)] * natively, note=f"{verb}ed")
@@ -203,7 +203,7 @@ class Operations:
 
     def _freezing(self, job: Job, caller: Caller, verb: Verb, done: str) -> Plan:
         # Batch systems refuse this to owners, so it would be done with the daemon's rights.
-        if not (caller.admin or self._backend(job).info.local):
+        if not (caller.admin or self._backend(job).info.traits.owners_suspend):
             raise JobdError(
                 Code.FORBIDDEN, f"is on a cluster, where only administrators {verb} jobs"
             )
