@@ -19,7 +19,7 @@ from jobd import __version__
 from jobd.client import last_run
 from jobd.config import Access, Config, ConfigError
 from jobd.config_file import lends_root
-from jobd.control import audit, health, http, router
+from jobd.control import audit, health, hiring, http, router
 from jobd.control.access import Door, Stranger
 from jobd.control.hooking import HookHost, read_hooks
 from jobd.control.listeners import Listeners
@@ -161,9 +161,9 @@ class Daemon:
         watchers = Watchers(lambda jobs: self._inbox.post(Touched(jobs)), tasks)
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
         await audit.record_interrupted(store)
-        await tasks.start(
-            supervisor.run, Effects(store, self._agents, lookout, drivers, layout, watchers, hooks)
-        )
+        hire = partial(hiring.hire, self._service)
+        effects = Effects(store, self._agents, lookout, drivers, layout, watchers, hooks, hire)
+        await tasks.start(supervisor.run, effects)
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         tasks.start_soon(self._service.listeners.run)
         with anyio.move_on_after(_FIRST_LISTING):

@@ -72,7 +72,12 @@ def make_drivers(
             timed=partial(metrics.timed, name),
         )
 
-    return {
-        name: make_driver(table, context(name), config.plugin_dirs)
-        for name, table in config.backends.items()
-    }
+    made: dict[str, Driver] = {}
+    # Workers come last, since they need the backend that they run on.
+    for name, table in sorted(config.backends.items(), key=_is_for_workers):
+        made[name] = make_driver(table, context(name), config.plugin_dirs, made)
+    return {name: made[name] for name in config.backends}
+
+
+def _is_for_workers(backend: tuple[str, dict[str, object]]) -> bool:
+    return str(backend[1]["driver"]).lower() == "workers"

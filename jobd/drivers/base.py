@@ -19,6 +19,7 @@ from jobd.drivers.contract import (
     Capabilities,
     Health,
     Listing,
+    Mail,
     Management,
     NodeSurvey,
     Origin,
@@ -33,6 +34,7 @@ from jobd.drivers.contract import (
 )
 from jobd.host.agents import Agents
 from jobd.jobdirs.layout import Layout
+from jobd.wire.spec import Spec
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -50,6 +52,7 @@ class Context(Struct, frozen=True, kw_only=True):
     layout: Callable[[int], Layout]  # For a uid.
     agents: Agents
     report: Callable[[Report], None]
+    parent: "Driver | None" = None  # For workers: the driver of the backend that they run on.
     # For the metrics: a command's name, its seconds, and whether it failed.
     timed: Callable[[str, float, bool], None] = lambda command, seconds, failed: None
 
@@ -149,6 +152,20 @@ class Driver(ABC):
     def slots_for(self, indices: Sequence[int]) -> Sequence[int] | None:
         """For jobs of one jobd array: the slots that make each task's number its job's index."""
         return None
+
+    # These three are for a driver that has `Capabilities.worker`. A worker is named `JOB-TOKEN`.
+
+    def worker_spec(self) -> Spec:
+        raise self.cannot("make workers")
+
+    async def close_workers(self, uid: int, workers: Sequence[str]) -> None:
+        raise self.cannot("close workers")
+
+    async def fetch_mail(
+        self, uid: int, workers: Sequence[str], stored: Sequence[tuple[str, str]]
+    ) -> list[Mail]:
+        """Their reports, but for those that have been `stored`, which it deletes."""
+        raise self.cannot("read workers' reports")
 
     @abstractmethod
     async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:

@@ -18,6 +18,13 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def primary_group(uid: int) -> int:
+    try:
+        return pwd.getpwuid(uid).pw_gid
+    except KeyError:
+        return os.getegid()
+
+
 def login_environment(uid: int) -> dict[str, str]:
     """The least that programs expect."""
     try:

@@ -28,6 +28,7 @@ class Removal(Struct, frozen=True):
     identity: str | None  # As `prepare` gave it. None if no working directory was made.
     purge: bool = False  # Also the job directories, jobd's own logs and the attributes.
     attempts: tuple[tuple[int, str], ...] = ()  # Each one's number and token.
+    tidy: bool = False  # The job directories, and the working directory only if it is empty.
 
 
 class _Kept(Exception):
@@ -97,6 +98,11 @@ def _discard(layout: Layout, paths: list[str]) -> None:
 
 def _remove_job(layout: Layout, removal: Removal) -> None:
     job = removal.job
+    if removal.tidy:
+        for _, token in removal.attempts:
+            _delete(layout.home, layout.job_dir(job, token))
+        _delete(layout.home, layout.workdir(job), removal.identity or UNSEEN, only_if_empty=True)
+        return
     if removal.identity is not None:
         _delete(layout.home, layout.workdir(job), removal.identity)
     _delete(layout.home, layout.staging(job))  # No job ever runs there.
@@ -108,7 +114,7 @@ def _remove_job(layout: Layout, removal: Removal) -> None:
         _delete(layout.home, layout.attrs(job))
 
 
-def _delete(home: str, path: str, identity: str = UNSEEN) -> None:
+def _delete(home: str, path: str, identity: str = UNSEEN, only_if_empty: bool = False) -> None:
     *folders, name = path.removeprefix(f"{home}/").split("/")
     with _naming(path), _opened_below(home, folders) as parent:
         if identity != UNSEEN:
@@ -117,6 +123,8 @@ def _delete(home: str, path: str, identity: str = UNSEEN) -> None:
                 raise _Kept(path, "it is not the directory that jobd made")
         if _try_to_remove(parent, name):
             return
+        if only_if_empty:
+            raise _Kept(path, "it is not empty")
         with _entered(parent, name) as top:
             _Tree(top).empty(path)
         os.rmdir(name, dir_fd=parent)

@@ -77,6 +77,7 @@ class Submission(Struct, eq=False, gc=False, kw_only=True):
     sent: bool = False
     handle: dict[str, Any] | None = None
     has_files: bool = False  # Its frame is still to be discarded.
+    worker: str | None = None  # It was given to this one, which is named `JOB-TOKEN`.
 
 
 class ClaimedBy(StrEnum):
@@ -239,6 +240,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     after: After | None = None
     application: str | None = None  # Its name.
     files: Files = Files.NONE
+    serves: str | None = None  # It is a worker, and runs the jobs of this backend.
 
     # Its terms, which seldom change.
     resources: Resources  # What it asks for. See also `granted`.
@@ -266,6 +268,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     workdir_state: WorkdirState | None = None
     retention: Retention | None = None  # None: only `jobd remove` may delete the directory.
     purge: bool = False  # Its removal takes the logs and job directories too.
+    untidy: bool = False  # Its markers are to go, and its working directory if that is empty.
     ended_at: float | None = None
 
     def leave_attempt(self) -> None:

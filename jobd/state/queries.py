@@ -9,7 +9,7 @@ from msgspec.json import decode
 
 from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, Row, to_json
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.spec import Selector
+from jobd.wire.spec import WORKER_LABEL, Selector
 from jobd.wire.states import CONFIRMED_GONE, State
 from jobd.wire.units import merged, parse_duration, parse_ids
 
@@ -58,6 +58,8 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
     elif spans:
         either = " OR ".join(["jobs.id BETWEEN ? AND ?"] * len(spans))
         add(f"({either})", *(end for span in spans for end in (span[0], span[-1])))
+    elif WORKER_LABEL not in selector.labels:
+        add("jobs.serves IS NULL")
     if selector.state:
         add(f"jobs.state IN {EACH}", to_json(selector.state))
         if CONFIRMED_GONE.isdisjoint(selector.state):

@@ -30,6 +30,7 @@ from jobd.wire.views import Restraints
 T = TypeVar("T")
 
 _PAGE = 5000
+_UNTIDY = "SELECT id FROM jobs WHERE untidy AND NOT keep AND workdir_state = 'kept' LIMIT ?"
 _RESTARTS = (Reason.VACATED, Reason.PREEMPTED, Reason.NODE_FAILURE)
 MANAGEMENT_CURSOR = "*management"  # All management hooks share one, since they run in order.
 
@@ -56,6 +57,13 @@ class SpanFacts(Struct):
             self.failures.add(job)
 
 
+class WorkerEnd(NamedTuple):
+    """A worker's attempt is confirmed gone."""
+
+    message: str | None
+    unproven: bool
+
+
 class Snapshot(Struct):
     """All that a supervisor starts from."""
 
@@ -69,6 +77,7 @@ class Snapshot(Struct):
     cache_times: dict[str, float]
     spans: dict[Span, SpanFacts]  # All that the live jobs run after.
     notifications: dict[str, str]  # The ids that each waits for, by its name.
+    workers: dict[str, WorkerEnd | None]  # Those that live attempts were given to.
     hidden: range  # The ids of a huge submission that was cut short.
 
 
@@ -103,6 +112,7 @@ class RemovalFacts(NamedTuple):
     workdir_state: WorkdirState | None
     identity: str | None
     purge: bool
+    untidy: bool
     attempts: list[tuple[int, str]]  # The number and the token of each.
     unconfirmed_attempts: int
     used_by: int | None  # A job that names the directory, and is not confirmed gone.
@@ -145,8 +155,23 @@ def snapshot() -> Reading[Snapshot]:
         cache_times=(yield from settings(Setting.CACHE_TIME, float)),
         spans=(yield from span_facts({span for after in afters for span in after.spans()})),
         notifications=dict(map(tuple, (yield "SELECT name, jobs FROM notifications", ()))),
+        workers=(
+            yield from _workers({each.worker for each in submissions.values() if each.worker})
+        ),
         hidden=range(first, last + 1),
     )
+
+
+def _workers(names: Collection[str]) -> Reading[dict[str, WorkerEnd | None]]:
+    """A record expires only after a confirmed end."""
+    found: dict[str, WorkerEnd | None] = dict.fromkeys(names, WorkerEnd(None, True))
+    query = f"""SELECT job || '-' || attempts.token, confirmed_at, attempts.message, unproven
+                FROM attempts JOIN jobs ON id = job WHERE job IN {EACH}"""
+    ids = [int(name.partition("-")[0]) for name in names]
+    for name, confirmed_at, message, unproven in (yield query, (to_json(ids),)):
+        if name in found:
+            found[name] = WorkerEnd(message, bool(unproven)) if confirmed_at else None
+    return found
 
 
 def span_facts(spans: Collection[Span]) -> Reading[dict[Span, SpanFacts]]:
@@ -253,6 +278,7 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
                LIMIT ?"""
     for retention, cutoff in cutoffs.workdirs.items():
         found += [row[0] for row in (yield query, (retention, cutoff, limit))]
+    found += [row[0] for row in (yield _UNTIDY, (limit,))]
     # What a hook has yet to be told of stays. A cursor moves only past its own kind of event.
     cursors = yield from settings(Setting.CURSOR, int)
     told = min((at for name, at in cursors.items() if name != MANAGEMENT_CURSOR), default=None)
@@ -271,7 +297,7 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
 
 def removal_facts(ids: Collection[int]) -> Reading[list[RemovalFacts]]:
     query = f"""
-        SELECT id, uid, state, workdir_state, workdir_identity, purge,
+        SELECT id, uid, state, workdir_state, workdir_identity, purge, untidy,
             (SELECT json_group_array(json_array(number, token)) FROM attempts WHERE job = mine.id),
             (SELECT count(*) FROM attempts WHERE job = mine.id AND confirmed_at IS NULL),
             (SELECT jobs.id FROM uses JOIN jobs ON jobs.id BETWEEN first_job AND last_job
@@ -280,9 +306,9 @@ def removal_facts(ids: Collection[int]) -> Reading[list[RemovalFacts]]:
     return [
         RemovalFacts(
             job, uid, State(state), workdir and WorkdirState(workdir), identity, bool(purge),
-            decode(attempts, type=list[tuple[int, str]]), *rest,
+            bool(untidy), decode(attempts, type=list[tuple[int, str]]), *rest,
         )
-        for job, uid, state, workdir, identity, purge, attempts, *rest
+        for job, uid, state, workdir, identity, purge, untidy, attempts, *rest
         in (yield query, (to_json(list(ids)),))
     ]  # fmt: skip
 

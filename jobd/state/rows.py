@@ -89,6 +89,7 @@ def _job(row: Row, attempt: Attempt | None) -> Job:
         after=row["after"] and shared(row["after"], After),
         application=row["application"],
         files=Files(row["files"]),
+        serves=row["serves"],
         resources=shared(row["resources"], Resources),
         policy=shared(row["policy"], Policy),
         priority=row["priority"],
@@ -113,6 +114,7 @@ def _job(row: Row, attempt: Attempt | None) -> Job:
         workdir_state=row["workdir_state"] and WorkdirState(row["workdir_state"]),
         retention=row["retention"] and Retention(row["retention"]),
         purge=bool(row["purge"]),
+        untidy=bool(row["untidy"]),
         ended_at=row["ended_at"],
     )
 
@@ -147,4 +149,5 @@ def submission_in(row: Row) -> Submission:
         sent=bool(row["sent"]),
         handle=row["handle"] and decode(row["handle"]),
         has_files=bool(row["has_files"]),
+        worker=row["worker"],
     )

@@ -59,14 +59,15 @@ def arrivals(new: Iterable[Arrival]) -> Write:
     return Write(
         f"""INSERT INTO jobs (id, array_index, array_id, uid, owner, gid, user, backend,
                               description, application, throttle, after, submitted_at, resources,
-                              policy, priority, trusted, holds, keep, state, files, batch, deed)
-            SELECT ? + key, value, {_marks(21)} FROM json_each(?)""",
+                              policy, priority, trusted, holds, keep, state, files, batch, deed,
+                              serves)
+            SELECT ? + key, value, {_marks(22)} FROM json_each(?)""",
         [
             (job.id, job.array_id, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
              job.trusted, job.holds, job.keep, job.state, job.files, batch, deed,
-             to_json([*indices]))
+             job.serves, to_json([*indices]))
             for job, indices, owner, gid, description, batch, deed in new
         ],
     )  # fmt: skip
@@ -170,10 +171,11 @@ def jobs(changed: Iterable[Job]) -> list[Write]:
             job.state, job.reason, job.message, job.number,
             job.attempt.submission.token if job.attempt else None, job.setbacks, job.stop, job.keep,
             job.workdir_identity, job.workdir_state, job.retention, job.purge, job.ended_at,
+            job.untidy,
         ].append(job.id)  # fmt: skip
     update = """UPDATE jobs SET state = ?, reason = ?, message = ?, number = ?, token = ?,
                     setbacks = ?, stop = ?, keep = ?, workdir_identity = ?, workdir_state = ?,
-                    retention = ?, purge = ?, ended_at = ?"""
+                    retention = ?, purge = ?, ended_at = ?, untidy = ?"""
     rows = [((*row[:6], to_json(row[6]), *row[7:]), ids) for row, ids in alike.items()]
     made = (
         Write(f"{update} WHERE id = ?", [(*row, *ids) for row, ids in rows if len(ids) == 1]),
@@ -222,10 +224,10 @@ def attempts(changed: Iterable[Attempt]) -> Write:
 
 def submissions(changed: Iterable[Submission]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO submissions VALUES ({_marks(11)})",
+        f"INSERT OR REPLACE INTO submissions VALUES ({_marks(12)})",
         [
             (s.token, s.backend, s.driver, s.uid, to_json(s.resources), s.cpu_factor, s.boot_id,
-             s.created_at, s.sent, to_json(s.handle), s.has_files)
+             s.created_at, s.sent, to_json(s.handle), s.has_files, s.worker)
             for s in changed
         ],
     )  # fmt: skip

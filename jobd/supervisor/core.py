@@ -70,10 +70,10 @@ class Core:
             lanes_of=lambda job: self.backends[job.backend].dispatcher.lanes,
             withdraw=lambda job: self.backends[job.backend].tracker.steering.withdraw(job),
         )
-        self.backends: dict[str, Backend] = {
-            name: Backend(info, books, waiting, self.cleaner)
-            for name, info in site.backends.items()
-        }
+        self.backends: dict[str, Backend] = {}
+        for name, info in site.backends.items():
+            shared = books, waiting, self.cleaner, self.backends
+            self.backends[name] = Backend(info, *shared, snapshot.workers)
         self._notifications = Notifications(books, snapshot.notifications)
         self._arrivals = Arrivals(books, waiting, self._notifications, snapshot)
         self._operations = Operations(books, self.backends, waiting, self.cleaner)
@@ -184,6 +184,9 @@ class Core:
             books.timers.set(self._arrivals, now.steady)
         for job, result in self._waiting.place_due_jobs():
             self.backends[job.backend].end(job, NoAttempt(), result)
+        for backend in self.backends.values():
+            if backend.crew:
+                backend.crew.advance()
         self._sweeps.advance()
         self._controls.advance(books.ended)
         for backend in self.backends.values():
@@ -245,10 +248,14 @@ class Core:
                 self.backends[effect.backend].dispatcher.staging.copied(news)
             case messages.Notified():
                 self._notifications.notified(news)
+            case messages.Hired(effect) if crew := self.backends[effect.backend].crew:
+                crew.hirer.hired(news)
+            case messages.MailFetched(effect) if crew := self.backends[effect.backend].crew:
+                crew.roster.fetched(news)
             case messages.Submitted(effect):
                 self.backends[effect.backend].dispatcher.submitted(news)
             case messages.Observed(effect):
-                self.backends[effect.backend].tracker.observed(news)
+                self.backends[effect.backend].observed(news)
             case messages.Inspected(effect):
                 self.backends[effect.backend].tracker.inspected(news)
             case messages.Controlled(effect):

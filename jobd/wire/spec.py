@@ -30,6 +30,8 @@ Umask = Annotated[int, Meta(ge=0, le=0o777)] | Annotated[str, Meta(pattern=f"^0?
 Limit = Annotated[int, Meta(ge=0, le=2**63 - 1)] | Literal["unlimited"]
 Gid = Annotated[int, Meta(ge=0, lt=2**32 - 1)]
 
+WORKER_LABEL = "jobd.worker"  # Its value is the backend that the worker serves.
+
 # The fields that say where a spec was sent from. `key` does not compare them.
 SURROUNDINGS = ("base_env", "umask", "limits", "group", "submit_dir", "script_name", "script_path")
 

@@ -54,7 +54,7 @@ class Daemon:
         files, nobody = ports.Files(disk), ports.Nobody()
         self._effects = Effects(
             ports.Store(self.read), files, files, {BACKEND: ports.Driver(batch)},
-            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody,
+            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody, None,
         )  # fmt: skip
         self.core = None
         self.start()

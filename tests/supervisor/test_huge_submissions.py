@@ -12,7 +12,7 @@ from jobd.supervisor.sending import arrivals, intake, waiting
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.terms import Policy, Resources
-from tests.supervisor.rig import CALLER
+from tests.supervisor.rig import ANY, CALLER, USUAL
 
 
 @pytest.fixture(autouse=True)
@@ -140,3 +140,13 @@ def test_a_job_that_is_started_before_it_was_placed_keeps_its_dependency(rig, mo
     finish(rig)
     rig.finish(job, code=1)
     assert (rig.state(job), rig.row(job)["number"]) == ("waiting", 2)
+
+
+def test_one_in_which_resume_has_left_no_job_is_answered(rig):
+    spec = Admitted(
+        user="ann", backend="one", description="d", resources=ANY, policy=USUAL, indices=()
+    )
+    rig.step(request := Add(CALLER, [spec] * 10_000, {"d": "{}"}, {}))
+    while rig.core.books.timers.earliest() <= rig.time:
+        rig.step()
+    assert (request.ids, rig.add("one")) == ([range(1, 1)] * 10_000, 1)

@@ -14,8 +14,6 @@ T = TypeVar("T")
 
 class AnyioLoop:
     tasks: TaskGroup  # The driver sets this before it opens the pool.
-    encode = staticmethod(msgspec.json.encode)
-    decode = staticmethod(msgspec.json.decode)
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self.tasks.start_soon(work)
@@ -33,3 +31,9 @@ class AnyioLoop:
     def close(self, channel: socket.socket) -> None:
         anyio.notify_closing(channel)
         channel.close()
+
+    def encode(self, message: object) -> bytes:
+        return msgspec.json.encode(message)
+
+    def decode(self, line: bytes) -> Any:
+        return msgspec.json.decode(line)

@@ -22,7 +22,7 @@ find_survivors() {
         members=${found# }
     fi
     [ "$members" ] || group='' # From now on the number may be someone else's.
-    search environ "(^|[^A-Za-z0-9_=])JOBD_TOKEN=$token(\$|[^A-Za-z0-9])" || return
+    search environ "(^|[^A-Za-z0-9_=])JOBD_(WORKER_)?TOKEN=$token(\$|[^A-Za-z0-9])" || return
     for pid in $found; do
         case " $members" in *" $pid "*) continue ;; esac
         if ! ids=$(native_ids "$pid"); then
@@ -48,14 +48,15 @@ find_survivors() {
 # Prints the token of the process $1, and the ids that batch systems have given it.
 native_ids() {
     LC_ALL=C tr '\000\n\t *?[' '\n______' <"/proc/$1/environ" |
-        LC_ALL=C grep -E "JOBD_TOKEN=|^($id_variables)=."
+        LC_ALL=C grep -E "JOBD_(WORKER_)?TOKEN=|^($id_variables)=."
 } 2>/dev/null
 
 # A job that the command has submitted inherits the token, but gets an id of its own.
 of_another_job() {
     own_ids=${own_ids:-$newline$(native_ids $$)$newline$given_ids$newline}
     for id; do
-        case $id in *JOBD_TOKEN=*) continue ;; esac
+        # A job in a worker has an id that no batch system would give.
+        case $id in *JOBD_TOKEN=* | *JOBD_WORKER_TOKEN=* | *=jobd-*) continue ;; esac
         # A task may have been told its array's id with its own number after a dot. Grid Engine
         # gives a parallel job's remote tasks folders inside the job's.
         case $own_ids in

@@ -39,6 +39,7 @@ class Books:
         self.favored = snapshot.favored
         self.unsent = Counter(job.user for job in snapshot.jobs if job.state in UNSENT)
         self.active = Counter[str]()  # This and `unsent` count by user.
+        self.workers = {job.id: job for job in snapshot.jobs if job.serves}  # Crews drop them.
         self.copying: set[int] = set()  # An agent is at work on these jobs' files.
         self._open_step()
 
@@ -150,6 +151,8 @@ class Books:
         job.state, job.reason, job.message = state, reason, message
         self._count(job, 1)
         job.ended_at = None
+        if job.serves and move is Event.RETRY:
+            self.workers[job.id] = job
         if state in FINAL:
             job.ended_at = self.now.wall
             self.ended.append(job)

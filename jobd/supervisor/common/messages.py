@@ -11,6 +11,7 @@ from jobd.drivers.contract import (
     Capabilities,
     Gone,
     Listing,
+    Mail,
     NodeSurvey,
     Report,
     Stray,
@@ -55,6 +56,7 @@ class Parcel(Struct, frozen=True):
     rank: int = 0
     slots: Sequence[int] = ()  # These two are as in `contract.Submission`.
     most_running: int | None = None
+    worker: str | None = None
 
 
 class Prepare(Struct, frozen=True):
@@ -83,6 +85,34 @@ class Copy(Struct, frozen=True, eq=False):
 class Notify(Struct, frozen=True):
     name: str
     job: int  # The first of its jobs, whose history hears of a failure.
+
+
+class Owner(NamedTuple):
+    """Jobs share workers only if they have this in common."""
+
+    uid: int
+    group: int | None
+
+
+class Hire(Struct, frozen=True):
+    """So many workers are to be submitted."""
+
+    backend: str
+    owner: Owner
+    count: int
+
+
+class CloseWorkers(Struct, frozen=True):
+    backend: str
+    uid: int
+    workers: Sequence[str]
+
+
+class FetchMail(Struct, frozen=True):
+    backend: str
+    uid: int
+    workers: Sequence[str]
+    stored: Sequence[tuple[str, str]]  # The reports whose news is in a commit, and which may go.
 
 
 class Submit(Struct, frozen=True):
@@ -187,6 +217,9 @@ Effect = (
     Prepare
     | Copy
     | Notify
+    | Hire
+    | CloseWorkers
+    | FetchMail
     | Submit
     | Observe
     | Inspect
@@ -221,6 +254,16 @@ class Copied(Struct, frozen=True):
 class Notified(Struct, frozen=True):
     effect: Notify
     answer: str | Trouble | None  # Text says how the command failed, once it had been started.
+
+
+class Hired(Struct, frozen=True):
+    effect: Hire
+    answer: str | Trouble | None  # Text is why they were refused.
+
+
+class MailFetched(Struct, frozen=True):
+    effect: FetchMail
+    answer: Sequence[Mail] | Trouble
 
 
 class Submitted(Struct, frozen=True):
@@ -293,6 +336,8 @@ News = (
     Prepared
     | Copied
     | Notified
+    | Hired
+    | MailFetched
     | Submitted
     | Observed
     | Inspected

@@ -44,6 +44,7 @@ class Admitted(Struct, frozen=True, kw_only=True, gc=False):
     throttle: int | None = None  # With that, the number of one that earlier jobs have too.
     files: Files = Files.NONE
     deed: int | None = None
+    serves: str | None = None  # As in `Job`.
     key: str | None = None
     fingerprint: str = ""
     fields: str | None = None  # With a key: a checksum for each, as a JSON object.

@@ -26,6 +26,7 @@ from jobd.wire.states import WorkdirState
 _MOST_REMOVALS = 4  # Batches under way at once.
 _BATCH = 250
 _SWEEP = 1000
+_LULL = 1.0  # Tidying waits for so long a pause between ends, or else for the next sweep.
 _GARBAGE_EVERY = 3600.0
 
 
@@ -38,7 +39,7 @@ class Cleaner:
         }
         self._due: dict[int, None] = {}
         self._batches = 0
-        self._removing: dict[int, bool] = {}  # Under way, and whether as a purge.
+        self._removing: dict[int, tuple[bool, bool]] = {}  # Under way, with `purge` and `untidy`.
         self._troubles: dict[int, tuple[int, str]] = {}
         self._discards: dict[str, Submission] = {}
         self._to_discard: defaultdict[int, list[str]] = defaultdict(list)
@@ -56,6 +57,11 @@ class Cleaner:
         if job.workdir_state is not None and job.attrs is not None:
             self._attrs_to_discard[job.uid].append(job.id)
         workdirs.move(job, WorkdirEvent.JOB_ENDED)
+        in_a_worker = job.attempt is not None and job.attempt.submission.worker is not None
+        if in_a_worker and retention and job.workdir_identity:
+            # Short jobs come by the thousand, and sites count inodes.
+            job.untidy = True
+            self._books.timers.set("tidy", self._books.now.steady + _LULL, self._sweep_soon)
         self.review(job)
 
     def review(self, job: Job) -> None:
@@ -68,7 +74,7 @@ class Cleaner:
 
     def remove(self, job: Job, purge: bool) -> None:
         workdirs.move(job, WorkdirEvent.REMOVAL_BEGUN)
-        job.purge |= purge
+        job.purge, job.untidy = job.purge or purge, False
         self._troubles.pop(job.id, None)  # Whoever asked anew is waiting to hear of any trouble.
         what = "its directories and logs" if purge else "its working directory"
         self._books.record(job, "workdir", f"removing {what}")
@@ -83,11 +89,13 @@ class Cleaner:
         books = self._books
         self._batches -= 1
         for number, trouble in news.answer.items():
-            job, purged = books.jobs[number], self._removing.pop(number)
-            if trouble is not None:
+            job = books.jobs[number]
+            if self._removing.pop(number) != (job.purge, job.untidy):
+                self.resume(number)  # More has been asked for meanwhile.
+            elif job.untidy:
+                self._tidied(job, is_gone=trouble is None)
+            elif trouble is not None:
                 self._retry(job, trouble.message)
-            elif job.purge and not purged:
-                self.resume(number)
             else:
                 self._troubles.pop(number, None)
                 workdirs.move(job, WorkdirEvent.REMOVAL_DONE)
@@ -95,6 +103,12 @@ class Cleaner:
                 if job.workdir_identity is not None:
                     job.workdir_identity = None
                     books.effects.append(Measure("workdirs_removed"))
+
+    def _tidied(self, job: Job, is_gone: bool) -> None:
+        """Nothing of the job's has gone, so its history need not say so."""
+        workdirs.move(job, WorkdirEvent.REMOVAL_DONE if is_gone else WorkdirEvent.LEFT_ALONE)
+        job.workdir_identity, job.untidy = None if is_gone else job.workdir_identity, False
+        self._books.save(job)
 
     def _retry(self, job: Job, why: str) -> None:
         failures, last = self._troubles.get(job.id, (0, ""))
@@ -104,6 +118,13 @@ class Cleaner:
             self._books.record(job, "workdir", f"not removed yet: {why}")
         when = self._books.now.steady + back_off(failures + 1)
         self._books.timers.set(("remove", job.id), when, partial(self.resume, job.id))
+
+    def _sweep_soon(self) -> None:
+        timers, now = self._books.timers, self._books.now.steady
+        if "sweep" in timers:
+            timers.set("sweep", now, self._sweep)
+        else:  # One is under way, and may have missed the last jobs.
+            timers.set("tidy", now + _LULL, self._sweep_soon)
 
     def _sweep(self) -> None:
         now, settings = self._books.now.wall, self._settings
@@ -119,6 +140,10 @@ class Cleaner:
             old = job.ended_at is not None and books.now.wall - job.ended_at >= settings.records
             if not (old and job.workdir_state is WorkdirState.REMOVED):
                 self.review(job)
+                if job.untidy and not job.keep and job.workdir_state is WorkdirState.KEPT:
+                    workdirs.move(job, WorkdirEvent.REMOVAL_BEGUN)
+                    books.save(job)
+                    self.resume(job.id)
             elif must_stay(job.id):
                 continue
             elif job.purge:
@@ -134,7 +159,7 @@ class Cleaner:
             books.writes += writes.expire_events(news.events_through)
         # A working directory that is to stay for no time goes when its job ends, with no sweep.
         periods = (*filter(None, self._periods.values()), settings.records, settings.events)
-        pause = 1.0 if len(news.jobs) >= _SWEEP else min(max(min(periods) / 4, 0.25), 60.0)
+        pause = 0.25 if len(news.jobs) >= _SWEEP else min(max(min(periods) / 4, 0.25), 60.0)
         books.timers.set("sweep", books.now.steady + pause, self._sweep)
 
     def discard(self, submission: Submission) -> None:
@@ -165,7 +190,7 @@ class Cleaner:
                 break
             for job in batch:
                 del self._due[job]
-                self._removing[job] = self._books.jobs[job].purge
+                self._removing[job] = self._books.jobs[job].purge, self._books.jobs[job].untidy
             self._batches += 1
             self._books.effects.append(Remove(batch))
         for uid in sorted({*self._to_discard, *self._attrs_to_discard} - self._discarding):

@@ -113,6 +113,10 @@ def of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
 def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     exited, stop = markers.exit, job.stop
     order = exited.stopped if exited else None
+    if cut_off := _cut_off(job, exited, outcome):
+        return cut_off
+    if outcome and outcome.ending is Ending.WORKER_ENDED:
+        outcome = None
     if cause := _why_requeued(job, markers):
         if stop and (job.cancelled or order is Stopped.CANCEL):
             return stopped(stop) if order else _stopped_but_kept(stop)
@@ -155,6 +159,21 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
     if exited and exited.warned and exited.code != 0 and result.end is End.FAILED:
         return failure(Reason.TIME_LIMIT, f"{result.message} after the warning of its time limit")
     return result
+
+
+def _cut_off(job: Job, exited: Exit | None, outcome: Outcome | None) -> Verdict | None:
+    """For a job whose worker ended under it."""
+    marked = exited is not None and exited.cause is Cause.WORKER_ENDED
+    signalled = exited is None or exited.stopped is Stopped.SIGNAL or exited.signal in _STOP_SIGNALS
+    if not (marked or (signalled and outcome and outcome.ending is Ending.WORKER_ENDED)):
+        return None
+    if job.stop is not None:
+        return _stopped_but_kept(job.stop)
+    worker = job.attempt.submission.worker if job.attempt else None
+    message = _with_details(f"its worker, job {(worker or '').partition('-')[0]}, ended", outcome)
+    if job.policy.preemptible or (job.attempt and job.attempt.notice):
+        return Verdict(End.TO_RERUN, Reason.PREEMPTED, message)
+    return failure(Reason.SIGNAL if exited else Reason.LOST, message)
 
 
 def _requeued(job: Job, exited: Exit | None) -> Verdict:

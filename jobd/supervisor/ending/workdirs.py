@@ -20,6 +20,7 @@ class WorkdirEvent(StrEnum):
     JOB_RETRIED = "job retried"
     REMOVAL_BEGUN = "removal begun"
     REMOVAL_DONE = "removal done"
+    LEFT_ALONE = "left alone"  # It was to go only if it was empty and unused.
 
 
 _KEPT, _REMOVING, _REMOVED = WorkdirState.KEPT, WorkdirState.REMOVING, WorkdirState.REMOVED
@@ -33,7 +34,11 @@ MOVES: dict[WorkdirState | None, dict[WorkdirEvent, WorkdirState | None]] = {
         WorkdirEvent.JOB_RETRIED: _KEPT,
         WorkdirEvent.REMOVAL_BEGUN: _REMOVING,
     },
-    _REMOVING: {WorkdirEvent.REMOVAL_BEGUN: _REMOVING, WorkdirEvent.REMOVAL_DONE: _REMOVED},
+    _REMOVING: {
+        WorkdirEvent.REMOVAL_BEGUN: _REMOVING,
+        WorkdirEvent.REMOVAL_DONE: _REMOVED,
+        WorkdirEvent.LEFT_ALONE: _KEPT,
+    },
     # Its logs are still there, and `jobd remove` comes back for those.
     _REMOVED: {WorkdirEvent.REMOVAL_BEGUN: _REMOVING, WorkdirEvent.JOB_RETRIED: None},
 }

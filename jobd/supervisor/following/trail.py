@@ -106,6 +106,7 @@ class Trail:
         return Tracked(
             attempt.job, submission.token, attempt.slot, submission.uid, submission.handle,
             attempt.native_id, self.claim, self.markers.exit is not None, attempt.nodes,
+            submission.worker,
         )  # fmt: skip
 
     @property

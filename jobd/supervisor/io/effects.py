@@ -16,6 +16,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
+from jobd.drivers.workers import post
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.jobdirs import (
@@ -53,7 +54,7 @@ AGENT_MODULES = tuple(
     module.__name__
     for module in (
         applications, collection, commands, frame, inputs, logs, markers, prepare, removal, results,
-        soundings, stamp,
+        post, soundings, stamp,
     )
 )  # fmt: skip
 _NOTIFY_DEADLINE = 60.0
@@ -67,6 +68,9 @@ class Advisers(Protocol):
     async def rank(self, urgent: int, candidates: Sequence[int]) -> list[int] | None: ...
 
 
+Hirer = Callable[[messages.Hire], Awaitable[str | None]]  # It answers with any refusal.
+
+
 class Effects:
     def __init__(
         self,
@@ -77,7 +81,9 @@ class Effects:
         layout: Callable[[int], Layout],
         watchers: Watchers,
         advisers: Advisers,
+        hire: Hirer,
     ) -> None:
+        self._hire = hire
         self._store = store
         self._agents = agents
         self._lookout = lookout
@@ -96,6 +102,13 @@ class Effects:
                 return messages.Copied(effect, await self._try("copying", self._copy(effect)))
             case messages.Notify():
                 return messages.Notified(effect, await self._try("notify", self._notify(effect)))
+            case messages.Hire(backend):
+                return messages.Hired(effect, await self._try(backend, self._hire(effect)))
+            case messages.CloseWorkers(backend, uid, workers):
+                await self._try(backend, self._drivers[backend].close_workers(uid, workers))
+            case messages.FetchMail(backend, uid, workers, stored):
+                fetching = self._drivers[backend].fetch_mail(uid, workers, stored)
+                return messages.MailFetched(effect, await self._try(f"{backend}'s mail", fetching))
             case messages.Submit(backend, parcels):
                 answer = await self._try(f"submitting to {backend}", self._submit(effect))
                 if isinstance(answer, Trouble):
@@ -284,7 +297,8 @@ class Effects:
         results: dict[int, Trouble | None] = {job: Trouble(why) for job, why in refused.items()}
         by_owner = defaultdict[int, list[removal.Removal]](list)
         for facts in allowed:
-            order = removal.Removal(facts.job, facts.identity, facts.purge, tuple(facts.attempts))
+            attempts = tuple(facts.attempts)
+            order = removal.Removal(facts.job, facts.identity, facts.purge, attempts, facts.untidy)
             by_owner[facts.uid].append(order)
         for uid, removals in by_owner.items():
             work = self._lookout.call(

@@ -32,7 +32,7 @@ _GATHER = 0.02
 _BUSY, _GATHER_WHEN_BUSY = 8, 0.05
 _URGENT = (
     Request, messages.Copied, messages.Prepared, messages.Observed, messages.Inspected,
-    messages.Controlled,
+    messages.Controlled, messages.MailFetched,
 )  # fmt: skip
 _RETRY_STORE = 1.0
 _SETTLE_DOWN = 3.0

@@ -138,7 +138,9 @@ class Arrivals:
             if spec.key is None and spec.backend in books.site.backends:
                 sizes[spec.user, spec.backend] += len(spec.indices)
         self._require_room(sizes)  # Whether a spec with a key adds anything is not known yet.
-        first, self._next_job = self._next_job, self._next_job + sum(len(s.indices) for s in specs)
+        # At least one id is hidden, even if `resume` has left no job, which keeps steps coming.
+        first, size = self._next_job, max(1, sum(len(spec.indices) for spec in specs))
+        self._next_job += size
         self._huge, self._hidden = intake, range(first, self._next_job)
         books.writes.append(writes.hide(self._hidden))
 
@@ -184,6 +186,8 @@ class Arrivals:
 
     def _accept(self, intake: Intake) -> None:
         self._books.add(intake.jobs, intake.counts)
+        if any(spec.serves for spec in intake.request.specs):
+            self._books.workers |= intake.jobs
         request, repeated = intake.request, set(intake.repeated)
         request.ids, request.repeated = intake.ids, intake.repeated
         for command, items, earlier in request.notifications:

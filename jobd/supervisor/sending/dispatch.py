@@ -24,8 +24,10 @@ from jobd.supervisor.ending.gate import Evidence, NeverSent
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.ending.workdirs import WorkdirEvent
 from jobd.supervisor.following.tracker import Tracker
+from jobd.supervisor.following.workers import Worker
 from jobd.supervisor.sending.caps import Caps
 from jobd.supervisor.sending.lanes import Lane, Lanes
+from jobd.supervisor.sending.placement import Placement
 from jobd.supervisor.sending.staging import Staging
 from jobd.wire.states import Reason
 from jobd.wire.terms import Resources
@@ -58,6 +60,7 @@ class Dispatcher:
         self.lanes = Lanes(books, info.capabilities.keeps_arrays)
         self.caps = Caps(books, self.lanes)
         self.staging = Staging(books, info.name, on_gone)
+        self.placement: Placement | None = None  # Set where jobs run in workers.
         self.restraints = Restraints()
         self.open = True
         self.live = Counter[Submission]()  # Unconfirmed attempts.
@@ -79,16 +82,20 @@ class Dispatcher:
         self.live[submission] += 1
         if attempt.started_at is not None:
             del lane.unstarted[job.id]
+        if self.placement and (submission.sent or not job.files):
+            self.placement.adopt(job, attempt, lane)
         if submission.sent:
             self._tracker.follow(job, attempt, sending=False)
         elif job.files:
-            self.staging.begin(submission, [job])
+            self.staging.begin(lane, submission, [job])
         else:
             self._prepare(lane, submission, [job])
 
     def started(self, job: Job) -> None:
         lane = self.lanes.of_active[job.id]
         del lane.unstarted[job.id]
+        if self.placement:
+            self.placement.started(job, lane)
         if not lane.losses:  # Or a node that starts jobs only to lose them would keep pauses short.
             lane.setbacks = 0
         self.lanes.offer(lane)
@@ -100,6 +107,8 @@ class Dispatcher:
             self._learn_from(result, lane)
         if attempt.started_at is not None:
             self._pace = self._pace_now() + 1 / _PACE_MEMORY
+        if self.placement:
+            self.placement.release(job, attempt, lane)
         self.caps.remove(lane, [job.id])
         self.lanes.deactivate(job)
 
@@ -116,13 +125,15 @@ class Dispatcher:
 
     def send_now(self, job: Job) -> None:
         """Sends a job at once, whatever drains, caps and limits on active jobs would say."""
-        self._begin(self.lanes.open_for(job), [job])
+        lane = self.lanes.open_for(job)
+        self._begin(lane, [job], self.placement.best(lane) if self.placement else None)
 
     def is_drained(self, resources: Resources) -> bool:
         drained = self.restraints.starts
         return self.restraints.suspended or "*" in drained or resources.queue in drained
 
-    def why_waiting(self, job: Job) -> tuple[Reason, str]:
+    def why_waiting(self, job: Job) -> tuple[Reason, str] | None:
+        """None if it waits only for room."""
         lane, name, most = self.lanes.find(job), self._info.name, self._info.settings.max_active
         if self.is_drained(job.resources):
             return Reason.DRAINED, f"an administrator has stopped new starts on {name}"
@@ -136,7 +147,7 @@ class Dispatcher:
             return Reason.CAPACITY, f"{job.user} has as many active jobs as max_active_per_user"
         if len(self.lanes.of_active) >= most:
             return Reason.CAPACITY, f"{name} has as many active jobs as max_active, {most}"
-        return Reason.CAPACITY, f"other jobs are ahead of it on {name}"
+        return None
 
     def permits(self, lane: Lane, throttled: bool = True) -> int:
         """How many of its jobs could be sent, if the backend had room."""
@@ -160,16 +171,17 @@ class Dispatcher:
     def advance(self) -> None:
         room = self._info.settings.max_active - len(self.lanes.of_active)
         ready = self.open and self._tracker.polling.up
-        for submission, job in self.staging.due() if ready else ():
-            its = self.lanes.of_active[job.id]
-            if len(self._under_way) < _MOST_UNDER_WAY and not (its.sending or its.paused_for):
+        for submission, its in self.staging.due() if ready else ():
+            must_wait = its.paused_for or (its.sending and not self.placement)
+            if len(self._under_way) < _MOST_UNDER_WAY and not must_wait:
                 self._send_staged(its, submission)
         while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
             if (lane := self.lanes.best(self._room_for)) is None:
                 break
             # A lane that cannot send is offered again when one of its jobs moves.
-            if ids := lane.take(min(room, self._allowance(lane))):
-                self._begin(lane, [self._books.jobs[job] for job in ids])
+            worker, most = self._room_in_a_worker(lane) or (None, self._allowance(lane))
+            if ids := lane.take(min(room, most)):
+                self._begin(lane, [self._books.jobs[job] for job in ids], worker)
                 room -= len(ids)
         self.staging.advance()
         for submission, jobs in self._unprepared.items():
@@ -177,6 +189,14 @@ class Dispatcher:
         if self._to_send:
             self._books.effects.append(Submit(self._info.name, self._to_send))
         self._unprepared, self._to_send = {}, []
+
+    def _room_in_a_worker(self, lane: Lane) -> tuple[Worker | None, int] | None:
+        if self.placement is None:
+            return None
+        worker, room = self.placement.room(lane)
+        if worker and lane.kind.files:  # These are given a worker only once they have been staged.
+            room += _ROOM_FOR_COPIES * (Files.INPUTS in lane.kind.files) - self.staging.count(lane)
+        return worker, min(room, self.permits(lane), self._tracker.max_array)
 
     def _allowance(self, lane: Lane) -> int:
         if lane.sending:
@@ -218,7 +238,7 @@ class Dispatcher:
         self._books.save_submission(submission)
         return submission
 
-    def _begin(self, lane: Lane, jobs: list[Job]) -> None:
+    def _begin(self, lane: Lane, jobs: list[Job], worker: Worker | None) -> None:
         books, submission = self._books, self._new_submission(lane)
         for job in jobs:
             job.attempt = Attempt(job=job.id, number=job.number, submission=submission)
@@ -228,10 +248,11 @@ class Dispatcher:
         self.caps.add(lane, (job.id for job in jobs))
         self.live[submission] = len(jobs)
         if lane.kind.files:
-            self.staging.begin(submission, jobs)
-            self.lanes.offer(lane)
+            self.staging.begin(lane, submission, jobs)
         else:
-            self._prepare(lane, submission, jobs)
+            self._place(lane, submission, jobs, worker)
+        if lane.kind.files or worker:
+            self.lanes.offer(lane)
 
     def _send_staged(self, lane: Lane, submission: Submission) -> None:
         """If others of their submission are still being staged, they leave it for a new one."""
@@ -246,6 +267,16 @@ class Dispatcher:
                 job.attempt.submission = submission
                 books.save_attempt(job.attempt)
                 books.save(job)
+        self._place(lane, submission, jobs, self.placement.best(lane) if self.placement else None)
+
+    def _place(
+        self, lane: Lane, submission: Submission, jobs: list[Job], worker: Worker | None
+    ) -> None:
+        if self.placement and worker:
+            self.placement.give(worker, lane, submission, jobs)
+        elif self.placement:  # The last that could take them has gone meanwhile.
+            for job in jobs:
+                self._tracker.steering.withdraw(job)
         self._prepare(lane, submission, jobs)
 
     def _prepare(self, lane: Lane, submission: Submission, jobs: list[Job]) -> None:
@@ -343,5 +374,6 @@ class Dispatcher:
         numbered = [(job.id, job.number) for job in jobs]
         most = throttle.limit if throttle and throttle.limit < len(jobs) else None
         return Parcel(
-            submission.token, uid, submission.resources, priority, numbered, user, rank, slots, most
-        )
+            submission.token, uid, submission.resources, priority, numbered, user, rank, slots,
+            most, submission.worker,
+        )  # fmt: skip

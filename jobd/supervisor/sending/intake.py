@@ -139,6 +139,7 @@ class Intake:
             throttle=self._throttle(spec, ids),
             after=after,
             files=spec.files,
+            serves=spec.serves,
             application=spec.application,
             resources=spec.resources,
             policy=spec.policy,

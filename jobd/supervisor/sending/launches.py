@@ -19,7 +19,17 @@ from jobd.wire.placeholders import VARIABLE, escape, with_numbers, words_in
 # jobd sets these for every job, so an enclosing job's values must not be inherited.
 OWN_VARIABLES = frozenset(
     f"JOBD_{name}"
-    for name in ("ID", "ATTEMPT", "DIR", "WORKDIR", "ATTRS", "INDEX", "TOKEN", "APPLICATION_DIR")
+    for name in (
+        "ID",
+        "ATTEMPT",
+        "DIR",
+        "WORKDIR",
+        "ATTRS",
+        "INDEX",
+        "TOKEN",
+        "APPLICATION_DIR",
+        "WORKER_TOKEN",
+    )
 )
 
 
@@ -113,6 +123,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         rank=parcel.rank,
         slots=parcel.slots,
         most_running=parcel.most_running,
+        worker=parcel.worker,
     )
 
 

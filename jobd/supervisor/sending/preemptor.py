@@ -1,8 +1,10 @@
 """Looking at one backend for jobs that should make way, and giving them notice."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import islice
+from typing import NamedTuple
 
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Rank, Ranked
@@ -10,7 +12,9 @@ from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.following.trail import Trail
 from jobd.supervisor.sending import preemption
+from jobd.supervisor.sending.crew import Crew
 from jobd.supervisor.sending.dispatch import Dispatcher
+from jobd.supervisor.sending.lanes import Lane
 from jobd.supervisor.sending.preemption import Claimant, Room
 from jobd.wire.states import Reason, State
 from jobd.wire.terms import Resources
@@ -20,14 +24,29 @@ _MOST_URGENT = 256
 _LEAVING = (State.VACATING, State.CANCELLING, State.FINISHING)
 
 
+class _Machine(NamedTuple):
+    """What some jobs compete for: a backend's `max_active`, this host, or one worker."""
+
+    room: Room
+    trails: Iterable[Trail]
+    has_slots: bool
+    worker: str | None = None
+
+
 class Preemptor:
     def __init__(
-        self, info: BackendInfo, books: Books, tracker: Tracker, dispatcher: Dispatcher
+        self,
+        info: BackendInfo,
+        books: Books,
+        tracker: Tracker,
+        dispatcher: Dispatcher,
+        crew: Crew | None,
     ) -> None:
         self._info = info
         self._books = books
         self._tracker = tracker
         self._dispatcher = dispatcher
+        self._crew = crew
         self._next_at = 0.0
         self._asking = False
 
@@ -37,23 +56,50 @@ class Preemptor:
         now = self._books.now.steady
         if now >= self._next_at:
             self._next_at = now + _PAUSE
-            self._look(None)
+            self._look_at_each(None)
         else:
             self._books.timers.set(self, self._next_at)
 
     def ranked(self, news: Ranked) -> None:
         self._asking = False
-        self._look(news)
+        self._look_at_each(news)
 
-    def _look(self, ranked: Ranked | None) -> None:
-        if not (urgent := list(islice(self._urgent(), _MOST_URGENT))):
+    def _look_at_each(self, ranked: Ranked | None) -> None:
+        lowest = min(
+            (self._books.standing(t.job) for t in self._tracker.steering.preemptible), default=None
+        )
+        lanes = [
+            e for e in self._dispatcher.lanes if lowest is not None and e.kind.standing > lowest
+        ]
+        lanes = [lane for lane in lanes if lane.waiting or lane.unstarted]
+        lanes.sort(key=lambda each: each.kind.standing, reverse=True)
+        for machine in self._machines() if lanes else ():
+            if not self._asking:
+                self._look(machine, lanes, ranked)
+
+    def _machines(self) -> Iterator[_Machine]:
+        trails, has = self._tracker.trails, self._info.capabilities
+        active = len(self._dispatcher.lanes.of_active) - sum(map(_is_leaving, trails.values()))
+        room = Room(self._info.settings.max_active - active, has.slots or 0, has.memory, has.gpus)
+        yield _Machine(room, trails.values(), self._info.traits.shares_cpus and not self._crew)
+        for worker in self._crew.roster.workers.values() if self._crew else ():
+            if worker.job and worker.takes_jobs:
+                size, own = (
+                    worker.job.resources,
+                    [trails[job] for job in worker.jobs if job in trails],
+                )
+                room = Room(0, size.all_cpus, size.memory or sys.maxsize, size.gpus)
+                yield _Machine(room, own, True, worker.name)
+
+    def _look(self, machine: _Machine, lanes: list[Lane], ranked: Ranked | None) -> None:
+        if not (urgent := list(islice(self._urgent(machine, lanes), _MOST_URGENT))):
             return
         # With no news at all, a job that was spared can come to count as stalled.
         self._books.timers.set(self, self._books.now.steady + 4 * _PAUSE)
-        free = self._free()
+        free = _free(machine)
         if free.fits(reduce(Room.plus, (each.room for each in urgent))):
             return
-        candidates = preemption.in_default_order(self._candidates())
+        candidates = preemption.in_default_order(self._candidates(machine))
         if ranked is None and self._books.site.has_rank_hook():
             if needed := preemption.choose(free, urgent, candidates):
                 first = next(each for each in urgent if each.job in needed.values())
@@ -76,64 +122,51 @@ class Preemptor:
             else:
                 self._tracker.steering.withdraw(job)
 
-    def _candidates(self) -> Iterator[Claimant]:
+    def _candidates(self, machine: _Machine) -> Iterator[Claimant]:
         patience = self._books.site.config.preemption.stalled_after
         for trail in self._tracker.steering.preemptible:
-            job = trail.job
-            if not _is_leaving(trail) and job.state is not State.SUSPENDED:
+            job, is_here = trail.job, machine.worker in (None, trail.attempt.submission.worker)
+            if is_here and not _is_leaving(trail) and job.state is not State.SUSPENDED:
+                held = _need(job.resources, machine) if trail.started else Room()
                 yield Claimant(
                     job.id,
                     job.user,
                     self._books.standing(job),
-                    self._held_by(trail),
+                    held._replace(active=1),
                     trail.attempt.started_at,
                     preemption.progress_in(job.attrs),
                     bool(job.attrs) and self._books.now.steady - trail.attrs_at > patience,
                 )
 
-    def _urgent(self) -> Iterator[Claimant]:
-        local, preemptible = self._info.traits.shares_cpus, self._tracker.steering.preemptible
-        lanes = [
-            lane for lane in self._dispatcher.lanes if lane.waiting or (local and lane.unstarted)
-        ]
-        if not (lanes and preemptible):
-            return
-        lowest = min(self._books.standing(trail.job) for trail in preemptible)
-        lanes = [lane for lane in lanes if lane.kind.standing > lowest]
-        for lane in sorted(lanes, key=lambda each: each.kind.standing, reverse=True):
-            user, _, standing, resources, _, *_ = lane.kind
-            need = self._on_this_host(resources)
-            # Those in a local queue already count as active, and need only the machine's room.
+    def _urgent(self, machine: _Machine, lanes: list[Lane]) -> Iterator[Claimant]:
+        for lane in lanes:
+            user, _, standing, resources, *_ = lane.kind
+            need = _need(resources, machine)
+            # Those in the machine's own queue already count as active, and need only its room.
             # One that is still on its way there could be overtaken by its own victim.
-            for job in lane.unstarted if local else ():
-                if self._books.jobs[job].state is not State.SUBMITTING:
-                    yield Claimant(job, user, standing, need)
-            sendable = 0 if local and lane.sending else self._dispatcher.permits(lane)
+            for job in map(
+                self._books.jobs.__getitem__, lane.unstarted if machine.has_slots else ()
+            ):
+                is_here = job.attempt and job.attempt.submission.worker == machine.worker
+                if is_here and job.state is not State.SUBMITTING:
+                    yield Claimant(job.id, user, standing, need)
+            is_on_its_way = machine.worker or (machine.has_slots and lane.sending)
+            sendable = 0 if is_on_its_way else self._dispatcher.permits(lane)
             for _ in range(min(len(lane.waiting), sendable)):
                 yield Claimant(lane.first(), user, standing, need._replace(active=1))
 
-    def _free(self) -> Room:
-        """What is free, or will be once those that are leaving have left."""
-        info, trails = self._info, self._tracker.trails.values()
-        active = len(self._dispatcher.lanes.of_active) - sum(map(_is_leaving, trails))
-        has = info.capabilities
-        free = Room(info.settings.max_active - active, has.slots or 0, has.memory, has.gpus)
-        for trail in trails if info.traits.shares_cpus else ():
-            if trail.started and not _is_leaving(trail):
-                free = free.plus(self._on_this_host(trail.job.resources), -1)
-        return free
 
-    def _held_by(self, trail: Trail) -> Room:
-        return (self._on_this_host(trail.job.resources) if trail.started else Room())._replace(
-            active=1
-        )
+def _free(machine: _Machine) -> Room:
+    """What is free, or will be once those that are leaving have left."""
+    free = machine.room
+    for trail in machine.trails if machine.has_slots else ():
+        if trail.started and not _is_leaving(trail):
+            free = free.plus(_need(trail.job.resources, machine), -1)
+    return free
 
-    def _on_this_host(self, asked: Resources) -> Room:
-        return (
-            Room(0, asked.all_cpus, asked.memory or 0, asked.gpus)
-            if self._info.traits.shares_cpus
-            else Room()
-        )
+
+def _need(asked: Resources, machine: _Machine) -> Room:
+    return Room(0, asked.all_cpus, asked.memory or 0, asked.gpus) if machine.has_slots else Room()
 
 
 def _is_leaving(trail: Trail) -> bool:

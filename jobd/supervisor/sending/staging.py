@@ -13,6 +13,7 @@ from jobd.supervisor.ending import verdict, workdirs
 from jobd.supervisor.ending.gate import Evidence, NeverSent
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.ending.workdirs import WorkdirEvent
+from jobd.supervisor.sending.lanes import Lane
 from jobd.wire.states import Reason
 
 _GATHER = 1.0  # For so long, staged jobs wait for the others of their submission.
@@ -27,12 +28,17 @@ class Staging:
         self._copies = Copies(books, backend, collects=False)
         self._submissions: dict[Job, Submission] = {}  # Of all the jobs that are here.
         self._sizes = Counter[Submission]()
+        self._lanes: dict[Submission, Lane] = {}
         self._staged: dict[Submission, dict[Job, None]] = {}
 
     def __contains__(self, job: Job) -> bool:
         return job in self._submissions
 
-    def begin(self, submission: Submission, jobs: Iterable[Job]) -> None:
+    def count(self, lane: Lane) -> int:
+        return sum(size for each, size in self._sizes.items() if self._lanes[each] is lane)
+
+    def begin(self, lane: Lane, submission: Submission, jobs: Iterable[Job]) -> None:
+        self._lanes[submission] = lane
         for job in jobs:
             if Files.INPUTS in job.files:
                 workdirs.move(job, WorkdirEvent.PREPARED)
@@ -51,7 +57,7 @@ class Staging:
         submission = self._submissions.pop(job)
         self._sizes[submission] -= 1
         if not self._sizes[submission]:
-            del self._sizes[submission]
+            del self._sizes[submission], self._lanes[submission]
         if submission in self._staged:
             self._staged[submission].pop(job, None)
             if not self._staged[submission]:
@@ -80,10 +86,10 @@ class Staging:
                     self.end(job, verdict.failure(Reason.REJECTED, message))
         books.writes += writes.baselines(staged) if staged else []
 
-    def due(self) -> list[tuple[Submission, Job]]:
-        """The submissions that have jobs to send now, each with one of those."""
+    def due(self) -> list[tuple[Submission, Lane]]:
+        """The submissions that have jobs to send now, each with its lane."""
         return [
-            (submission, next(iter(jobs)))
+            (submission, self._lanes[submission])
             for submission, jobs in self._staged.items()
             if len(jobs) == self._sizes[submission] or (self, submission) not in self._books.timers
         ]

@@ -1,11 +1,13 @@
 """One backend's parts: the dispatcher sends its jobs, and the tracker follows them to the gate."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from jobd.state.job import Attempt, Holds, Job, Stop
 from jobd.state.machine import Event
+from jobd.state.reads import WorkerEnd
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.messages import Measure
+from jobd.supervisor.common.messages import Measure, Observed
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.ending import verdict
 from jobd.supervisor.ending.cleanup import Cleaner
@@ -14,6 +16,8 @@ from jobd.supervisor.ending.gate import Evidence, Gate, NoAttempt
 from jobd.supervisor.ending.verdict import Verdict
 from jobd.supervisor.following import advice
 from jobd.supervisor.following.tracker import Tracker
+from jobd.supervisor.following.workers import Roster
+from jobd.supervisor.sending.crew import Crew
 from jobd.supervisor.sending.dispatch import Dispatcher
 from jobd.supervisor.sending.preemptor import Preemptor
 from jobd.supervisor.sending.waiting import WaitingRoom
@@ -23,8 +27,16 @@ from jobd.wire.views import Restraints
 
 class Backend:
     def __init__(
-        self, info: BackendInfo, books: Books, waiting: WaitingRoom, cleaner: Cleaner
+        self,
+        info: BackendInfo,
+        books: Books,
+        waiting: WaitingRoom,
+        cleaner: Cleaner,
+        others: Mapping[str, "Backend"],
+        workers: dict[str, WorkerEnd | None],
     ) -> None:
+        """`others` may be filled in later. `workers` have been given the stored attempts."""
+        self._others = others
         self.info = info
         self._books = books
         self._waiting = waiting
@@ -35,7 +47,15 @@ class Backend:
         self.collection = Collection(
             books, info.name, partial(waiting.cache_times.between, info.name, info.name), self.end
         )
-        self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher)
+        self.crew: Crew | None = None
+        if terms := info.capabilities.worker:
+            roster = Roster(info, books, self.tracker, workers, waiting.cache_times.learn)
+            parts = roster, self.tracker, self.dispatcher
+            self.crew = Crew(info.name, terms, books, *parts, self._cancel_worker)
+        self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher, self.crew)
+
+    def _cancel_worker(self, job: Job, why: str) -> None:
+        self._others[job.backend].cancel(job, why)
 
     def cancel(self, job: Job, message: str | None) -> None:
         """It overrides a stop for any other reason, which might have led to another attempt."""
@@ -86,7 +106,13 @@ class Backend:
         trouble = self.tracker.polling.trouble
         if trouble is not None:
             return Reason.BACKEND_DOWN, advice.backend_down(self.info.name, trouble)
-        return self.dispatcher.why_waiting(job) if job.state is State.WAITING else None
+        if job.state is not State.WAITING:
+            return None
+        if held_back := self.dispatcher.why_waiting(job):
+            return held_back
+        if self.crew and (lane := self.dispatcher.lanes.find(job)):
+            return self.crew.hirer.why_waiting(lane, lambda its: self._others[its.backend].why(its))
+        return Reason.CAPACITY, f"other jobs are ahead of it on {self.info.name}"
 
     @property
     def has_a_local_queue(self) -> bool:
@@ -99,6 +125,11 @@ class Backend:
         self.preemptor.advance()
         self.tracker.advance()
         self.collection.advance()
+        if self.crew:
+            self.crew.roster.fetch_mail()
+
+    def observed(self, news: Observed) -> None:
+        self.tracker.observed(self.crew.roster.listed(news) if self.crew else news)
 
     def _started(self, job: Job) -> None:
         books = self._books

@@ -28,7 +28,7 @@ from jobd.supervisor.wishes.plans import (
 )
 from jobd.wire import spec
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import Reason, State
+from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.views import ErrorView, Result
 
 
@@ -155,6 +155,8 @@ class Retry:
             raise wrong_state(job, f"job {successor} makes the same results, and is not gone")
         directories = [job.id, *self._around.vanishing.get(job.id, ())]
         directories += revision.uses if revision else ()
+        if job.untidy and job.workdir_state is WorkdirState.REMOVING:
+            raise JobdError(Code.CONFLICT, "is being tidied up; try again")  # The route does.
         if why := workdirs.why_unusable(job.uid, directories, books.jobs):
             raise wrong_state(job, f"{why}, so try again when that is done")
         if job.after and (unmet := self._unmet_of(job.after)):
@@ -178,7 +180,7 @@ class Retry:
         # A dependent keeps its owner's hold, since its owner may not know that it is reopened.
         if job.reason is not Reason.DEPENDENCY:
             job.holds &= Holds.SYSTEM
-        job.not_before, job.retention, job.purge = None, None, False
+        job.not_before, job.retention, job.purge, job.untidy = None, None, False, False
         job.retries_used = job.setbacks = 0
         if job.number > 1 and job.ended_at is not None:
             self._waiting.outwait_own_writes(job, job.ended_at)

@@ -1,0 +1,32 @@
+"""Submitting the workers that the step asks for. They pass admission and hooks as any job does."""
+
+import os
+
+from msgspec.structs import replace
+
+from jobd.control.service import Service
+from jobd.control.submitting import new_admission, through_hooks
+from jobd.host.users import primary_group, user_name
+from jobd.state.job import Caller
+from jobd.supervisor.common.messages import Hire
+from jobd.wire.errors import JobdError
+
+
+async def hire(service: Service, asked: Hire) -> str | None:
+    """Returns why they were refused, if they were."""
+    uid, group = asked.owner
+    # The group was granted to the jobs that they are for.
+    gid = primary_group(uid) if group is None else group
+    owner = Caller(uid, gid, user_name(uid), admin=False, runs_as=uid)
+    spec = replace(service.drivers[asked.backend].worker_spec(), group=group)
+    if uid == os.geteuid() and "LD_LIBRARY_PATH" in os.environ:  # Some Pythons need it to start.
+        spec.env = {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"]}
+    admission = new_admission(service, owner)
+    try:
+        for changed in await through_hooks(service, owner, [spec] * asked.count, 0):
+            await admission.admit(changed, spec)
+        admission.specs[:] = [replace(each, serves=asked.backend) for each in admission.specs]
+        await service.supervisor.ask(admission.request)
+    except JobdError as refusal:
+        return refusal.message
+    return None

@@ -1,0 +1,163 @@
+"""The driver contract for jobs in workers. It only carries letters: the step knows the workers."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from jobd.drivers.base import Context, Driver
+from jobd.drivers.contract import (
+    Accepted,
+    Action,
+    Capabilities,
+    Finished,
+    Hiring,
+    Listing,
+    Mail,
+    NoAnswer,
+    Refused,
+    Submission,
+    SubmitAnswer,
+    Tracked,
+    Verb,
+)
+from jobd.drivers.local import orders
+from jobd.drivers.workers import bundle, post
+from jobd.drivers.workers.settings import WorkersSettings
+from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.wire.spec import WORKER_LABEL, Spec
+from jobd.wire.terms import Resources
+
+_MAX_ARRAY = 1000
+_MAX_NUMBER = 1 << 62
+# A site sets these for the allocation, on its node. The submitter's would be wrong there.
+_PASSED_ON = ("TMPDIR",)
+
+
+class WorkersDriver(Driver):
+    Settings = WorkersSettings
+    settings: WorkersSettings
+
+    def __init__(self, settings: WorkersSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        size = settings.worker.as_resources()
+        self.capabilities = Capabilities(
+            verbs=orders.VERBS,
+            resources=frozenset({"tasks", "container", "group"}),
+            worker=Hiring(
+                on=settings.on,
+                size=size,
+                most=settings.max_workers,
+                most_queued=settings.max_queued,
+            ),
+        )
+        self._script = bundle.script()
+
+    async def check(self) -> str:
+        settings = self.settings
+        return f"up to {settings.max_workers} workers on {settings.on}, with {settings.python}"
+
+    def admit(self, resources: Resources) -> str | None:
+        return self.settings.refusal(resources)
+
+    def worker_spec(self) -> Spec:
+        settings, size = self.settings, self.settings.worker
+        told = {
+            "cpus": size.cpus,
+            "memory": size.memory and int(size.memory),
+            "gpus": size.gpus,
+            "time_limit": size.time_limit and float(size.time_limit),
+            "margin": size.margin,
+            "idle": float(settings.idle),
+            "kill_grace": float(settings.kill_grace),
+            "passed_on": _PASSED_ON,
+        }
+        return Spec(
+            script=self._script,
+            command=(settings.python, encode(told).decode()),
+            name=f"jobd-worker-{self.context.name}",
+            labels={WORKER_LABEL: self.context.name},
+            backend=settings.on,
+            cpus=size.cpus,
+            memory=size.memory and f"{size.memory:d}B",
+            gpus=size.gpus,
+            time_limit=size.time_limit and f"{size.time_limit:f}s",
+            queue=size.queue,
+            account=size.account,
+            native=size.native,
+        )
+
+    async def submit(self, submissions: Sequence[Submission]) -> Sequence[SubmitAnswer]:
+        answers: list[SubmitAnswer] = []
+        letters = defaultdict[int, dict[str, list[object]]](dict)
+        for each in submissions:
+            # The settings may have shrunk since it was admitted.
+            if why := self.admit(each.resources):
+                answers.append(Refused(why))
+                continue
+            letters[each.uid].setdefault(each.worker or "", []).append(self._run_message(each))
+            answers.append(Accepted({"version": 1}))
+        await self._deliver(letters)
+        return answers
+
+    def _run_message(self, submission: Submission) -> dict[str, object]:
+        made = (
+            (each, orders.make_order(submission, each, self.settings))
+            for each in submission.launches
+        )
+        return {
+            "kind": "run",
+            "token": submission.token,
+            "sender": (submission.user, submission.rank, submission.priority),
+            "gpus": submission.resources.gpus,
+            "environments": submission.environments,
+            "orders": [{**order, "environment": launch.environment} for launch, order in made],
+        }
+
+    async def observe(self, attempts: Sequence[Tracked]) -> Listing:
+        """The step fills it in, from the workers' reports and their own states."""
+        return Listing({}, max_array=_MAX_ARRAY)
+
+    async def control(self, action: Action, attempts: Sequence[Tracked]) -> None:
+        is_for_the_pool = action.verb in (Verb.CANCEL, Verb.START) and not action.nodes
+        request = {"kind": action.verb} if is_for_the_pool else orders.request_for(action)
+        if request is None:
+            raise self.cannot(
+                orders.ONLY_THE_LIMIT if action.verb is Verb.MODIFY else "choose a node"
+            )
+        letters = defaultdict[int, dict[str, list[object]]](dict)
+        for each in attempts:
+            message = {**request, "job": each.job, "token": each.token}
+            letters[each.uid].setdefault(each.worker or "", []).append(message)
+        await self._deliver(letters)
+
+    async def details(self, attempt: Tracked) -> Mapping[str, str]:
+        return {"worker": (attempt.worker or "").partition("-")[0]}
+
+    async def close_workers(self, uid: int, workers: Sequence[str]) -> None:
+        await self._deliver({uid: {worker: [{"kind": "close"}] for worker in workers}})
+
+    async def _deliver(self, letters: Mapping[int, Mapping[str, list[object]]]) -> None:
+        for uid, by_worker in letters.items():
+            written = [(worker, encode(messages)) for worker, messages in by_worker.items()]
+            layout = self.context.layout(uid)
+            try:
+                await self.context.agents.call(uid, FILE_DEADLINE, post.deliver, layout, written)
+            except AgentError as error:
+                raise NoAnswer(f"cannot write to its worker: {error}") from None
+
+    async def fetch_mail(
+        self, uid: int, workers: Sequence[str], stored: Sequence[tuple[str, str]]
+    ) -> list[Mail]:
+        layout, call = self.context.layout(uid), self.context.agents.call
+        found = await call(uid, FILE_DEADLINE, post.fetch, layout, list(workers), list(stored))
+        return [replace(each, finished=[*filter(_is_sane, each.finished)]) for each in found]
+
+
+def _is_sane(report: Finished) -> bool:
+    """A user can write anything in a report, and the store takes only so large a number."""
+    ended, usage = report.exit, report.exit.usage
+    numbers = ended.code, ended.signal, usage.max_rss_bytes, usage.cpu_seconds, usage.wall_seconds
+    times = ended.at, report.claim.at
+    return all(0 <= (each or 0) < _MAX_NUMBER for each in (*numbers, *times))

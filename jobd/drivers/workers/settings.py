@@ -1,0 +1,81 @@
+"""A workers backend's table, and what it can take."""
+
+import sys
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from jobd.config import Duration, Positive, Size, Table
+from jobd.drivers.containers import ContainerSettings
+from jobd.wire.terms import Resources
+from jobd.wire.units import format_duration, format_size
+
+# Unless its own table has these, it takes them from the backend that its workers run on.
+INHERITED = (
+    "settle",
+    "shared_locks",
+    "kill_grace",
+    "cpu_factor",
+    *ContainerSettings.__annotations__,
+)
+
+
+class WorkerSize(Table, frozen=True, kw_only=True):
+    cpus: Positive = 1
+    memory: Size | None = None
+    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
+    time_limit: Duration | None = None
+    queue: str | None = None
+    account: str | None = None
+    native: tuple[str, ...] = ()
+
+    @property
+    def margin(self) -> float:
+        """With less than this left of its time, it starts no more jobs."""
+        return min((self.time_limit or 0) / 10, 300)
+
+    def as_resources(self) -> Resources:
+        memory, limit = self.memory and int(self.memory), self.time_limit and float(self.time_limit)
+        return Resources(
+            self.cpus, memory, self.gpus, None, limit, self.queue, self.account, self.native
+        )
+
+
+class WorkersSettings(ContainerSettings, frozen=True, kw_only=True):
+    on: str
+    worker: WorkerSize = field(default_factory=WorkerSize)
+    max_workers: Positive = 8
+    max_queued: Positive = 4
+    idle: Duration = Duration(120)
+    python: str = sys.executable
+
+    # Its listings cost the batch system nothing.
+    min_poll_interval: Duration = Duration(0.05)
+    max_active: Positive = 100_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.idle <= 0:
+            raise ValueError("idle must be longer than 0s")
+
+    def refusal(self, wanted: Resources) -> str | None:
+        has = self.worker
+        if (wanted.nodes or 1) > 1:
+            return f"it asks for {wanted.nodes} nodes, and a worker has 1"
+        if wanted.all_cpus > has.cpus:
+            return f"it asks for {wanted.all_cpus} CPUs, and a worker has {has.cpus}"
+        if has.memory and (wanted.memory or 0) > has.memory:
+            asked = format_size(wanted.memory or 0)
+            return f"it asks for {asked} of memory, and a worker has {format_size(has.memory)}"
+        if wanted.gpus > has.gpus:
+            asked = "1 GPU" if wanted.gpus == 1 else f"{wanted.gpus} GPUs"
+            return f"it asks for {asked}, and a worker has {has.gpus or 'none'}"
+        if has.time_limit and (wanted.time_limit or 0) > (most := has.time_limit - has.margin):
+            asked = format_duration(wanted.time_limit or 0)
+            return f"it asks for {asked}, and a worker has time for {format_duration(most)}"
+        for name in ("queue", "account"):
+            if (value := getattr(wanted, name)) not in (None, getattr(has, name)):
+                return f"it asks for the {name} {value!r}, which is not that of its workers"
+        if wanted.native:
+            return f"a job in a worker takes no batch system options, such as {wanted.native[0]!r}"
+        return None

@@ -1,0 +1,248 @@
+"""A worker: it runs what the daemon gives it on one node, and leaves when it has had nothing to do.
+
+It goes on while the daemon is away. Its file work is done in threads, so that a mount which hangs
+does not keep it from seeing to its jobs. Standard library only.
+"""
+
+import asyncio
+import json
+import math
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from jobd.drivers.local.pool import Machine, Pool, Sender
+from jobd.drivers.local.protocol import WORKER_TOKEN, Key, News, Order
+from jobd.drivers.workers import mail
+from jobd.drivers.workers.asyncio_loop import AsyncioLoop
+from jobd.drivers.workers.reports import Attributes, Reports
+from jobd.host.processes import boot_id
+from jobd.jobdirs import caches, markerfiles
+
+_TICK = 0.025
+# The longest pauses between looks for orders, with a CPU to spare and with none.
+_PAUSE_IF_FREE, _PAUSE_IF_FULL = 0.1, 0.5
+_ATTRS_PAUSE = 0.5
+_FAULT_PAUSE = 1.0
+_LONGEST_CACHE = 1e9  # JSON has no infinity.
+_KILLED_RUNNER = {"stopped": "signal", "error": "its runner was killed", "usage": {}}
+
+
+class Worker:
+    def __init__(self, settings: dict[str, Any], loop: AsyncioLoop) -> None:
+        self._settings = settings
+        self._loop = loop
+        self._folder = os.environ["JOBD_DIR"]
+        self._pool = Pool(_machine(settings), loop, self._hear)
+        self._reports = Reports(self._folder)
+        self._orders: dict[Key, Order] = {}  # Those that it has been given, and not accounted for.
+        self._running: dict[Key, str] = {}  # Their attribute files.
+        self._active_at = time.monotonic()
+        self._limit: float = settings["time_limit"] or math.inf
+        self._ends_at = self._active_at + self._limit
+        self._longest = 0.0  # Of its jobs that had no time limit.
+        self._longest_limit = 0.0
+        self._closing = False
+        self._cache_time = min(caches.cache_time(caches.own_mounts()), _LONGEST_CACHE)
+
+    async def run(self, scratch: str) -> None:
+        self._pool.open(scratch)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._end)
+        for work in (self._read_orders, self._watch_attributes, self._keep_time):
+            self._loop.spawn(work)
+        while True:
+            is_over = self._closing and self._pool.is_idle
+            await self._report()
+            if is_over and self._reports.all_sent:
+                break
+            await asyncio.sleep(_TICK if self._orders or is_over else _PAUSE_IF_FREE / 2)
+        self._pool.close()
+
+    @property
+    def _remaining(self) -> float:
+        return self._ends_at - time.monotonic()
+
+    async def _report(self) -> None:
+        standing: dict[str, object] = {
+            "closing": self._closing,
+            "cache_time": self._cache_time,
+            "trouble": self._pool.spawn_trouble,
+        }
+        if self._reports.gather(standing, None if self._limit == math.inf else self._remaining):
+            try:
+                await self._loop.in_thread(self._reports.send)
+            except OSError as error:
+                print(f"jobd: cannot write a report: {error}", file=sys.stderr)
+                await asyncio.sleep(_FAULT_PAUSE)
+                if isinstance(error, FileNotFoundError) and self._closing and self._pool.is_idle:
+                    raise  # Its directory has gone, and would keep it here until its limit.
+
+    # Orders
+
+    async def _read_orders(self) -> None:
+        done: list[str] = []
+        while True:
+            began = time.monotonic()
+            with suppress(OSError):
+                letters = await self._loop.in_thread(lambda: self._fetch(done))
+                for name, messages in letters.items():
+                    done.append(name)
+                    for message in messages:
+                        self._obey(message)
+                    self._active_at = time.monotonic()
+                self._pool.dispatch()
+            now, has_room = time.monotonic(), self._pool.cpus_used < self._settings["cpus"]
+            pause = min((now - self._active_at) / 4, _PAUSE_IF_FREE if has_room else _PAUSE_IF_FULL)
+            await asyncio.sleep(max(pause, _TICK, min(now - began, _FAULT_PAUSE)))
+
+    def _fetch(self, done: list[str]) -> dict[str, list[dict[str, Any]]]:
+        while done:
+            mail.delete(self._folder, done[-1])
+            done.pop()
+        letters = {}
+        for name in mail.waiting(self._folder, mail.ORDER):
+            with suppress(ValueError):
+                letters[name] = json.loads(mail.read(self._folder, name))
+        return letters
+
+    def _obey(self, message: dict[str, Any]) -> None:
+        key = message.get("job", 0), message.get("token", "")
+        phase = found[0] if (found := self._pool.find(key)) else None
+        match message["kind"]:
+            case "run":
+                self._take(message)
+            case "close":
+                self._close()
+            case "cancel":
+                self._pool.cancel(key)
+                if phase == "queued":
+                    self._give_back(key)
+            case "start" if phase == "queued":
+                self._pool.hurry(key)
+            case _ if phase != "queued" and (link := self._pool.link_to(key)):
+                link.request(message, key)
+
+    def _take(self, message: dict[str, Any]) -> None:
+        self._reports.add("heard", message["token"])
+        sender = Sender(os.geteuid(), None, *message["sender"])
+        own = {name: os.environ[name] for name in self._settings["passed_on"] if name in os.environ}
+        environments = {
+            name: given | own | {WORKER_TOKEN: os.environ[WORKER_TOKEN]}
+            for name, given in message["environments"].items()
+        }
+        for order in message["orders"]:
+            key, limit = (order["job"], order["token"]), order["time_limit"] or 0
+            self._orders[key] = order
+            self._longest_limit = max(self._longest_limit, limit)
+            if self._closing or limit > self._remaining:
+                self._give_back(key)
+            else:
+                self._pool.add(
+                    sender, order, environments[order.pop("environment")], message["gpus"]
+                )
+
+    def _give_back(self, key: Key) -> None:
+        """If it has begun after all, the daemon finds its claim, and its end is still reported."""
+        self._orders.pop(key, None)
+        self._reports.add("returned", key)
+
+    # Jobs
+
+    def _hear(self, news: News) -> None:
+        key = news.get("job", 0), news.get("token", "")
+        match news["kind"]:
+            case "started":
+                self._reports.add("started", news)
+                if key in self._orders:
+                    self._running[key] = self._orders[key]["attrs"]
+            case "finished":
+                self._finished(key, news)
+            case "killed":
+                self._finished(key, {"job": key[0], "token": key[1], **self._after_a_kill(key)})
+            case "suspension":
+                self._reports.add("suspended", (*key, news["suspended"]))
+            case "lost":
+                self._give_back(key)
+
+    def _after_a_kill(self, key: Key) -> News:
+        """The pool has ended what was left of it. It counts as started, unless it is void."""
+        claim = {"maker": "runner", "host": os.uname().nodename, "boot_id": boot_id()}
+        ended = dict(_KILLED_RUNNER)
+        if key in self._orders and key not in self._running:
+            with suppress(OSError):
+                found = markerfiles.read_fields(self._orders[key]["dir"], markerfiles.STARTED)
+                claim["maker"] = (found or {}).get("maker", "runner")
+        return {"claim": claim, "exit": ended}
+
+    def _finished(self, key: Key, news: News) -> None:
+        self._running.pop(key, None)
+        self._active_at = time.monotonic()
+        if (order := self._orders.pop(key, None)) and order["time_limit"] is None:
+            self._longest = max(self._longest, news["exit"]["usage"].get("wall_seconds", 0))
+        self._reports.finished(news)
+
+    async def _watch_attributes(self) -> None:
+        watcher = Attributes()
+        while True:
+            await asyncio.sleep(_ATTRS_PAUSE)
+            if files := dict(self._running):
+                for each in await self._loop.in_thread(lambda: watcher.changed(files)):
+                    if each[:2] in self._running:  # Or its end has brought later ones.
+                        self._reports.add("attrs", each)
+
+    # Leaving
+
+    async def _keep_time(self) -> None:
+        while not self._closing:
+            await asyncio.sleep(_PAUSE_IF_FREE)
+            # A job with no limit of its own is taken to be as long as the longest so far.
+            margin = max(self._settings["margin"], min(self._longest, self._limit / 2))
+            idle_for = time.monotonic() - self._active_at if self._pool.is_idle else 0
+            if self._remaining < margin or idle_for >= self._settings["idle"]:
+                self._close()
+            elif self._remaining < self._longest_limit:
+                for order in list(self._pool.queued()):
+                    if (order["time_limit"] or 0) > self._remaining:
+                        self._pool.cancel(key := (order["job"], order["token"]))
+                        self._give_back(key)
+
+    def _close(self) -> None:
+        """The daemon takes back whatever has not started, once it hears of this."""
+        self._closing = True
+        self._pool.wind_down()
+
+    def _end(self) -> None:
+        self._closing = self._reports.told_to_end = True
+        self._pool.end_all()
+
+
+def _machine(settings: dict[str, Any]) -> Machine:
+    cores, given = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    devices = given.split(",") if given else [*map(str, range(settings["gpus"]))]
+    return Machine(
+        settings["cpus"],
+        settings["memory"] or sys.maxsize,
+        devices[: settings["gpus"]],
+        settings["kill_grace"],
+        # Where the batch system has not set CPUs apart, others' jobs could be on any of them.
+        cores=cores if len(cores) == settings["cpus"] else (),
+    )
+
+
+def main(scratch: str, settings: str) -> None:
+    """`scratch` is a folder of its own on this node, which holds its code."""
+
+    async def work() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            await Worker(json.loads(settings), AsyncioLoop(tasks)).run(scratch)
+            shutil.rmtree(scratch, ignore_errors=True)
+            os._exit(0)  # A thread that hangs on a mount would keep it here.
+
+    os.environ[WORKER_TOKEN] = os.environ["JOBD_TOKEN"]
+    os.chdir("/")
+    asyncio.run(work())

@@ -1,0 +1,287 @@
+"""What is known of one backend's workers, and so of the attempts that they were given.
+
+A worker's report confirms an attempt. Its silence confirms nothing: without a report, an attempt is
+gone only once the worker's own is, and that proof covers the processes of its jobs too.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from jobd.drivers.contract import (
+    Ending,
+    Finished,
+    Gone,
+    Mail,
+    Observation,
+    Outcome,
+    Phase,
+    Present,
+    Started,
+    Unknown,
+)
+from jobd.jobdirs.records import Trouble
+from jobd.state.job import Attempt, Job
+from jobd.state.reads import WorkerEnd
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import FetchMail, MailFetched, Observed, Owner
+from jobd.supervisor.common.site import BackendInfo
+from jobd.supervisor.following.tracker import Tracker
+from jobd.supervisor.following.trail import Trail
+from jobd.wire.states import FINAL, Reason, State
+
+_SILENCE = 15.0  # Seconds, besides what a cache may add.
+_LONGEST_CACHE = 60.0
+_LONGEST_PAUSE = 1.0  # Between looks for reports.
+_IN_SERVICE = (State.SUBMITTING, State.QUEUED, State.BLOCKED, State.RUNNING)
+
+
+class Worker:
+    """One attempt of a worker's job."""
+
+    def __init__(self, name: str, job: Job | None, now: float) -> None:
+        self.name = name
+        self.id = int(name.partition("-")[0])
+        self.job = job  # None for one that was final before this daemon began.
+        self.attempt: Attempt | None = job.attempt if job else None
+        self.end: WorkerEnd | None = None
+        self.is_read_out = False  # Its mail has been fetched since its end.
+        self.jobs: dict[int, Job] = {}  # Those that it has been given, until they are gone.
+        self.has_spoken = self.has_worked = self.closing = self.is_silent = False
+        self.heard_at = now  # Or when it was last seen not to have started.
+        self.trouble: str | None = None
+        self.ends_at = math.inf
+        self.lag = 0.0  # From a letter to its answer, lately.
+        self.asked: dict[str, float] = {}  # When each submission was sent, until it is answered.
+
+    @property
+    def owner(self) -> Owner:
+        assert self.job is not None
+        return Owner(self.job.uid, self.job.resources.group)
+
+    @property
+    def is_hopeful(self) -> bool:
+        """Whether it takes jobs, or may come to."""
+        if self.job is None or self.end or self.closing or self.is_silent:
+            return False
+        return self.job.state in _IN_SERVICE and not (self.attempt and self.attempt.has_copy)
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.has_spoken and self.is_hopeful and self.trouble is None
+
+
+class _Mailbox:
+    """One user's."""
+
+    def __init__(self) -> None:
+        self.stored: list[tuple[str, str]] = []
+        self.fetching = False
+        self.news_at = self.fetched_at = -math.inf
+        self.trouble: str | None = None
+
+
+class Roster:
+    def __init__(
+        self,
+        info: BackendInfo,
+        books: Books,
+        tracker: Tracker,
+        former: dict[str, WorkerEnd | None],
+        learn_cache_time: Callable[[str, float], None],
+    ) -> None:
+        self._info = info
+        self._books = books
+        self._tracker = tracker
+        self._former = former
+        self._learn_cache_time = learn_cache_time
+        self.workers: dict[str, Worker] = {}
+        self.changed = True  # A worker may have more room, or less. Whoever acts on it resets it.
+        self._ended: list[tuple[Job, bool]] = []
+        self._mailboxes = defaultdict[int, _Mailbox](_Mailbox)
+        self._out_of_service: set[Worker] = set()
+        self._patience = _SILENCE
+        self._frozen: dict[int, bool] = {}
+
+    def jobs(self) -> Iterator[Job]:
+        """The workers' own jobs, with those that have yet to be sent."""
+        return (job for job in self._books.workers.values() if job.serves == self._info.name)
+
+    def take_ended(self) -> list[tuple[Job, bool]]:
+        """The workers' jobs that have become final, each with whether it had finished any job."""
+        ended, self._ended = self._ended, []
+        return ended
+
+    def find(self, name: str) -> Worker:
+        if name not in self.workers:
+            job = self._books.jobs.get(int(name.partition("-")[0]))
+            is_current = job and job.attempt and name == _name_of(job.attempt)
+            worker = Worker(name, job if is_current else None, self._books.now.steady)
+            worker.end = self._former.pop(name, None)
+            self.workers[name] = worker
+        return self.workers[name]
+
+    def sending(self, worker: Worker, token: str) -> None:
+        worker.asked[token] = self._mailboxes[worker.owner.uid].news_at = self._books.now.steady
+
+    # Each step
+
+    def review(self) -> None:
+        """Takes note of what has become of the workers' own jobs."""
+        now = self._books.now.steady
+        for job in list(self.jobs()):
+            if job.attempt and job.attempt.submission.sent and not job.attempt.confirmed_at:
+                self.find(_name_of(job.attempt))
+            if job.state in FINAL:
+                del self._books.workers[job.id]
+                own = (each for each in self.workers.values() if each.job is job)
+                self._ended.append((job, any(each.has_worked for each in own)))
+                self.changed = True
+        self._review_attempts(now)
+
+    def _review_attempts(self, now: float) -> None:
+        for worker in list(self.workers.values()):
+            job, attempt = worker.job, worker.attempt
+            if job and attempt and attempt.confirmed_at and not worker.end:
+                worker.end = WorkerEnd(attempt.message, job.unproven)
+                self._tracker.polling.want(now)
+            if attempt and attempt.started_at is None and not worker.has_spoken:
+                worker.heard_at = now
+            if worker.takes_jobs:
+                self._out_of_service.discard(worker)
+            elif worker.has_spoken or not worker.is_hopeful:
+                self._take_back_from(worker)
+            if not worker.jobs and (worker.is_read_out or not job or job.state is State.ABANDONED):
+                del self.workers[worker.name]
+                self._out_of_service.discard(worker)
+
+    def _take_back_from(self, worker: Worker) -> None:
+        if worker not in self._out_of_service:
+            self._out_of_service.add(worker)
+            self.changed = True
+            self._tracker.polling.want(self._books.now.steady)
+            for job in worker.jobs.values():
+                self._tracker.steering.withdraw(job)
+
+    def fetch_mail(self) -> None:
+        """The longer there has been no news, the less often it looks."""
+        books, now, by_uid = self._books, self._books.now.steady, defaultdict[int, list[str]](list)
+        for worker in self.workers.values():
+            if worker.job and not worker.is_read_out:
+                by_uid[worker.job.uid].append(worker.name)
+        for uid, names in by_uid.items():
+            if (box := self._mailboxes[uid]).fetching:
+                continue
+            pause = min((now - box.news_at) / 4, _LONGEST_PAUSE)
+            due = box.fetched_at + max(pause, self._info.settings.min_poll_interval)
+            if due > now:
+                books.timers.set((self, uid), due)
+                continue
+            box.fetching, box.fetched_at = True, now
+            books.effects.append(FetchMail(self._info.name, uid, names, box.stored))
+
+    # Reports
+
+    def fetched(self, news: MailFetched) -> None:
+        box, now = self._mailboxes[news.effect.uid], self._books.now.steady
+        box.fetching = False
+        box.trouble = news.answer.message if isinstance(news.answer, Trouble) else None
+        # The next fetch begins after this step's commit, so a crash loses none of their news.
+        if not isinstance(news.answer, Trouble):
+            box.stored = [(mail.worker, mail.name) for mail in news.answer]
+            for mail in news.answer:
+                if worker := self.workers.get(mail.worker):
+                    self._read(worker, mail)
+                    if mail.heard or mail.started or mail.finished or mail.suspended:
+                        box.news_at = now
+        for worker in filter(None, map(self.workers.get, news.effect.workers)):
+            is_silent = now - worker.heard_at > self._patience
+            if is_silent != worker.is_silent:
+                worker.is_silent, self.changed = is_silent, True
+                self._tracker.polling.want(now)
+            worker.is_read_out = worker.end is not None and not (box.stored or box.trouble)
+
+    def _read(self, worker: Worker, mail: Mail) -> None:
+        tracker, now = self._tracker, self._books.now.steady
+        self.changed |= not worker.has_spoken or mail.trouble != worker.trouble
+        worker.has_spoken, worker.heard_at, worker.trouble = True, now, mail.trouble
+        worker.closing |= mail.closing
+        worker.has_worked |= bool(mail.finished)
+        if mail.remaining is not None:
+            worker.ends_at = min(worker.ends_at, now + mail.remaining)
+        cache_time = max(0.0, min(mail.cache_time, self._info.settings.settle))
+        self._learn_cache_time(self._info.name, cache_time)
+        self._patience = max(self._patience, _SILENCE + min(cache_time, _LONGEST_CACHE))
+        for token in mail.heard:
+            if token in worker.asked:
+                worker.lag = max(now - worker.asked.pop(token), 0.8 * worker.lag)
+        # A runner knows its host's name, but people and the batch system know the node's.
+        node = worker.attempt.host if worker.attempt else None
+        reports: list[Started | Finished] = [*mail.started, *mail.finished]
+        for report in reports:
+            if self._trail(worker, report.job, report.token):
+                tracker.reported(replace(report, claim=replace(report.claim, node=node)))
+        for job, token in mail.returned:
+            if trail := self._trail(worker, job, token):
+                tracker.steering.withdraw(trail.job)
+        for job, token, is_suspended in mail.suspended:
+            if self._trail(worker, job, token):
+                self._frozen[job] = is_suspended
+                tracker.polling.want(now)
+        for job, token, values in mail.attrs:
+            if trail := self._trail(worker, job, token):
+                trail.note_attrs(values)
+                tracker.steering.set_alarm(trail)
+
+    def _trail(self, worker: Worker, job: int, token: str) -> Trail | None:
+        trail = self._tracker.trails.get(job) if job in worker.jobs else None
+        return trail if trail and trail.attempt.submission.token == token else None
+
+    def forget(self, job: Job, attempt: Attempt) -> None:
+        self._frozen.pop(job.id, None)
+        if worker := self.workers.get(attempt.submission.worker or ""):
+            worker.jobs.pop(job.id, None)
+
+    # Listings
+
+    def listed(self, news: Observed) -> Observed:
+        """Fills in the driver's empty listing."""
+        if isinstance(news.answer, Trouble):
+            return news
+        trails = filter(None, (self._tracker.trails.get(each.job) for each in news.effect.attempts))
+        seen = {trail.job.id: self._observe(trail) for trail in trails}
+        return replace(news, answer=replace(news.answer, observations=seen))
+
+    def _observe(self, trail: Trail) -> Observation:
+        if not trail.started:
+            # Whatever is listed as gone with no claim has its claim taken, and so never runs.
+            unwanted = trail.unwanted or trail.attempt.withdrawn or not trail.accepted
+            return Gone() if unwanted else Present(Phase.QUEUED, why="it waits in its worker")
+        worker = self.find(trail.attempt.submission.worker or "")
+        if worker.end is not None:
+            if not worker.end.unproven:  # Its jobs hold its own lock too, which was seen free.
+                trail.note_dead(trail.attempt.nodes, "its worker is gone from")
+            return Gone(Outcome(Ending.WORKER_ENDED, message=worker.end.message))
+        if why := self._doubt_about(worker):
+            return Unknown(f"its worker, job {worker.id}, {why}")
+        return Present(
+            Phase.SUSPENDED if self._frozen.get(trail.job.id, trail.frozen) else Phase.RUNNING
+        )
+
+    def _doubt_about(self, worker: Worker) -> str | None:
+        job, waits = worker.job, "so the job may still be running; jobd waits for"
+        if job is None or job.state is State.ABANDONED:
+            return f"was abandoned, {waits} a cancel and `jobd abandon`"
+        if not worker.is_silent:
+            return None
+        if trouble := self._mailboxes[job.uid].trouble:
+            return f"cannot be heard: {trouble}"
+        is_leaving = job.reason in (Reason.NODE_DOWN, Reason.LOCK_HELD, Reason.SETTLING)
+        state = f"is not confirmed gone ({job.message})" if is_leaving else "has gone silent"
+        return f"{state}, {waits} its report or its end"
+
+
+def _name_of(attempt: Attempt) -> str:
+    return f"{attempt.job}-{attempt.submission.token}"

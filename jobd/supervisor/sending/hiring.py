@@ -1,0 +1,197 @@
+"""When to make a worker, and when to let one go."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from jobd.drivers.contract import Hiring
+from jobd.jobdirs.records import Trouble
+from jobd.state.job import Job
+from jobd.supervisor.common.books import Books
+from jobd.supervisor.common.messages import CloseWorkers, Hire, Hired, Owner
+from jobd.supervisor.common.timers import back_off
+from jobd.supervisor.following.workers import Roster, Worker
+from jobd.supervisor.sending.lanes import Lane
+from jobd.supervisor.sending.placement import Placement, how_many_fit, owner_of
+from jobd.wire.states import FINAL, Reason, State
+
+_PATIENCE = 2.0  # Demand can dip between two stages, and a place in the queue is worth keeping.
+_TURN = 600.0  # For so long a user keeps a busy worker while another user has none.
+_FAILURES_BEFORE_A_PAUSE = 3
+
+
+class _Record:
+    """How one owner's workers have fared."""
+
+    def __init__(self) -> None:
+        self.failures = 0  # In a row.
+        self.words = ""
+        self.not_before = -math.inf
+        self.surplus_since: float | None = None
+
+
+class Hirer:
+    def __init__(
+        self,
+        backend: str,
+        terms: Hiring,
+        books: Books,
+        roster: Roster,
+        placement: Placement,
+        cancel: Callable[[Job, str], None],
+    ) -> None:
+        self._backend = backend
+        self._terms = terms
+        self._books = books
+        self._roster = roster
+        self._placement = placement
+        self._cancel = cancel
+        self._records = defaultdict[Owner, _Record](_Record)
+        self._hiring = False
+
+    def advance(self, waiting: dict[Lane, int]) -> None:
+        """`waiting` has how many jobs of each lane could be sent."""
+        self._learn()
+        if self._hiring:
+            return
+        jobs = self._by_owner()
+        lacking = {
+            owner: self._lack(owner, jobs[owner], waiting)
+            for owner in {*map(owner_of, waiting), *jobs}
+        }
+        for owner in sorted(lacking, key=lambda each: (len(jobs[each]), each.uid, each.group or 0)):
+            self._cancel_surplus(owner, jobs[owner], -lacking[owner])
+            if lacking[owner] > 0 and not self._hiring:
+                self._hire(owner, jobs, lacking, waiting)
+
+    def _by_owner(self) -> defaultdict[Owner, list[Job]]:
+        jobs = defaultdict[Owner, list[Job]](list)
+        for job in self._roster.jobs():
+            if job.state not in FINAL:
+                jobs[Owner(job.uid, job.resources.group)].append(job)
+        return jobs
+
+    def _worker_of(self, job: Job) -> Worker | None:
+        name = f"{job.id}-{job.attempt.submission.token}" if job.attempt else ""
+        return self._roster.workers.get(name)
+
+    def _is_coming(self, job: Job) -> bool:
+        worker = self._worker_of(job)
+        return job.stop is None and (
+            worker is None or (worker.is_hopeful and not worker.has_spoken)
+        )
+
+    def _lack(self, owner: Owner, jobs: list[Job], waiting: dict[Lane, int]) -> int:
+        """How many more workers its jobs could use. It is below zero if there are too many."""
+        serving = [w for w in filter(None, map(self._worker_of, jobs)) if w.takes_jobs]
+        own = Counter({lane: count for lane, count in waiting.items() if owner_of(lane) == owner})
+        # A job that no worker has the time or the size for needs a new one, however idle they are.
+        homeless = [e for e in own if not any(self._placement.suits(w, e) for w in serving)]
+        for_those = self._workers_for({lane: own[lane] for lane in homeless})
+        for worker in serving:
+            for lane, count in self._placement.placed(worker):
+                own[lane] += count
+        coming = sum(map(self._is_coming, jobs))
+        return max(self._workers_for(own) - len(serving), for_those) - coming
+
+    def _workers_for(self, counts: dict[Lane, int]) -> int:
+        size = self._terms.size
+        each = ((n, how_many_fit(lane.kind.resources, size, ())) for lane, n in counts.items())
+        return math.ceil(round(sum(count / fit for count, fit in each if fit > 0), 9))
+
+    def _hire(
+        self,
+        owner: Owner,
+        jobs: dict[Owner, list[Job]],
+        lacking: dict[Owner, int],
+        waiting: dict[Lane, int],
+    ) -> None:
+        record, terms = self._records[owner], self._terms
+        if self._books.now.steady < record.not_before:
+            return
+        free = terms.most - sum(map(len, jobs.values()))
+        if free <= 0:
+            self._make_way_for(owner, jobs, waiting)
+            return
+        queued = sum(map(self._is_coming, jobs[owner]))
+        share = math.ceil(free / sum(lack > 0 for lack in lacking.values()))
+        count = min(lacking[owner], share, (1 if record.failures else terms.most_queued) - queued)
+        if count > 0:
+            self._hiring = True
+            self._books.effects.append(Hire(self._backend, owner, count))
+
+    def _make_way_for(
+        self, owner: Owner, jobs: dict[Owner, list[Job]], waiting: dict[Lane, int]
+    ) -> None:
+        """All workers are taken. One closes if it is of no use, or if its owner has had enough."""
+        workers = [w for each in jobs.values() for w in filter(None, map(self._worker_of, each))]
+        if any(worker.closing and not worker.is_silent for worker in workers):
+            return
+
+        def can_go(worker: Worker) -> bool:
+            if not worker.jobs:
+                return not any(self._placement.suits(worker, lane) for lane in waiting)
+            started = worker.attempt.started_at if worker.attempt else None
+            has_had_its_turn = self._books.now.wall - (started or math.inf) > _TURN
+            return len(jobs[worker.owner]) - len(jobs[owner]) > (
+                0 if has_had_its_turn and not jobs[owner] else 1
+            )
+
+        if found := [worker for worker in workers if worker.takes_jobs and can_go(worker)]:
+            worker = min(found, key=lambda each: len(each.jobs))
+            worker.closing = True
+            self._books.effects.append(CloseWorkers(self._backend, worker.owner.uid, [worker.name]))
+
+    def _cancel_surplus(self, owner: Owner, jobs: list[Job], surplus: int) -> None:
+        record, now = self._records[owner], self._books.now.steady
+        # One that has started has cost its wait already, and leaves by itself.
+        queued = [j for j in jobs if self._is_coming(j) and j.state is not State.RUNNING]
+        if surplus <= 0 or not queued:
+            record.surplus_since = None
+        elif record.surplus_since is None:
+            record.surplus_since = now
+        elif now - record.surplus_since >= _PATIENCE:
+            for job in queued[-surplus:]:
+                self._cancel(job, "no job needs this worker any more")
+
+    # How they fare
+
+    def hired(self, news: Hired) -> None:
+        self._hiring = False
+        if (answer := news.answer) is not None:
+            self._failed(
+                news.effect.owner, answer.message if isinstance(answer, Trouble) else answer
+            )
+
+    def _learn(self) -> None:
+        for worker in self._roster.workers.values():
+            if worker.job and worker.has_worked and not worker.end:
+                self._records[worker.owner].failures = 0
+        for job, worked in self._roster.take_ended():
+            if job.state is State.FAILED and not worked:
+                self._failed(Owner(job.uid, job.resources.group), f"job {job.id}: {job.message}")
+
+    def _failed(self, owner: Owner, words: str) -> None:
+        record = self._records[owner]
+        record.failures, record.words = record.failures + 1, words
+        record.not_before = self._books.now.steady + back_off(record.failures)
+
+    def why_waiting(
+        self, lane: Lane, why_of: Callable[[Job], tuple[Reason, str] | None]
+    ) -> tuple[Reason, str]:
+        record, jobs = self._records[owner := owner_of(lane)], self._by_owner()
+        if self._placement.best(lane):
+            return Reason.CAPACITY, f"its workers on {self._backend} are full"
+        if record.failures:
+            how = "keep failing" if record.failures >= _FAILURES_BEFORE_A_PAUSE else "have failed"
+            return Reason.BACK_OFF, f"workers {how} to start, so jobd pauses: {record.words}"
+        if coming := next(filter(self._is_coming, jobs[owner]), None):
+            _, why = why_of(coming) or (None, coming.message)
+            waits = f"it waits for a worker: job {coming.id} is {coming.state}"
+            return Reason.CAPACITY, f"{waits} ({why})" if why else waits
+        for worker in filter(None, map(self._worker_of, jobs[owner])):
+            if worker.trouble:
+                return Reason.BACK_OFF, f"its worker, job {worker.id}, {worker.trouble}"
+        if sum(map(len, jobs.values())) >= self._terms.most:
+            return Reason.CAPACITY, f"{self._backend} has as many workers as max_workers"
+        return Reason.CAPACITY, "it waits for a worker"
