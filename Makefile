@@ -12,10 +12,14 @@ QUICK := tests/wire tests/state tests/daemon/test_api.py tests/cli/test_run.py \
     tests/jobdirs/test_watch.py tests/drivers/local/test_ending.py \
     tests/drivers/slurm/test_options.py tests/web/test_server.py
 
-.PHONY: test quick lint demo bench
+.PHONY: test soak quick lint demo bench
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal
+
+# The long fault matrices.
+soak: $(INSTALLED)
+	$(BIN)/pytest -n $(WORKERS) -m soak
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -n $(WORKERS) $(QUICK)
