@@ -6,7 +6,8 @@ gone only once the worker's own is, and that proof covers the processes of its j
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ from jobd.jobdirs.records import Trouble
 from jobd.state.job import Attempt, Job
 from jobd.state.reads import WorkerEnd
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.messages import FetchMail, MailFetched, Observed, Owner
+from jobd.supervisor.common.messages import CloseWorkers, FetchMail, MailFetched, Observed, Owner
 from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.following.trail import Trail
@@ -38,19 +39,28 @@ _LONGEST_PAUSE = 1.0  # Between looks for reports.
 _IN_SERVICE = (State.SUBMITTING, State.QUEUED, State.BLOCKED, State.RUNNING)
 
 
+class Caches(Protocol):
+    def learn(self, backend: str, seconds: float) -> None: ...
+
+    def between(self, writers_backend: str, readers_backend: str) -> float: ...
+
+
 class Worker:
     """One attempt of a worker's job."""
 
-    def __init__(self, name: str, job: Job | None, now: float) -> None:
+    def __init__(self, name: str, uid: int, job: Job | None, now: float) -> None:
         self.name = name
         self.id = int(name.partition("-")[0])
-        self.job = job  # None for one that was final before this daemon began.
+        self.uid = uid
+        self.job = job  # None for one that was over before this daemon began.
         self.attempt: Attempt | None = job.attempt if job else None
         self.end: WorkerEnd | None = None
-        self.is_read_out = False  # Its mail has been fetched since its end.
+        self.is_read_out = False  # It has ended, and its last report has been read.
         self.jobs: dict[int, Job] = {}  # Those that it has been given, until they are gone.
         self.has_spoken = self.has_worked = self.closing = self.is_silent = False
+        self.is_relieved = False  # What it had not started has been taken back.
         self.heard_at = now  # Or when it was last seen not to have started.
+        self.confirmed_at = now  # This means nothing until it has an `end`.
         self.trouble: str | None = None
         self.ends_at = math.inf
         self.lag = 0.0  # From a letter to its answer, lately.
@@ -60,6 +70,10 @@ class Worker:
     def owner(self) -> Owner:
         assert self.job is not None
         return Owner(self.job.uid, self.job.resources.group)
+
+    @property
+    def node(self) -> str | None:
+        return self.attempt.host if self.attempt else None
 
     @property
     def is_hopeful(self) -> bool:
@@ -90,87 +104,100 @@ class Roster:
         books: Books,
         tracker: Tracker,
         former: dict[str, WorkerEnd | None],
-        learn_cache_time: Callable[[str, float], None],
+        caches: Caches,
     ) -> None:
         self._info = info
         self._books = books
         self._tracker = tracker
         self._former = former
-        self._learn_cache_time = learn_cache_time
+        self._caches = caches
         self.workers: dict[str, Worker] = {}
         self.changed = True  # A worker may have more room, or less. Whoever acts on it resets it.
-        self._ended: list[tuple[Job, bool]] = []
+        self._beginnings: list[tuple[Job, bool]] = []
         self._mailboxes = defaultdict[int, _Mailbox](_Mailbox)
-        self._out_of_service: set[Worker] = set()
-        self._patience = _SILENCE
-        self._frozen: dict[int, bool] = {}
 
     def jobs(self) -> Iterator[Job]:
         """The workers' own jobs, with those that have yet to be sent."""
         return (job for job in self._books.workers.values() if job.serves == self._info.name)
 
-    def take_ended(self) -> list[tuple[Job, bool]]:
-        """The workers' jobs that have become final, each with whether it had finished any job."""
-        ended, self._ended = self._ended, []
-        return ended
+    def take_beginnings(self) -> list[tuple[Job, bool]]:
+        """The workers' jobs that have lately begun to work, or have failed to, and which it was."""
+        beginnings, self._beginnings = self._beginnings, []
+        return beginnings
 
-    def find(self, name: str) -> Worker:
+    def of_job(self, job: Job) -> Worker | None:
+        """For a worker's own job."""
+        return self.workers.get(_name_of(job.attempt)) if job.attempt else None
+
+    def holding(self, attempt: Attempt | None) -> Worker | None:
+        """For an attempt that may have been given to one."""
+        return self.workers.get(attempt.submission.worker or "") if attempt else None
+
+    def find(self, name: str, uid: int) -> Worker:
         if name not in self.workers:
             job = self._books.jobs.get(int(name.partition("-")[0]))
             is_current = job and job.attempt and name == _name_of(job.attempt)
-            worker = Worker(name, job if is_current else None, self._books.now.steady)
+            worker = Worker(name, uid, job if is_current else None, self._books.now.steady)
             worker.end = self._former.pop(name, None)
             self.workers[name] = worker
         return self.workers[name]
 
     def sending(self, worker: Worker, token: str) -> None:
-        worker.asked[token] = self._mailboxes[worker.owner.uid].news_at = self._books.now.steady
+        worker.asked[token] = self._mailboxes[worker.uid].news_at = self._books.now.steady
+
+    def close(self, worker: Worker) -> None:
+        """Should the letter be lost, it gets no more jobs all the same, and so comes to leave."""
+        if not worker.closing:
+            worker.closing = True
+            self._books.effects.append(CloseWorkers(self._info.name, worker.uid, [worker.name]))
+
+    @property
+    def _cache_time(self) -> float:
+        return self._caches.between(self._info.name, self._info.name)
 
     # Each step
 
     def review(self) -> None:
         """Takes note of what has become of the workers' own jobs."""
-        now = self._books.now.steady
         for job in list(self.jobs()):
-            if job.attempt and job.attempt.submission.sent and not job.attempt.confirmed_at:
-                self.find(_name_of(job.attempt))
             if job.state in FINAL:
-                del self._books.workers[job.id]
-                own = (each for each in self.workers.values() if each.job is job)
-                self._ended.append((job, any(each.has_worked for each in own)))
-                self.changed = True
-        self._review_attempts(now)
-
-    def _review_attempts(self, now: float) -> None:
+                self._note_the_end_of(job)
+            elif job.attempt and job.attempt.submission.sent and not job.attempt.confirmed_at:
+                self.find(_name_of(job.attempt), job.uid)
         for worker in list(self.workers.values()):
-            job, attempt = worker.job, worker.attempt
-            if job and attempt and attempt.confirmed_at and not worker.end:
-                worker.end = WorkerEnd(attempt.message, job.unproven)
-                self._tracker.polling.want(now)
-            if attempt and attempt.started_at is None and not worker.has_spoken:
-                worker.heard_at = now
-            if worker.takes_jobs:
-                self._out_of_service.discard(worker)
-            elif worker.has_spoken or not worker.is_hopeful:
-                self._take_back_from(worker)
-            if not worker.jobs and (worker.is_read_out or not job or job.state is State.ABANDONED):
-                del self.workers[worker.name]
-                self._out_of_service.discard(worker)
+            self._review(worker)
 
-    def _take_back_from(self, worker: Worker) -> None:
-        if worker not in self._out_of_service:
-            self._out_of_service.add(worker)
-            self.changed = True
-            self._tracker.polling.want(self._books.now.steady)
-            for job in worker.jobs.values():
-                self._tracker.steering.withdraw(job)
+    def _note_the_end_of(self, job: Job) -> None:
+        del self._books.workers[job.id]
+        self.changed = True
+        worker = self.of_job(job)
+        if job.cancelled or (worker and worker.has_worked):
+            return
+        if job.state is State.FAILED or not (worker and worker.has_spoken):
+            self._beginnings.append((job, False))
+
+    def _review(self, worker: Worker) -> None:
+        job, attempt, now = worker.job, worker.attempt, self._books.now.steady
+        if job and attempt and attempt.confirmed_at and not worker.end:
+            worker.end, worker.confirmed_at = WorkerEnd(attempt.message, job.unproven), now
+        if attempt and attempt.started_at is None and not worker.has_spoken:
+            worker.heard_at = now
+        if worker.takes_jobs:
+            worker.is_relieved = False
+        elif (worker.has_spoken or not worker.is_hopeful) and not worker.is_relieved:
+            worker.is_relieved = self.changed = True
+            self._tracker.polling.want(now)
+            for each in worker.jobs.values():
+                self._tracker.steering.withdraw(each)
+        if not worker.jobs and (worker.is_read_out or not job or job.state is State.ABANDONED):
+            del self.workers[worker.name]
 
     def fetch_mail(self) -> None:
         """The longer there has been no news, the less often it looks."""
         books, now, by_uid = self._books, self._books.now.steady, defaultdict[int, list[str]](list)
         for worker in self.workers.values():
-            if worker.job and not worker.is_read_out:
-                by_uid[worker.job.uid].append(worker.name)
+            if not worker.is_read_out:
+                by_uid[worker.uid].append(worker.name)
         for uid, names in by_uid.items():
             if (box := self._mailboxes[uid]).fetching:
                 continue
@@ -197,28 +224,40 @@ class Roster:
                     if mail.heard or mail.started or mail.finished or mail.suspended:
                         box.news_at = now
         for worker in filter(None, map(self.workers.get, news.effect.workers)):
-            is_silent = now - worker.heard_at > self._patience
-            if is_silent != worker.is_silent:
-                worker.is_silent, self.changed = is_silent, True
-                self._tracker.polling.want(now)
-            worker.is_read_out = worker.end is not None and not (box.stored or box.trouble)
+            self._note_the_silence(worker, box)
+
+    def _note_the_silence(self, worker: Worker, box: _Mailbox) -> None:
+        """Times count from when the fetch began, so that a slow one is not held against it."""
+        patience = _SILENCE + min(self._cache_time, _LONGEST_CACHE)
+        is_silent = box.fetched_at - worker.heard_at > patience
+        if worker.end and not box.trouble and all(name != worker.name for name, _ in box.stored):
+            # Only its last report may say that a job which exited with 0 was in truth cut off.
+            hidden_for = self._cache_time if worker.jobs else 0
+            worker.is_read_out = box.fetched_at >= worker.confirmed_at + hidden_for
+        if is_silent != worker.is_silent or worker.is_read_out:
+            worker.is_silent, self.changed = is_silent, True
+            self._tracker.polling.want(self._books.now.steady)
 
     def _read(self, worker: Worker, mail: Mail) -> None:
-        tracker, now = self._tracker, self._books.now.steady
+        now = self._books.now.steady
         self.changed |= not worker.has_spoken or mail.trouble != worker.trouble
         worker.has_spoken, worker.heard_at, worker.trouble = True, now, mail.trouble
         worker.closing |= mail.closing
-        worker.has_worked |= bool(mail.finished)
+        if worker.job and (mail.started or mail.finished) and not worker.has_worked:
+            worker.has_worked = True
+            self._beginnings.append((worker.job, True))
         if mail.remaining is not None:
             worker.ends_at = min(worker.ends_at, now + mail.remaining)
-        cache_time = max(0.0, min(mail.cache_time, self._info.settings.settle))
-        self._learn_cache_time(self._info.name, cache_time)
-        self._patience = max(self._patience, _SILENCE + min(cache_time, _LONGEST_CACHE))
+        self._caches.learn(self._info.name, max(0.0, mail.cache_time))
         for token in mail.heard:
             if token in worker.asked:
                 worker.lag = max(now - worker.asked.pop(token), 0.8 * worker.lag)
+        self._read_news_of_jobs(worker, mail)
+
+    def _read_news_of_jobs(self, worker: Worker, mail: Mail) -> None:
+        tracker = self._tracker
         # A runner knows its host's name, but people and the batch system know the node's.
-        node = worker.attempt.host if worker.attempt else None
+        node = worker.node
         reports: list[Started | Finished] = [*mail.started, *mail.finished]
         for report in reports:
             if self._trail(worker, report.job, report.token):
@@ -227,9 +266,11 @@ class Roster:
             if trail := self._trail(worker, job, token):
                 tracker.steering.withdraw(trail.job)
         for job, token, is_suspended in mail.suspended:
-            if self._trail(worker, job, token):
-                self._frozen[job] = is_suspended
-                tracker.polling.want(now)
+            # It is stored at once, since this report will be gone after a restart.
+            if (trail := self._trail(worker, job, token)) and trail.started:
+                phase = Phase.SUSPENDED if is_suspended else Phase.RUNNING
+                trail.note_present(Present(phase), self._books.now.steady)
+                tracker.steering.set_alarm(trail)
         for job, token, values in mail.attrs:
             if trail := self._trail(worker, job, token):
                 trail.note_attrs(values)
@@ -238,11 +279,6 @@ class Roster:
     def _trail(self, worker: Worker, job: int, token: str) -> Trail | None:
         trail = self._tracker.trails.get(job) if job in worker.jobs else None
         return trail if trail and trail.attempt.submission.token == token else None
-
-    def forget(self, job: Job, attempt: Attempt) -> None:
-        self._frozen.pop(job.id, None)
-        if worker := self.workers.get(attempt.submission.worker or ""):
-            worker.jobs.pop(job.id, None)
 
     # Listings
 
@@ -259,25 +295,26 @@ class Roster:
             # Whatever is listed as gone with no claim has its claim taken, and so never runs.
             unwanted = trail.unwanted or trail.attempt.withdrawn or not trail.accepted
             return Gone() if unwanted else Present(Phase.QUEUED, why="it waits in its worker")
-        worker = self.find(trail.attempt.submission.worker or "")
-        if worker.end is not None:
+        worker = self.workers[trail.attempt.submission.worker or ""]
+        if worker.end and worker.is_read_out:
             if not worker.end.unproven:  # Its jobs hold its own lock too, which was seen free.
                 trail.note_dead(trail.attempt.nodes, "its worker is gone from")
             return Gone(Outcome(Ending.WORKER_ENDED, message=worker.end.message))
         if why := self._doubt_about(worker):
             return Unknown(f"its worker, job {worker.id}, {why}")
-        return Present(
-            Phase.SUSPENDED if self._frozen.get(trail.job.id, trail.frozen) else Phase.RUNNING
-        )
+        is_frozen = trail.frozen and trail.job.state is not State.RUNNING
+        return Present(Phase.SUSPENDED if is_frozen else Phase.RUNNING)
 
     def _doubt_about(self, worker: Worker) -> str | None:
         job, waits = worker.job, "so the job may still be running; jobd waits for"
+        if (trouble := self._mailboxes[worker.uid].trouble) and (worker.is_silent or worker.end):
+            return f"cannot be heard: {trouble}"
+        if worker.end:
+            return "has ended, and jobd waits for its last report"
         if job is None or job.state is State.ABANDONED:
-            return f"was abandoned, {waits} a cancel and `jobd abandon`"
+            return f"was abandoned, {waits} its report, or a cancel and `jobd abandon`"
         if not worker.is_silent:
             return None
-        if trouble := self._mailboxes[job.uid].trouble:
-            return f"cannot be heard: {trouble}"
         is_leaving = job.reason in (Reason.NODE_DOWN, Reason.LOCK_HELD, Reason.SETTLING)
         state = f"is not confirmed gone ({job.message})" if is_leaving else "has gone silent"
         return f"{state}, {waits} its report or its end"
