@@ -98,6 +98,8 @@ class Admission:
 
     def finish(self) -> None:
         """For what can only be worked out once all the specs are there."""
+        for item, what in self.together.told_apart():
+            self.specs[item] = replace(self.specs[item], deed=self._number(what))
         self.together.pair_off(self.specs)
         self.request.notifications = list(self.together.notifications.values())
 
@@ -207,7 +209,8 @@ class Admission:
             )
         )  # fmt: skip
         digest = self.digest(what).encode()
-        return self._number(b"%s/%d" % (digest, self.together.repeats(digest)))
+        before = self.together.replicate(len(self.specs), digest, (asked.stdout, asked.stderr))
+        return self._number(b"%s/%d" % (digest, before))
 
     def _number(self, data: bytes) -> int:
         """A digest that SQLite can hold as an integer."""

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from jobd.state.job import Description
-from jobd.wire.placeholders import with_numbers
+from jobd.wire.placeholders import with_numbers, words_in
 from jobd.wire.spec import Spec
+
+_WILD, _ESCAPED = re.compile(r"[*?[]"), re.compile(r"\[([*?[])\]")
 
 
 def collected_to(spec: Spec, cwd: str | None) -> str | None:
@@ -24,16 +26,26 @@ def collected_to(spec: Spec, cwd: str | None) -> str | None:
     return folder
 
 
-def own_places(of: Description, job: int | str, index: int | None) -> Iterator[str]:
-    """Jobs with directories of their own may all add to one folder, or to one pattern."""
+def own_places(of: Description, job: int | None, index: int | None) -> list[str]:
+    """Where its results will lie, but for those that other jobs may add to as well.
+
+    Jobs with directories of their own may all add to one folder, or to one pattern. For a job that
+    has no id yet, a result that is named after the id is left out, since no other can have it.
+    """
+    places, folder = [], of.collect_to or of.cwd or ""
     for declared in of.creates:
-        path = with_numbers(declared, job, 1, index)
-        literal = re.sub(r"\[([*?[])\]", r"\1", path)
-        is_pattern = re.search(r"[*?[]", re.sub(r"\[[*?[]\]", "", path))
-        place = os.path.normpath(os.path.join(of.collect_to or of.cwd or "", literal))
-        is_shared = of.cwd is None and (is_pattern or os.path.basename(path) in ("", "."))
-        if os.path.isabs(path) or (os.path.isabs(place) and not is_shared):
-            yield place
+        if job is None and words_in(declared, "id"):
+            continue
+        path = with_numbers(declared, job or 0, 1, index)
+        is_shared = path.rpartition("/")[2] in ("", ".")
+        if _WILD.search(path):
+            is_shared |= bool(_WILD.search(_ESCAPED.sub("", path)))
+            path = _ESCAPED.sub(r"\1", path)
+        if path.startswith("/"):
+            places.append(os.path.normpath(path))
+        elif folder and not (is_shared and of.cwd is None):
+            places.append(os.path.normpath(f"{folder}/{path}"))
+    return places
 
 
 class Claims:
@@ -43,18 +55,21 @@ class Claims:
         self._places: dict[str, int] = {}
         self._folders: dict[str, int] = {}  # Those that the places are in.
 
-    def add(self, place: str, by: int) -> None:
-        self._places[place] = by
-        for folder in _above(place):
-            if self._folders.setdefault(folder, by) != by:
-                break
+    def __bool__(self) -> bool:
+        return bool(self._places)
 
-    def holder(self, place: str) -> int | None:
-        if place in self._folders:
-            return self._folders[place]
-        return next((self._places[p] for p in (place, *_above(place)) if p in self._places), None)
+    def add(self, places: Iterable[str], by: int) -> None:
+        for place in places:
+            self._places[place] = by
+            while (place := place.rpartition("/")[0]) and place not in self._folders:
+                self._folders[place] = by
 
-
-def _above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
+    def clash(self, places: Iterable[str]) -> tuple[str, int] | None:
+        """One of them that is taken, and by whom."""
+        for place in places:
+            holder, above = self._folders.get(place), place
+            while holder is None and above:
+                holder, above = self._places.get(above), above.rpartition("/")[0]
+            if holder is not None:
+                return place, holder
+        return None

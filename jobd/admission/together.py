@@ -1,9 +1,10 @@
 """What the specs of one request have to do with each other."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from jobd.admission import results
@@ -19,23 +20,34 @@ class Together:
     def __init__(self) -> None:
         self.after_each: dict[str, list[int]] = {}  # The positions of the specs with those ids.
         self.notifications: dict[str, ToNotify] = {}  # By command.
-        self._repeats = Counter[bytes]()
-        self._results: dict[str, int] = {}
+        self._alike: dict[bytes, list[tuple[int, tuple[str | None, str | None]]]] = {}
+        self._results = results.Claims()
 
-    def repeats(self, deed: bytes) -> int:
+    def replicate(self, item: int, deed: bytes, outputs: tuple[str | None, str | None]) -> int:
         """How many specs before this one do the same, as the replicates of an experiment do."""
-        self._repeats[deed] += 1
-        return self._repeats[deed] - 1
+        alike = self._alike.setdefault(deed, [])
+        alike.append((item, outputs))
+        return len(alike) - 1
+
+    def told_apart(self) -> Iterator[tuple[int, bytes]]:
+        """For specs that differ only in where they print: what stands for each in any order."""
+        for deed, alike in self._alike.items():
+            if len(alike) > 1 and len({outputs for _, outputs in alike}) > 1:
+                seen = Counter[object]()
+                for item, outputs in alike:
+                    seen[outputs] += 1
+                    yield item, encode((deed, outputs, seen[outputs]))
 
     def claim_results(self, item: int, of: Description, indices: Sequence[int | None]) -> None:
         """Raises ValueError if two jobs would make the same one."""
         for index in indices:
-            for place in set(results.own_places(of, f"{item}.{index}\0", index)):
-                if place in self._results:
-                    others = f"item {self._results[place]} has the result {place} too"
-                    own = f"each job of the array would make {place}; put {{index}} in its name"
-                    raise ValueError(f"creates: {own if self._results[place] == item else others}")
-                self._results[place] = item
+            places = results.own_places(of, None, index)
+            if clash := self._results.clash(places):
+                place, other = clash
+                others = f"item {other} has the result {place} too"
+                own = f"each job of the array would make {place}; put {{index}} in its name"
+                raise ValueError(f"creates: {own if other == item else others}")
+            self._results.add(places, item)
 
     def notify(self, item: int, command: Notification) -> None:
         if command.command not in self.notifications:

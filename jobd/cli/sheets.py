@@ -88,7 +88,10 @@ def _header(text: str, separator: str, wanted: Set[str]) -> tuple[tuple[int, int
         widest_title = 0 if is_set_apart else max(widest_title, _filled(cells))
     [(usual, _)] = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)
     full = (row for row in rows if len(row[1]) >= usual and _filled(row[1]) >= min(usual, 2))
-    return (0, usual), next(full, rows[0])
+    header = next(full, rows[0])
+    # Several cells just above it are no title, but the header of rows that are ragged.
+    above = (row for row in rows if row[0] == header[0] - 1 and not row[1][0].startswith("#"))
+    return (0, usual), next((row for row in above if _filled(row[1]) > 1), header)
 
 
 def _filled(cells: list[str]) -> int:

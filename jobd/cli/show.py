@@ -83,6 +83,7 @@ def print_plans(plans: list[Json]) -> None:
             "backend": plan["backend"],
             "command": _command_line(plan["command"]),
             "cwd": plan["cwd"] or "its own working directory",
+            "creates": " ".join(plan.get("creates", ())) or None,
         }
         print_fields([*fields.items(), *_resource_fields(plan["resources"])])
         if plan["description"]:
@@ -104,6 +105,7 @@ def _job_fields(job: Json) -> Fields:
     yield "command", _command_line(job["command"])
     for key in ("user", "backend", "native_id", "native_state", "host"):
         yield key.replace("_", " "), job[key]
+    yield "worker", job.get("worker")
     yield "all nodes", " ".join(nodes) if len(nodes := job.get("nodes", ())) > 1 else None
     yield "attempt", job["attempt"]
     yield "priority", job["priority"] or None

@@ -116,7 +116,8 @@ def _report(resumed: Json, lines: list[int], keep_off_stdout: bool) -> None:
     for each in resumed.get("decisions", ()):
         place = [f"line {lines[each['item']]}"] if lines else []
         place += [] if each["index"] is None else [f"index {each['index']}"]
-        verdict = f"{', '.join(place) or 'the job'}: {_KINDS[each['kind']]}: {each['why']}"
+        verdict = f"{_KINDS[each['kind']]}: {each['why']}"
+        verdict = f"{', '.join(place)}: {verdict}" if place else verdict
         say(verdict) if keep_off_stdout else print_line(verdict)
     shown = [kind for kind in _KINDS if kind != "live" or resumed.get(kind)]
     say(", ".join(f"{resumed.get(kind, 0)} {_KINDS[kind]}" for kind in shown))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import anyio
 from msgspec.structs import replace
 
-from jobd.control import revising
+from jobd.control import revising, rivals
 from jobd.control.calls import Call
 from jobd.control.service import Service
 from jobd.supervisor.common.requests import Admitted, Change, Proposal
@@ -56,7 +56,7 @@ async def _retry(service: Service, request: Change, asked: spec.Retry) -> Result
     revisions = revising.Revisions(service, request.caller, asked)
     found = await _with_rulings(service, request, revisions if revising.revises(asked) else None)
     reopened = [job for job, result in found.items() if result.error is None]
-    stale = [] if asked.refresh else await revising.changed_scripts(service, reopened)
+    stale = [] if asked.refresh else await revising.warnings(service, reopened)
     return Results([found[job] for job in sorted(found)], [*revisions.notices, *stale])
 
 
@@ -120,6 +120,8 @@ async def _rulings(
     service: Service, request: Change, proposals: Sequence[Proposal]
 ) -> dict[int, Resources | ErrorView]:
     vetoed = await service.hooks.objections_to_resizing(request.caller, proposals)
+    if isinstance(request.operation, spec.Retry):
+        vetoed |= await rivals.objections(service, proposals)
     objections: dict[tuple[str, Resources], str | None] = {}
     rulings: dict[int, Resources | ErrorView] = {}
     for job, backend, resources, _ in proposals:

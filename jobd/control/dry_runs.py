@@ -36,6 +36,7 @@ async def plans(service: Service, admission: Admission, turn: Turn) -> list[Plan
             Plan(
                 description.name, spec.backend, len(spec.indices), description.command,
                 description.cwd, resources_view(spec.resources), await driver.sketch(submission),
+                description.creates,
             )
         )  # fmt: skip
         size += len(request.descriptions[spec.description])

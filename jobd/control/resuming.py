@@ -1,5 +1,6 @@
 """`resume`: taking out of a request the jobs that are done or live, and saying why for each."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from jobd.admission import results
 from jobd.admission.request import Admission
+from jobd.control import rivals
 from jobd.control.service import Service
 from jobd.control.turns import Turn
 from jobd.host.agents import FILE_DEADLINE, AgentError
@@ -40,12 +42,13 @@ class Resumption:
         """Leaves in `specs` only what is to run. Raises JobdError to refuse the whole request."""
         items, read = self._admission.resumed, self._service.store.read
         owner = self._admission.request.caller.uid
-        known = await read(deeds.earlier(owner, [specs[item].deed or 0 for item in items]), False)
+        own = [specs[item].deed or 0 for item in items]
+        known = await read(deeds.earlier(owner, own), False)
         afters = {after for item in items for after in specs[item].afters() if after}
         spans = {span for after in afters for span in after.spans()}
         newest = _newest(afters, await read(deeds.last_ends(spans), False))
         succeeded: list[tuple[Decision, Earlier]] = []
-        throttles: dict[int, int] = {}
+        throttle = None  # That of the jobs that are left to run, which the new ones share.
         for item in items:
             spec, decisions = specs[item], self._decisions.setdefault(item, [])
             for position, index in enumerate(spec.indices):
@@ -55,12 +58,13 @@ class Resumption:
                 if earlier and kind == "done" and spec.files:
                     succeeded.append((decisions[-1], earlier))
                 elif earlier and kind == "live" and earlier.throttle:
-                    throttles[earlier.throttle.limit] = earlier.throttle.array
+                    throttle = earlier.throttle.array
                 await self._turn.give_way()
+        await self._check_writers(succeeded, own)
         await self._check_files(succeeded)
         await self._require_free_results()
         for item, decisions in self._decisions.items():
-            specs[item] = _only_what_runs(specs[item], decisions, throttles)
+            specs[item] = _only_what_runs(specs[item], decisions, throttle)
         for each in self._admission.request.notifications:
             left = (d for item in each.items for d in self._decisions.get(item, ()))
             each.earlier.extend(d.job for d in left if d.job and d.kind in _STAYS)
@@ -85,23 +89,34 @@ class Resumption:
         inputs = tuple(with_numbers(each, earlier.job, 1, decision.index) for each in declared)
         return Traces(inputs, earlier.inputs, decode(earlier.made or "[]", type=list[bytes]))
 
+    async def _check_writers(
+        self, succeeded: Sequence[tuple[Decision, Earlier]], own: list[int]
+    ) -> None:
+        """A result can be there, and be another job's by now."""
+        since = min((earlier.sent_at or 0 for _, earlier in succeeded), default=math.inf)
+        reading = deeds.other_declarers(self._admission.request.caller.uid, since, own)
+        last: dict[str, tuple[float, int]] = {}
+        for each in await self._service.store.read(reading, False) if succeeded else ():
+            for place in results.own_places(each.description, each.job, each.array_index):
+                last[place] = max(last.get(place, (0, 0)), (each.ended_at or math.inf, each.job))
+            await self._turn.give_way()
+        for decision, earlier in succeeded if last else ():
+            of = self._admission.resumed[decision.item]
+            for place in results.own_places(of, earlier.job, decision.index):
+                if (writer := last.get(place)) and writer[0] > (earlier.sent_at or 0):
+                    why = f"job {earlier.job} succeeded, but job {writer[1]} has since had {place}"
+                    decision.kind, decision.why = "again", why
+
     async def _require_free_results(self) -> None:
         described = self._admission.resumed
         to_run = [d for d in self._all() if d.kind not in _STAYS and described[d.item].creates]
-        if not to_run:
+        if not (to_run and (claims := await rivals.live_claims(self._service))):
             return
-        claims = results.Claims()
-        for job, index, description in await self._service.store.read(deeds.declarers(), False):
-            for place in results.own_places(description, job, index):
-                claims.add(place, job)
-            await self._turn.give_way()
         for decision in to_run:
-            for place in results.own_places(described[decision.item], "\0", decision.index):
-                if holder := claims.holder(place):
-                    message = (
-                        f"job {holder} also makes its result {place}, and is not confirmed gone"
-                    )
-                    raise JobdError(Code.CONFLICT, message, decision.item)
+            if clash := claims.clash(
+                results.own_places(described[decision.item], None, decision.index)
+            ):
+                raise JobdError(Code.CONFLICT, rivals.words_for(clash), decision.item)
             await self._turn.give_way()
 
     def _all(self) -> Iterator[Decision]:
@@ -154,14 +169,13 @@ def _by_its_state(
     return "done", f"job {job} succeeded"
 
 
-def _only_what_runs(
-    spec: Admitted, decisions: list[Decision], throttles: Mapping[int, int]
-) -> Admitted:
-    """The jobs that are left to run still count towards `max_running`."""
+def _only_what_runs(spec: Admitted, decisions: list[Decision], throttle: int | None) -> Admitted:
     places = [place for place, each in enumerate(decisions) if each.kind not in _STAYS]
+    if len(places) == len(decisions) and throttle is None:
+        return spec
     return replace(
         spec,
         indices=[spec.indices[place] for place in places],
         each=[spec.each[place] for place in places] if spec.each else (),
-        throttle=spec.throttle or throttles.get(spec.max_running or 0),
+        throttle=spec.throttle or throttle,
     )

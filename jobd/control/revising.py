@@ -16,12 +16,14 @@ from jobd.control.viewer import description_from
 from jobd.host.agents import AgentError
 from jobd.jobdirs import inputs
 from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.results import Traces, what_changed
 from jobd.state import deeds, reads, writes
 from jobd.state.deeds import Stored
 from jobd.state.job import Caller, Description
 from jobd.state.sql import Write
 from jobd.supervisor.common.requests import Admitted, Proposal
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.placeholders import with_numbers
 from jobd.wire.spec import Retry, Spec
 from jobd.wire.terms import Resources
 from jobd.wire.text import script_fields
@@ -156,8 +158,28 @@ async def _read(service: Service, uid: int, path: str) -> dict[str, str]:
         raise JobdError(Code.INVALID, f"{path} {error}") from None
 
 
-async def changed_scripts(service: Service, jobs: list[int]) -> list[str]:
-    """Warnings for the jobs that will run an old copy."""
+async def warnings(service: Service, jobs: list[int]) -> list[str]:
+    """For the jobs that will run with an old copy of their script or their inputs."""
+    return [*await _changed_scripts(service, jobs), *await _changed_inputs(service, jobs)]
+
+
+async def _changed_inputs(service: Service, jobs: list[int]) -> list[str]:
+    for job, uid, index, body, was in await service.store.read(
+        deeds.with_inputs(jobs, _MOST_COMPARED)
+    ):
+        paths = tuple(with_numbers(each, job, 1, index) for each in description_from(body).inputs)
+        try:
+            [why] = await service.agents.call(
+                uid, _PATIENCE, what_changed, [Traces(paths, was, [])]
+            )
+        except AgentError:
+            break
+        if why:
+            return [f"job {job} keeps its old copy, though {why}; `jobd retry --refresh` copies it"]
+    return []
+
+
+async def _changed_scripts(service: Service, jobs: list[int]) -> list[str]:
     notices: dict[str, None] = {}
     for uid, path, copy in await service.store.read(deeds.scripts(jobs, _MOST_COMPARED)):
         with suppress(JobdError, ValueError):

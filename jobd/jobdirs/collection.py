@@ -6,6 +6,7 @@ the disk. A folder that is there already is merged in that way, an entry at a ti
 
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from jobd.jobdirs import removal, results, stamp, trees
 from jobd.jobdirs.caches import Names
-from jobd.jobdirs.copying import Copy, in_slices
+from jobd.jobdirs.copying import Copier, in_slices
 from jobd.jobdirs.files import sync
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import (
@@ -22,11 +23,14 @@ from jobd.jobdirs.records import (
     Hindered,
     Missing,
     Partway,
+    Staged,
     Transfer,
     Transferred,
     Trouble,
 )
 from jobd.jobdirs.trees import Entry
+
+_LEAST_TIME = 0.05  # A slice copies for so long, however long it took to find the results.
 
 
 def collect(layout: Layout, transfers: list[Transfer]) -> list[Transferred]:
@@ -47,14 +51,11 @@ def _collect(layout: Layout, transfer: Transfer, until: float, names: Names) -> 
             if isinstance(found, Missing):
                 return found
             cursor = Cursor(sum(found.values()), sources=tuple(map(os.fsencode, found)))
-        made, pairs = [], []
-        for name in map(os.fsdecode, cursor.sources):
-            source = os.path.normpath(os.path.join(folder, name))
-            target = os.path.normpath(os.path.join(transfer.collect_to or folder, name))
-            made.append(os.fsencode(target))
-            if os.path.realpath(source) != os.path.realpath(target):
-                pairs.append((source, target))
-        return _Delivery(transfer, cursor, until).deliver(pairs) or Collected(made)
+        to, names_found = transfer.collect_to or folder, map(os.fsdecode, cursor.sources)
+        pairs = [(os.path.join(folder, name), os.path.join(to, name)) for name in names_found]
+        if to != folder and (unfinished := _Delivery(transfer, cursor, until).deliver(pairs)):
+            return unfinished
+        return Collected([os.fsencode(os.path.normpath(target)) for _, target in pairs])
     except trees.Unreadable as error:
         return results.unreadable(error)
     except OSError as error:
@@ -65,8 +66,8 @@ def _collect(layout: Layout, transfer: Transfer, until: float, names: Names) -> 
 
 def _find(folder: str, transfer: Transfer, names: Names) -> dict[str, int] | Missing:
     """Its results, each with its size."""
-    before, found = set(transfer.before), dict[str, int]()
-    inputs = {os.path.basename(os.path.normpath(each)) for each in transfer.inputs}
+    staged, found = transfer.earlier or Staged(None, []), dict[str, int]()
+    before, copies = set(staged.before), set(staged.copies)
     for pattern in transfer.creates:
         there = results.fingerprints(folder, pattern, names)
         new = {name for name, (fingerprint, _) in there.items() if fingerprint not in before}
@@ -74,16 +75,22 @@ def _find(folder: str, transfer: Transfer, names: Names) -> dict[str, int] | Mis
             how = "is still the one from before it ran" if there else "is missing"
             return Missing(f"it exited with code 0, but its result {pattern} {how}")
         # What it made before a retry is its work too, but an input that it left alone is not.
-        own = (name for name in there if name in new or name not in inputs)
+        own = (
+            n
+            for n in there
+            if not copies or trees.version(os.lstat(os.path.join(folder, n))) not in copies
+        )
         found |= {name: there[name][1] for name in own}
     return found
 
 
-class _Delivery(Copy):
+class _Delivery(Copier):
     def __init__(self, transfer: Transfer, cursor: Cursor, until: float) -> None:
         super().__init__(cursor, until)
         self._transfer = transfer
+        self._copies = set(transfer.earlier.copies if transfer.earlier else ())
         self._unsynced: set[str] = set()
+        self._until = max(until, time.monotonic() + _LEAST_TIME)
 
     def deliver(self, pairs: list[tuple[str, str]]) -> Partway | Trouble | None:
         """None once all of them are safe."""
@@ -107,16 +114,23 @@ class _Delivery(Copy):
 
     def _draft(self, target: str, entry: Entry) -> str:
         """A copy that starts again after a crash comes to the same name, and clears it."""
-        folder = os.path.dirname(trees.below(target, entry))
+        folder = os.path.dirname(os.path.normpath(trees.below(target, entry)))
         return f"{folder}/{removal.DRAFT}{self._transfer.job}-{self._transfer.token}"
 
-    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str:
-        draft, final = self.cursor.draft, trees.below(target, entry)
+    def _walk(self, source: str, target: str) -> Iterator[tuple[Entry, str, os.stat_result]]:
+        """A result that was named in full, or is a link to its place, is there already."""
+        is_there = os.path.realpath(source) == os.path.realpath(target)
+        return iter(()) if is_there else super()._walk(source, target)
+
+    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str | None:
+        draft, final = self.cursor.draft, os.path.normpath(trees.below(target, entry))
         if draft is not None and entry[: len(draft)] == draft:
             return trees.below(self._draft(target, draft), entry[len(draft) :])
         self._finish(target)
         if stat.S_ISDIR(status.st_mode) and os.path.isdir(final):
             return final
+        if trees.version(status) in self._copies and os.path.lexists(final):
+            return None
         os.makedirs(os.path.dirname(final), exist_ok=True)
         self.cursor = replace(self.cursor, draft=entry)
         removal.discard_draft(path := self._draft(target, entry))
@@ -125,7 +139,7 @@ class _Delivery(Copy):
     def _finish(self, target: str) -> None:
         if (entry := self.cursor.draft) is not None:
             if os.path.lexists(draft := self._draft(target, entry)):
-                os.rename(draft, trees.below(target, entry))
+                os.rename(draft, os.path.normpath(trees.below(target, entry)))
                 self._unsynced.add(os.path.dirname(draft))
             self.cursor = replace(self.cursor, draft=None)
 

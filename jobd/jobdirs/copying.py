@@ -35,7 +35,7 @@ def in_slices(
     return answers
 
 
-class Copy:
+class Copier:
     """Copies straight to the final names, for its owner alone. It passes over what is there."""
 
     def __init__(self, cursor: Cursor, until: float) -> None:
@@ -45,14 +45,16 @@ class Copy:
     def run(self, pairs: Sequence[tuple[str, str]]) -> bool:
         """Copies each source to its target, and says whether it has finished."""
         has_begun = False  # Every slice gets somewhere, however long it took to find its place.
-        for source, target in pairs[self.cursor.source :]:
-            for entry, path, status in trees.walk(source, self.cursor.entry):
+        for position in range(self.cursor.source, len(pairs)):
+            source, target = pairs[position]
+            for entry, path, status in self._walk(source, target):
                 if entry != self.cursor.entry:
                     self.cursor = replace(self.cursor, entry=entry, offset=0)
                 if has_begun and self._is_late():
                     return False
                 has_begun = True
-                if not self._copy(path, status, self._place(target, entry, status)):
+                place = self._place(target, entry, status)
+                if place and not self._copy(path, status, place):
                     return False
             self._finish(target)
             self.cursor = replace(self.cursor, source=self.cursor.source + 1, entry=(), offset=0)
@@ -61,8 +63,11 @@ class Copy:
     def _is_late(self) -> bool:
         return time.monotonic() >= self._until
 
-    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str:
-        """Where that entry is to be written."""
+    def _walk(self, source: str, target: str) -> Iterator[tuple[Entry, str, os.stat_result]]:
+        return trees.walk(source, self.cursor.entry)
+
+    def _place(self, target: str, entry: Entry, status: os.stat_result) -> str | None:
+        """Where that entry is to be written, if it is to be."""
         return trees.below(target, entry)
 
     def _finish(self, target: str) -> None:

@@ -3,10 +3,11 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 
 from jobd.jobdirs import results, stamp, trees
 from jobd.jobdirs.caches import Names
-from jobd.jobdirs.copying import Copy, in_slices
+from jobd.jobdirs.copying import Copier, in_slices
 from jobd.jobdirs.files import make_folder
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Cursor, Hindered, Partway, Staged, Transfer, Transferred, Trouble
@@ -34,26 +35,46 @@ def stage(layout: Layout, transfers: list[Transfer]) -> list[Transferred]:
 
 
 def _stage(layout: Layout, transfer: Transfer, until: float, names: Names) -> Transferred:
-    folder, fingerprint = layout.workdir(transfer.job), None
-    if transfer.cursor is None and (why := results.why_uncollectable(transfer)):
+    if (cursor := transfer.cursor) is None and (why := results.why_uncollectable(transfer)):
         return Trouble(why)
-    # `prepare` gives the copy its name once it is whole. So a working directory that exists needs
-    # nothing more, and what an earlier attempt did to its inputs stands.
-    if transfer.inputs and not os.path.lexists(folder):
+    # `prepare` gives the copy its name once it is whole. What an earlier attempt has done to the
+    # inputs in a working directory stands, unless they are to be renewed.
+    folder = layout.workdir(transfer.job)
+    if is_new := bool(transfer.inputs) and not os.path.lexists(folder):
         make_folder(folder := layout.staging(transfer.job), layout.home)
-        if (cursor := transfer.cursor) is None:
-            if why := _objection(transfer.inputs, folder, names):
-                return Trouble(why)
-            fingerprint, total = trees.survey(list(transfer.inputs))
+    if cursor is None and (is_new or (transfer.inputs and transfer.renews)):
+        if why := _objection(transfer.inputs, folder, names):
+            return Trouble(why)
+        fingerprint, total = trees.survey(list(transfer.inputs))
+        if is_new or not transfer.earlier or transfer.earlier.inputs != fingerprint:
             cursor = Cursor(total, fingerprint)
-        copy = Copy(cursor, until)
-        if not copy.run([(each, f"{folder}/{_name_of(each)}") for each in transfer.inputs]):
-            return Partway(copy.cursor)
-        fingerprint = cursor.fingerprint
+    pairs = [(each, f"{folder}/{_name_of(each)}") for each in transfer.inputs]
+    if cursor and not (copy := Copier(cursor, until)).run(pairs):
+        return Partway(copy.cursor)
     try:
-        return Staged(fingerprint, results.baseline(transfer.cwd or folder, transfer, names))
+        before = results.baseline(transfer.cwd or folder, transfer, names)
     except trees.Unreadable as error:
         return results.unreadable(error)
+    if cursor is None:
+        return Staged(None, before)
+    return Staged(cursor.fingerprint, before, _copies(folder, transfer, names))
+
+
+def _copies(folder: str, transfer: Transfer, names: Names) -> list[str]:
+    """Collecting one that the job has left alone could undo a change to its original."""
+    if transfer.cwd is not None or transfer.collect_to is None:
+        return []
+    tops = {
+        n.split("/")[0] for each in transfer.creates for n in results.matches(folder, each, names)
+    }
+    found = []
+    for source in (each for each in transfer.inputs if {".", _name_of(each)} & tops):
+        for entry, _, status in trees.walk(source):
+            if not stat.S_ISDIR(status.st_mode):
+                with suppress(FileNotFoundError):
+                    copy = trees.below(f"{folder}/{_name_of(source)}", entry)
+                    found.append(trees.version(os.lstat(copy)))
+    return found
 
 
 def _name_of(source: str) -> str:

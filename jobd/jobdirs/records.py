@@ -186,7 +186,8 @@ class Transfer(Struct, frozen=True, kw_only=True):
     creates: tuple[str, ...] = ()
     collect_to: str | None = None
     umask: int = 0o022
-    before: list[str] = []  # From `Staged`.
+    earlier: "Staged | None" = None
+    renews: bool = False  # Inputs that have changed since then are to be copied again.
     cursor: Cursor | None = None
     give_up: bool = False  # Only take away what was half copied.
 
@@ -196,8 +197,9 @@ class Partway(Struct, frozen=True, tag=True):
 
 
 class Staged(Struct, frozen=True, tag=True):
-    inputs: str | None  # Their fingerprint, unless an earlier attempt has had them.
+    inputs: str | None  # Their fingerprint, if they have been copied just now.
     before: list[str]  # That of each result which is there already.
+    copies: list[str] = []  # With `inputs`: each copied file that lies among the results.
 
 
 class Collected(Struct, frozen=True, tag=True):

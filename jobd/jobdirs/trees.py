@@ -57,6 +57,11 @@ def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_resu
         pending += [each for each in inside if each >= start[: len(each)]]
 
 
+def version(status: os.stat_result) -> str:
+    """It changes with the file's contents, and not with its folder's name."""
+    return f"{status.st_ino:x}.{status.st_size:x}.{status.st_ctime_ns:x}"
+
+
 def survey(tops: list[str], rewritten: bool = False) -> tuple[str, int]:
     """Their fingerprint, and how many bytes their files hold.
 

@@ -83,21 +83,43 @@ def last_ends(spans: Collection[Span]) -> Reading[dict[Span, float]]:
     return {asked[place]: at for place, at in (yield query, (to_json(asked),))}
 
 
-def declarers() -> Reading[Iterable[tuple[int, int | None, Description]]]:
-    """The jobs that have results and are not confirmed gone, each with its array index."""
-    query = f"""SELECT body, json_group_array(json_array(id, array_index))
-                FROM jobs INDEXED BY jobs_unconfirmed
+class Declarer(NamedTuple):
+    """A job that has results."""
+
+    job: int
+    array_index: int | None
+    ended_at: float | None
+    description: Description
+
+
+def _declarers(tables: str, condition: str, *values: object) -> Reading[Iterable[Declarer]]:
+    query = f"""SELECT body, json_group_array(json_array(id, array_index, ended_at))
+                FROM {tables} CROSS JOIN descriptions ON digest = description
+                WHERE {condition} AND files & {Files.RESULTS:d} GROUP BY digest"""
+    described = ((decode(body, type=Description), jobs) for body, jobs in (yield query, values))
+    return (Declarer._make((*job, each)) for each, jobs in described for job in decode(jobs))
+
+
+def live_declarers() -> Reading[Iterable[Declarer]]:
+    """Those that are not confirmed gone."""
+    return _declarers("jobs INDEXED BY jobs_unconfirmed", UNCONFIRMED)
+
+
+def declarers_among(ids: list[int]) -> Reading[Iterable[Declarer]]:
+    return _declarers("jobs", f"id IN {EACH}", to_json(ids))
+
+
+def other_declarers(owner: int, since: float, deeds: list[int]) -> Reading[Iterable[Declarer]]:
+    """The owner's that have run since then, and that did something else."""
+    ran = "EXISTS (SELECT * FROM attempts WHERE job = id AND claimed_by = 'job')"
+    condition = f"owner = ? AND coalesce(ended_at, 1e999) > ? AND deed NOT IN {EACH} AND {ran}"
+    return _declarers("jobs", condition, owner, since, to_json(deeds))
+
+
+def with_inputs(ids: list[int], most: int) -> Reading[list[Row]]:
+    """Jobs whose inputs have been staged, and are still there."""
+    query = f"""SELECT id, uid, array_index, body, inputs FROM jobs JOIN baselines ON job = id
                 CROSS JOIN descriptions ON digest = description
-                WHERE {UNCONFIRMED} AND files & {Files.RESULTS:d} GROUP BY digest"""
-    described = ((decode(body, type=Description), jobs) for body, jobs in (yield query, ()))
-    return ((job, index, each) for each, jobs in described for job, index in decode(jobs))
-
-
-def successors(ids: list[int]) -> Reading[dict[int, int]]:
-    """For those with results: another job that does the same, and is not confirmed gone."""
-    query = f"""SELECT mine.id, other.id FROM
-        (SELECT id, deed, coalesce(array_index, -1) AS place FROM jobs
-         WHERE id IN {EACH} AND files & {Files.RESULTS:d} LIMIT -1) AS mine JOIN
-        (SELECT id, deed, coalesce(array_index, -1) AS place FROM jobs
-         WHERE {UNCONFIRMED} AND files & {Files.RESULTS:d} LIMIT -1) AS other USING (deed, place)"""
-    return dict(map(tuple, (yield query, (to_json(ids),))))
+                WHERE id IN {EACH} AND inputs NOT NULL AND workdir_state = 'kept' AND number > 1
+                LIMIT ?"""
+    return (yield query, (to_json(ids), most))

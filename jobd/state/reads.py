@@ -20,7 +20,7 @@ from jobd.state.job import (
     Submission,
 )
 from jobd.state.rows import JOB_COLUMNS, jobs_in, shared, submission_in
-from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, to_json
+from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, Row, to_json
 from jobd.state.writes import Key
 from jobd.wire.states import Reason, State, WorkdirState
 from jobd.wire.terms import Policy
@@ -256,9 +256,9 @@ def content(ids: Collection[int]) -> Reading[Content]:
     return Content(recipes, dict(map(tuple, blobs)))
 
 
-def baselines(ids: Collection[int]) -> Reading[dict[int, list[str]]]:
-    query = f"SELECT job, before FROM baselines WHERE job IN {EACH} AND before NOT NULL"
-    return {job: decode(before) for job, before in (yield query, (to_json(list(ids)),))}
+def baselines(ids: Collection[int]) -> Reading[dict[int, Row]]:
+    rows = yield f"SELECT * FROM baselines WHERE job IN {EACH}", (to_json(list(ids)),)
+    return {row["job"]: row for row in rows}
 
 
 def notification(name: str) -> Reading[tuple[int, Notification, dict[State, list[int]]]]:

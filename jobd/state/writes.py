@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from jobd.state.job import BLOB_FIELDS, Attempt, Job, Notification, Setting, Submission
@@ -46,17 +46,35 @@ class Arrival(NamedTuple):
     deed: int | None = None
 
 
+class _Addition(Write):
+    """Part of storing a request's new jobs. It reads and replaces nothing of another request's."""
+
+
+def merged(writes: Iterable[Write]) -> list[Write]:
+    """Requests that come together share their statements, since each is a call between threads."""
+    result: list[Write] = []
+    for are_additions, run in groupby(writes, lambda write: isinstance(write, _Addition)):
+        if are_additions:
+            alike = defaultdict[str, list[Sequence[object]]](list)
+            for statement, rows in run:
+                alike[statement] += rows
+            result += [Write(statement, rows) for statement, rows in alike.items() if rows]
+        else:
+            result += run
+    return result
+
+
 def blobs(by_digest: Mapping[str, bytes]) -> Write:
-    return Write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", by_digest.items())
+    return _Addition("INSERT OR IGNORE INTO blobs VALUES (?, ?)", by_digest.items())
 
 
 def descriptions(by_digest: Mapping[str, str]) -> Write:
-    return Write("INSERT OR IGNORE INTO descriptions VALUES (?, ?)", by_digest.items())
+    return _Addition("INSERT OR IGNORE INTO descriptions VALUES (?, ?)", by_digest.items())
 
 
 def arrivals(new: Iterable[Arrival]) -> Write:
     # One statement makes a whole array, many times faster than a row at a time.
-    return Write(
+    return _Addition(
         f"""INSERT INTO jobs (id, array_index, array_id, uid, owner, gid, user, backend,
                               description, application, throttle, after, submitted_at, resources,
                               policy, priority, trusted, holds, keep, state, files, batch, deed,
@@ -74,7 +92,7 @@ def arrivals(new: Iterable[Arrival]) -> Write:
 
 
 def arrival_events(first_job: int, last_job: int) -> Write:
-    return Write(
+    return _Addition(
         """INSERT INTO events (at, job, attempt, kind, state)
            SELECT submitted_at, id, 1, 'state', state FROM jobs WHERE id BETWEEN ? AND ?""",
         [(first_job, last_job)],
@@ -108,11 +126,11 @@ def delete_what_names_hidden_jobs() -> list[Write]:
 
 
 def keys(new: Iterable[Key]) -> Write:
-    return Write("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)", new)
+    return _Addition("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?)", new)
 
 
 def uses(new: Iterable[tuple[int, int, int]]) -> Write:
-    return Write("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", new)
+    return _Addition("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", new)
 
 
 def revision(job: Job, description: str, deed: int | None) -> Write:
@@ -123,19 +141,19 @@ def revision(job: Job, description: str, deed: int | None) -> Write:
     )
 
 
-def baselines(staged: Sequence[tuple[Job, str | None, list[str]]]) -> list[Write]:
-    """Each job comes with the fingerprints of its inputs and of the results that were there."""
+def baselines(staged: Sequence[tuple[Job, str | None, list[str], list[str]]]) -> list[Write]:
+    """Each job comes with its `inputs`, `before` and `copies`."""
     return [
         Write("INSERT OR IGNORE INTO baselines (job) VALUES (?)", [(e[0].id,) for e in staged]),
         Write(
-            "UPDATE baselines SET inputs = ? WHERE job = ?",
-            [(inputs, job.id) for job, inputs, _ in staged if inputs],
+            "UPDATE baselines SET inputs = ?, copies = ? WHERE job = ?",
+            [(inputs, to_json(copies), job.id) for job, inputs, _, copies in staged if inputs],
         ),
         # What an earlier attempt has made still counts, so only one that never ran is replaced.
         Write(
-            """UPDATE baselines SET before = ?1, attempt = ?2
+            """UPDATE baselines SET before = ?1, attempt = ?2, renew = 0
                WHERE job = ?3 AND coalesce(attempt, ?2) = ?2""",
-            [(to_json(before), job.number, job.id) for job, _, before in staged],
+            [(to_json(before), job.number, job.id) for job, _, before, _ in staged],
         ),
     ]
 
@@ -144,8 +162,9 @@ def results_made(job: int, paths: list[bytes]) -> Write:
     return Write("UPDATE baselines SET made = ? WHERE job = ?", [(to_json(paths), job)])
 
 
-def forget_results(job: int) -> Write:
-    return Write("UPDATE baselines SET attempt = NULL, made = NULL WHERE job = ?", [(job,)])
+def start_afresh(job: int, renew: bool) -> Write:
+    update = "UPDATE baselines SET attempt = NULL, made = NULL, renew = ? WHERE job = ?"
+    return Write(update, [(renew, job)])
 
 
 def forget_attempts(jobs: Iterable[Job], token: str) -> Write:

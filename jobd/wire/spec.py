@@ -86,7 +86,7 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     after_each: Ids = ()
     max_running: Count | None = None
     notify: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
-    max_running_key: Word | None = None  # Requests with the same one and limit share that limit.
+    max_running_key: Word | None = None  # The jobs of requests with the same one count together.
     resume: bool = False
     retries: Annotated[int, Meta(ge=0, le=1000)] = 0
     retry_on: Annotated[tuple[Reason, ...], Bounded] = ()

@@ -67,6 +67,7 @@ class JobView(Struct, kw_only=True):
     native_state: str | None
     host: str | None  # Where its command was started.
     nodes: tuple[str, ...] = ()  # That one, and all the others.
+    worker: int | None = None  # The id of the one that it was given to.
     priority: int
     labels: dict[str, str]
     attrs: dict[str, str]
@@ -100,6 +101,7 @@ class AttemptView(Struct, kw_only=True):
     native_state: str | None
     host: str | None
     nodes: tuple[str, ...] = ()
+    worker: int | None = None
     reason: Reason | None
     message: str | None
     exit_code: int | None
@@ -133,6 +135,10 @@ class UsageRow(Struct):
     requested_gpu_seconds: float
     max_rss_bytes: int | None
     max_requested_memory_bytes: int | None
+    # Workers are in none of the figures above, which have their jobs.
+    workers: int = 0
+    worker_cpu_seconds: float = 0.0  # Their CPUs, times how long they have run.
+    worker_used_cpu_seconds: float = 0.0  # The part of `requested_cpu_seconds` that was in them.
 
 
 class JobPage(Struct):
@@ -215,6 +221,7 @@ class Plan(Struct):
     cwd: str | None
     resources: ResourcesView
     description: str | None  # The text that the batch system would get.
+    creates: tuple[str, ...] = ()
 
 
 class Decision(Struct, gc=False):
@@ -280,6 +287,7 @@ class Node(Struct, kw_only=True):
     memory_bytes: int | None = None
     queues: tuple[str, ...] = ()
     jobs: tuple[int, ...] = ()  # Of jobd's that the caller may see. Not for drivers to fill in.
+    workers: tuple[int, ...] = ()  # Likewise. They are not among `jobs`.
 
 
 class Queue(Struct, kw_only=True):
@@ -311,6 +319,17 @@ class QueueCap(Struct, frozen=True):
     message: str  # The batch system's words.
 
 
+class WorkersView(Struct, frozen=True, kw_only=True):
+    """All of a backend's workers, whoever's they are."""
+
+    on: str  # The backend whose jobs they are.
+    running: int
+    queued: int
+    max_workers: int
+    cpus: int  # Of those that are running.
+    cpus_used: int
+
+
 class BackendStatus(Struct, kw_only=True):
     name: str
     driver: str
@@ -324,6 +343,7 @@ class BackendStatus(Struct, kw_only=True):
     restraints: Restraints
     can: list[str]  # The controls and tasks that its driver has.
     queue_caps: list[QueueCap] = []
+    workers: WorkersView | None = None
 
 
 class HookView(Struct):

@@ -55,6 +55,7 @@ def test_a_sheet_as_it_was_saved_reads_like_a_clean_one(specs, saved, command):
     [
         ('a,b\n"1\n1",2\n\n3\n', {}, "line 5: it has 1 cell, but the header has 2"),
         ("a,b\n1,2,3\n", {}, "line 2: it has 3 cells"),
+        ("a,b\n1,2,3\n4,5,6\n", {"command": ["echo", "{index}"]}, "line 2: it has 3 cells"),
         ("Title\na,b, A\n1,2,3\n", {}, "line 2: the heading 'a' is repeated"),
         ('a,b\n1,"2\n3,4\n', {}, "line 2: a quote is never closed"),
         ("a,b\n1,\n", {"creates": ["{b}.txt"]}, "line 2: {b} is empty"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from jobd.jobdirs import copying
+from jobd.jobdirs import collection, copying
 from jobd.jobdirs.collection import collect
 from jobd.jobdirs.inputs import stage
 from jobd.jobdirs.prepare import Preparation, prepare
@@ -17,6 +17,7 @@ from jobd.jobdirs.records import Collected, Partway, Staged, Transfer
 @pytest.fixture(autouse=True)
 def _shortest_slices(monkeypatch):
     monkeypatch.setattr(copying, "_SLICE", 0)
+    monkeypatch.setattr(collection, "_LEAST_TIME", 0)
     monkeypatch.setattr(copying, "_BLOCK", 1000)
 
 

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import ApiError, until
-
-GATE = "until [ -e {} ]; do sleep 0.02; done"
+from tests.harness import LOCAL, ApiError, until
 
 
 def outcome(daemon, job):
@@ -75,6 +73,40 @@ def test_results_are_collected_and_merged_before_dependents_and_clean_up(make_da
     daemon.reach(jobs[0], workdir_state="removed")
 
 
+@pytest.mark.parametrize("creates", ["tree", "."])
+def test_an_input_that_the_job_left_alone_does_not_undo_an_edit(daemon, here, creates):
+    (tree := here / "tree").mkdir()
+    for name in ("edited", "rewritten"):
+        (tree / name).write_text("old")
+    shell = f"printf new >{tree}/edited; printf own | tee tree/rewritten >tree/made"
+    job = daemon.submit(shell, inputs=[str(tree)], creates=[creates], collect_to=str(here))
+    assert outcome(daemon, job) == ("succeeded", None)
+    assert files_in(tree) == {"edited": "new", "rewritten": "own", "made": "own"}
+
+
+def test_inputs_are_copied_again_until_the_job_has_run_or_when_asked(make_daemon, here):
+    daemon = make_daemon(backends={"here": LOCAL | {"cpus": 1}}).start()
+    (source := here / "in").write_text("1")
+    daemon.reach(blocker := daemon.submit("sleep 600"), state="running")
+    daemon.reach(job := daemon.submit("cat in", inputs=[str(source)]), state="queued")
+    daemon.act(job, "hold")
+    daemon.reach(job, state="held")
+    daemon.act(blocker, "cancel")
+    seen = []
+    for text, operation, options in (
+        ("2", "release", {}),
+        ("3", "retry", {}),
+        ("4", "retry", {"refresh": True}),
+    ):
+        source.write_text(text)
+        answer = daemon.api(
+            "POST", f"/v1/jobs/{operation}", {"select": {"ids": str(job)}, **options}
+        )
+        daemon.ended(job)
+        seen.append((daemon.logs(job), "keeps its old copy" in str(answer)))
+    assert seen == [("2", False), ("2", True), ("4", False)]
+
+
 def test_what_cannot_be_collected_is_kept(make_daemon, here):
     daemon = make_daemon(cleanup={"failed": "0s"}).start()
     (here / "out").mkdir()
@@ -86,7 +118,7 @@ def test_what_cannot_be_collected_is_kept(make_daemon, here):
         None,
     )
     view = daemon.show(job)
-    assert (view["attempt"], view["workdir_state"]) == (1, "kept")
+    assert (view["attempt"], view["workdir_state"], view["keep"]) == (1, "kept", True)
     assert (Path(view["workdir"], "out").read_text(), os.listdir(here)) == ("work\n", ["out"])
 
 

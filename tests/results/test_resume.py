@@ -98,7 +98,7 @@ def test_no_row_runs_beside_a_job_with_its_result(daemon, here, sweep):
         sweep("ab")
     assert (refusal.value.item, len(daemon.jobs())) == (1, 2)
     [successor] = sweep("a", hold=True)["ids"]
-    with pytest.raises(ApiError, match=f"job {successor} makes the same results"):
+    with pytest.raises(ApiError, match=f"job {successor} also makes its result"):
         daemon.act(1, "retry")
 
 
@@ -106,7 +106,30 @@ def test_jobs_that_are_left_to_run_count_towards_max_running(daemon, here, sweep
     for row in "abcd":
         (here / f"wait-{row}").touch()
     sweep("abc", max_running=2)
-    [last] = parse_ids(sweep("abcd", max_running=2)["ids"][-1])[0]
     for job in (1, 2):
         daemon.reach(job, state="running")
+    [last] = parse_ids(sweep("abcd", max_running=1)["ids"][-1])[0]
     assert [daemon.show(job)["reason"] for job in (3, last)] == ["throttled"] * 2
+
+
+def test_of_two_failures_with_one_result_only_the_newer_is_retried(daemon, here, sweep):
+    (here / "bad-a").touch()
+    for _ in range(2):
+        daemon.ended(int(sweep("a")["ids"][0]))
+    results = daemon.api("POST", "/v1/jobs/retry", {"select": {"state": ["failed"]}})["results"]
+    assert [each["error"] is None for each in results] == [False, True]
+
+
+def test_a_result_that_another_job_has_overwritten_is_made_again(daemon, sweep):
+    for rate, expected in (("1", "new"), ("2", "new"), ("1", "again"), ("1", "done")):
+        assert sweep("a", env={"RATE": rate})["resumed"][expected] == 1
+        daemon.all_ended()
+
+
+def test_rows_that_differ_only_in_where_they_print_may_move(daemon, here):
+    def submit(rows):
+        jobs = [{"stdout": f"{here}/{row}"} for row in rows]
+        defaults = {"command": ["date"], "resume": True, "hold": True}
+        return daemon.api("POST", "/v1/batches", {"defaults": defaults, "jobs": jobs})["ids"]
+
+    assert (submit("ab"), submit("zab")) == (["1", "2"], ["3", "1", "2"])

@@ -63,6 +63,21 @@ def test_a_cancel_does_not_wait_for_a_copy_but_the_clean_up_does(rig):
     assert (rig.take(messages.Copy), rig.take(messages.Remove)) == ([], [messages.Remove([job])])
 
 
+def test_a_job_that_was_cancelled_before_a_restart_is_not_staged_again(rig):
+    job = rig.add("one", files=Files.INPUTS)
+    answer(rig, lambda job: STAGED)
+    assert rig.change(spec.Cancel(), job).state == "cancelling"
+    rig.restart("one")
+    assert (rig.state(job), rig.take(messages.Copy)) == ("cancelled", [])
+
+
+def test_a_job_that_is_held_meanwhile_does_not_fail_for_its_input(rig):
+    job = rig.add("one", files=Files.INPUTS)
+    rig.change(spec.Hold(), job)
+    answer(rig, lambda job: Trouble("it is missing"))
+    assert rig.state(job) == "held"
+
+
 def test_one_hung_input_is_told_from_the_others_in_its_call(rig):
     rig.max_array = 100
     rig.restart("one")

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jobd.jobdirs.records import Collected, Hindered, Missing, Partway, Transferred
+from jobd.jobdirs.records import Collected, Hindered, Missing, Partway, Transferred, Trouble
 from jobd.state import writes
 from jobd.state.job import Job
 from jobd.state.machine import End
@@ -71,8 +71,8 @@ class Collection:
             if job.cancelled:
                 self._copies.hurry(job)
             return None
-        # With no retention, nothing deletes a directory whose results are not safe.
         if job.stop and job.cancelled:
+            job.keep = True  # Not even a later attempt's end may delete what is not safe.
             words = f"its results were not collected; {_STILL_THERE}"
             return Verdict(End.CANCELLED, job.stop.reason, words)
         assert job.attempt is not None
@@ -83,7 +83,8 @@ class Collection:
         elif isinstance(outcome, Hindered):
             self._wait(job, f"{outcome.message}; jobd keeps trying", _LONGEST_PAUSE)
         else:
-            message = f"{getattr(outcome, 'message', '')}; {_STILL_THERE}"
+            assert isinstance(outcome, Trouble)
+            job.keep, message = True, f"{outcome.message}; {_STILL_THERE}"
             return replace(verdict.failure(Reason.NOT_COLLECTED, message), retention=None)
         return None
 

@@ -178,8 +178,8 @@ class Effects:
     async def _copy(self, effect: messages.Copy) -> list[Transferred]:
         ids = [errand.job for errand in effect.errands]
         content = await self._store.read(reads.content(ids))
-        before = await self._store.read(reads.baselines(ids)) if effect.collects else {}
-        asked = [transfers.transfer(e, content, before.get(e.job, [])) for e in effect.errands]
+        baselines = await self._store.read(reads.baselines(ids))
+        asked = [transfers.transfer(e, content, baselines.get(e.job)) for e in effect.errands]
         work = collection.collect if effect.collects else inputs.stage
         return await self._lookout.call(effect.uid, ids[0], work, self._layout(effect.uid), asked)
 

@@ -168,6 +168,18 @@ class Supervisor:
     ) -> None:
         self.core = await self._load(self._site)
         task_status.started()
+        try:
+            await self._run(effects)
+        finally:
+            # A request that cannot be cancelled would otherwise keep a dead daemon from exiting.
+            self._failure = "the daemon is stopping"
+            for request in list(self._waiting):
+                request.refusal = JobdError(
+                    Code.UNAVAILABLE, "the daemon stopped before it answered"
+                )
+                self._waiting.pop(request).set()
+
+    async def _run(self, effects: Effects) -> None:
         while True:
             async with anyio.create_task_group() as tasks:
                 outcome = await self._serve(tasks, effects)

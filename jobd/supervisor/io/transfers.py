@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.json import decode
 
-from jobd.jobdirs.records import Transfer
+from jobd.jobdirs.records import Staged, Transfer
 from jobd.state.job import Notification, Surroundings
 from jobd.state.reads import Content
+from jobd.state.sql import Row
 from jobd.supervisor.common.messages import Errand
 from jobd.wire.placeholders import with_numbers
 from jobd.wire.states import State
 from jobd.wire.units import format_ids
 
 
-def transfer(errand: Errand, content: Content, before: list[str]) -> Transfer:
+def transfer(errand: Errand, content: Content, baseline: Row | None) -> Transfer:
     recipe = content.jobs[errand.job]
     of, numbers = recipe.description, (errand.job, errand.attempt, recipe.array_index)
     around = decode(content.blobs[of.surroundings] if of.surroundings else "{}", type=Surroundings)
@@ -25,10 +26,16 @@ def transfer(errand: Errand, content: Content, before: list[str]) -> Transfer:
         creates=tuple(with_numbers(each, *numbers) for each in of.creates),
         collect_to=of.collect_to,
         umask=0o022 if around.umask is None else around.umask,
-        before=before,
+        earlier=baseline and _staged(baseline),
+        # Until it has run, what it runs after may have been retried, and have made them anew.
+        renews=bool(baseline and (baseline["renew"] or errand.attempt == 1)),
         cursor=errand.cursor,
         give_up=errand.give_up,
     )
+
+
+def _staged(row: Row) -> Staged:
+    return Staged(row["inputs"], decode(row["before"] or "[]"), decode(row["copies"] or "[]"))
 
 
 def notify_command(asked: Notification) -> list[str]:

@@ -157,7 +157,8 @@ class Dependencies:
                 for condition in awaited.conditions:
                     had_failed = condition.failed
                     condition.update(awaited)
-                    decided += [condition] * (condition.met or condition.failed > had_failed)
+                    if condition.met or (condition.failed and not had_failed):
+                        decided.append(condition)
         return decided
 
     def retried(self, job: Job) -> list[Condition]:
@@ -171,7 +172,8 @@ class Dependencies:
             was_unmet = facts.unmet.pop(job.id, None)
             if facts.live == 1 or (was_unmet and not facts.unmet):
                 for condition in awaited.conditions:
-                    undone += [condition] * condition.all_have_ended
+                    if condition.all_have_ended:
+                        undone.append(condition)
                     condition.update(awaited)
         return undone
 

@@ -141,7 +141,7 @@ class Dispatcher:
             return Reason.CAPACITY, full
         if lane and lane.paused_for is not None:
             return Reason.BACK_OFF, lane.paused_for
-        if job.throttle and self.lanes.active_by_array[job.throttle] >= job.throttle.limit:
+        if job.throttle and self.lanes.active_by_array[job.throttle.array] >= job.throttle.limit:
             return Reason.THROTTLED, f"its submission runs at most {job.throttle.limit} at a time"
         if not self._room_for(job.user):
             return Reason.CAPACITY, f"{job.user} has as many active jobs as max_active_per_user"
@@ -155,7 +155,7 @@ class Dispatcher:
             return 0
         most = int(min(self._room_for(lane.kind.user), self.caps.room(lane)))
         if throttled and (throttle := lane.kind.throttle):
-            most = min(most, throttle.limit - self.lanes.active_by_array[throttle])
+            most = min(most, throttle.limit - self.lanes.active_by_array[throttle.array])
         return most
 
     def _room_for(self, user: str) -> int:
@@ -172,7 +172,7 @@ class Dispatcher:
         room = self._info.settings.max_active - len(self.lanes.of_active)
         ready = self.open and self._tracker.polling.up
         for submission, its in self.staging.due() if ready else ():
-            must_wait = its.paused_for or (its.sending and not self.placement)
+            must_wait = its.paused_for or self._has_nowhere_to_go(its, submission)
             if len(self._under_way) < _MOST_UNDER_WAY and not must_wait:
                 self._send_staged(its, submission)
         while ready and room > 0 and len(self._under_way) < _MOST_UNDER_WAY:
@@ -190,12 +190,20 @@ class Dispatcher:
             self._books.effects.append(Submit(self._info.name, self._to_send))
         self._unprepared, self._to_send = {}, []
 
+    def _has_nowhere_to_go(self, lane: Lane, staged: Submission) -> bool:
+        """A worker can leave during a long copy, which is not to be made again for the next."""
+        if self.placement is None:
+            return lane.sending > 0
+        is_leaving = self.staging.is_wanted_back(staged) or self.placement.is_too_large(lane)
+        return not (is_leaving or self.placement.best(lane))
+
     def _room_in_a_worker(self, lane: Lane) -> tuple[Worker | None, int] | None:
         if self.placement is None:
             return None
         worker, room = self.placement.room(lane)
         if worker and lane.kind.files:  # These are given a worker only once they have been staged.
-            room += _ROOM_FOR_COPIES * (Files.INPUTS in lane.kind.files) - self.staging.count(lane)
+            room += _ROOM_FOR_COPIES * (Files.INPUTS in lane.kind.files)
+            room -= self.staging.counts()[lane]
         return worker, min(room, self.permits(lane), self._tracker.max_array)
 
     def _allowance(self, lane: Lane) -> int:
@@ -207,7 +215,8 @@ class Dispatcher:
         # The batch system's own throttle covers one submission, so no other may be under way.
         whole = throttle and throttle.array == lane.kind.array_id and not lane.kind.files
         most, largest = self.permits(lane), self._tracker.max_array
-        if can.throttles_arrays and throttle and whole and not self.lanes.active_by_array[throttle]:
+        is_alone = throttle and not self.lanes.active_by_array[throttle.array]
+        if can.throttles_arrays and whole and is_alone:
             # Its jobs that only wait there must leave room for others.
             free = self._info.settings.max_active - len(self.lanes.of_active)
             fair = min(free, self._room_for(lane.kind.user)) // 2
@@ -274,7 +283,7 @@ class Dispatcher:
     ) -> None:
         if self.placement and worker:
             self.placement.give(worker, lane, submission, jobs)
-        elif self.placement:  # The last that could take them has gone meanwhile.
+        elif self.placement and not self.placement.is_too_large(lane):
             for job in jobs:
                 self._tracker.steering.withdraw(job)
         self._prepare(lane, submission, jobs)

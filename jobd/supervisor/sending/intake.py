@@ -38,6 +38,7 @@ class Intake:
         self.afters: dict[After, int] = {}
         self.directories: dict[int, int] = {}
         self._books = books
+        self._throttles: dict[int, int] = {}  # By `max_running`.
         self._unmade = range(0)  # The rest of the array that the last part ended in.
         self._blobs: Iterator[tuple[str, bytes]] = iter(request.blobs.items())
         self._blobs_left = len(request.blobs)
@@ -152,7 +153,7 @@ class Intake:
 
     def _throttle(self, spec: Admitted, ids: range) -> Throttle | None:
         if most := spec.max_running:
-            return Throttle(spec.throttle or self._first_job, most)
+            return Throttle(spec.throttle or self._throttles.setdefault(most, ids[0]), most)
         return Throttle(ids[0], spec.limit) if spec.limit else None
 
 

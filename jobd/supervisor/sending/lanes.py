@@ -61,9 +61,9 @@ class Lanes:
         self._keeps_arrays = keeps_arrays
         self.of_active: dict[int, Lane] = {}  # A job stays in its lane even if its terms change.
         self.active_by_user = Counter[str]()
-        self.active_by_array = Counter[Throttle]()
+        self.active_by_array = Counter[int]()  # This and `_throttled` go by `Throttle.array`.
         self._lanes: dict[Kind, Lane] = {}
-        self._throttled: dict[Throttle, dict[Lane, None]] = {}
+        self._throttled: dict[int, dict[Lane, None]] = {}
         self._offers: dict[str, list[tuple[int, int, int, int, Lane]]] = {}  # A heap for each user.
         self._serials = count()
 
@@ -79,7 +79,7 @@ class Lanes:
         if lane is None:
             lane = self._lanes[kind] = Lane(kind)
             if kind.throttle:
-                self._throttled.setdefault(kind.throttle, {})[lane] = None
+                self._throttled.setdefault(kind.throttle.array, {})[lane] = None
         return lane
 
     def _kind(self, job: Job) -> Kind:
@@ -99,20 +99,21 @@ class Lanes:
     def activate(self, job: Job, lane: Lane) -> None:
         self.of_active[job.id] = lane
         lane.unstarted[job.id] = None
-        self._count(lane, 1)
+        self._count(job, lane, 1)
 
     def deactivate(self, job: Job) -> None:
         lane = self.of_active.pop(job.id)
         lane.unstarted.pop(job.id, None)
-        self._count(lane, -1)
-        self.offer_each([*self._throttled[job.throttle]] if job.throttle else [lane])
+        self._count(job, lane, -1)
+        self.offer_each([*self._throttled[job.throttle.array]] if job.throttle else [lane])
 
-    def _count(self, lane: Lane, change: int) -> None:
+    def _count(self, job: Job, lane: Lane, change: int) -> None:
         lane.active += change
         self.active_by_user[lane.kind.user] += change
-        self._books.active[lane.kind.user] += change
+        if not job.serves:  # Or a worker could take the place of the very job that it is for.
+            self._books.active[lane.kind.user] += change
         if lane.kind.throttle:
-            self.active_by_array[lane.kind.throttle] += change
+            self.active_by_array[lane.kind.throttle.array] += change
 
     def offer_each(self, lanes: Iterable[Lane]) -> None:
         for lane in lanes:
@@ -133,11 +134,11 @@ class Lanes:
         if self._lanes.get(lane.kind) is not lane:
             return
         del self._lanes[lane.kind]
-        if throttle := lane.kind.throttle:
-            del self._throttled[throttle][lane]
-            if not self._throttled[throttle]:
-                del self._throttled[throttle]
-                self.active_by_array.pop(throttle, None)
+        if lane.kind.throttle:
+            del self._throttled[array := lane.kind.throttle.array][lane]
+            if not self._throttled[array]:
+                del self._throttled[array]
+                self.active_by_array.pop(array, None)
 
     def best(self, has_room: Callable[[str], object]) -> Lane | None:
         """Takes the next offer: highest rank, then the user with least under way, then in turn."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from jobd.jobdirs.records import Hindered, Partway, Staged, Trouble
+from jobd.jobdirs.records import Hindered, Staged, Trouble
 from jobd.state import writes
 from jobd.state.job import Files, Job, Submission
 from jobd.supervisor.common.books import Books
@@ -29,13 +29,20 @@ class Staging:
         self._submissions: dict[Job, Submission] = {}  # Of all the jobs that are here.
         self._sizes = Counter[Submission]()
         self._lanes: dict[Submission, Lane] = {}
+        self._stopped: list[Job] = []  # They had been cancelled before a restart.
         self._staged: dict[Submission, dict[Job, None]] = {}
 
     def __contains__(self, job: Job) -> bool:
         return job in self._submissions
 
-    def count(self, lane: Lane) -> int:
-        return sum(size for each, size in self._sizes.items() if self._lanes[each] is lane)
+    def counts(self) -> Counter[Lane]:
+        counts = Counter[Lane]()
+        for submission, size in self._sizes.items():
+            counts[self._lanes[submission]] += size
+        return counts
+
+    def is_wanted_back(self, submission: Submission) -> bool:
+        return any(job.attempt and job.attempt.withdrawn for job in self._staged[submission])
 
     def begin(self, lane: Lane, submission: Submission, jobs: Iterable[Job]) -> None:
         self._lanes[submission] = lane
@@ -45,7 +52,10 @@ class Staging:
                 self._books.save(job)
             self._submissions[job] = submission
             self._sizes[submission] += 1
-            self._copies.add(job)
+            if job.stop is None:
+                self._copies.add(job)
+            else:
+                self._stopped.append(job)
 
     def end(self, job: Job, result: Verdict) -> None:
         """It does not wait for a copy that is under way, since no job ever runs in that."""
@@ -73,12 +83,12 @@ class Staging:
         books, staged = self._books, []
         for job, outcome in self._copies.results(news):
             match outcome:
-                case Staged(inputs, before):
-                    staged.append((job, inputs, before))
+                case Staged(inputs, before, copies):
+                    staged.append((job, inputs, before, copies))
                     if (submission := self._submissions[job]) not in self._staged:
                         books.timers.set((self, submission), books.now.steady + _GATHER)
                     self._staged.setdefault(submission, {})[job] = None
-                case Partway() if job.attempt and job.attempt.withdrawn:
+                case _ if job.attempt and job.attempt.withdrawn:
                     self.end(job, verdict.WITHDRAWN)
                 case Hindered(message):
                     self.end(job, verdict.postponed(message))
@@ -101,4 +111,7 @@ class Staging:
         return jobs
 
     def advance(self) -> None:
+        while self._stopped:
+            if (job := self._stopped.pop()) in self and job.stop:
+                self.end(job, verdict.stopped(job.stop))
         self._copies.advance()

@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 
 from msgspec import Struct
 
-from jobd.state import deeds, machine, reads, writes
-from jobd.state.job import After, Files, Holds, Job
+from jobd.state import machine, reads, writes
+from jobd.state.job import After, Holds, Job
 from jobd.state.machine import Event
 from jobd.state.sql import Reading
 from jobd.supervisor.common.books import Books
@@ -37,7 +37,6 @@ class Surroundings(Struct):
 
     dependents: list[int]  # Those that failed for the sake of the named ones, directly or not.
     vanishing: dict[int, list[int]]  # For a job, those of its directories that are being removed.
-    successors: dict[int, int]  # For a job with results, another that makes them as well.
 
 
 def read_surroundings(request: Change) -> Reading[Surroundings]:
@@ -51,8 +50,7 @@ def read_surroundings(request: Change) -> Reading[Surroundings]:
             for span in spans:
                 for job in ids[bisect_left(ids, span.start) : bisect_left(ids, span.stop)]:
                     vanishing.setdefault(job, []).append(directory)
-    successors = yield from deeds.successors([*request.jobs, *dependents])
-    return Surroundings(dependents, vanishing, successors)
+    return Surroundings(dependents, vanishing)
 
 
 def _reached(named: list[int], failed: Mapping[After, list[int]]) -> list[int]:
@@ -142,7 +140,7 @@ class Retry:
             self._would_reopen.add(job.id)
         else:
             job.resources = resources
-            self._reopen(job, revision)
+            self._reopen(job, revision, asked.refresh)
         return None
 
     def _require_reopenable(self, job: Job, revision: Admitted | None, backend: str) -> None:
@@ -151,8 +149,6 @@ class Retry:
             raise JobdError(Code.WRONG_STATE, MAY_STILL_RUN)
         if not machine.allows(job.state, Event.RETRY):
             raise wrong_state(job, "only a job that is confirmed gone can be retried")
-        if successor := self._around.successors.get(job.id):
-            raise wrong_state(job, f"job {successor} makes the same results, and is not gone")
         directories = [job.id, *self._around.vanishing.get(job.id, ())]
         directories += revision.uses if revision else ()
         if job.untidy and job.workdir_state is WorkdirState.REMOVING:
@@ -174,7 +170,7 @@ class Retry:
         ):
             raise JobdError(Code.TOO_MANY, f"cannot be retried now, since {full}")
 
-    def _reopen(self, job: Job, revision: Admitted | None) -> None:
+    def _reopen(self, job: Job, revision: Admitted | None, refresh: bool) -> None:
         job.leave_attempt()
         workdirs.move(job, WorkdirEvent.JOB_RETRIED)
         # A dependent keeps its owner's hold, since its owner may not know that it is reopened.
@@ -186,8 +182,8 @@ class Retry:
             self._waiting.outwait_own_writes(job, job.ended_at)
         if revision is not None:
             self._revise(job, revision)
-        if Files.RESULTS in job.files:
-            self._books.writes.append(writes.forget_results(job.id))
+        if job.files:
+            self._books.writes.append(writes.start_afresh(job.id, renew=refresh))
         self._books.save_terms(job)
         self._books.move(job, Event.RETRY, None, f"retried by {self._request.caller.name}")
         self._waiting.retried(job)
