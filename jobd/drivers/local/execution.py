@@ -17,7 +17,7 @@ from jobd.drivers.local.command import UNUSABLE, CannotStart, Command
 from jobd.drivers.local.protocol import Order
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
-from jobd.jobdirs import attrs, markerfiles
+from jobd.jobdirs import attrs, caches, markerfiles
 
 Fields = dict[str, object]
 
@@ -69,7 +69,7 @@ class Execution:
         self._suspended_at: float | None = None
         self._seconds_suspended = 0.0
         self._heeded_vacate = False
-        self._sample_at = self._kill_at = math.inf
+        self._sample_at = self._kill_at = self._grace_ends_at = math.inf
         self._kill_pause = _FIRST_KILL_PAUSE
 
     def begin(self) -> bool:
@@ -100,14 +100,14 @@ class Execution:
     @property
     def due(self) -> float:
         """When `advance` is next needed, unless a child ends first."""
-        return min(self._time_limit_at, self._sample_at, self._kill_at)
+        return min(self._time_limit_at, self._sample_at, self._kill_at, self._grace_ends_at)
 
     def advance(self) -> bool:
         """Does what is due. False once no process is left."""
         if not self._reap():
             return False
         now = time.monotonic()
-        if not self._running:
+        if not self._running or now >= self._grace_ends_at:
             self._terminate()
         elif now >= self._time_limit_at:
             self.stop("time-limit")
@@ -121,6 +121,20 @@ class Execution:
         if self._command_runs():  # One that has already exited keeps its own result.
             self._exit.setdefault("stopped", why)
             self._terminate()
+
+    def evict(self) -> None:
+        """The runner has been told to end."""
+        if "eviction_grace" not in self.order:
+            self.stop("signal")
+        elif self._running and "stopped" not in self._exit:
+            # A worker's processes are signalled together, so an exit just now is no result.
+            self._exit["stopped"] = "signal"
+            grace = self.order["eviction_grace"] or 0
+            self._grace_ends_at = time.monotonic() + grace
+            if grace:
+                self.resume()
+                with suppress(OSError), open(f"{self.order['dir']}/{markerfiles.VACATE}", "a"):
+                    self.heed_vacate()
 
     def finish(self) -> Fields:
         """Writes the exit marker, and returns the fields of a `finished` message."""
@@ -148,6 +162,7 @@ class Execution:
 
     def heed_vacate(self) -> None:
         """Acts once. The top process alone gets the signal, so that its child can finish."""
+        caches.refresh(f"{self.order['dir']}/{markerfiles.VACATE}")  # It was missing at the start.
         if self._heeded_vacate or self._ending or not self._told_to_vacate():
             return
         self._heeded_vacate = True
@@ -294,7 +309,8 @@ class Execution:
     def _terminate(self) -> None:
         """Only once, which spares what a job starts in order to save its work."""
         if not self._ending:
-            self._sample_at, self._suspended_at = math.inf, None
+            self._sample_at = self._grace_ends_at = math.inf
+            self._suspended_at = None
             self._kill_at = time.monotonic() + self.order["kill_grace"]
             tree.terminate(self._pid)
 

@@ -149,7 +149,7 @@ class Runner:
         if self._signals in ready and not _STOP_SIGNALS.isdisjoint(os.read(self._signals, 4096)):
             self._retiring = True
             if self._current is not None:
-                self._current.stop("signal")
+                self._current.evict()
         if self._daemon is not None and self._daemon.fileno() in ready:
             self._receive(self._daemon)
         if self._listener.fileno() in ready:

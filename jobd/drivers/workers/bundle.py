@@ -20,7 +20,8 @@ _SCRIPT = """\
     exit 1
 }}
 exec "$1" -IS -X utf8 - "$2" <<'END'
-import base64, io, sys, tempfile, zipfile
+import base64, io, signal, sys, tempfile, zipfile
+signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
 scratch = tempfile.mkdtemp(prefix="jobd-worker-")
 zipfile.ZipFile(io.BytesIO(base64.b64decode('''
 {archive}'''))).extractall(scratch)

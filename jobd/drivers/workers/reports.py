@@ -16,6 +16,8 @@ _MOST_UNREAD = 100  # Beyond that the daemon is away, and needs no more heartbea
 # A batch system signals processes one by one, so a job may only have had its turn before the
 # worker. Its end is held back for so long, to see whether the worker is told to end too.
 _SUSPICION = 0.05
+# An end can wait to be reported behind a mount or a frozen worker. One this old stands by itself.
+_BEYOND_SUSPICION = 1.0
 
 
 class Reports:
@@ -28,7 +30,7 @@ class Reports:
         self._standing: dict[str, object] = {}
         self._unsent = b""
         self._is_heartbeat = False
-        self.told_to_end = False
+        self.told_to_end_at: float | None = None  # By the clock that runners use.
 
     @property
     def all_sent(self) -> bool:
@@ -46,11 +48,13 @@ class Reports:
 
     def gather(self, standing: dict[str, object], remaining: float | None) -> bool:
         """Makes the next letter, if one is due. Says whether there is one to send."""
-        now = time.monotonic()
-        while self._held and (self.told_to_end or now - self._held[0][0] >= _SUSPICION):
+        now, told_at = time.monotonic(), self.told_to_end_at
+        while self._held and (told_at or now - self._held[0][0] >= _SUSPICION):
             self.add("finished", news := self._held.pop(0)[1])
-            if self.told_to_end and news["exit"].get("stopped") in (None, "signal"):
-                news["exit"]["cause"] = "worker-ended"
+            ended = news["exit"]
+            is_suspect = told_at and ended.get("at", told_at) > told_at - _BEYOND_SUSPICION
+            if is_suspect and ended.get("stopped") in (None, "signal"):
+                ended["cause"] = "worker-ended"
         is_due = self._news or standing != self._standing or now - self._sent_at >= _HEARTBEAT
         if is_due and not self._unsent:
             self._is_heartbeat = not self._news and standing == self._standing

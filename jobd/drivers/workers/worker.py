@@ -13,15 +13,15 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from jobd.drivers.local.pool import Machine, Pool, Sender
 from jobd.drivers.local.protocol import WORKER_TOKEN, Key, News, Order
-from jobd.drivers.workers import mail
+from jobd.drivers.workers import inquest, mail
 from jobd.drivers.workers.asyncio_loop import AsyncioLoop
 from jobd.drivers.workers.reports import Attributes, Reports
-from jobd.host.processes import boot_id
-from jobd.jobdirs import caches, markerfiles
+from jobd.jobdirs import caches
 
 _TICK = 0.025
 # The longest pauses between looks for orders, with a CPU to spare and with none.
@@ -29,11 +29,12 @@ _PAUSE_IF_FREE, _PAUSE_IF_FULL = 0.1, 0.5
 _ATTRS_PAUSE = 0.5
 _FAULT_PAUSE = 1.0
 _LONGEST_CACHE = 1e9  # JSON has no infinity.
-_KILLED_RUNNER = {"stopped": "signal", "error": "its runner was killed", "usage": {}}
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Worker:
-    def __init__(self, settings: dict[str, Any], loop: AsyncioLoop) -> None:
+    def __init__(self, settings: dict[str, Any], scratch: str, loop: AsyncioLoop) -> None:
+        self._scratch = scratch
         self._settings = settings
         self._loop = loop
         self._folder = os.environ["JOBD_DIR"]
@@ -41,6 +42,7 @@ class Worker:
         self._reports = Reports(self._folder)
         self._orders: dict[Key, Order] = {}  # Those that it has been given, and not accounted for.
         self._running: dict[Key, str] = {}  # Their attribute files.
+        self._unreported = asyncio.Queue[Key]()
         self._active_at = time.monotonic()
         self._limit: float = settings["time_limit"] or math.inf
         self._ends_at = self._active_at + self._limit
@@ -49,14 +51,17 @@ class Worker:
         self._closing = False
         self._cache_time = min(caches.cache_time(caches.own_mounts()), _LONGEST_CACHE)
 
-    async def run(self, scratch: str) -> None:
-        self._pool.open(scratch)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    async def run(self) -> None:
+        self._pool.open(self._scratch)
+        for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._end)
-        for work in (self._read_orders, self._watch_attributes, self._keep_time):
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Its script has held them back until now.
+        chores = self._read_orders, self._watch_attributes, self._keep_time, self._hold_inquests
+        for work in chores:
             self._loop.spawn(work)
         while True:
-            is_over = self._closing and self._pool.is_idle
+            if is_over := self._closing and self._pool.is_idle:
+                await self._unreported.join()
             await self._report()
             if is_over and self._reports.all_sent:
                 break
@@ -149,6 +154,7 @@ class Worker:
     def _give_back(self, key: Key) -> None:
         """If it has begun after all, the daemon finds its claim, and its end is still reported."""
         self._orders.pop(key, None)
+        self._running.pop(key, None)
         self._reports.add("returned", key)
 
     # Jobs
@@ -162,22 +168,28 @@ class Worker:
                     self._running[key] = self._orders[key]["attrs"]
             case "finished":
                 self._finished(key, news)
-            case "killed":
-                self._finished(key, {"job": key[0], "token": key[1], **self._after_a_kill(key)})
+            case "killed" | "lost":
+                # A killed runner takes with it the reports that it had yet to send. Those attempts
+                # go to another, which finds them claimed.
+                self._unreported.put_nowait(key)
             case "suspension":
                 self._reports.add("suspended", (*key, news["suspended"]))
-            case "lost":
-                self._give_back(key)
 
-    def _after_a_kill(self, key: Key) -> News:
-        """The pool has ended what was left of it. It counts as started, unless it is void."""
-        claim = {"maker": "runner", "host": os.uname().nodename, "boot_id": boot_id()}
-        ended = dict(_KILLED_RUNNER)
-        if key in self._orders and key not in self._running:
-            with suppress(OSError):
-                found = markerfiles.read_fields(self._orders[key]["dir"], markerfiles.STARTED)
-                claim["maker"] = (found or {}).get("maker", "runner")
-        return {"claim": claim, "exit": ended}
+    async def _hold_inquests(self) -> None:
+        """One at a time, so that a mount which hangs does not take every thread."""
+        while True:
+            key = await self._unreported.get()
+            while order := self._orders.get(key):
+                try:
+                    news = await self._loop.in_thread(partial(inquest.hold, order))
+                except OSError:
+                    await asyncio.sleep(_FAULT_PAUSE)
+                    continue
+                if news is None:
+                    self._give_back(key)
+                else:
+                    self._finished(key, news)
+            self._unreported.task_done()
 
     def _finished(self, key: Key, news: News) -> None:
         self._running.pop(key, None)
@@ -217,8 +229,11 @@ class Worker:
         self._pool.wind_down()
 
     def _end(self) -> None:
-        self._closing = self._reports.told_to_end = True
+        self._closing = True
+        self._reports.told_to_end_at = self._reports.told_to_end_at or time.time()
         self._pool.end_all()
+        # It starts no more runners, and may be killed before its last job has gone.
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 def _machine(settings: dict[str, Any]) -> Machine:
@@ -239,10 +254,13 @@ def main(scratch: str, settings: str) -> None:
 
     async def work() -> None:
         async with asyncio.TaskGroup() as tasks:
-            await Worker(json.loads(settings), AsyncioLoop(tasks)).run(scratch)
+            await Worker(json.loads(settings), scratch, AsyncioLoop(tasks)).run()
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(0)  # A thread that hangs on a mount would keep it here.
 
     os.environ[WORKER_TOKEN] = os.environ["JOBD_TOKEN"]
     os.chdir("/")
-    asyncio.run(work())
+    try:
+        asyncio.run(work())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -12,7 +12,7 @@ search() {
 }
 
 # Sets `members` to the command and its process group, `strays` to others with its token, and
-# `helpers` to the rest of its session, such as the process that serves a container's image.
+# `helpers` to the rest of its sessions, such as the process that serves a container's image.
 find_survivors() {
     members='' strays='' helpers='' unsure=''
     if [ "$group" ] && { kill -0 "-$group" || kill -0 "$group"; } 2>/dev/null; then
@@ -30,20 +30,33 @@ find_survivors() {
         elif of_another_job $ids; then
             has_spared=yes
         else
-            strays="$strays $pid"
+            case $ids in
+            *"JOBD_WORKER_TOKEN=$token"*) add_from_worker "$pid" ;;
+            *) strays="$strays $pid" ;;
+            esac
         fi
     done
-    if [ "$session" ]; then
-        carriers=$found
+    in_use=''
+    for session in $sessions; do
         search stat "\) [^Z] [0-9]+ [0-9]+ $session [^)]*\$" || return
-        [ "$found" != ' ' ] || session=''
+        [ "$found" = ' ' ] || in_use="$in_use $session"
         for pid in $found; do
-            case " $members$carriers" in *" $pid "*) ;; *) helpers="$helpers $pid" ;; esac
+            case " $members$strays " in *" $pid "*) ;; *) helpers="$helpers $pid" ;; esac
         done
-    fi
+    done
+    sessions=$in_use
     # Another job's processes come and go all the time, and must not hold this one up.
     [ -z "$unsure" ] || [ "$has_spared$members$strays" ]
 }
+
+# A worker's job is in its runner's session, where it is found even if it has dropped the token.
+add_from_worker() {
+    read -r stat <"/proc/$1/stat" && set -- "$1" ${stat##*) }
+    # A runner hears first, or it could take its job's answer to the signal for a result.
+    if [ "$1" = "${5-}" ]; then strays=" $1$strays"; else strays="$strays $1"; fi
+    case ${5-} in '' | 0 | *[!0-9]*) return ;; esac
+    case " $sessions " in *" $5 "*) ;; *) sessions="$sessions $5" ;; esac
+} 2>/dev/null
 
 # Prints the token of the process $1, and the ids that batch systems have given it.
 native_ids() {
@@ -74,7 +87,7 @@ signal_survivors() {
 
 # Returns once no process of the attempt is left, however long that takes.
 sweep() {
-    group=$child session=$child deadline='' empty=0 pause=0.01 own_ids='' has_spared=''
+    group=$child sessions=$child deadline='' empty=0 pause=0.01 own_ids='' has_spared=''
     [ "$stopped" != signal ] || kill_grace=${stop_grace:-$kill_grace}
     [ "$status" ] || [ -z "$child" ] || await_start "$child"
     # One look can miss a process in the middle of a fork or an exec.

@@ -15,6 +15,7 @@ from jobd.state.job import Description, Surroundings
 from jobd.state.reads import Content, Recipe
 from jobd.supervisor.common.messages import Parcel
 from jobd.wire.placeholders import VARIABLE, escape, with_numbers, words_in
+from jobd.wire.spec import WORKER_LABEL
 
 # jobd sets these for every job, so an enclosing job's values must not be inherited.
 OWN_VARIABLES = frozenset(
@@ -88,6 +89,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
             env["JOBD_APPLICATION_DIR"] = description.application
         array = description.array and ArrayFacts(recipe.array_id or job, *description.array)
         surroundings = surroundings_in(description.surroundings)
+        heeds_eviction = policy.preemptible or WORKER_LABEL in description.labels
         launches.append(
             Launch(
                 job=job,
@@ -101,7 +103,7 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
                 environment=description.base_env,
                 env=env,
                 notice_signal=policy.notice_signal,
-                eviction_grace=policy.grace if policy.preemptible else None,
+                eviction_grace=policy.grace if heeds_eviction else None,
                 array=array,
                 name=description.name,
                 restarts=recipe.restarts,
