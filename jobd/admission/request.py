@@ -33,6 +33,7 @@ from jobd.wire.units import format_ids, parse_array
 
 _NOWHERE = Origin()
 _NO_SURROUNDINGS = dict.fromkeys(SURROUNDINGS)
+_FILES = ((Files.NONE, Files.RESULTS), (Files.INPUTS, Files.INPUTS | Files.RESULTS))
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -67,6 +68,7 @@ class Admission:
         """`closed` has each backend's queues that take no new jobs."""
         self._config = config
         self._drivers = drivers
+        self._owner = str(caller.uid).encode()
         self._router = Router(drivers, config.default_backend, closed)
         self.specs: list[Admitted] = []
         self.request = Add(caller, self.specs, {}, {})
@@ -169,7 +171,7 @@ class Admission:
             limit=limit,
             max_running=spec.max_running,
             throttle=self._shared_throttle(spec),
-            files=Files(Files.INPUTS * bool(spec.inputs) | Files.RESULTS * bool(spec.creates)),
+            files=_FILES[bool(spec.inputs)][bool(spec.creates)],
             deed=self._deed(user, asked, description),
             key=f"{spec.for_user}/{spec.key}" if spec.key and spec.for_user else spec.key,
             fingerprint=self._fingerprint(asked) if spec.key else "",
@@ -208,9 +210,9 @@ class Admission:
                 description.collect_to,
             )
         )  # fmt: skip
-        digest = self.digest(what).encode()
-        before = self.together.replicate(len(self.specs), digest, (asked.stdout, asked.stderr))
-        return self._number(b"%s/%d" % (digest, before))
+        deed = self._number(what)
+        before = self.together.replicate(len(self.specs), deed, (asked.stdout, asked.stderr))
+        return self._number(b"%d/%d" % (deed, before)) if before else deed
 
     def _number(self, data: bytes) -> int:
         """A digest that SQLite can hold as an integer."""
@@ -321,8 +323,7 @@ class Admission:
         return digest
 
     def digest(self, data: bytes) -> str:
-        owner = str(self.request.caller.uid).encode()
-        return hashlib.blake2b(data, digest_size=16, person=owner).hexdigest()
+        return hashlib.blake2b(data, digest_size=16, person=self._owner).hexdigest()
 
 
 def _checksums(spec: Spec) -> str:

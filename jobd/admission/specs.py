@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import TypeVar
 
 from jobd.state.job import After, Surroundings
@@ -30,6 +31,7 @@ _TEXTS = (
     "name", "shell", "script_name", "script_path", "cwd", "collect_to", "submit_dir", "stdout",
     "stderr", "key", "for_user", "notify",
 )  # fmt: skip
+_texts_of = attrgetter(*_TEXTS)
 _STANDARD_STREAM = re.compile(r"/+(?:dev/std(out|err)|(?:dev|proc/(?:thread-)?self)/fd/([12]))")
 _OF_THE_OPENER = re.compile(r"/+(?:dev/(?:stdin|fd)|proc/(?:thread-)?self)(?:/|$)")
 
@@ -80,14 +82,15 @@ def check(spec: Spec) -> None:
     check_variables("env", spec.env)
     if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
         raise ValueError(f"env: jobd sets {reserved[0]} itself")
-    for name in _TEXTS:
-        if (text := getattr(spec, name)) is not None:
+    for name, text in zip(_TEXTS, _texts_of(spec), strict=True):
+        if text is not None:
             _check_strings(name, [text])
     if spec.cwd is not None:
         _check_absolute("cwd", spec.cwd)
     if spec.inputs:
         _check_inputs(spec.inputs)
-    spec.stdout, spec.stderr = _output_file(spec, "stdout"), _output_file(spec, "stderr")
+    if spec.stdout or spec.stderr:
+        spec.stdout, spec.stderr = _output_file(spec, "stdout"), _output_file(spec, "stderr")
 
 
 def command(spec: Spec) -> tuple[str, ...]:

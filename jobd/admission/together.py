@@ -20,10 +20,10 @@ class Together:
     def __init__(self) -> None:
         self.after_each: dict[str, list[int]] = {}  # The positions of the specs with those ids.
         self.notifications: dict[str, ToNotify] = {}  # By command.
-        self._alike: dict[bytes, list[tuple[int, tuple[str | None, str | None]]]] = {}
+        self._alike: dict[int, list[tuple[int, tuple[str | None, str | None]]]] = {}
         self._results = results.Claims()
 
-    def replicate(self, item: int, deed: bytes, outputs: tuple[str | None, str | None]) -> int:
+    def replicate(self, item: int, deed: int, outputs: tuple[str | None, str | None]) -> int:
         """How many specs before this one do the same, as the replicates of an experiment do."""
         alike = self._alike.setdefault(deed, [])
         alike.append((item, outputs))

@@ -1,5 +1,6 @@
 """Keeping a large submission from taking the whole loop, and many from taking all memory."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,14 +16,14 @@ _SLICE = 0.01  # Seconds.
 class Turn:
     def __init__(self, lock: anyio.Lock) -> None:
         self._lock = lock
-        self._since = anyio.current_time()
+        self._since = time.monotonic()  # The loop's own clock costs ten times as much.
         self.alone = False
 
     async def give_way(self) -> None:
         """By the clock, since one spec can cost as much as ten thousand others."""
-        if anyio.current_time() - self._since > _SLICE:
+        if time.monotonic() - self._since > _SLICE:
             await anyio.lowlevel.checkpoint()
-            self._since = anyio.current_time()
+            self._since = time.monotonic()
 
     async def go_alone(self) -> None:
         """Waits until no other large submission is under way."""
