@@ -321,6 +321,7 @@ class Hiring(Struct, frozen=True, kw_only=True):
     size: Resources
     most: int
     most_queued: int
+    margin: float = 0.0  # No job may ask for this last part of a worker's time.
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):

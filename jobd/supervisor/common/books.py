@@ -1,6 +1,6 @@
 """The live jobs, and what the current step has changed. Every change to a job is entered here."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class Books:
         self.writes: list[Write] = []
         self.effects: list[Effect] = []
         self.ended: list[Job] = []  # Those that have become final.
-        self.endings = Counter[tuple[str, State, str]]()  # By backend, state and reason.
+        self._sums = defaultdict[tuple[str, tuple[str, ...]], float](float)
         self._borrowed: list[Job] = []
         # Dictionaries for their order, so that a step is the same each time it is replayed.
         self._jobs: dict[Job, None] = {}
@@ -72,16 +72,20 @@ class Books:
         self.writes += writes.jobs(self._jobs)
         if self._events:
             self.effects.append(Logged(self._events))
-        self.effects += [Measure("endings", n, labels) for labels, n in self.endings.items()]
+        self.effects += [Measure(name, n, labels) for (name, labels), n in self._sums.items()]
         for job in (*self._jobs, *self._borrowed):
             if job.at_rest:
                 self.jobs.pop(job.id, None)
-        result = self.writes, self.effects
+        result = writes.merged(self.writes), self.effects
         self._open_step()
         return result
 
     def _final_counts(self) -> dict[tuple[str, State], int]:
         return {key: count for key, count in self.counts.items() if key[1] in FINAL}
+
+    def tally(self, metric: str, value: float, *labels: str) -> None:
+        """Adds to a counter, with one effect for the whole step."""
+        self._sums[metric, labels] += value
 
     def answer(self, request: Request, refusal: JobdError | None = None) -> None:
         """The client is told after this step's commit, unless the request has open wishes."""
@@ -156,7 +160,8 @@ class Books:
         if state in FINAL:
             job.ended_at = self.now.wall
             self.ended.append(job)
-            self.endings[job.backend, state, reason or "none"] += 1
+            if not job.serves:
+                self.tally("endings", 1, job.backend, state, reason or "none")
         self.record(job, "state", message, reason)
         return True
 
@@ -164,6 +169,8 @@ class Books:
         self.counts[job.backend, job.state] += change
         if job.state in UNSENT:
             self.unsent[job.user] += change
+        if job.serves and job.state in FINAL:  # So that clients can be shown jobs alone.
+            self.counts[f"workers on {job.backend}", job.state] += change
 
     def explain(self, job: Job, reason: Reason | None, message: str | None, log: bool) -> None:
         """Says why a job stays where it is. With `log`, a new reason also enters its history."""

@@ -7,7 +7,7 @@ evidence that has gone stale, or that is about another attempt, ends nothing.
 from typing import NamedTuple
 
 from jobd.drivers.contract import Finished
-from jobd.state.job import Files, Job
+from jobd.state.job import Attempt, Files, Job
 from jobd.state.machine import End
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.ending import retries, verdict
@@ -80,7 +80,9 @@ class Gate:
             job.unproven = True
             books.save_terms(job)
         if attempt is not None:
-            attempt.confirmed_at = attempt.confirmed_at or books.now.wall
+            if attempt.confirmed_at is None:
+                attempt.confirmed_at = books.now.wall
+                self._count_time_in_workers(job, attempt)
             attempt.reason, attempt.message = result.reason, result.message
             books.save_attempt(attempt)
             if (
@@ -100,6 +102,14 @@ class Gate:
         elif runs_again:
             job.setbacks += result.setback
             job.leave_attempt()
+
+    def _count_time_in_workers(self, job: Job, attempt: Attempt) -> None:
+        if attempt.started_at is None or not (job.serves or attempt.submission.worker):
+            return
+        if (seconds := attempt.usage.wall_seconds) is None:
+            seconds = max(0.0, self._books.now.wall - attempt.started_at)
+        metric = "worker_cpu_seconds" if job.serves else "worker_used_cpu_seconds"
+        self._books.tally(metric, job.granted.all_cpus * seconds, job.serves or job.backend)
 
     def _spend_a_retry(self, job: Job, failure: Verdict) -> Verdict:
         job.resources = retries.resources_after(job, failure.reason)

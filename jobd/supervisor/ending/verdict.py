@@ -164,7 +164,8 @@ def _of_started(job: Job, markers: Markers, outcome: Outcome | None) -> Verdict:
 def _cut_off(job: Job, exited: Exit | None, outcome: Outcome | None) -> Verdict | None:
     """For a job whose worker ended under it."""
     marked = exited is not None and exited.cause is Cause.WORKER_ENDED
-    signalled = exited is None or exited.stopped is Stopped.SIGNAL or exited.signal in _STOP_SIGNALS
+    killed = exited is not None and exited.stopped is None and exited.signal in _STOP_SIGNALS
+    signalled = exited is None or exited.stopped is Stopped.SIGNAL or killed
     if not (marked or (signalled and outcome and outcome.ending is Ending.WORKER_ENDED)):
         return None
     if job.stop is not None:

@@ -15,7 +15,9 @@ from jobd.drivers.contract import (
     Ending,
     Finished,
     Gone,
+    Health,
     Mail,
+    NodeSurvey,
     Observation,
     Outcome,
     Phase,
@@ -288,7 +290,9 @@ class Roster:
             return news
         trails = filter(None, (self._tracker.trails.get(each.job) for each in news.effect.attempts))
         seen = {trail.job.id: self._observe(trail) for trail in trails}
-        return replace(news, answer=replace(news.answer, observations=seen))
+        # An attempt is listed as gone only after its worker's proof, which has cleared the node.
+        survey = NodeSurvey(unlisted=Health.UP)
+        return replace(news, answer=replace(news.answer, observations=seen), survey=survey)
 
     def _observe(self, trail: Trail) -> Observation:
         if not trail.started:

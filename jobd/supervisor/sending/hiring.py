@@ -8,7 +8,7 @@ from jobd.drivers.contract import Hiring
 from jobd.jobdirs.records import Trouble
 from jobd.state.job import Job
 from jobd.supervisor.common.books import Books
-from jobd.supervisor.common.messages import CloseWorkers, Hire, Hired, Owner
+from jobd.supervisor.common.messages import Hire, Hired, Owner
 from jobd.supervisor.common.timers import back_off
 from jobd.supervisor.following.workers import Roster, Worker
 from jobd.supervisor.sending.lanes import Lane
@@ -26,7 +26,7 @@ class _Record:
     def __init__(self) -> None:
         self.failures = 0  # In a row.
         self.words = ""
-        self.not_before = -math.inf
+        self.not_before = self.hired_at = -math.inf
         self.surplus_since: float | None = None
 
 
@@ -59,7 +59,11 @@ class Hirer:
             owner: self._lack(owner, jobs[owner], waiting)
             for owner in {*map(owner_of, waiting), *jobs}
         }
-        for owner in sorted(lacking, key=lambda each: (len(jobs[each]), each.uid, each.group or 0)):
+
+        def turn(owner: Owner) -> tuple[int, float, int, int]:
+            return len(jobs[owner]), self._records[owner].hired_at, owner.uid, owner.group or 0
+
+        for owner in sorted(lacking, key=turn):
             self._cancel_surplus(owner, jobs[owner], -lacking[owner])
             if lacking[owner] > 0 and not self._hiring:
                 self._hire(owner, jobs, lacking, waiting)
@@ -71,24 +75,23 @@ class Hirer:
                 jobs[Owner(job.uid, job.resources.group)].append(job)
         return jobs
 
-    def _worker_of(self, job: Job) -> Worker | None:
-        name = f"{job.id}-{job.attempt.submission.token}" if job.attempt else ""
-        return self._roster.workers.get(name)
+    def _workers_in(self, jobs: list[Job]) -> list[Worker]:
+        return [worker for job in jobs if (worker := self._roster.of_job(job))]
 
     def _is_coming(self, job: Job) -> bool:
-        worker = self._worker_of(job)
-        return job.stop is None and (
-            worker is None or (worker.is_hopeful and not worker.has_spoken)
-        )
+        worker = self._roster.of_job(job)
+        is_awaited = worker is None or (worker.is_hopeful and not worker.has_spoken)
+        return is_awaited and job.stop is None
 
     def _lack(self, owner: Owner, jobs: list[Job], waiting: dict[Lane, int]) -> int:
         """How many more workers its jobs could use. It is below zero if there are too many."""
-        serving = [w for w in filter(None, map(self._worker_of, jobs)) if w.takes_jobs]
+        hopeful = [worker for worker in self._workers_in(jobs) if worker.is_hopeful]
+        serving = [worker for worker in hopeful if worker.takes_jobs]
         own = Counter({lane: count for lane, count in waiting.items() if owner_of(lane) == owner})
         # A job that no worker has the time or the size for needs a new one, however idle they are.
         homeless = [e for e in own if not any(self._placement.suits(w, e) for w in serving)]
         for_those = self._workers_for({lane: own[lane] for lane in homeless})
-        for worker in serving:
+        for worker in hopeful:
             for lane, count in self._placement.placed(worker):
                 own[lane] += count
         coming = sum(map(self._is_coming, jobs))
@@ -96,7 +99,7 @@ class Hirer:
 
     def _workers_for(self, counts: dict[Lane, int]) -> int:
         size = self._terms.size
-        each = ((n, how_many_fit(lane.kind.resources, size, ())) for lane, n in counts.items())
+        each = ((n, how_many_fit(lane.kind.resources, size)) for lane, n in counts.items())
         return math.ceil(round(sum(count / fit for count, fit in each if fit > 0), 9))
 
     def _hire(
@@ -117,14 +120,14 @@ class Hirer:
         share = math.ceil(free / sum(lack > 0 for lack in lacking.values()))
         count = min(lacking[owner], share, (1 if record.failures else terms.most_queued) - queued)
         if count > 0:
-            self._hiring = True
+            self._hiring, record.hired_at = True, self._books.now.steady
             self._books.effects.append(Hire(self._backend, owner, count))
 
     def _make_way_for(
         self, owner: Owner, jobs: dict[Owner, list[Job]], waiting: dict[Lane, int]
     ) -> None:
         """All workers are taken. One closes if it is of no use, or if its owner has had enough."""
-        workers = [w for each in jobs.values() for w in filter(None, map(self._worker_of, each))]
+        workers = [worker for each in jobs.values() for worker in self._workers_in(each)]
         if any(worker.closing and not worker.is_silent for worker in workers):
             return
 
@@ -133,14 +136,11 @@ class Hirer:
                 return not any(self._placement.suits(worker, lane) for lane in waiting)
             started = worker.attempt.started_at if worker.attempt else None
             has_had_its_turn = self._books.now.wall - (started or math.inf) > _TURN
-            return len(jobs[worker.owner]) - len(jobs[owner]) > (
-                0 if has_had_its_turn and not jobs[owner] else 1
-            )
+            lead = len(jobs[worker.owner]) - len(jobs[owner])
+            return lead > 1 or (has_had_its_turn and not jobs[owner])
 
         if found := [worker for worker in workers if worker.takes_jobs and can_go(worker)]:
-            worker = min(found, key=lambda each: len(each.jobs))
-            worker.closing = True
-            self._books.effects.append(CloseWorkers(self._backend, worker.owner.uid, [worker.name]))
+            self._roster.close(min(found, key=lambda each: len(each.jobs)))
 
     def _cancel_surplus(self, owner: Owner, jobs: list[Job], surplus: int) -> None:
         record, now = self._records[owner], self._books.now.steady
@@ -164,12 +164,12 @@ class Hirer:
             )
 
     def _learn(self) -> None:
-        for worker in self._roster.workers.values():
-            if worker.job and worker.has_worked and not worker.end:
-                self._records[worker.owner].failures = 0
-        for job, worked in self._roster.take_ended():
-            if job.state is State.FAILED and not worked:
-                self._failed(Owner(job.uid, job.resources.group), f"job {job.id}: {job.message}")
+        for job, works in self._roster.take_beginnings():
+            owner = Owner(job.uid, job.resources.group)
+            if works:
+                self._records[owner].failures = 0
+            else:
+                self._failed(owner, f"job {job.id}: {job.message or 'it left without a word'}")
 
     def _failed(self, owner: Owner, words: str) -> None:
         record = self._records[owner]
@@ -180,18 +180,20 @@ class Hirer:
         self, lane: Lane, why_of: Callable[[Job], tuple[Reason, str] | None]
     ) -> tuple[Reason, str]:
         record, jobs = self._records[owner := owner_of(lane)], self._by_owner()
+        coming = next(filter(self._is_coming, jobs[owner]), None)
         if self._placement.best(lane):
             return Reason.CAPACITY, f"its workers on {self._backend} are full"
         if record.failures:
             how = "keep failing" if record.failures >= _FAILURES_BEFORE_A_PAUSE else "have failed"
             return Reason.BACK_OFF, f"workers {how} to start, so jobd pauses: {record.words}"
-        if coming := next(filter(self._is_coming, jobs[owner]), None):
-            _, why = why_of(coming) or (None, coming.message)
+        if coming:
+            reason, why = why_of(coming) or (None, coming.message)
             waits = f"it waits for a worker: job {coming.id} is {coming.state}"
-            return Reason.CAPACITY, f"{waits} ({why})" if why else waits
-        for worker in filter(None, map(self._worker_of, jobs[owner])):
-            if worker.trouble:
-                return Reason.BACK_OFF, f"its worker, job {worker.id}, {worker.trouble}"
+            reason = reason if reason is Reason.BACK_OFF else Reason.CAPACITY
+            return reason, f"{waits} ({why})" if why else waits
+        for worker in self._workers_in(jobs[owner]):
+            if trouble := worker.trouble or (worker.is_silent and "has gone silent"):
+                return Reason.BACK_OFF, f"its worker, job {worker.id}, {trouble}"
         if sum(map(len, jobs.values())) >= self._terms.most:
             return Reason.CAPACITY, f"{self._backend} has as many workers as max_workers"
         return Reason.CAPACITY, "it waits for a worker"

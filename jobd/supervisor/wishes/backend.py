@@ -49,7 +49,7 @@ class Backend:
         )
         self.crew: Crew | None = None
         if terms := info.capabilities.worker:
-            roster = Roster(info, books, self.tracker, workers, waiting.cache_times.learn)
+            roster = Roster(info, books, self.tracker, workers, waiting.cache_times)
             parts = roster, self.tracker, self.dispatcher
             self.crew = Crew(info.name, terms, books, *parts, self._cancel_worker)
         self.preemptor = Preemptor(info, books, self.tracker, self.dispatcher, self.crew)
