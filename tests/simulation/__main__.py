@@ -7,12 +7,13 @@ from collections import Counter
 from functools import partial
 from multiprocessing import Pool
 
+from tests.simulation.packed import PackedWorld
 from tests.simulation.world import World
 
 
-def run(often, seed):
+def run(kind, often, seed):
     try:
-        world = World(seed, often).run()
+        world = kind(seed, often).run()
     except Exception as error:
         return seed, repr(error), 0, Counter()
     return seed, None, len(world.acknowledged), world.clock.faults
@@ -23,12 +24,14 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
     parser.add_argument("--often", action="append", default=[], help="a fault to make common")
+    parser.add_argument("--workers", action="store_true", help="run the jobs in workers")
     arguments = parser.parse_args()
+    one = partial(run, PackedWorld if arguments.workers else World, tuple(arguments.often))
     logging.disable()
     began, lives, failures, faults = time.monotonic(), 0, 0, Counter()
     with Pool() as pool:
         seeds = range(arguments.first, arguments.last + 1)
-        for seed, error, jobs, met in pool.imap(partial(run, tuple(arguments.often)), seeds):
+        for seed, error, jobs, met in pool.imap(one, seeds):
             lives, faults, failures = lives + jobs, faults + met, failures + bool(error)
             if error:
                 print(f"seed {seed}: {error}", flush=True)

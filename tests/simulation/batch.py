@@ -138,7 +138,7 @@ class Batch:
             ids.append(entry.native_id)
         return ids
 
-    def _span(self, usual):
+    def span(self, usual):
         usual *= 0.05 if "brief job" in self.clock.often else 1
         return self.random.random() * usual * self.random.choice((0.02, 1, 1, 5))
 
@@ -148,7 +148,7 @@ class Batch:
         if entry.run and self.clock.fault("requeue", 0.03):
             self.requeued.add(entry.run)
             entry.phase, entry.run, entry.ending = Phase.QUEUED, None, None
-            self.clock.after(self._span(60), self._start, entry)
+            self.clock.after(self.span(60), self._start, entry)
             return
         entry.phase = None
         del self.queue[entry]
@@ -268,7 +268,7 @@ class Batch:
     # The frame
 
     def start_soon(self, entry):
-        self.clock.after(self._span(10), self._start, entry)
+        self.clock.after(self.span(10), self._start, entry)
 
     def _start(self, entry):
         if entry.phase is not Phase.QUEUED or self._is_put_off(self._start, entry):
@@ -288,7 +288,7 @@ class Batch:
     def move_again(self):
         self.still = False
         for action in self._put_off:
-            self.clock.after(self._span(10), *action)
+            self.clock.after(self.span(10), *action)
 
     def _claim(self, entry):
         folder = self.disk.dirs[entry.job, entry.token]
@@ -298,9 +298,20 @@ class Batch:
             return
         first, names = entry.nodes[0], ",".join(node.name for node in entry.nodes)
         folder.claim = Claim(Maker.FRAME, first.name, first.name, f"{first.boots}", nodes=names)
-        folder.claim_shows_at = self.disk.shows_at()
-        folder.lockers += 1
         run = entry.run = Run(entry, folder, self.clock)
+        self.begin(run)
+        folder.on_cancel = lambda: self.clock.after(self.span(10), self._tell, run, Stopped.CANCEL)
+        folder.on_vacate = lambda: self.clock.after(self.span(5), self._give_notice, run)
+        self._work(run)
+        if entry.phase is Phase.LEAVING:
+            self._tell(run, Stopped.SIGNAL)
+        if self.clock.fault("killed frame", 0.03):
+            self.clock.after(self.span(30), self._die, run)
+
+    def begin(self, run):
+        """It has won its claim."""
+        run.folder.claim_shows_at = self.disk.shows_at()
+        run.folder.lockers += 1
         if self.disk.processes.get(run.job):
             raise Violation(f"two attempts of job {run.job} overlap")
         if any(earlier.number == run.number for earlier in self.runs[run.job]):
@@ -311,16 +322,12 @@ class Batch:
         if run.job not in self.disk.workdirs:
             raise Violation(f"job {run.job} started after its directory was deleted")
         self.runs[run.job].append(run)
-        self.disk.processes[run.job] = entry.width
+        self.disk.processes[run.job] = run.entry.width
         self.disk.require_removals_unused()
         self.on_start(run)
-        folder.on_cancel = lambda: self.clock.after(self._span(10), self._tell, run, Stopped.CANCEL)
-        folder.on_vacate = lambda: self.clock.after(self._span(5), self._give_notice, run)
-        self._finish(run, self._span(30), self.random.choice((0, 0, 0, 1, 7)))
-        if entry.phase is Phase.LEAVING:
-            self._tell(run, Stopped.SIGNAL)
-        if self.clock.fault("killed frame", 0.03):
-            self.clock.after(self._span(30), self._die, run)
+
+    def _work(self, run):
+        self._finish(run, self.span(30), self.random.choice((0, 0, 0, 1, 7)))
 
     def _finish(self, run, work, code):
         """`work` is the time for which it has to run."""
@@ -335,12 +342,12 @@ class Batch:
 
     def _give_notice(self, run):
         run.noticed = self.random.random() < 0.7  # The others chose to get no signal.
-        self.clock.after(self._span(10), self._exit, run, self.random.choice((75, 75, 0)))
+        self.clock.after(self.span(10), self._exit, run, self.random.choice((75, 75, 0)))
 
     def _tell(self, run, why):
         if run.alive and run.told is None and not run.node.down:
             run.told = why
-            self.clock.after(self._span(GRACE), self._exit, run, self.random.choice((0, None)))
+            self.clock.after(self.span(GRACE), self._exit, run, self.random.choice((0, None)))
 
     def _exit(self, run, code):
         if not run.alive or run.node.down:
@@ -372,7 +379,7 @@ class Batch:
         # Such as a task on another node: it has no lock, and only the batch system knows of it.
         if listed and run.entry.tracked_to_the_end and self.clock.fault("straggler", 0.25):
             self.clock.after(
-                self._span(200 if "brief job" in self.clock.often else 10),
+                self.span(200 if "brief job" in self.clock.often else 10),
                 self._last_process_ends,
                 run,
                 ending,

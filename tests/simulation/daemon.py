@@ -40,10 +40,11 @@ class Daemon:
             blocked_limit=DurationOrNever(choose((math.inf, 200))),
             max_active=choose((40, 5000, 5000)),
         )
+        backends = self._backends(settings)
         self.site = Site(
             host="login",
             boot_id="boot",
-            backends={BACKEND: BackendInfo(BACKEND, settings, ports.CAN)},
+            backends={info.name: info for info, _ in backends},
             config=Config(
                 cleanup=Cleanup(
                     succeeded=DurationOrNever(choose((0, 60))), failed=DurationOrNever(0)
@@ -53,11 +54,18 @@ class Daemon:
         )
         files, nobody = ports.Files(disk), ports.Nobody()
         self._effects = Effects(
-            ports.Store(self.read), files, files, {BACKEND: ports.Driver(batch)},
-            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody, None,
+            ports.Store(self.read), files, files, {info.name: its for info, its in backends},
+            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody, self._hire,
         )  # fmt: skip
         self.core = None
         self.start()
+
+    def _backends(self, settings):
+        """Each with its driver."""
+        return [(BackendInfo(BACKEND, settings, ports.CAN), ports.Driver(self.batch))]
+
+    async def _hire(self, asked):
+        raise Violation("a worker was asked for, on a site that has none")
 
     def read(self, reading):
         try:
@@ -125,7 +133,8 @@ class Daemon:
 
     def _count_call(self, effect, change):
         action = effect.action if isinstance(effect, messages.Control) else None
-        if action and action.verb is not Verb.CANCEL and action.signal != "URG":
+        is_for_the_batch_system = action and effect.backend == BACKEND
+        if is_for_the_batch_system and action.verb is not Verb.CANCEL and action.signal != "URG":
             self._calls += change
             if self._calls > 2:
                 raise Violation("the batch system got more than two controls at once")

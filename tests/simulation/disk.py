@@ -47,8 +47,8 @@ class Disk:
         if not self.processes[job]:
             del self.processes[job]
 
-    def shows_at(self):
-        late = self.clock.fault("late or partial marker", 0.2)
+    def shows_at(self, fault="late or partial marker"):
+        late = self.clock.fault(fault, 0.2)
         return self.clock.now + late * self.clock.random.uniform(0, CACHE_TIME)
 
     def prepare(self, token, jobs):
@@ -80,10 +80,8 @@ class Disk:
         if not self.mounted or self.clock.fault("full disk", 0.05):
             return Hindered("no room")
         return (
-            (self.clock.fault("long copy", 0.6 if transfer.cursor else 0.2)
-            and Partway(Cursor(1)))
-            or None
-        )
+            self.clock.fault("long copy", 0.6 if transfer.cursor else 0.2) and Partway(Cursor(1))
+        ) or None
 
     def inspect(self, inspections):
         return [*map(self._inspect, inspections)] if self.mounted else Trouble("not mounted")

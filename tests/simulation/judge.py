@@ -37,7 +37,7 @@ class Judge:
                     () if request.only_asks else request.jobs, request
                 )
             elif isinstance(request, Manage) and isinstance(request.order, BackendOrder):
-                self._ordered(request.order.asked, request.results)
+                self._ordered(request.order, request.results)
         for request in (each for each in answered if each.refusal is None):
             if isinstance(request, Add):
                 self._added(request.specs[0], request.ids[0])
@@ -174,12 +174,14 @@ class Judge:
                 if entry.phase is not None and entry.terms.sent_limit != limit:
                     raise Violation(f"job {job} was said to have a limit that it never got")
 
-    def _ordered(self, asked, results):
+    def _ordered(self, order, results):
         states = {management.Sweeping: "vacating", management.Flush: "suspended"}
         rows = self._query(
             """SELECT id FROM jobs JOIN attempts ON job = id AND attempts.token = jobs.token
-               WHERE state = ? AND attempts.ended_at IS NULL AND jobs.ended_at IS NULL""",
-            states.get(type(asked)),
+               WHERE state = ? AND backend = ?
+                   AND attempts.ended_at IS NULL AND jobs.ended_at IS NULL""",
+            states.get(type(order.asked)),
+            order.backend,
         )
         if skipped := {job for (job,) in rows} - results.keys() - self._just_moved():
             raise Violation(f"an order for the whole backend skipped {skipped}")
@@ -190,8 +192,7 @@ class Judge:
 
     def require_agreement(self):
         """For when the faults have stopped, and jobd has had time to see and say everything."""
-        if twice := self.batch.controls.signals - self._signals:
-            raise Violation(f"more signals arrived than were sent, for {twice}")
+        self._require_no_extra_signals()
         orders = {
             kind: json.loads(value)
             for kind, value in self._query("SELECT kind, value FROM settings")
@@ -208,6 +209,10 @@ class Judge:
                     raise Violation(
                         f"jobd and the batch system disagree on job {row['id']}: {what}"
                     )
+
+    def _require_no_extra_signals(self):
+        if twice := self.batch.controls.signals - self._signals:
+            raise Violation(f"more signals arrived than were sent, for {twice}")
 
     def _differences(self, row, entry, orders):
         has, terms, folder = (

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from jobd.drivers.contract import Gone, Health, NodeSurvey, Present
 from jobd.jobdirs.records import Claim, Maker, Markers
-from jobd.supervisor.ending.confirmation import Proof
 from jobd.state.job import Files
+from jobd.supervisor.ending.confirmation import Proof
 from jobd.supervisor.ending.gate import Gate
 from jobd.supervisor.ending.nodes import NodeCheck
 from jobd.supervisor.following.trail import Trail

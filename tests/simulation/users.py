@@ -81,8 +81,11 @@ class Users:
         if users and self.clock.fault("retry during a removal", 0.06):
             self.change(spec.Retry(), sorted(set(users)))
 
-    def order(self, asked):
-        self.daemon.ask(Manage(BackendOrder(BACKEND, CALLER, asked)))
+    def heard_of(self, added):
+        self.arrays.append(added.ids[0])
+
+    def order(self, asked, backend=BACKEND):
+        self.daemon.ask(Manage(BackendOrder(backend, CALLER, asked)))
 
     def _lift_order(self):
         if self.clock.faulty:

@@ -16,15 +16,18 @@ TIME_TO_SETTLE = 20_000.0
 
 
 class World:
+    parts = Batch, Judge, Daemon, Users
+
     def __init__(self, seed, often=()):
         """`often` names faults that are to be very common."""
         self.clock = Clock(seed, often)
         self.random = self.clock.random
         self.disk = Disk(self.clock, locks_cross=self.random.random() < 0.6)
-        self.batch = Batch(self.clock, self.disk)
-        self.judge = Judge(self.clock, self.disk, self.batch, self._query)
-        self.daemon = Daemon(self.clock, self.disk, self.batch, self._committed)
-        self.users = Users(self.clock, self.daemon)
+        batch, judge, daemon, users = self.parts
+        self.batch = batch(self.clock, self.disk)
+        self.judge = judge(self.clock, self.disk, self.batch, self._query)
+        self.daemon = daemon(self.clock, self.disk, self.batch, self._committed)
+        self.users = users(self.clock, self.daemon)
         self.disk.on_removal = self.users.removal_begun
         self.acknowledged = self.judge.acknowledged
 
@@ -79,9 +82,9 @@ class World:
 
     def _committed(self, requests, answered):
         self.judge.committed(requests, answered)
-        self.users.arrays += [
-            each.ids[0] for each in answered if isinstance(each, Add) and each.ids
-        ]
+        for request in answered:
+            if isinstance(request, Add) and request.ids:
+                self.users.heard_of(request)
 
     def events(self):
         return [tuple(row) for row in self._query("SELECT * FROM events")]
