@@ -92,3 +92,19 @@ def test_an_end_that_a_killed_runner_did_not_report_is_not_lost(make_packed):
 
     assert [n for n, view in enumerate(views, 1) if view["state"] != "succeeded"] == [50, 100, 150]
     assert sorted(map(int, (daemon.root / "ran").read_text().split())) == [*range(1, 161)]
+
+
+@pytest.mark.soak
+def test_a_worker_that_cannot_report_finishes_its_job_and_leaves(make_packed):
+    daemon = make_packed(idle="1s")
+    inside = insiders.start(daemon)
+    [folder] = daemon.root.glob(f"jobs/**/{insiders.workers(daemon)[0]['id']}-*/")
+    daemon.kill()
+    moved = folder.rename(daemon.root / "elsewhere")
+
+    insiders.let_go(daemon)
+
+    until(lambda: not alive(inside.python))
+    assert not inside.scratch.exists()
+    moved.rename(folder)
+    assert daemon.start().ended(inside.job)["state"] == "succeeded"

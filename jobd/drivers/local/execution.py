@@ -94,6 +94,10 @@ class Execution:
         self._exit = {"code": refusal.code, "error": str(refusal)}
 
     @property
+    def is_in_worker(self) -> bool:
+        return "eviction_grace" in self.order
+
+    @property
     def suspended(self) -> bool:
         return self._suspended_at is not None
 
@@ -122,10 +126,13 @@ class Execution:
             self._exit.setdefault("stopped", why)
             self._terminate()
 
-    def evict(self) -> None:
+    def evict(self, with_grace: bool = True) -> None:
         """The runner has been told to end."""
-        if "eviction_grace" not in self.order:
+        if not self.is_in_worker:
             self.stop("signal")
+        elif self._running and not with_grace:
+            self._exit.setdefault("stopped", "signal")
+            self._terminate()
         elif self._running and "stopped" not in self._exit:
             # A worker's processes are signalled together, so an exit just now is no result.
             self._exit["stopped"] = "signal"
@@ -162,7 +169,8 @@ class Execution:
 
     def heed_vacate(self) -> None:
         """Acts once. The top process alone gets the signal, so that its child can finish."""
-        caches.refresh(f"{self.order['dir']}/{markerfiles.VACATE}")  # It was missing at the start.
+        with suppress(OSError):  # This host may remember that it was missing at the start.
+            caches.refresh(f"{self.order['dir']}/{markerfiles.VACATE}")
         if self._heeded_vacate or self._ending or not self._told_to_vacate():
             return
         self._heeded_vacate = True

@@ -11,6 +11,7 @@ from functools import partial
 
 from jobd.drivers.local.ledger import Entry, Record
 from jobd.drivers.local.loop import Loop
+from jobd.drivers.local.protocol import WORKER_TOKEN
 from jobd.host import processes
 from jobd.host.cgroups import Cgroup
 from jobd.host.processes import Process
@@ -25,6 +26,7 @@ class Leftovers:
     def __init__(self, runner: Entry, record: Record, just_died: bool) -> None:
         self._runner = runner
         self._name = f"{record.job}-{record.token}"
+        self._tokens = {f"{name}={self._name}".encode() for name in ("JOBD_TOKEN", WORKER_TOKEN)}
         self._native_ids = {each.encode() for each in record.native_ids}
         self._cgroup = Cgroup(record.cgroup) if record.cgroup else None
         # The command began in the runner's session. Long after, the number may be another's.
@@ -86,7 +88,7 @@ class Leftovers:
         environment = processes.environment(process.pid)
         # A batch job that it has submitted inherits the token, but gets an id of its own.
         ids = {entry for entry in environment if entry.startswith(_ID_PREFIXES)}
-        if f"JOBD_TOKEN={self._name}".encode() in environment and ids <= self._native_ids:
+        if not self._tokens.isdisjoint(environment) and ids <= self._native_ids:
             return True
         lock = f"/{self._name}/{LOCK}"
         return any(path.endswith(lock) for path in processes.open_files(process.pid))

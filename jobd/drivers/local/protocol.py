@@ -54,7 +54,7 @@ class Order(TypedDict):
     time_limit: float | None
     kill_grace: float
     notice_signal: int | None
-    eviction_grace: NotRequired[float | None]  # In a worker: a preemptible job's time to leave.
+    eviction_grace: NotRequired[float | None]  # Only in a worker. None unless it is preemptible.
 
 
 class Lines:

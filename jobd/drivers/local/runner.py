@@ -211,6 +211,9 @@ class Runner:
     def _hang_up(self) -> None:
         self._retiring = True
         self._orders.clear()
+        # A worker has no successor, and the batch system may have killed its frame with it.
+        if self._current is not None and self._current.is_in_worker:
+            self._current.evict(with_grace=False)
         if self._daemon is not None:
             self._poller.unregister(self._daemon)
             self._daemon.close()

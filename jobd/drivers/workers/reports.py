@@ -29,12 +29,16 @@ class Reports:
         self._held: list[tuple[float, News]] = []
         self._standing: dict[str, object] = {}
         self._unsent = b""
-        self._is_heartbeat = False
+        self._is_heartbeat = self._carries_results = False
         self.told_to_end_at: float | None = None  # By the clock that runners use.
 
     @property
     def all_sent(self) -> bool:
         return not (self._news or self._held or self._unsent)
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._held) or "finished" in self._news or self._carries_results
 
     def add(self, kind: str, item: object) -> None:
         self._news[kind].append(item)
@@ -60,6 +64,7 @@ class Reports:
             self._is_heartbeat = not self._news and standing == self._standing
             self._unsent = json.dumps({**standing, "remaining": remaining, **self._news}).encode()
             self._standing, self._sent_at = standing, now
+            self._carries_results = "finished" in self._news
             self._news.clear()
         return bool(self._unsent)
 
@@ -68,7 +73,7 @@ class Reports:
         if not self._is_heartbeat or len(mail.waiting(self._folder, mail.REPORT)) < _MOST_UNREAD:
             self._number += 1
             mail.send(self._folder, f"{mail.REPORT}{self._number:012}", self._unsent)
-        self._unsent = b""
+        self._unsent, self._carries_results = b"", False
 
 
 class Attributes:

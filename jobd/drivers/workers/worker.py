@@ -14,7 +14,7 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from jobd.drivers.local.pool import Machine, Pool, Sender
 from jobd.drivers.local.protocol import WORKER_TOKEN, Key, News, Order
@@ -29,6 +29,7 @@ _PAUSE_IF_FREE, _PAUSE_IF_FULL = 0.1, 0.5
 _ATTRS_PAUSE = 0.5
 _FAULT_PAUSE = 1.0
 _LONGEST_CACHE = 1e9  # JSON has no infinity.
+_TRACKING = "_CONDOR_ANCESTOR_"  # By these HTCondor knows a process that has lost its parent.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -66,7 +67,7 @@ class Worker:
             if is_over and self._reports.all_sent:
                 break
             await asyncio.sleep(_TICK if self._orders or is_over else _PAUSE_IF_FREE / 2)
-        self._pool.close()
+        self._leave()
 
     @property
     def _remaining(self) -> float:
@@ -82,10 +83,11 @@ class Worker:
             try:
                 await self._loop.in_thread(self._reports.send)
             except OSError as error:
-                print(f"jobd: cannot write a report: {error}", file=sys.stderr)
                 await asyncio.sleep(_FAULT_PAUSE)
-                if isinstance(error, FileNotFoundError) and self._closing and self._pool.is_idle:
-                    raise  # Its directory has gone, and would keep it here until its limit.
+                # A full disk may have kept the markers from being written too, so results wait.
+                is_owed = self._reports.has_results and not isinstance(error, FileNotFoundError)
+                if self._closing and self._pool.is_idle and not is_owed:
+                    self._leave(f"jobd: cannot write a report: {error}\n")
 
     # Orders
 
@@ -136,6 +138,7 @@ class Worker:
         self._reports.add("heard", message["token"])
         sender = Sender(os.geteuid(), None, *message["sender"])
         own = {name: os.environ[name] for name in self._settings["passed_on"] if name in os.environ}
+        own |= {name: value for name, value in os.environ.items() if name.startswith(_TRACKING)}
         environments = {
             name: given | own | {WORKER_TOKEN: os.environ[WORKER_TOKEN]}
             for name, given in message["environments"].items()
@@ -228,6 +231,14 @@ class Worker:
         self._closing = True
         self._pool.wind_down()
 
+    def _leave(self, complaint: str = "") -> NoReturn:
+        """At once, since a thread that hangs on a mount would keep it here."""
+        self._pool.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), complaint.encode(errors="replace"))
+        os._exit(bool(complaint))
+
     def _end(self) -> None:
         self._closing = True
         self._reports.told_to_end_at = self._reports.told_to_end_at or time.time()
@@ -255,8 +266,6 @@ def main(scratch: str, settings: str) -> None:
     async def work() -> None:
         async with asyncio.TaskGroup() as tasks:
             await Worker(json.loads(settings), scratch, AsyncioLoop(tasks)).run()
-            shutil.rmtree(scratch, ignore_errors=True)
-            os._exit(0)  # A thread that hangs on a mount would keep it here.
 
     os.environ[WORKER_TOKEN] = os.environ["JOBD_TOKEN"]
     os.chdir("/")
