@@ -7,17 +7,31 @@ from jobd.drivers.local import ledger
 from jobd.host import processes
 
 AGENT, NOTIFIER = "jobd.host.agent", "jobd.jobdirs.notifier"
+RUNNER = "jobd.drivers.local.activation"
+_WORKER = "\0utf8\0-\0"  # Its Python reads its code from standard input.
 
 
 def children(parent, module):
     """Its living children that run this module."""
-    found = []
-    for process in processes.everything():
-        if process.parent == parent and process.alive:
-            with suppress(OSError):
-                if module.encode() in Path(f"/proc/{process.pid}/cmdline").read_bytes():
-                    found.append(process)
-    return found
+    own = (each for each in processes.everything() if each.parent == parent)
+    return [each for each in own if _runs(each, module)]
+
+
+def _runs(process, words):
+    with suppress(OSError):
+        return process.alive and words.encode() in Path(f"/proc/{process.pid}/cmdline").read_bytes()
+    return False
+
+
+def workers(daemon):
+    """The Python of each of its workers that runs on this machine."""
+    own = f"JOBD_DIR={daemon.settings['jobs_dir']}/".encode()
+    return [
+        process
+        for process in processes.everything()
+        if _runs(process, _WORKER)
+        and any(each.startswith(own) for each in processes.environment(process.pid))
+    ]
 
 
 def runners(daemon):

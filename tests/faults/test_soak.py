@@ -8,7 +8,7 @@ from tests.faults.soak.users import Order
 
 
 def test_a_small_soak(slurm, gridengine, tmp_path):
-    counts = {"local": 120, "slurm": 10, "gridengine": 10}
+    counts = {"local": 80, "workers": 40, "slurm": 10, "gridengine": 10}
     soak = Soak(tmp_path, counts, {"slurm": slurm, "gridengine": gridengine}, kills=4)
     assert soak.run() == []
     assert soak.outcomes.total() == 140

@@ -12,6 +12,7 @@ from tests.faults.soak import judge
 from tests.faults.soak.run import Soak
 
 CLUSTERS = {"slurm": Slurm, "gridengine": GridEngine}
+JOBS = {"local": 20_000, "workers": 5000, "slurm": 500, "gridengine": 500}
 
 
 def main():
@@ -19,12 +20,12 @@ def main():
         prog="python -m tests.faults.soak",
         description="Runs jobs under faults, and checks the promises. The clusters need root.",
     )
-    for name, default in (("local", 20_000), ("slurm", 500), ("gridengine", 500)):
+    for name, default in JOBS.items():
         parser.add_argument(f"--{name}", type=int, default=default, help="jobs (%(default)s)")
     parser.add_argument("--kills", type=int, default=200, help="of the daemon (%(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="for the choice of jobs and faults")
     options = vars(parser.parse_args())
-    counts = {name: options[name] for name in ("local", *CLUSTERS) if options[name]}
+    counts = {name: options[name] for name in JOBS if options[name]}
     root, began, say = (
         tempfile.mkdtemp(prefix="soak-"),
         time.monotonic(),

@@ -18,13 +18,19 @@ from tests.harness import LOCAL, Daemon
 
 _PATIENCE = 300  # Seconds in which some job must end.
 _SAMPLE_EVERY = 50  # Jobs.
+_WORKER_CPUS = 4
 
 
 class Soak:
-    """`counts` has the number of jobs for "local" and for each of the `clusters`."""
+    """`counts` has the number of jobs for "local", "workers" and each of the `clusters`."""
 
     def __init__(self, root, counts, clusters, kills, seed=1, calm=3.0, say=print):
         backends = {name: cluster.backend for name, cluster in clusters.items()}
+        self._parent = next(iter(clusters), "local")
+        backends["workers"] = {
+            "driver": "workers", "on": self._parent, "worker": {"cpus": _WORKER_CPUS},
+            "max_workers": 3, "idle": "2s",
+        }  # fmt: skip
         self.daemon = Daemon(
             root,
             backends={"local": LOCAL | {"cpus": 16}, **backends},
@@ -90,6 +96,12 @@ class Soak:
             "runners": lambda: kin.runners(self.daemon),
             "agents": lambda: kin.children(self.daemon.process.pid, kin.AGENT),
             "notifiers": lambda: kin.children(self.daemon.process.pid, kin.NOTIFIER),
+            "workers": lambda: kin.workers(self.daemon),
+            "workers' runners": lambda: [
+                runner
+                for worker in kin.workers(self.daemon)
+                for runner in kin.children(worker.pid, kin.RUNNER)
+            ],
         }
         while not self._users.done.wait(self._chance.uniform(0, self._calm)):
             kind = self._chance.choice(list(kinds))
@@ -136,6 +148,14 @@ class Soak:
         harmed = Counter(orders[j].backend for j in known if judge.is_casualty(orders[j], views[j]))
         if (local := harmed.pop("local", 0)) > self.faults["runners killed"]:
             yield f"{local} local jobs came to harm, which is more than one for each killed runner"
+        ended = self.faults["workers killed"]
+        ended += self.faults["runners killed"] if self._parent == "local" else 0
+        explained = self.faults["workers' runners killed"] + _WORKER_CPUS * ended
+        if (packed := harmed.pop("workers", 0)) > explained and not self._has_stopped(self._parent):
+            yield f"{packed} jobs came to harm in workers, and the kills explain {explained}"
         for name, count in harmed.items():
-            if not (self.faults[f"{name} killed"] or self.faults[f"{name} restarted"]):
+            if not self._has_stopped(name):
                 yield f"{count} jobs came to harm on {name}, whose controller never stopped"
+
+    def _has_stopped(self, cluster):
+        return self.faults[f"{cluster} killed"] or self.faults[f"{cluster} restarted"]

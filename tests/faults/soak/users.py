@@ -44,9 +44,14 @@ class Users:
         self._to_cancel = []  # Each with the time from which it is due.
         self._cursor = 0
         self.orders = {}
-        self.ended = set()
+        self._final = set()
         self.quota = 0  # How many jobs may have been submitted by now.
         self.done = threading.Event()
+
+    @property
+    def ended(self):
+        """Workers end too, but nobody ordered them."""
+        return self._final.intersection(self.orders)
 
     def submit(self):
         while any(self._left.values()) and not self.done.is_set():
@@ -73,13 +78,13 @@ class Users:
             final = [event["job"] for event in events if event["state"] in FINAL]
             with self._records.open("ab", buffering=0) as records:
                 records.write("".join(f"final {job} 0\n" for job in final).encode())
-            self.ended.update(final)
+            self._final.update(final)
 
     def _submit_array(self):
         chance = self._chance
         [backend] = chance.choices(list(self._left), list(self._left.values()))
         size = min(chance.randint(1, _LARGEST_ARRAY), self._left[backend])
-        slow = chance.random() < (0.08 if backend == "local" else 0.5)
+        slow = chance.random() < (0.08 if backend in ("local", "workers") else 0.5)
         code, keep = chance.choice((0, 0, 0, 3)), chance.random() < 0.05
         retries = int(chance.random() < 0.1)
         env = {
