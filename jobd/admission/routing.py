@@ -49,7 +49,7 @@ class Router:
     ) -> Route:
         """The first backend that can run the job. If none can, the error has each one's reason."""
         dialect = script.dialect if script else None
-        reasons, fallbacks = [], []
+        reasons, fallbacks, unpacked = [], [], list[str]()
         for name in self._candidates(named, bool(dialect)):
             driver, closed = self._drivers[name], self._closed.get(name, ())
             if "*" in closed or resources.queue in closed:
@@ -62,17 +62,21 @@ class Router:
                 reasons.append(f"{name}: it does not read {dialect} lines; choose it by name"
                                f" (--backend) to run the script {how}")  # fmt: skip
                 continue
-            booked = vetting.booking.added_to(resources)
+            booked = vetting.resources or vetting.booking.added_to(resources)
             if booked.queue in closed:  # Only its driver could tell which queue the script names.
                 reasons.append(f"{name}: {_DRAINED}")
                 continue
-            objection = _undeclared(driver, resources) or vetting.objection
+            objection = _undeclared(driver, booked) or vetting.objection
             if objection is None:
                 route = _route(name, driver, booked, vetting, dialect)
+                notices = [f"it goes to {name}, and not to {each}" for each in unpacked[:1]]
+                route = route._replace(notices=[*notices, *route.notices])
                 if not vetting.provisional:
                     return route
                 fallbacks.append(route)
             reasons.append(f"{name}: {objection}")
+            # Or thousands of jobs could reach the batch system unpacked, without a word.
+            unpacked += reasons[-1:] if driver.capabilities.worker else []
         if fallbacks:
             return fallbacks[0]
         raise JobdError(Code.REFUSED, f"no backend can run this job. {'; '.join(reasons)}")
@@ -83,9 +87,12 @@ class Router:
             raise ValueError(f"backend: there is no backend {named!r}{hint}")
         chosen = named or self._default
         names = [chosen] if chosen else []
-        if named is None and (has_directives or not chosen):
-            names += [name for name in self._drivers if name != chosen]
-        return names
+        workers = self._drivers[chosen].capabilities.worker if chosen else None
+        # What is too large for a worker goes on, and first to the batch system that they run on.
+        overflows = workers and "*" not in self._closed.get(chosen or "", ())
+        if named is None and (has_directives or overflows or not chosen):
+            names += [*([workers.on] if workers else []), *self._drivers]
+        return list(dict.fromkeys(names))
 
 
 async def _vet(

@@ -45,7 +45,7 @@ _SUBMITS_AT_ONCE = 4
 AGENT_SLACK = 10.0  # So that a command's own deadline, with its better message, comes first.
 _ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "TZ", "KRB5CCNAME")
 # A batch system sets these for the job's own node and devices.
-_NEVER_INHERITED = (
+NEVER_INHERITED = (
     "HOSTNAME",
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -95,7 +95,7 @@ class BatchDriver(Driver):
         folder = os.path.dirname(inspect.getfile(type(self)))
         self._template = Template(self.template_name, self.settings.template, folder)
         self._submitting = anyio.Semaphore(_SUBMITS_AT_ONCE)
-        patterns = (*_NEVER_INHERITED, *self.dropped_variables)
+        patterns = (*NEVER_INHERITED, *self.dropped_variables)
         self._dropped = re.compile("|".join(map(translate, patterns)))
 
     # What each driver supplies

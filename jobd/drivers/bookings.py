@@ -74,3 +74,4 @@ class Vetting(Struct, frozen=True):
     booking: Booking = Booking()  # The script's, with `native` laid over it.
     alone: bool = False  # As in `Resources`.
     singleton: bool = False  # It waits for its user's earlier jobs of the same name.
+    resources: Resources | None = None  # For workers: with all that the script asks for.

@@ -11,28 +11,33 @@ from jobd.drivers.contract import (
     Accepted,
     Action,
     Capabilities,
+    DriverError,
     Finished,
     Hiring,
     Listing,
     Mail,
     NoAnswer,
+    Origin,
     Refused,
     Submission,
     SubmitAnswer,
     Tracked,
     Verb,
+    Vetting,
 )
 from jobd.drivers.local import orders
-from jobd.drivers.workers import bundle, post
+from jobd.drivers.workers import bundle, post, scripts
 from jobd.drivers.workers.settings import WorkersSettings
+from jobd.drivers.workers.surroundings import Surroundings
+from jobd.drivers.workers.systems.choice import system_of
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.wire.spec import WORKER_LABEL, Spec
 from jobd.wire.terms import Resources
 
 _MAX_ARRAY = 1000
+# An evicted worker leaves with its last job, so the batch system's patience is the real bound.
+_GRACE = "1h"
 _MAX_NUMBER = 1 << 62
-# A site sets these for the allocation, on its node. The submitter's would be wrong there.
-_PASSED_ON = ("TMPDIR",)
 
 
 class WorkersDriver(Driver):
@@ -50,16 +55,27 @@ class WorkersDriver(Driver):
                 size=size,
                 most=settings.max_workers,
                 most_queued=settings.max_queued,
+                margin=settings.worker.margin,
             ),
         )
         self._script = bundle.script()
+        assert context.parent is not None
+        self._system = system_of(context.parent)
+        self._surroundings = Surroundings(self._system, context.instance)
 
     async def check(self) -> str:
         settings = self.settings
+        try:
+            await self._system.parent.check()
+        except DriverError:
+            raise DriverError(f"its workers run on {settings.on}, which cannot be used") from None
         return f"up to {settings.max_workers} workers on {settings.on}, with {settings.python}"
 
     def admit(self, resources: Resources) -> str | None:
         return self.settings.refusal(resources)
+
+    async def vet_from(self, origin: Origin, resources: Resources, script: str) -> Vetting:
+        return await scripts.vet(self._system, self.settings, origin, resources, script)
 
     def worker_spec(self) -> Spec:
         settings, size = self.settings, self.settings.worker
@@ -71,7 +87,7 @@ class WorkersDriver(Driver):
             "margin": size.margin,
             "idle": float(settings.idle),
             "kill_grace": float(settings.kill_grace),
-            "passed_on": _PASSED_ON,
+            "passed_on": self._surroundings.passed_on,
         }
         return Spec(
             script=self._script,
@@ -79,6 +95,7 @@ class WorkersDriver(Driver):
             name=f"jobd-worker-{self.context.name}",
             labels={WORKER_LABEL: self.context.name},
             backend=settings.on,
+            grace=_GRACE,
             cpus=size.cpus,
             memory=size.memory and f"{size.memory:d}B",
             gpus=size.gpus,
@@ -102,6 +119,7 @@ class WorkersDriver(Driver):
         return answers
 
     def _run_message(self, submission: Submission) -> dict[str, object]:
+        submission = self._surroundings.adapted(submission)
         made = (
             (each, orders.make_order(submission, each, self.settings))
             for each in submission.launches
@@ -112,7 +130,10 @@ class WorkersDriver(Driver):
             "sender": (submission.user, submission.rank, submission.priority),
             "gpus": submission.resources.gpus,
             "environments": submission.environments,
-            "orders": [{**order, "environment": launch.environment} for launch, order in made],
+            "orders": [
+                {**order, "environment": each.environment, "eviction_grace": each.eviction_grace}
+                for each, order in made
+            ],
         }
 
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:

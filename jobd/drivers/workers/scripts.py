@@ -1,0 +1,76 @@
+"""A script's directives, for a job that no batch system will see.
+
+The parent's driver reads them as its submit command would. What it leaves to the batch system is
+either put into jobd's own terms here, or ignored with a notice, or the reason for a refusal.
+"""
+
+import os
+
+from msgspec.structs import replace
+
+from jobd.drivers.contract import DriverError, Origin, ScriptWishes, Vetting
+from jobd.drivers.workers.settings import WorkersSettings
+from jobd.drivers.workers.systems.base import System, Unfit
+from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.host.users import login_environment
+from jobd.wire.placeholders import words_in
+from jobd.wire.terms import Resources
+
+
+async def vet(
+    system: System, settings: WorkersSettings, origin: Origin, resources: Resources, script: str
+) -> Vetting:
+    """Raises ValueError to refuse the script on every backend."""
+    parent, size = system.parent, settings.worker
+    plain = Resources(queue=size.queue, container=resources.container)
+    if (wishes := (await parent.vet_from(origin, plain, script)).wishes) is None:
+        return Vetting(settings.refusal(resources))
+    prefix = parent.capabilities.directive_prefix or "the directive"
+    workers_have = (*getattr(parent.settings, "directives", ()), *size.native)
+    try:
+        asked, ignored = system.demands(
+            replace(resources, directives=wishes.directives), workers_have
+        )
+    except Unfit as directive:
+        return Vetting(f"a job in a worker cannot have {prefix} {directive}", wishes)
+    # Nearly every script names a queue, and runs as well in another.
+    asked = replace(wishes, queue=None).added_to(asked)
+    notices = [f"{prefix} {each} is ignored in a worker" for each in ignored]
+    if wishes.queue not in (None, size.queue):
+        notices.append(f"the script's queue {wishes.queue} is ignored: it runs where a worker does")
+    # The batch system would give a job that inherits nothing the variables of a login.
+    login = {} if wishes.inherits else login_environment(origin.uid)
+    wishes = replace(
+        await _with_whole_paths(system, origin, wishes),
+        notices=(*wishes.notices, *notices),
+        inherited=login | wishes.inherited,
+    )
+    return Vetting(settings.refusal(asked), wishes, resources=asked)
+
+
+async def _with_whole_paths(system: System, origin: Origin, wishes: ScriptWishes) -> ScriptWishes:
+    """A script may name only the folder for its output, where a runner needs a file."""
+    is_array = origin.is_array or wishes.array is not None
+
+    async def whole(stream: str, path: str | None) -> str | None:
+        name = system.name_in_a_folder(stream, is_array)
+        if not (path and name):
+            return path
+        there = os.path.join(origin.cwd or "", wishes.cwd or "", path)
+        is_folder = path.endswith("/")
+        if not is_folder and os.path.isabs(there) and not words_in(path):
+            try:
+                call = system.parent.context.agents.call
+                is_folder = await call(origin.uid, FILE_DEADLINE, _is_folder, there)
+            except AgentError as error:
+                raise DriverError(f"cannot look at {there}: {error}") from None
+        return os.path.join(path, name) if is_folder else path
+
+    return replace(
+        wishes, stdout=await whole("o", wishes.stdout), stderr=await whole("e", wishes.stderr)
+    )
+
+
+def _is_folder(path: str) -> bool:
+    """An agent runs it, and needs the annotations."""
+    return os.path.isdir(path)

@@ -1,0 +1,1 @@
+"""What each batch system's directives and variables mean for a job inside a worker."""
