@@ -30,6 +30,10 @@ _ENDINGS = (
     (State.ABANDONED, Reason.REQUESTED),
     *((State.FAILED, reason) for reason in FAILURES),
 )
+_WORKER_TIMES = {
+    "worker_cpu_seconds": "CPUs times wall time, of workers that have ended.",
+    "worker_used_cpu_seconds": "CPUs times wall time, of attempts that have ended in workers.",
+}
 
 
 class Readings(NamedTuple):
@@ -56,6 +60,8 @@ class Metrics:
         self._counter("workdir_removal_failures", "Deletions that failed or were put off.")
         self._counter("endings", "Jobs that became final.", ("backend", "state", "reason"))
         self._histogram("queue_wait_seconds", "From submission to the start.", _WAITS, ("backend",))
+        for name, text in _WORKER_TIMES.items():
+            self._counter(name, text, ("backend",))
         by_command = ("backend", "command")
         self._histogram("batch_command_seconds", "A batch command's time.", _COMMANDS, by_command)
         self._counter("batch_command_errors", "Those that failed or timed out.", by_command)
@@ -69,12 +75,15 @@ class Metrics:
             for result in ("ok", "rejected", "error", "timeout"):
                 self._recorded["hook_runs"].labels(event, result)
 
-    def expect(self, backends: Iterable[str]) -> None:
+    def expect(self, backends: Iterable[str], with_workers: Iterable[str] = ()) -> None:
         """A counter that first appears at 1 shows no increase, so these start at 0."""
         for backend in backends:
             self._recorded["queue_wait_seconds"].labels(backend)
             for ending in _ENDINGS:
                 self._recorded["endings"].labels(backend, *ending)
+        for backend in with_workers:
+            for name in _WORKER_TIMES:
+                self._recorded[name].labels(backend)
 
     def timed(self, backend: str, command: str, seconds: float, failed: bool) -> None:
         self.record("batch_command_seconds", seconds, (backend, command))
@@ -132,6 +141,7 @@ class _Gauges(Collector):
             for state in State:
                 jobs.add_metric([status.name, state], status.jobs.get(state, 0))
         yield jobs
+        yield from _of_workers(statuses)
         for name, field, text in (
             ("backend_up", "up", "Whether the last listing came, and could be read."),
             ("unconfirmed_jobs", "unconfirmed", "Jobs whose end is not yet confirmed."),
@@ -146,3 +156,21 @@ class _Gauges(Collector):
             for status in statuses:
                 gauge.add_metric([status.name], float(getattr(status, field)))
             yield gauge
+
+
+def _of_workers(statuses: Sequence[BackendStatus]) -> Iterator[Metric]:
+    views = {status.name: status.workers for status in statuses if status.workers}
+    workers = GaugeMetricFamily("jobd_workers", "Live workers.", labels=["backend", "state"])
+    for backend, view in views.items():
+        workers.add_metric([backend, "running"], view.running)
+        workers.add_metric([backend, "queued"], view.queued)
+    yield workers
+    for name, field, text in (
+        ("workers_max", "max_workers", "The most workers that it may have."),
+        ("worker_cpus", "cpus", "The CPUs of running workers."),
+        ("worker_cpus_used", "cpus_used", "Those of them that jobs have."),
+    ):
+        gauge = GaugeMetricFamily(f"jobd_{name}", text, labels=["backend"])
+        for backend, view in views.items():
+            gauge.add_metric([backend], getattr(view, field))
+        yield gauge

@@ -25,11 +25,12 @@ from jobd.wire.views import (
     Usage,
     UsageRow,
     WaitResult,
+    WorkersView,
 )
 
 __all__ = [
     "AttemptView", "Attrib", "BackendStatus", "BatchView", "ErrorView", "EventView", "FailureView",
     "HookView", "JobView", "LogPart", "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView",
     "Queue", "QueueCap", "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow",
-    "WaitResult", "WorkdirState",
+    "WaitResult", "WorkdirState", "WorkersView",
 ]  # fmt: skip

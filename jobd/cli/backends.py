@@ -37,7 +37,8 @@ def manage(backend: str, route: str, body: Json) -> list[Json]:
 
 def print_backends(backends: list[Json]) -> None:
     def row(backend: Json) -> list[object]:
-        notes = (tally(backend["jobs"]) or "none", _restraints(backend), backend["message"])
+        jobs = tally(backend["jobs"]) or "none"
+        notes = (jobs, _workers(backend.get("workers")), _restraints(backend), backend["message"])
         return [
             backend["name"],
             backend["driver"],
@@ -47,6 +48,14 @@ def print_backends(backends: list[Json]) -> None:
         ]
 
     print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], map(row, backends))
+
+
+def _workers(workers: Json | None) -> str | None:
+    if not workers:
+        return None
+    text = f"{workers['running']} of {workers['max_workers']} workers on {workers['on']}"
+    text += f", {workers['cpus_used']}/{workers['cpus']} CPUs in use" if workers["cpus"] else ""
+    return text + (f", {workers['queued']} more queued" if workers["queued"] else "")
 
 
 def _state(held: Json) -> str:

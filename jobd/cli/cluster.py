@@ -25,6 +25,9 @@ def list_nodes(args: Args) -> int:
     def row(node: Json) -> list[object]:
         memory = node["memory_bytes"] and format_size(node["memory_bytes"])
         queues, jobs = ",".join(node["queues"]) or None, format_ids(node["jobs"]) or None
+        if ids := node.get("workers"):
+            workers = f"worker{'s' * (len(ids) > 1)} {format_ids(ids)}"
+            jobs = f"{jobs} ({workers})" if jobs else f"({workers})"
         return [node["state"], _cpus(node), memory, queues, jobs, node["reason"] or ""]
 
     return _list(args, "node", ["STATE", "CPUS", "MEMORY", "QUEUES", "JOBS", "REASON"], row)

@@ -24,6 +24,7 @@ _FIGURES = (
     "max_rss_bytes",
     "max_requested_memory_bytes",
 )
+_OF_WORKERS = ("workers", "worker_cpu_seconds", "worker_used_cpu_seconds")
 
 
 def _group(text: str) -> str:
@@ -61,17 +62,21 @@ def usage(args: Args) -> int:
         raise Failure("give --csv or --json, not both")
     by = args.by or "user"
     rows = connect().get_list("/v1/usage", paging.query_for(selector(args)) | {"by": by})
+    has_workers = any(row.get("workers") for row in rows)
     if args.json:
         print_json_array(rows)
     elif args.csv:
         writer = csv.writer(sys.stdout)
-        writer.writerow([by, *_FIGURES])
+        keys = (*_FIGURES, *_OF_WORKERS) if has_workers else _FIGURES
+        writer.writerow([by, *keys])
         for row in rows:
-            figures = (row[key] and round(row[key], 3) for key in _FIGURES)
+            figures = (row[key] and round(row[key], 3) for key in keys)
             writer.writerow([_inert(row["key"]), *figures])
     elif rows:
         headings = ["JOBS", "ATTEMPTS", "WALL TIME", "CPU TIME", "CPU USE", "GPU TIME", "MEMORY"]
-        print_table([by.removeprefix("label:").upper(), *headings], map(_row, rows))
+        headings += ["WORKERS", "WORKER CPU TIME"] * has_workers
+        cells = (_row(row) + (_of_workers(row) if has_workers else []) for row in rows)
+        print_table([by.removeprefix("label:").upper(), *headings], cells)
     else:
         say("no attempts ended in that period")
     return Exit.DONE
@@ -83,6 +88,13 @@ def _inert(key: str | None) -> str:
     return ";".join(
         f"'{part}" if part.lstrip(' "').startswith(tuple("=+-@")) else part for part in parts
     )
+
+
+def _of_workers(row: Json) -> list[object]:
+    workers, allocated, used = (row[key] for key in _OF_WORKERS)
+    if not workers:
+        return [None, None]
+    return [f"{workers:,}", f"{format_duration(used)} / {format_duration(allocated)}"]
 
 
 def _row(row: Json) -> list[object]:

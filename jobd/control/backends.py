@@ -7,6 +7,7 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
+from jobd.control import workers
 from jobd.control.calls import Call
 from jobd.control.health import backend_status
 from jobd.control.service import Service
@@ -44,14 +45,20 @@ async def order(kind: type[Order], service: Service, call: Call) -> Results:
 
 async def get_nodes(service: Service, call: Call) -> list[Node]:
     trails, driver = service.backend(call.name).tracker.trails, service.drivers[call.name]
+    started = service.filter(Selector(backend=call.name, state=ON_A_NODE), call.caller)
+    if driver.capabilities.worker:
+        return workers.as_nodes(service, call.name, call.caller, await service.states(started))
     nodes = await service.recent.get(driver, "nodes", driver.nodes)
-    started = Selector(backend=call.name, state=ON_A_NODE)
     jobs, names = defaultdict[str, list[int]](list), Hosts((each.name, each.name) for each in nodes)
-    for job in await service.states(service.filter(started, call.caller)):
+    for job in await service.states(started):
         for node in trails[job].attempt.nodes if job in trails else ():
             for name in names.find(node):
                 jobs[name].append(job)
-    return [replace(node, jobs=tuple(jobs.get(node.name, ()))) for node in nodes]
+    hosted = defaultdict[str, list[int]](list)
+    for node, worker in workers.on_nodes(service, call.name, call.caller):
+        for name in names.find(node):
+            hosted[name].append(worker)
+    return [replace(n, jobs=tuple(jobs[n.name]), workers=tuple(hosted[n.name])) for n in nodes]
 
 
 async def get_queues(service: Service, call: Call) -> Sequence[Queue]:

@@ -5,6 +5,7 @@ import os
 import anyio
 
 from jobd import __version__, metrics
+from jobd.control import workers
 from jobd.control.calls import Call
 from jobd.control.http import Response, json_response
 from jobd.control.service import Service
@@ -28,6 +29,7 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
     trails, counts = backend.tracker.trails.values(), service.supervisor.core.books.counts
     doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
     caps = backend.dispatcher.caps.views()
+    apart = workers.among_jobs(service, name)
     return BackendStatus(
         name=name,
         driver=backend.info.settings.driver,
@@ -36,11 +38,12 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
         listing_age_seconds=round(now - polling.answered_at, 3),
         unconfirmed=len(doubts),
         oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
-        jobs={state: count for state in State if (count := counts[name, state])},
+        jobs={state: count for state in State if (count := counts[name, state] - apart[state])},
         max_active=backend.info.settings.max_active,
         restraints=backend.dispatcher.restraints,
         can=sorted([*has.verbs, *has.tasks]),
         queue_caps=[cap for cap in caps if not caller or caller.admin or cap.user == caller.name],
+        workers=workers.summary(service, name),
     )
 
 

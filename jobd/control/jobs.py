@@ -1,15 +1,12 @@
 """The routes that look at jobs, and wait for them."""
 
-import math
-import time
 from collections import Counter
 from itertools import islice
 
 import anyio
-from msgspec.structs import replace
 
 from jobd.control import natives
-from jobd.control.calls import Call, EventsQuery, JobsQuery, PageQuery, UsageQuery
+from jobd.control.calls import Call, EventsQuery, JobsQuery, PageQuery
 from jobd.control.listeners import Listener
 from jobd.control.service import Service
 from jobd.control.viewer import event_view
@@ -25,7 +22,6 @@ from jobd.wire.views import (
     JobPage,
     JobView,
     NativeView,
-    UsageRow,
     WaitResult,
 )
 
@@ -56,18 +52,6 @@ async def get_native(service: Service, call: Call) -> NativeView:
     if trail is None:
         raise JobdError(Code.WRONG_STATE, f"job {view.id} is {view.state}, so no backend has it")
     return await natives.view(service, trail)
-
-
-async def get_usage(service: Service, call: Call) -> list[UsageRow]:
-    query = call.query(UsageQuery)
-    service.filter(query, call.caller)  # Refuses a time that makes no sense.
-    period = (
-        queries.moment_in(query.since, time.time()) if query.since else -math.inf,
-        queries.moment_in(query.until, time.time()) if query.until else math.inf,
-    )
-    where = service.filter(replace(query, since=None, until=None), call.caller)
-    rows = await service.store.read(queries.usage_rows(where, query.by, period), where.few_jobs)
-    return [UsageRow(*row) for row in rows]
 
 
 async def get_events(service: Service, call: Call) -> EventPage:

@@ -15,6 +15,7 @@ from jobd.control import (
     openapi,
     outputs,
     submitting,
+    usage,
 )
 from jobd.control.calls import (
     BatchesQuery,
@@ -122,7 +123,7 @@ ROUTES = {
     "GET /v1/failures": _users(
         outputs.get_failures, "Failed jobs' last errors", v.FailurePage, query=JobsQuery),
     "GET /v1/events": _users(jobs.get_events, "The event log", v.EventPage, query=EventsQuery),
-    "GET /v1/usage": _users(jobs.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
+    "GET /v1/usage": _users(usage.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
 
     "GET /v1/backends": _users(backends.get_backends, "List backends", list[v.BackendStatus]),
     f"GET {_BACKEND}/nodes": _users(backends.get_nodes, "List nodes", list[v.Node]),

@@ -85,6 +85,7 @@ class Viewer:
             native_state=row["native_state"],
             host=row["host"],
             nodes=names_in(row["nodes"]),
+            worker=_worker_in(row),
             priority=row["priority"],
             labels=description.labels,
             attrs=decode(row["attrs"] or "{}"),
@@ -115,6 +116,10 @@ class Viewer:
         )
 
 
+def _worker_in(row: Row) -> int | None:
+    return int(row["worker"].partition("-")[0]) if row["worker"] else None
+
+
 def _attempt_view(row: Row, layout: Layout) -> AttemptView:
     description = description_from(row["body"])
     where = paths(layout, row["job"], row["number"], row["array_index"], description)
@@ -125,6 +130,7 @@ def _attempt_view(row: Row, layout: Layout) -> AttemptView:
         native_state=row["native_state"],
         host=row["host"],
         nodes=names_in(row["nodes"]),
+        worker=_worker_in(row),
         reason=row["reason"] and Reason(row["reason"]),
         message=row["message"],
         exit_code=row["exit_code"],

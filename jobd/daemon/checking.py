@@ -34,7 +34,7 @@ def check(
     can_probe = usable and all(each.ok for each in findings if each.subject == "jobs_dir")
     if probe_timeout is not None and can_probe:
         targets = {
-            name: Target(driver.settings, nodes if _is_remote(driver) else None)
+            name: Target(driver.settings, nodes if _is_remote(driver) else None, _limit(driver))
             for name, driver in usable.items()
         }
         # A jobs_dir that is yet to be made will be on the file system of what is above it.
@@ -45,7 +45,12 @@ def check(
 
 def _is_remote(driver: Driver) -> bool:
     """Whether its jobs run on a batch system's nodes, inside the frame."""
-    return driver.capabilities.slots is None
+    return driver.capabilities.slots is None and not driver.capabilities.worker
+
+
+def _limit(driver: Driver) -> str | None:
+    """A worker has a limit of its own, which may be shorter."""
+    return None if driver.capabilities.worker else "5m"
 
 
 async def _check(config: Config) -> tuple[list[Finding], dict[str, Driver]]:

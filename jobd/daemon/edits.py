@@ -18,19 +18,16 @@ class ConfigWatch:
     def __init__(self, path: str | None) -> None:
         self._path = path or places.user_config()
         self._reading = threading.Lock()
-        self._content = self._read()
+        self._content = self._latest = self._read()
+        self._looked: anyio.Event | None = None  # While a look is under way.
 
     def accept(self, newer: "ConfigWatch") -> None:
         """What the newer one read is now in force."""
-        self._content = newer._content
+        self._content = self._latest = newer._content
 
     async def notices(self, caller: Caller) -> list[str]:
         """For those who can reload. The file is read afresh, since its times can mislead."""
-        content = self._content
-        if caller.admin:
-            with anyio.move_on_after(_PATIENCE):
-                content = await anyio.to_thread.run_sync(self._reread, abandon_on_cancel=True)
-        if content == self._content:
+        if not caller.admin or (content := await self._look()) == self._content:
             return []
         what = "changed"
         if None in (content, self._content):
@@ -39,6 +36,20 @@ class ConfigWatch:
             f"{self._path} has {what} since the daemon read its configuration, so the old"
             " settings are still in force; `jobd reload` applies the change"
         ]
+
+    async def _look(self) -> bytes | None:
+        """Requests that come together share one."""
+        if self._looked is not None:
+            await self._looked.wait()
+            return self._latest
+        self._looked = anyio.Event()
+        try:
+            with anyio.move_on_after(_PATIENCE):
+                self._latest = await anyio.to_thread.run_sync(self._reread, abandon_on_cancel=True)
+        finally:
+            self._looked.set()
+            self._looked = None
+        return self._latest
 
     def _reread(self) -> bytes | None:
         # One thread at most stays behind on a hung mount.

@@ -28,9 +28,9 @@ from jobd.wire.errors import JobdError
 from jobd.wire.states import Reason, State
 from jobd.wire.units import format_duration
 
-_JOB = {"name": "probe", "time_limit": "5m"}
 _BRISK = {"poll_interval": "2s"}
 _CANCEL_SECONDS = 30.0
+_ALL = "1-1000000"  # A filter would leave workers out.
 
 
 class Target(NamedTuple):
@@ -38,6 +38,7 @@ class Target(NamedTuple):
 
     settings: BackendSettings
     nodes: int | None  # None asks for no number, and reports nothing about nodes.
+    time_limit: str | None
 
 
 class _Probe:
@@ -45,7 +46,7 @@ class _Probe:
 
     def __init__(self, backend: str, target: Target, daemon: Connection, jobs_dir: Path) -> None:
         self._backend = backend
-        self._settings, self._nodes = target
+        self._settings, self._nodes, self._time_limit = target
         self._daemon = daemon
         self._jobs_dir = jobs_dir
         self.exchange = Exchange(jobs_dir / f"exchange-{backend}")
@@ -56,7 +57,8 @@ class _Probe:
     def submit(self) -> None:
         bin_dir = getattr(self._settings, "bin_dir", None) or ""
         command = self.exchange.command(self._nodes or 1, bin_dir)
-        spec = _JOB | {"backend": self._backend, "command": command, "nodes": self._nodes}
+        spec: Json = {"name": "probe", "backend": self._backend, "command": command}
+        spec |= {"nodes": self._nodes, "time_limit": self._time_limit}
         try:
             self._job = self._daemon.post("/v1/jobs", spec)
         except JobdError as error:
@@ -182,11 +184,13 @@ def _run(
 
 def _cancel_all(daemon: Connection) -> bool:
     """Whether every job is confirmed gone."""
-    everything = {"select": {"name": _JOB["name"]}}
+    everything = {"select": {"ids": _ALL}}
     with suppress(JobdError):
+        # The second time takes any worker that was being made for a job during the first.
+        daemon.post("/v1/jobs/cancel", everything)
         daemon.post("/v1/jobs/cancel", everything)
         daemon.post("/v1/jobs/wait", everything | {"timeout_seconds": _CANCEL_SECONDS})
-        jobs: Sequence[Json] = daemon.get("/v1/jobs")["jobs"]
+        jobs: Sequence[Json] = daemon.get(f"/v1/jobs?ids={_ALL}")["jobs"]
         return all(job["ended_at"] is not None for job in jobs)
     return False
 

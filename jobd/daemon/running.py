@@ -168,7 +168,7 @@ class Daemon:
         tasks.start_soon(self._service.listeners.run)
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()
-        self._metrics.expect(drivers)
+        self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
         self._metrics.show(partial(health.readings, self._service))
 
     def _note_run(self) -> None:
@@ -263,7 +263,7 @@ class Daemon:
 
         await service.supervisor.reload(self._site(config, drivers), switch)
         self._door.forget()
-        self._metrics.expect(drivers)
+        self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
         await self._open_up()
         with anyio.move_on_after(_FIRST_LISTING):
             await service.supervisor.first_listings()

@@ -13,11 +13,12 @@ from jobd.wire.spec import WORKER_LABEL, Selector
 from jobd.wire.states import CONFIRMED_GONE, State
 from jobd.wire.units import merged, parse_duration, parse_ids
 
-_DESCRIBED = "(SELECT {} FROM descriptions WHERE digest = jobs.description)"
+DESCRIBED = "(SELECT {} FROM descriptions WHERE digest = jobs.description)"
 _ATTEMPTED = "EXISTS (SELECT * FROM attempts AS a WHERE a.job = jobs.id AND a.{})"
 # With or without its domain. The dots keep `n1` from matching `n10`.
 _RAN_ON = """EXISTS (SELECT * FROM json_each(a.nodes), (SELECT lower(?) || '.' AS asked)
     WHERE instr(lower(value) || '.', asked) = 1 OR instr(asked, lower(value) || '.') = 1)"""
+NO_WORKER = "jobs.serves IS NULL"
 _MANY_SPANS = 100
 _FEW_JOBS = 10_000
 _PAGE = 20_000
@@ -59,7 +60,7 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
         either = " OR ".join(["jobs.id BETWEEN ? AND ?"] * len(spans))
         add(f"({either})", *(end for span in spans for end in (span[0], span[-1])))
     elif WORKER_LABEL not in selector.labels:
-        add("jobs.serves IS NULL")
+        add(NO_WORKER)
     if selector.state:
         add(f"jobs.state IN {EACH}", to_json(selector.state))
         if CONFIRMED_GONE.isdisjoint(selector.state):
@@ -78,10 +79,10 @@ def filter_for(selector: Selector, now: float, owner: int | None = None) -> Filt
             add(condition, wanted)
     if selector.name is not None:
         name = "json_extract(body, '$.name')"
-        add(_DESCRIBED.format(f"{name} = ? OR {name} GLOB ?"), selector.name, selector.name)
+        add(DESCRIBED.format(f"{name} = ? OR {name} GLOB ?"), selector.name, selector.name)
     for key, value in selector.labels.items():
         pair = "EXISTS (SELECT * FROM json_each(body, '$.labels') WHERE key = ? AND value = ?)"
-        add(_DESCRIBED.format(pair), key, value)
+        add(DESCRIBED.format(pair), key, value)
     if selector.since is not None:
         add("jobs.submitted_at >= ?", moment_in(selector.since, now))
     if selector.until is not None:
@@ -152,7 +153,7 @@ def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
     query = f"""
         SELECT jobs.*, body, granted, native_id, native_state, host, nodes, exit_code, signal,
                cpu_seconds, wall_seconds, max_rss_bytes, reports, cpu_factor, stdout, stderr,
-               started_at, attempts.ended_at AS left_at
+               started_at, attempts.ended_at AS left_at, worker
         FROM jobs CROSS JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND attempts.token = jobs.token
         LEFT JOIN submissions ON submissions.token = jobs.token
@@ -175,7 +176,7 @@ def event_rows(
         chosen = "job IS NULL"
     elif len(where.must_exist) == 1:
         chosen = f"job IN (SELECT id FROM jobs WHERE {where.condition})"
-    elif where.parameters:
+    elif where.parameters or NO_WORKER in where.condition:
         chosen = f"EXISTS (SELECT * FROM jobs WHERE id = events.job AND {where.condition})"
     else:
         chosen = "+job IS NOT NULL"  # The sign keeps SQLite from choosing that index.
@@ -223,32 +224,9 @@ def attempt_rows(where: Filter) -> Reading[list[Row]]:
     """The attempts that ran."""
     yield from check_access(where)
     query = f"""SELECT attempts.*, coalesce(granted, submissions.resources) AS resources,
-                       cpu_factor, its.uid, array_index, body
+                       cpu_factor, its.uid, array_index, body, worker
                 FROM attempts JOIN submissions USING (token)
                 JOIN jobs AS its ON its.id = job JOIN descriptions ON digest = its.description
                 WHERE job IN (SELECT id FROM jobs WHERE {where.condition}) AND claimed_by = 'job'
                 ORDER BY job, number"""
     return (yield query, where.parameters)
-
-
-def usage_rows(where: Filter, by: str, period: tuple[float, float]) -> Reading[list[Row]]:
-    """In the order of `UsageRow`'s fields. `by` is "user", "account", "backend" or "label:KEY"."""
-
-    def asked(name: str) -> str:
-        return f"json_extract(coalesce(granted, submissions.resources), '$.{name}')"
-
-    label = _DESCRIBED.format("(SELECT value FROM json_each(body, '$.labels') WHERE key = ?)")
-    named = {"user": "user", "backend": "jobs.backend", "account": asked("account")}
-    key, *key_parameters = (named[by],) if by in named else (label, by.removeprefix("label:"))
-    node_seconds = f"wall_seconds * coalesce({asked('nodes')}, 1)"
-    shares = f"coalesce({asked('tasks')}, {asked('nodes')}, 1)"
-    query = f"""
-        SELECT {key}, count(DISTINCT job), count(*), total(wall_seconds),
-               sum({asked("time_limit")}), total(cpu_seconds),
-               total(wall_seconds * {shares} * coalesce({asked("cpus")}, 1)),
-               total(cpu_seconds * cpu_factor), total({node_seconds} * {asked("gpus")}),
-               max(max_rss_bytes), max({asked("memory")})
-        FROM jobs JOIN attempts ON job = id JOIN submissions ON submissions.token = attempts.token
-        WHERE {where.condition} AND claimed_by = 'job' AND confirmed_at BETWEEN ? AND ?
-        GROUP BY 1 ORDER BY 1"""
-    return (yield query, (*key_parameters, *where.parameters, *period))
