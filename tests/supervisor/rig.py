@@ -55,18 +55,20 @@ class Rig:
         self.restart(*backends)
 
     def restart(self, *backends, seen=QUEUED, **config):
-        traits = Traits.of(self._can)
         site = Site(
             host="login",
             boot_id="boot",
             config=Config(cleanup=Cleanup(records=RECORDS_STAY), **config),
-            backends={name: BackendInfo(name, SETTINGS, self._can, traits) for name in backends},
+            backends={name: self._info(name) for name in backends},
             new_token=lambda: f"t{next(self._tokens)}",
         )
         self.core = Core(site, self.read(reads.snapshot()), self._now())
         self._effects = []
         self.step()
         self.list_all(seen)
+
+    def _info(self, name):
+        return BackendInfo(name, SETTINGS, self._can, Traits.of(self._can))
 
     def _now(self):
         return messages.Now(self.wall, self.time)
