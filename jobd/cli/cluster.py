@@ -112,7 +112,7 @@ def dead(args: Args) -> int:
     their directories. Make sure first: power the node off.
     """
     names = _names(args, "node")
-    backend = choose(args.backend, " with --backend", lambda each: each["driver"] != "local")
+    backend = choose(args.backend, " with --backend", _has_nodes_of_its_own)
     body = {"names": names, "reason": args.reason, "dry_run": args.dry_run}
     results = manage(backend, "nodes/dead", body)
     if not (args.json or args.dry_run):
@@ -147,6 +147,10 @@ def _pass_on(args: Args, noun: str, verb: str, done: str, reason: str | None = N
     manage(backend, f"{noun}s/{verb}", {"names": names, "reason": reason})
     _print_done(noun, names, backend, done)
     return Exit.DONE
+
+
+def _has_nodes_of_its_own(backend: Json) -> bool:
+    return backend["driver"] != "local" and not backend.get("workers")
 
 
 def _names(args: Args, noun: str) -> list[str]:
