@@ -8,7 +8,7 @@ import pytest
 from jobd.config import ConfigError
 from jobd.drivers.batch import BatchSettings
 from jobd.drivers.contract import Verb
-from jobd.drivers.registry import BUILT_IN
+from jobd.drivers.registry import BUILT_IN, make_driver
 from jobd.wire.terms import Resources
 from tests.plugins.support import driver_for
 
@@ -20,8 +20,11 @@ PAGE = (DOCS / "backends.md").read_text()
 def test_the_table_has_what_each_driver_can_do(name, tmp_path):
     [(page, cells)] = re.findall(rf"^\| \[`{name}`\]\((.*?)\) \|(.*)\|$", PAGE, re.MULTILINE)
     verbs, tasks = (set(re.findall("[a-z-]+", cell)) for cell in cells.split("|")[:2])
-    can = driver_for({"driver": name}, tmp_path).capabilities
-    assert (verbs | {Verb.CANCEL}, tasks, True) == (can.verbs, can.tasks, can.usage)
+    is_packed = name == "workers"  # Their usage comes with their ends, and is never asked for.
+    parent = driver_for({"driver": "local"}, tmp_path)
+    table = {"driver": name} | ({"on": "here"} if is_packed else {})
+    can = make_driver(table, parent.context, others={"here": parent}).capabilities
+    assert (verbs | {Verb.CANCEL}, tasks, not is_packed) == (can.verbs, can.tasks, can.usage)
     assert (DOCS / page).exists()
 
 

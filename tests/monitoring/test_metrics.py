@@ -101,7 +101,8 @@ def test_a_database_that_cannot_be_written_shows(daemon):
 
 
 def test_the_manual_lists_every_metric_with_its_type_and_labels(make_daemon, tmp_path):
-    backends = {"here": LOCAL, "mini": miniq(tmp_path)}
+    packed = {"driver": "workers", "on": "here"}
+    backends = {"here": LOCAL, "mini": miniq(tmp_path), "packed": packed}
     daemon = make_daemon(plugin_dirs=[EXAMPLES], backends=backends).start()
     shows(daemon, 'backend_up{backend="mini"}')
     served = {}

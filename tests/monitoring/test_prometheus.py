@@ -51,7 +51,9 @@ def watched(make_daemon, tmp_path):
     with free_port() as port, free_port() as own_port:
         address = f"127.0.0.1:{port}"
         daemon = make_daemon(
-            metrics={"listen": address}, plugin_dirs=[EXAMPLES], backends={"mini": miniq(tmp_path)}
+            metrics={"listen": address},
+            plugin_dirs=[EXAMPLES],
+            backends={"mini": miniq(tmp_path), "packed": {"driver": "workers", "on": "mini"}},
         ).start()
         (tmp_path / "alerts.yml").write_text(re.sub(r"for: \w+", "for: 1s", RULES))
         documented = re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 import jobd
+from jobd.config import ConfigError
+from jobd.drivers.registry import make_driver
 from tests.harness import LOCAL, ApiError, Daemon, stopped, until
+from tests.plugins.support import driver_for
 from tests.service.support import GATE, Notebook, hook
 from tests.workflows.test_snakemake import workflow
 
@@ -257,3 +260,19 @@ def test_check_runs_a_job_in_a_worker_and_leaves_none(make_daemon):
     said = daemon.jobd("check", "--probe", "--config", daemon.config).stdout
     assert "job on packed" in said
     assert not list(daemon.root.glob("jobd-probe-*"))
+
+
+@pytest.mark.parametrize(
+    ("table", "why"),
+    [
+        ({"on": "parnet"}, "did you mean 'parent'"),
+        ({"worker": {"cpus": 99}}, "parent cannot run one"),
+        ({"worker": {"time_limit": "0s"}}, "cannot be 0"),
+        ({"python": ""}, "python is empty"),
+    ],
+)
+def test_a_table_that_cannot_work_is_refused(tmp_path, table, why):
+    parent = driver_for(LOCAL, tmp_path)
+    table = {"driver": "workers", "on": "parent"} | table
+    with pytest.raises(ConfigError, match=why):
+        make_driver(table, parent.context, others={"parent": parent})

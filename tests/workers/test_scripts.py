@@ -124,6 +124,10 @@ echo "$SLURM_SUBMIT_DIR $(cat) $SLURMD_NODENAME"
         ids.add(own)
     assert len(ids) == 2
 
+    daemon.jobd("retry", job, "--to", "parent")
+    daemon.reach(job, attempt=2, state="succeeded", worker=None)
+    assert re.fullmatch(r"[0-9]+ [0-9]+ 4 2", daemon.logs(job).split("\n")[0])
+
     worker = daemon.show(view["worker"])
     enclosing = {"PATH": daemon.env["PATH"], "SLURM_JOB_ID": worker["native_id"]}
     reckless = """scancel $SLURM_JOB_ID; scontrol requeue $SLURM_JOB_ID; scancel "$SLURM_JOBID"

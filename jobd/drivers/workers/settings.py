@@ -29,6 +29,10 @@ class WorkerSize(Table, frozen=True, kw_only=True):
     account: str | None = None
     native: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if 0 in (self.memory, self.time_limit):
+            raise ValueError("memory and time_limit cannot be 0; leave them out instead")
+
     @property
     def margin(self) -> float:
         """With less than this left of its time, it starts no more jobs."""
@@ -57,6 +61,8 @@ class WorkersSettings(ContainerSettings, frozen=True, kw_only=True):
         super().__post_init__()
         if self.idle <= 0:
             raise ValueError("idle must be longer than 0s")
+        if not self.python.strip():
+            raise ValueError("python is empty; name the nodes' Python, or leave the key out")
 
     def refusal(self, wanted: Resources) -> str | None:
         has = self.worker

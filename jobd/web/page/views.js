@@ -159,6 +159,15 @@ function queueCap({ user, jobs, queue, account }) {
   return join([`takes ${most} of ${user}'s jobs`, ...scope], " ");
 }
 
+function workers({ on, running, queued, max_workers: most, cpus, cpus_used: used }) {
+  const parts = [
+    `${number(running)} of ${number(most)} workers on ${on}`,
+    cpus && `${number(used)}/${number(cpus)} CPUs in use`,
+    queued && `${number(queued)} more queued`,
+  ];
+  return e("p", { class: "quiet" }, join(parts, ", "));
+}
+
 function backend(each) {
   const { unconfirmed, oldest_unconfirmed_seconds: oldest } = each;
   const tally = Object.entries(each.jobs).map(([state, count]) => `${number(count)}\u00a0${state}`);
@@ -181,6 +190,7 @@ function backend(each) {
     ),
     bar(each.jobs),
     e("p", { class: "quiet" }, join(tally, ", ") || "no jobs"),
+    each.workers && workers(each.workers),
     warnings.filter(Boolean).map((text) => e("p", { class: "warning" }, text)),
   );
 }
@@ -212,6 +222,7 @@ export function job(job, { events, dropped }, chosen) {
   const facts = {
     user: job.user,
     backend: join([job.backend, job.host], " on "),
+    worker: job.worker && `job ${job.worker}`,
     nodes: job.nodes?.length > 1 && nodeList(job.nodes),
     attempt: job.attempt > 1 && `${job.attempt}`,
     reason: why(job),
