@@ -80,9 +80,22 @@ def test_a_copy_that_outlasts_its_worker_is_not_made_again(rig):
     rig.end(worker, Exit(0))
     rig.step(messages.Copied(copy, [Staged(None, [])]))
     rig.run()
+    assert "waits for a worker" in rig.why(job)[1]
     rig.boot(successor := rig.workers()[0])
     assert rig.worker_of(job) == successor
     assert not rig.take(messages.Copy)
+
+
+def test_jobs_that_were_staged_together_can_come_back_from_a_restart_in_two_lanes(rig):
+    jobs = rig.submit(2, files=Files.INPUTS)
+    rig.boot(*rig.workers())
+    rig.ask(spec.Modify(priority=5), jobs[0])
+    rig.reload()
+    rig.run()
+    [copy] = rig.take(messages.Copy)
+    rig.step(messages.Copied(copy, [Staged(None, [])] * 2))
+    rig.run()
+    assert rig.state(jobs[1]) == "queued"
 
 
 def test_a_job_goes_only_where_its_time_limit_fits(rig):

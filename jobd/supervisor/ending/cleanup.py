@@ -107,7 +107,9 @@ class Cleaner:
     def _tidied(self, job: Job, is_gone: bool) -> None:
         """Nothing of the job's has gone, so its history need not say so."""
         workdirs.move(job, WorkdirEvent.REMOVAL_DONE if is_gone else WorkdirEvent.LEFT_ALONE)
-        job.workdir_identity, job.untidy = None if is_gone else job.workdir_identity, False
+        job.untidy = False
+        if is_gone:
+            job.workdir_identity = job.retention = None
         self._books.save(job)
 
     def _retry(self, job: Job, why: str) -> None:

@@ -227,7 +227,7 @@ class Tracker:
         elif trail.claim is None:
             # A job that was accepted can be missing from a listing or two, and turn up.
             missing_for = self._books.now.steady - (trail.absent_since or 0)
-            explained = seen.outcome or seen.array_listed
+            explained = seen.outcome or seen.array_listed or trail.take_claim
             if explained or not trail.accepted or missing_for >= self._settings.settle:
                 trail.take_claim = True
             else:

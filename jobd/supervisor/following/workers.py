@@ -62,7 +62,7 @@ class Worker:
         self.has_spoken = self.has_worked = self.closing = self.is_silent = False
         self.is_relieved = False  # What it had not started has been taken back.
         self.heard_at = now  # Or when it was last seen not to have started.
-        self.confirmed_at = now  # This means nothing until it has an `end`.
+        self.over_at = now  # This means nothing until it has an `end`.
         self.trouble: str | None = None
         self.ends_at = math.inf
         self.lag = 0.0  # From a letter to its answer, lately.
@@ -181,7 +181,7 @@ class Roster:
     def _review(self, worker: Worker) -> None:
         job, attempt, now = worker.job, worker.attempt, self._books.now.steady
         if job and attempt and attempt.confirmed_at and not worker.end:
-            worker.end, worker.confirmed_at = WorkerEnd(attempt.message, job.unproven), now
+            worker.end, worker.over_at = WorkerEnd(attempt.message, job.unproven), now
         if attempt and attempt.started_at is None and not worker.has_spoken:
             worker.heard_at = now
         if worker.takes_jobs:
@@ -235,7 +235,7 @@ class Roster:
         if worker.end and not box.trouble and all(name != worker.name for name, _ in box.stored):
             # Only its last report may say that a job which exited with 0 was in truth cut off.
             hidden_for = self._cache_time if worker.jobs else 0
-            worker.is_read_out = box.fetched_at >= worker.confirmed_at + hidden_for
+            worker.is_read_out = box.fetched_at >= worker.over_at + hidden_for
         if is_silent != worker.is_silent or worker.is_read_out:
             worker.is_silent, self.changed = is_silent, True
             self._tracker.polling.want(self._books.now.steady)

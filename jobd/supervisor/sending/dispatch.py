@@ -95,7 +95,7 @@ class Dispatcher:
         lane = self.lanes.of_active[job.id]
         del lane.unstarted[job.id]
         if self.placement:
-            self.placement.started(job, lane)
+            self.placement.started(job)
         if not lane.losses:  # Or a node that starts jobs only to lose them would keep pauses short.
             lane.setbacks = 0
         self.lanes.offer(lane)
@@ -108,7 +108,7 @@ class Dispatcher:
         if attempt.started_at is not None:
             self._pace = self._pace_now() + 1 / _PACE_MEMORY
         if self.placement:
-            self.placement.release(job, attempt, lane)
+            self.placement.release(job, attempt)
         self.caps.remove(lane, [job.id])
         self.lanes.deactivate(job)
 

@@ -58,20 +58,23 @@ class _Load:
         self.counts = Counter[Lane]()
         self.queued: dict[Lane, dict[int, float]] = {}  # With when each was given.
         self._in_queue, self._firm, self._preemptible = _Tally(), _Tally(), _Tally()
+        self._lanes: dict[int, Lane] = {}
         self._running: dict[int, _Tally] = {}
         self._pace = self._pace_at = 0.0  # Jobs ended in a second, lately.
 
     def add(self, job: Job, lane: Lane, now: float) -> None:
+        self._lanes[job.id] = lane
         self.counts[lane] += 1
         self.queued.setdefault(lane, {})[job.id] = now
         self._in_queue.add(lane, 1)
 
-    def start(self, job: Job, lane: Lane) -> None:
-        self._leave_queue(job, lane)
+    def start(self, job: Job) -> None:
+        self._leave_queue(job, lane := self._lanes[job.id])
         self._running[job.id] = self._preemptible if job.policy.preemptible else self._firm
         self._running[job.id].add(lane, 1)
 
-    def remove(self, job: Job, lane: Lane, now: float) -> None:
+    def remove(self, job: Job, now: float) -> None:
+        lane = self._lanes.pop(job.id)
         if job.id in self._running:
             self._running.pop(job.id).add(lane, -1)
             self._pace = self.pace(now) + 1 / _PACE_MEMORY
@@ -191,7 +194,7 @@ class Placement:
             self._add(worker, lane, job)
             if attempt.started_at is not None:
                 worker.has_worked = True
-                self.started(job, lane)
+                self.started(job)
             elif attempt.submission.handle is None:
                 attempt.withdrawn = True
 
@@ -199,16 +202,16 @@ class Placement:
         worker.jobs[job.id] = job
         self._loads[worker].add(job, lane, self._books.now.steady)
 
-    def started(self, job: Job, lane: Lane) -> None:
+    def started(self, job: Job) -> None:
         self._moving.discard(job.id)
         if worker := self._roster.holding(job.attempt):
-            self._loads[worker].start(job, lane)
+            self._loads[worker].start(job)
 
-    def release(self, job: Job, attempt: Attempt, lane: Lane) -> None:
+    def release(self, job: Job, attempt: Attempt) -> None:
         self._moving.discard(job.id)
         self._roster.changed = True
         if (worker := self._roster.holding(attempt)) and worker.jobs.pop(job.id, None):
-            self._loads[worker].remove(job, lane, self._books.now.steady)
+            self._loads[worker].remove(job, self._books.now.steady)
 
     def placed(self, worker: Worker) -> Iterable[tuple[Lane, int]]:
         return self._loads[worker].counts.items()

@@ -57,6 +57,9 @@ class Backend:
     def _cancel_worker(self, job: Job, why: str) -> None:
         self._others[job.backend].cancel(job, why)
 
+    def _why_of(self, worker: Job) -> tuple[Reason, str] | None:
+        return self._others[worker.backend].why(worker)
+
     def cancel(self, job: Job, message: str | None) -> None:
         """It overrides a stop for any other reason, which might have led to another attempt."""
         if job.state in UNSENT:
@@ -106,12 +109,15 @@ class Backend:
         trouble = self.tracker.polling.trouble
         if trouble is not None:
             return Reason.BACKEND_DOWN, advice.backend_down(self.info.name, trouble)
+        if self.crew and job in self.dispatcher.staging:
+            its_lane = self.dispatcher.lanes.of_active[job.id]
+            return self.crew.hirer.why_waiting(its_lane, self._why_of)
         if job.state is not State.WAITING:
             return None
         if held_back := self.dispatcher.why_waiting(job):
             return held_back
         if self.crew and (lane := self.dispatcher.lanes.find(job)):
-            return self.crew.hirer.why_waiting(lane, lambda its: self._others[its.backend].why(its))
+            return self.crew.hirer.why_waiting(lane, self._why_of)
         return Reason.CAPACITY, f"other jobs are ahead of it on {self.info.name}"
 
     @property

@@ -107,7 +107,9 @@ class Operations:
         return Plan(lambda: self._backend(job).abandon(job, message))
 
     def keep(self, job: Job, asked: spec.Keep, caller: Caller) -> Plan:
-        if not asked.off and job.workdir_state not in (None, WorkdirState.KEPT):
+        # Tidying takes only an empty directory, and leaves logs that may be worth keeping.
+        is_only_tidied = job.untidy or (job.retention is None and not job.purge)
+        if not (asked.off or is_only_tidied) and job.workdir_state not in (None, WorkdirState.KEPT):
             message = f"cannot be kept: its working directory is already {job.workdir_state}"
             raise JobdError(Code.WRONG_STATE, message)
         return Plan(lambda: self._set_keep(job, not asked.off))
