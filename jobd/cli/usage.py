@@ -62,17 +62,17 @@ def usage(args: Args) -> int:
         raise Failure("give --csv or --json, not both")
     by = args.by or "user"
     rows = connect().get_list("/v1/usage", paging.query_for(selector(args)) | {"by": by})
-    has_workers = any(row.get("workers") for row in rows)
     if args.json:
         print_json_array(rows)
     elif args.csv:
         writer = csv.writer(sys.stdout)
-        keys = (*_FIGURES, *_OF_WORKERS) if has_workers else _FIGURES
+        keys = (*_FIGURES, *_OF_WORKERS)
         writer.writerow([by, *keys])
         for row in rows:
-            figures = (row[key] and round(row[key], 3) for key in keys)
+            figures = (row.get(key) and round(row[key], 3) for key in keys)
             writer.writerow([_inert(row["key"]), *figures])
     elif rows:
+        has_workers = any(row.get("workers") for row in rows)
         headings = ["JOBS", "ATTEMPTS", "WALL TIME", "CPU TIME", "CPU USE", "GPU TIME", "MEMORY"]
         headings += ["WORKERS", "WORKER CPU TIME"] * has_workers
         cells = (_row(row) + (_of_workers(row) if has_workers else []) for row in rows)

@@ -22,7 +22,7 @@ def _shared(tmp_path_factory):
     backends = {
         "other": LOCAL,
         "packed": {"driver": "workers", "on": "parent", "worker": worker, "max_workers": 1},
-        "parent": LOCAL | {"cpus": 16, "memory": "64G", "gpus": ["5", "7"]},
+        "parent": LOCAL | {"memory": "64G", "gpus": ["5", "7"], "container_runtime": "/bin/echo"},
     }
     root = tmp_path_factory.mktemp("ordinary")
     with closing(Daemon(root, backends=backends, default_backend="packed")) as daemon:
@@ -168,6 +168,13 @@ def test_what_could_never_fit_is_refused_or_goes_to_the_parent(packed, wish):
     assert packed.ended(packed.submit("true", **wish))["backend"] == "parent"
 
 
+def test_a_retry_that_outgrows_the_worker_fails_and_says_why(make_packed):
+    packed = make_packed(worker={"time_limit": "15s"})
+    terms = {"time_limit": "0.2s", "retries": 1, "retry_time": 100, "retry_delay": "0s"}
+    job = packed.ended(packed.submit("sleep 600", **terms))
+    assert (job["reason"], "a worker has time for" in job["message"]) == ("rejected", True)
+
+
 def test_a_quiet_job_leaves_little_and_can_still_be_used(packed, tmp_path):
     def inodes():
         names = Path(packed.settings["jobs_dir"]).rglob("*")
@@ -209,10 +216,9 @@ def test_hooks_see_jobs_and_their_workers(make_packed, tmp_path):
     assert (daemon.logs(job), seen.read()) == ("set\n", ["mine", "jobd-worker-packed"])
 
 
-def test_a_container_is_run_as_on_the_parent(make_packed):
-    daemon = make_packed(LOCAL | {"container_runtime": "/bin/echo"})
-    job = daemon.ended(daemon.submit(command=["true"], container="/images/a.sif"))["id"]
-    assert daemon.logs(job).endswith(" /images/a.sif true\n")
+def test_a_container_is_run_as_on_the_parent(packed):
+    job = packed.ended(packed.submit(command=["true"], container="/images/a.sif"))["id"]
+    assert packed.logs(job).endswith(" /images/a.sif true\n")
 
 
 def test_workers_are_shown_apart_from_jobs(packed):
@@ -235,9 +241,10 @@ def test_workers_are_shown_apart_from_jobs(packed):
 
 
 def test_a_workers_time_is_counted_once(make_packed):
-    daemon = make_packed(idle="0.5s")
+    daemon = make_packed()
     jobs = daemon.submit("sleep 0.1", array="1-2")
-    worker = daemon.ended(daemon.all_ended()[0]["worker"])
+    worker = daemon.act(daemon.all_ended()[0]["worker"], "cancel")
+    worker = daemon.ended(worker["id"])
     used = sum(daemon.show(job)["usage"]["wall_seconds"] for job in jobs)
     allocated = 2 * worker["usage"]["wall_seconds"]
 
