@@ -168,6 +168,7 @@ def test_what_could_never_fit_is_refused_or_goes_to_the_parent(packed, wish):
     assert packed.ended(packed.submit("true", **wish))["backend"] == "parent"
 
 
+@pytest.mark.soak
 def test_a_retry_that_outgrows_the_worker_fails_and_says_why(make_packed):
     packed = make_packed(worker={"time_limit": "15s"})
     terms = {"time_limit": "0.2s", "retries": 1, "retry_time": 100, "retry_delay": "0s"}
@@ -209,6 +210,7 @@ def test_snakemake(packed):
     assert packed.jobs()[-1]["worker"]
 
 
+@pytest.mark.soak
 def test_hooks_see_jobs_and_their_workers(make_packed, tmp_path):
     daemon, seen = make_packed(), Notebook(tmp_path / "notebook")
     hook(daemon, "rule", "submit", f"event.spec.env['A'] = 'set'; {seen.note('event.spec.name')}")

@@ -136,6 +136,7 @@ echo "$SLURM_SUBMIT_DIR $(cat) $SLURMD_NODENAME"
     assert daemon.logs(job) == f"{worker['native_id']}.RUNNING\n", daemon.logs(job, "stderr")
 
 
+@pytest.mark.soak
 def test_grid_engine(gridengine, make_packed, tmp_path):
     daemon = make_packed(gridengine.backend, {"cpus": 1}, max_workers=1)
     (tmp_path / "logs").mkdir()
