@@ -192,7 +192,7 @@ class Judge:
 
     def require_agreement(self):
         """For when the faults have stopped, and jobd has had time to see and say everything."""
-        self._require_no_extra_signals()
+        self.require_no_extra_signals()
         orders = {
             kind: json.loads(value)
             for kind, value in self._query("SELECT kind, value FROM settings")
@@ -210,7 +210,7 @@ class Judge:
                         f"jobd and the batch system disagree on job {row['id']}: {what}"
                     )
 
-    def _require_no_extra_signals(self):
+    def require_no_extra_signals(self):
         if twice := self.batch.controls.signals - self._signals:
             raise Violation(f"more signals arrived than were sent, for {twice}")
 

@@ -144,21 +144,24 @@ class PackingJudge(Judge):
     def _given_a_limit(self, jobs, limit):
         """A letter has been written by then, but need not have been read."""
 
-    def require_agreement(self):
-        """Workers do not stand still with the batch system, so no more can be compared."""
-        self._require_no_extra_signals()
-
 
 class PackedWorld(World):
     parts = Cluster, PackingJudge, PackingDaemon, PackingUsers
 
     def _mishap(self):
         super()._mishap()
-        workers = list(self.batch.workers.values())
+        workers = [each for each in self.batch.workers.values() if each.is_well and each.tasks]
         if workers and self.clock.fault("frozen worker", 0.03):
-            self._for_a_while(self.random.choice(workers), "frozen", True)
+            worker = self.random.choice(workers)
+            worker.frozen = True
+            self.clock.after(self.random.uniform(1, 200), setattr, worker, "frozen", False)
         if workers and self.clock.fault("worker that loses the file system", 0.02):
             self._for_a_while(self.random.choice(workers), "has_files")
+
+    def _check_agreement(self, deadline):
+        """A wish can wait for a worker, so the batch system cannot be made to stand still."""
+        self._pass(60)
+        self.judge.require_no_extra_signals()
 
     def _let_everything_go(self):
         super()._let_everything_go()

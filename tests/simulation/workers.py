@@ -164,6 +164,7 @@ class Worker:
             trapped = self.is_well and not (task.frozen or task.told or task.noticed)
             if trapped and self.clock.fault("job that is signalled before its runner", 0.2):
                 task.was_cut_off = True  # Its marker shows a success, and only the report does not.
+                task.entry.ending = self.run.entry.ending or Ending.CANCELLED
                 self._exit(task, 0)
                 self._report()
             else:

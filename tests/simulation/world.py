@@ -40,8 +40,7 @@ class World:
         if clock.fault("order that still stands", 0.06):
             self.users.order(self.random.choice(ORDERS[:2]))
         clock.faulty = False
-        self._come_to_rest(time_to_settle)
-        self.judge.require_agreement()
+        self._check_agreement(time_to_settle)
         while self._unsettled():
             if clock.now > time_to_settle:
                 raise Violation(f"these never settled: {[tuple(row) for row in self._unsettled()]}")
@@ -59,7 +58,7 @@ class World:
         while self.clock.now < until:
             self.clock.advance()
 
-    def _come_to_rest(self, deadline):
+    def _check_agreement(self, deadline):
         """The batch system stands still while jobd sends its last controls and sees them done."""
         self.batch.still = True
         while self.clock.now < deadline and not (
@@ -69,6 +68,7 @@ class World:
             self._pass(5)
         self._pass(LISTING_TIME + self.daemon.site.backends[BACKEND].settings.poll_interval + 15)
         self.batch.move_again()
+        self.judge.require_agreement()
 
     def _let_everything_go(self):
         def jobs(condition):

@@ -139,6 +139,19 @@ def test_a_worker_that_leaves_without_a_word_has_failed(rig):
     assert "it left without a word" in rig.why(job)[1]
 
 
+def test_a_worker_that_could_start_no_runner_has_failed():
+    rig = CrewRig(most=1)
+    [job] = rig.submit()
+    [worker] = rig.workers()
+    rig.boot(worker)
+    del rig.speaking[worker]
+    rig.tell(worker, trouble="cannot start a runner")
+    rig.run()
+    assert rig.why(job) == ("back-off", f"its worker, job {worker}, cannot start a runner")
+    rig.end(worker, Exit(0))
+    assert f"jobd pauses: job {worker}: it cannot start a runner" in rig.why(job)[1]
+
+
 def test_a_worker_that_is_at_work_does_not_hide_that_new_ones_fail(rig):
     [job] = rig.submit()
     rig.boot(rig.workers()[0])

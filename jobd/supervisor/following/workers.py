@@ -115,15 +115,15 @@ class Roster:
         self._caches = caches
         self.workers: dict[str, Worker] = {}
         self.changed = True  # A worker may have more room, or less. Whoever acts on it resets it.
-        self._beginnings: list[tuple[Job, bool]] = []
+        self._beginnings: list[tuple[Job, str | None]] = []
         self._mailboxes = defaultdict[int, _Mailbox](_Mailbox)
 
     def jobs(self) -> Iterator[Job]:
         """The workers' own jobs, with those that have yet to be sent."""
         return (job for job in self._books.workers.values() if job.serves == self._info.name)
 
-    def take_beginnings(self) -> list[tuple[Job, bool]]:
-        """The workers' jobs that have lately begun to work, or have failed to, and which it was."""
+    def take_beginnings(self) -> list[tuple[Job, str | None]]:
+        """The workers' jobs that have lately begun to work, or have failed to, and then why."""
         beginnings, self._beginnings = self._beginnings, []
         return beginnings
 
@@ -175,8 +175,10 @@ class Roster:
         worker = self.of_job(job)
         if job.cancelled or (worker and worker.has_worked):
             return
-        if job.state is State.FAILED or not (worker and worker.has_spoken):
-            self._beginnings.append((job, False))
+        if worker and worker.trouble:
+            self._beginnings.append((job, f"it {worker.trouble}"))
+        elif job.state is State.FAILED or not (worker and worker.has_spoken):
+            self._beginnings.append((job, job.message or "it left without a word"))
 
     def _review(self, worker: Worker) -> None:
         job, attempt, now = worker.job, worker.attempt, self._books.now.steady
@@ -188,6 +190,7 @@ class Roster:
             worker.is_relieved = False
         elif (worker.has_spoken or not worker.is_hopeful) and not worker.is_relieved:
             worker.is_relieved = self.changed = True
+            worker.asked.clear()  # Or a freeze would be taken for its usual lag.
             self._tracker.polling.want(now)
             for each in worker.jobs.values():
                 self._tracker.steering.withdraw(each)
@@ -247,7 +250,7 @@ class Roster:
         worker.closing |= mail.closing
         if worker.job and (mail.started or mail.finished) and not worker.has_worked:
             worker.has_worked = True
-            self._beginnings.append((worker.job, True))
+            self._beginnings.append((worker.job, None))
         if mail.remaining is not None:
             worker.ends_at = min(worker.ends_at, now + mail.remaining)
         self._caches.learn(self._info.name, max(0.0, mail.cache_time))

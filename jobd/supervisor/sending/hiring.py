@@ -164,12 +164,12 @@ class Hirer:
             )
 
     def _learn(self) -> None:
-        for job, works in self._roster.take_beginnings():
+        for job, failure in self._roster.take_beginnings():
             owner = Owner(job.uid, job.resources.group)
-            if works:
+            if failure is None:
                 self._records[owner].failures = 0
             else:
-                self._failed(owner, f"job {job.id}: {job.message or 'it left without a word'}")
+                self._failed(owner, f"job {job.id}: {failure}")
 
     def _failed(self, owner: Owner, words: str) -> None:
         record = self._records[owner]
