@@ -4,12 +4,13 @@ import argparse
 
 import pytest
 
-from benchmarks import clusters, costs, local, mounts, scale
+from benchmarks import clusters, costs, local, mounts, scale, workers
 from benchmarks.rig import report
 
 PARTS = {
     "short-jobs": local.short_jobs,
     "one-at-a-time": local.one_at_a_time,
+    "many-clients": local.many_clients,
     "local-latency": local.latency,
     "commands": local.commands,
     "slurm-submission": clusters.slurm_submission,
@@ -18,6 +19,7 @@ PARTS = {
     "slurm-latency": clusters.latency,
     "slurm-tracking": clusters.tracking,
     "network-mount": mounts.short_jobs,
+    "workers": workers.everything,
     "many-jobs": scale.many_jobs,
     "sweep": scale.sweep,
     "dependencies": costs.dependencies,

@@ -7,13 +7,15 @@ import subprocess
 import sys
 import time
 from functools import partial
+from multiprocessing import Barrier, Process, synchronize
+from pathlib import Path
 
 import jobd
 from benchmarks.rig import Daemon, daemon, medians, report, scratch, seconds, until
 
 # The name, the share of the jobs that it gets, and how many times faster jobd is to be.
 _PEERS = {
-    "xargs": ("xargs", 1, 0.6),
+    "xargs": ("xargs", 1, 0.75),
     "tsp": ("task-spooler", 1, 1.2),
     "hyperqueue": ("HyperQueue", 1, 2),
     "parallel": ("GNU parallel", 0.25, None),
@@ -22,10 +24,15 @@ _PEERS = {
 }
 
 
+def peer_command(name: str, count: int, folder: Path) -> list[str]:
+    listens = name in ("hyperqueue", "parsl")
+    apart = ["unshare", "--map-root-user", "--net", "--uts"] if listens else []
+    return [*apart, sys.executable, "-m", "benchmarks.peers", name, str(count), str(folder)]
+
+
 def peer_seconds(name: str, count: int, env: dict[str, str] | None = None) -> float:
-    apart = ["unshare", "--map-root-user", "--net", "--uts"] if name == "hyperqueue" else []
     with scratch() as folder:
-        command = [*apart, sys.executable, "-m", "benchmarks.peers", name, str(count), str(folder)]
+        command = peer_command(name, count, folder)
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
     if done.returncode:
         raise RuntimeError(f"{name} failed: {done.stderr[-2000:]}")
@@ -75,6 +82,38 @@ def one_at_a_time(scale: int) -> None:
             running.jobd("wait", "1-100000")
             rate = count / (time.perf_counter() - began)
             report(f"One at a time, through {way}", f"{rate:.0f} a second")
+
+
+def _submit_held(socket: str, count: int, together: synchronize.Barrier) -> None:
+    client, spec = jobd.Client(socket), jobd.Spec(command=("/bin/true",), hold=True)
+    client.submit(spec)
+    together.wait()
+    for _ in range(count):
+        client.submit(spec)
+    together.wait()
+
+
+def held_rate(clients: int, count: int) -> float:
+    """Each client is a process."""
+    with daemon() as running:
+        together = Barrier(clients + 1, timeout=60 * count / 800)
+        share = running.socket, count // clients, together
+        submitters = [Process(target=_submit_held, args=share) for _ in range(clients)]
+        for each in submitters:
+            each.start()
+        together.wait()
+        taken = seconds(together.wait)
+        for each in submitters:
+            each.join()
+    return count / taken
+
+
+def many_clients(scale: int) -> None:
+    one, many = partial(held_rate, 1, 800 * scale), partial(held_rate, 16, 3200 * scale)
+    rates = medians(3, one=one, many=many)
+    ratio = rates["many"] / rates["one"]
+    measured = f"{rates['many']:.0f} a second; {ratio:.1f} times one client's {rates['one']:.0f}"
+    report("16 Python clients, submitting held jobs one at a time", measured, "3 times", ratio >= 3)
 
 
 def delay_of_an_end(running: Daemon, rounds: int, run_for: float) -> float:

@@ -58,14 +58,32 @@ def pueue(count: int) -> float:
             server.terminate()
 
 
-def hyperqueue(count: int) -> float:
-    """Its server listens on every interface, so this is run in a network namespace."""
-    from hyperqueue import Job
-    from hyperqueue.cluster import LocalCluster, WorkerConfig
-
+def _bring_up_loopback() -> None:
+    """Some peers listen on every interface, so they are run in a network namespace."""
     socket.sethostname("localhost")
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+def parsl(count: int) -> float:
+    import parsl
+
+    def command() -> str:
+        return "/bin/true"
+
+    true = parsl.bash_app(command)
+    _bring_up_loopback()
+    executor = parsl.HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=SLOTS)
+    with parsl.load(parsl.Config(executors=[executor])):
+        true().result()  # For its workers to connect.
+        return seconds(lambda: [task.result() for task in [true() for _ in range(count)]])
+
+
+def hyperqueue(count: int) -> float:
+    from hyperqueue import Job
+    from hyperqueue.cluster import LocalCluster, WorkerConfig
+
+    _bring_up_loopback()
     with LocalCluster(os.getcwd(), WorkerConfig(cores=SLOTS)) as cluster:
         client, job = cluster.client(), Job()
         for _ in range(count):
@@ -108,7 +126,7 @@ def psij_notices_an_end(count: int) -> float:
 
 PEERS: dict[str, Callable[[int], float]] = {
     each.__name__: each
-    for each in (xargs, tsp, hyperqueue, parallel, psij, pueue, psij_notices_an_end)
+    for each in (xargs, tsp, hyperqueue, parsl, parallel, psij, pueue, psij_notices_an_end)
 }
 
 if __name__ == "__main__":

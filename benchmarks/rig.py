@@ -70,6 +70,8 @@ class Daemon:
             command = [JOBD, "serve", "--config", str(self.folder / "config.toml")]
             self.process = subprocess.Popen(command, stderr=log)
         until(lambda: self.process.poll() is not None or self._answers())
+        if self.process.returncode is not None:
+            raise RuntimeError(f"the daemon did not start: {(self.folder / 'log').read_text()}")
 
     def _answers(self) -> bool:
         try:
