@@ -4,12 +4,13 @@ import grp
 import os
 import pwd
 import shutil
+from functools import cache
 from pathlib import Path
 
 from anyio.to_thread import run_sync
 
 from jobd.config import Config
-from jobd.host.users import needs_sg
+from jobd.host.users import needs_sg, primary_group
 from jobd.state.job import Caller
 from jobd.wire.errors import Code, JobdError
 
@@ -27,8 +28,15 @@ async def granted(
         if asked is True:
             return None, None
         raise JobdError(Code.FORBIDDEN, "group: jobs run as the daemon's user, and in its group")
+    if asked is True and caller.uid == os.geteuid() and caller.gid == os.getegid() == _own_group():
+        return None, None
     # In a thread, since a directory service can be slow.
     return await run_sync(_look_up, asked, caller, abandon_on_cancel=True)
+
+
+@cache
+def _own_group() -> int:
+    return primary_group(os.geteuid())
 
 
 def name_of(gid: int) -> str:

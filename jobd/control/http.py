@@ -8,7 +8,7 @@ import socket
 import stat
 import struct
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import BinaryIO, NamedTuple
@@ -18,8 +18,8 @@ import anyio
 import anyio.lowlevel
 import h11
 import msgspec
-from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
+from jobd.control.channel import Channel
 from jobd.wire import limits
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.places import socket_address
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _MAX_MESSAGE = 4000
 _CHUNK = 1024 * 1024
+_ACCEPTS_IN_A_TURN = 16
 
 STATUS = {
     Code.INVALID: 400,
@@ -137,41 +138,45 @@ def unix_socket(path: str, mode: int) -> Iterator[socket.socket]:
 
 
 async def serve(listening: socket.socket, reception: Reception) -> None:
-    listener = await SocketListener.from_socket(listening.dup())
+    listening.setblocking(False)
     room = _Room()
-    async with listener, anyio.create_task_group() as connections:
+    async with anyio.create_task_group() as connections:
         while True:
+            await anyio.wait_readable(listening)
             try:
-                connections.start_soon(_converse, await listener.accept(), reception, room)
+                for _ in range(_ACCEPTS_IN_A_TURN):
+                    channel = Channel(listening.accept()[0])
+                    connections.start_soon(_converse, channel, reception, room)
+            except (BlockingIOError, ConnectionError):
+                pass
             except OSError as error:  # Such as running out of descriptors, which passes.
                 log.warning("cannot accept a connection: %s", error)
                 await anyio.sleep(0.5)
 
 
-async def _converse(stream: SocketStream, reception: Reception, room: _Room) -> None:
+async def _converse(channel: Channel, reception: Reception, room: _Room) -> None:
     connection = h11.Connection(h11.SERVER, max_incomplete_event_size=limits.MAX_HEAD)
-    async with stream:
-        with suppress(TimeoutError, anyio.BrokenResourceError, OSError):
-            try:
-                with reception(stream.extra(SocketAttribute.raw_socket)) as visitor:
-                    while await _exchange(stream, connection, visitor, room):
-                        connection.start_next_cycle()
-                    return
-            except h11.RemoteProtocolError as error:
-                code = Code.TOO_LARGE if error.error_status_hint == 431 else Code.INVALID
-                refusal = JobdError(code, str(error))
-            except JobdError as error:
-                refusal = JobdError(error.code, error.message)  # Its traceback holds the body.
-            await _send(stream, connection, error_response(refusal))
-            await _let_it_finish(stream)
+    with closing(channel), suppress(OSError):
+        try:
+            with reception(channel.socket) as visitor:
+                while await _exchange(channel, connection, visitor, room):
+                    connection.start_next_cycle()
+                    await anyio.lowlevel.checkpoint()
+                return
+        except h11.RemoteProtocolError as error:
+            code = Code.TOO_LARGE if error.error_status_hint == 431 else Code.INVALID
+            refusal = JobdError(code, str(error))
+        except JobdError as error:
+            refusal = JobdError(error.code, error.message)  # Its traceback holds the body.
+        await _send(channel, connection, error_response(refusal))
+        await _let_it_finish(channel)
 
 
 async def _exchange(
-    stream: SocketStream, connection: h11.Connection, visitor: Visitor, room: _Room
+    channel: Channel, connection: h11.Connection, visitor: Visitor, room: _Room
 ) -> bool:
     """Says whether another request may follow."""
-    with anyio.fail_after(limits.PATIENCE):
-        head = await _next(stream, connection)
+    head = await _next(channel, connection, _patience())
     if not isinstance(head, h11.Request):
         return False
     path, _, query = head.target.decode(errors="replace").partition("?")
@@ -181,39 +186,40 @@ async def _exchange(
     handle = await visitor.welcome(request)
     promised = int(dict(head.headers).get(b"content-length", 0))
     with room.body() as body:
-        with anyio.move_on_after(limits.PATIENCE) as patience:
+        deadline = _patience()
+        try:
             while max(promised, len(body)) <= visitor.max_body:
-                if not isinstance(part := await _next(stream, connection), h11.Data):
+                if not isinstance(part := await _next(channel, connection, deadline), h11.Data):
                     break
                 room.extend(body, part.data)
-                patience.deadline += len(part.data) / limits.SLOWEST_RATE
-                await anyio.lowlevel.checkpoint()  # One read can hold thousands of tiny chunks.
+                deadline += len(part.data) / limits.SLOWEST_RATE
+                if len(body) != promised:  # One read can hold thousands of tiny chunks.
+                    await _give_way(deadline)
             else:
                 most = format_size(visitor.max_body)
                 raise JobdError(Code.TOO_LARGE, f"a request's body may be at most {most}")
-        if patience.cancelled_caught:
-            raise JobdError(Code.INVALID, "the request's body came too slowly")
+        except TimeoutError:
+            raise JobdError(Code.INVALID, "the request's body came too slowly") from None
         answer = partial(_answer, handle, request._replace(body=body))
         if visitor.only_waits(request):
             with visitor.waiting():
-                response = await _while_there(stream, answer)
+                response = await _while_there(channel, answer)
         else:
             response = await answer()
         try:
-            await _send(stream, connection, response, request.method != "HEAD")
+            await _send(channel, connection, response, request.method != "HEAD")
         finally:
             response.then()
     return connection.our_state is h11.DONE
 
 
-async def _while_there(stream: SocketStream, answer: Callable[[], Awaitable[Response]]) -> Response:
+async def _while_there(channel: Channel, answer: Callable[[], Awaitable[Response]]) -> Response:
     """A client that has left would otherwise count against its user's limit for minutes."""
     hang_up, response = select.poll(), None
-    link = stream.extra(SocketAttribute.raw_socket)
-    hang_up.register(link, select.POLLHUP)
+    hang_up.register(channel.socket, select.POLLHUP)
 
     async def watch() -> None:
-        await anyio.wait_readable(link)  # Until then, a waiter costs nothing.
+        await anyio.wait_readable(channel.socket)  # Until then, a waiter costs nothing.
         while not hang_up.poll(0):  # noqa: ASYNC110 (one that only stops writing is readable too)
             await anyio.sleep(1)
         tasks.cancel_scope.cancel()
@@ -223,16 +229,26 @@ async def _while_there(stream: SocketStream, answer: Callable[[], Awaitable[Resp
         response = await answer()
         tasks.cancel_scope.cancel()
     if response is None:
-        raise anyio.BrokenResourceError
+        raise BrokenPipeError
     return response
 
 
-async def _let_it_finish(stream: SocketStream) -> None:
+async def _let_it_finish(channel: Channel) -> None:
     """A client that is still writing would see a broken pipe, and never read its refusal."""
-    with anyio.move_on_after(1), suppress(anyio.EndOfStream):
-        await stream.send_eof()
-        while True:
-            await stream.receive(_CHUNK)
+    channel.socket.shutdown(socket.SHUT_WR)
+    deadline = anyio.current_time() + 1
+    while await channel.receive(deadline):
+        await _give_way(deadline)
+
+
+def _patience() -> float:
+    return anyio.current_time() + limits.PATIENCE
+
+
+async def _give_way(deadline: float) -> None:
+    await anyio.lowlevel.checkpoint()
+    if anyio.current_time() > deadline:
+        raise TimeoutError
 
 
 def peer(connected: socket.socket) -> tuple[int, int]:
@@ -252,20 +268,17 @@ async def _answer(handle: Handler, request: Request) -> Response:
         return error_response(JobdError(Code.INTERNAL, "a fault in jobd; its log has the details"))
 
 
-async def _next(stream: SocketStream, connection: h11.Connection) -> object:
+async def _next(channel: Channel, connection: h11.Connection, deadline: float) -> object:
     while (event := connection.next_event()) is h11.NEED_DATA:
         if connection.they_are_waiting_for_100_continue:
             go_on = h11.InformationalResponse(status_code=100, headers=[])
-            await stream.send(connection.send(go_on))
-        try:
-            connection.receive_data(await stream.receive(_CHUNK))
-        except anyio.EndOfStream:
-            connection.receive_data(b"")
+            await channel.send(connection.send(go_on), deadline)
+        connection.receive_data(await channel.receive(deadline))
     return event
 
 
 async def _send(
-    stream: SocketStream, connection: h11.Connection, response: Response, with_body: bool = True
+    channel: Channel, connection: h11.Connection, response: Response, with_body: bool = True
 ) -> None:
     with io.BytesIO(response.body) if isinstance(response.body, bytes) else response.body as body:
         size = body.seek(0, os.SEEK_END)
@@ -276,7 +289,9 @@ async def _send(
             h11.Response(status_code=response.status, reason=phrase, headers=headers)
         )
         while (chunk := body.read(_CHUNK)) or data:
-            with anyio.fail_after(limits.PATIENCE):
-                await stream.send(data + (connection.send(h11.Data(chunk)) if chunk else b""))
+            if not data:
+                await anyio.lowlevel.checkpoint()
+            data += connection.send(h11.Data(chunk)) if chunk else b""
+            await channel.send(data, _patience())
             data = b""
     connection.send(h11.EndOfMessage())
