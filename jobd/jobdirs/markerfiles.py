@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 
 STARTED = ".STARTED"
 EXITED = ".EXITED"
@@ -36,12 +37,18 @@ def take_claim(job_dir: str, fields: Mapping[str, object]) -> bool:
     """False if someone else has it. Raises OSError if the directory is missing or unusable."""
     draft = _draft(job_dir, fields)
     try:
+        return claim_with(draft, job_dir)
+    finally:
+        os.unlink(draft)
+
+
+def claim_with(draft: str, job_dir: str) -> bool:
+    """As `take_claim`, with a file that the caller has made by `write_new`."""
+    try:
         os.link(draft, f"{job_dir}/{STARTED}")
     except FileExistsError:
         # NFS repeats a request whose reply was lost, and the repeat fails on its own link.
         return os.stat(draft).st_nlink == 2
-    finally:
-        os.unlink(draft)
     return True
 
 
@@ -76,22 +83,28 @@ def read_note(job_dir: str, name: str) -> str | None:
 
 def _draft(job_dir: str, fields: Mapping[str, object]) -> str:
     """Writes a marker under a name of its own, so that it can appear whole."""
-    lines = (
-        f"{key}={value}".replace("\n", "\n ") for key, value in fields.items() if value is not None
-    )
-    data = (_HEAD + "\n".join(lines) + _END).encode(errors="replace")
     path = f"{job_dir}/.draft.{os.urandom(8).hex()}"
-    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        try:
-            while data:
-                data = data[os.write(file, data) :]
-        finally:
-            os.close(file)  # NFS reports a full disk only here.
+        write_new(path, fields)
     except OSError:
-        os.unlink(path)
+        with suppress(OSError):
+            os.unlink(path)
         raise
     return path
+
+
+def write_new(path: str, fields: Mapping[str, object]) -> None:
+    """Raises FileExistsError if there is such a file. After another error, part may be left."""
+    lines = [
+        f"{key}={value}".replace("\n", "\n ") for key, value in fields.items() if value is not None
+    ]
+    data = (_HEAD + "\n".join(lines) + _END).encode(errors="replace")
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        while data:
+            data = data[os.write(file, data) :]
+    finally:
+        os.close(file)  # NFS reports a full disk only here.
 
 
 def _read(path: str, limit: int) -> bytes | None:

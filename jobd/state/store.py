@@ -26,6 +26,10 @@ _READERS, _SLOW_READERS = 3, 2
 _ID_GAP = 10_000_000
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
+# Otherwise sqlite3 searches for a way to adapt each of these, which adds half to the cost of a row.
+sqlite3.register_adapter(type(None), lambda _: None)
+sqlite3.register_adapter(bool, int)
+
 
 class StoreError(Exception):
     """The database cannot be read or written. The message names the file and the cause."""

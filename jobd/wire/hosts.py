@@ -75,8 +75,8 @@ class Hosts(Generic[T]):
 
 def merged_hosts(known: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
     """`known`, and then the other hosts. A name gives way to a spelling with more of its domain."""
-    if not known or known == more:
-        return more
+    if not (known and more) or known == more:
+        return more or known
     names, places = list(known), Hosts((name, place) for place, name in enumerate(known))
     for name in more:
         # Checked again, since `n1` stands for no other once it has become `n1.east`.

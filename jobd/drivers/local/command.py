@@ -5,8 +5,8 @@ import fcntl
 import os
 import resource
 import signal
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import lru_cache
 
 from jobd.drivers.local.protocol import Order
 from jobd.wire.placeholders import with_variables
@@ -65,7 +65,7 @@ class Command:
             os.close(stderr)
 
     def _expand(self, path: str) -> str:
-        return with_variables(path, lambda name: self._env.get(name, ""))
+        return with_variables(path, lambda name: self._env.get(name, "")) if "{" in path else path
 
     def _open_output(self, path: str) -> int:
         # Without O_NONBLOCK, a FIFO that nobody reads would hold the runner for good.
@@ -111,10 +111,17 @@ class Command:
     def _execute(self, program: str, stdout: int, stderr: int) -> int:
         def spawn(path: str, argv: tuple[str, ...]) -> int:
             outputs = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
-            with _soft_limits(self._order.get("limits", {})):
+            # posix_spawn cannot set a child's limits, so the runner takes them on for a moment.
+            changes = _changes(tuple(self._order.get("limits", {}).items()))
+            try:
+                for number, wanted, _, hard in changes:
+                    resource.setrlimit(number, (wanted, hard))
                 return os.posix_spawn(
                     path, argv, self._env, file_actions=outputs, setpgroup=0, setsigdef=_RESETTABLE
                 )
+            finally:
+                for number, _, usual, hard in changes:
+                    resource.setrlimit(number, (usual, hard))
 
         argv = self._order["argv"]
         try:
@@ -134,19 +141,14 @@ class Command:
             raise CannotStart(UNUSABLE, f"cannot start the program {program}: {why}") from None
 
 
-@contextmanager
-def _soft_limits(limits: Mapping[str, int]) -> Iterator[None]:
-    """posix_spawn cannot set a child's limits, so the runner takes them on for a moment."""
-    changed = {}
-    try:
-        for name, wanted in limits.items():
-            soft, hard = resource.getrlimit(LIMITS[name])
-            if hard != resource.RLIM_INFINITY and not 0 <= wanted <= hard:
-                wanted = hard
-            if wanted != soft:
-                changed[LIMITS[name]] = soft, hard
-                resource.setrlimit(LIMITS[name], (wanted, hard))
-        yield
-    finally:
-        for number, usual in changed.items():
-            resource.setrlimit(number, usual)
+@lru_cache(maxsize=64)
+def _changes(limits: tuple[tuple[str, int], ...]) -> list[tuple[int, int, int, int]]:
+    """Each soft limit that is not the runner's: its number, wanted, usual and hard values."""
+    changes = []
+    for name, wanted in limits:
+        soft, hard = resource.getrlimit(LIMITS[name])
+        if hard != resource.RLIM_INFINITY and not 0 <= wanted <= hard:
+            wanted = hard
+        if wanted != soft:
+            changes.append((LIMITS[name], wanted, soft, hard))
+    return changes

@@ -225,13 +225,16 @@ class Execution:
 
     def _take_claim(self) -> bool:
         folder = self.order["dir"]
+        lock = f"{folder}/{markerfiles.LOCK}"
         try:
-            # The lock comes first, so that a claim beside a free lock means that we have left.
-            self._lock = os.open(f"{folder}/{markerfiles.LOCK}", os.O_RDWR | os.O_CREAT, 0o600)
-            os.set_inheritable(self._lock, True)
-            with suppress(OSError):  # Some mounts have no locks, and the ledger knows better.
-                fcntl.flock(self._lock, fcntl.LOCK_SH)
-            return markerfiles.take_claim(folder, self.claim)
+            # Making files is most of a brief job's cost, so the lock is also the claim's draft.
+            try:
+                markerfiles.write_new(lock, self.claim)
+            except FileExistsError:
+                self._hold(lock)
+                return markerfiles.take_claim(folder, self.claim)
+            self._hold(lock)
+            return markerfiles.claim_with(lock, folder)
         except OSError as error:
             # That is no fault of the job's. The daemon voids it when it can, and sends it again.
             unmounted = error.errno == errno.ENOENT and not os.path.isdir(os.path.dirname(folder))
@@ -239,6 +242,13 @@ class Execution:
                 return False
             message = f"cannot use the job directory {folder}: {error.strerror}"
             raise CannotStart(UNUSABLE, message) from None
+
+    def _hold(self, lock: str) -> None:
+        """This comes first, so that a claim beside a free lock means that we have left."""
+        self._lock = os.open(lock, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_inheritable(self._lock, True)
+        with suppress(OSError):  # Some mounts have no locks, and the ledger knows better.
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def _spawn(self, command: Command) -> None:
         confinement, memory = self._confinement, self.order["memory"]

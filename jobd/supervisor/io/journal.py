@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 
 from jobd.state.writes import EventRow
 from jobd.wire.states import FINAL
@@ -32,17 +33,18 @@ def log_events(events: Iterable[EventRow]) -> None:
     notable = [e for e in events if e.message or (e.kind == "state" and e.state in FINAL)]
     for event in notable:
         alike[event[2:7]].append(event)
-    for event in notable:
-        group = alike[event[2:7]]
+    for what, (first, *rest) in groupby(notable, lambda event: event[2:7]):
+        group = alike[what]
         if len(group) <= _MOST_ALIKE:
-            _log(event, {"job": event.job})
-        elif event is group[0]:
-            _log(event, {"jobs": format_ids(each.job or 0 for each in group)})
+            _log(first, {}, [each.job for each in (first, *rest)])
+        elif first is group[0]:
+            _log(first, {"jobs": format_ids(each.job or 0 for each in group)}, [None])
 
 
-def _log(event: EventRow, subject: Mapping[str, object]) -> None:
+def _log(event: EventRow, subject: Mapping[str, object], jobs: list[int | None]) -> None:
+    """It gives a line for each job, at a small part of the cost of an entry for each."""
     fields = {**subject, "attempt": event.attempt, "state": event.state, "reason": event.reason}
-    log.info(event.message or "ended", extra={"fields": fields})
+    log.info(event.message or "ended", extra={"fields": fields, "each_job": jobs})
 
 
 class _Formatter(logging.Formatter):
@@ -51,13 +53,16 @@ class _Formatter(logging.Formatter):
         self._for_journal = for_journal
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = {"level": record.levelname.lower(), **getattr(record, "fields", {})}
-        fields["message"] = record.getMessage()
+        fields = {**getattr(record, "fields", {}), "message": record.getMessage()}
         if record.exc_info:
             fields["error"] = self.formatException(record.exc_info)
         if self._for_journal:  # It adds the time itself, and reads the level from this prefix.
-            return f"<{_SYSLOG_LEVELS.get(record.levelname, 2)}>{pairs(fields)}"
-        return f"time={self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} {pairs(fields)}"
+            start = f"<{_SYSLOG_LEVELS.get(record.levelname, 2)}>"
+        else:
+            start = f"time={self.formatTime(record, '%Y-%m-%dT%H:%M:%S%z')} "
+        start, end = start + pairs({"level": record.levelname.lower()}), pairs(fields)
+        jobs = getattr(record, "each_job", [None])
+        return "\n".join(f"{start} job={job} {end}" if job else f"{start} {end}" for job in jobs)
 
 
 def set_up() -> None:

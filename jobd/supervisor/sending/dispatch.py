@@ -249,8 +249,8 @@ class Dispatcher:
 
     def _begin(self, lane: Lane, jobs: list[Job], worker: Worker | None) -> None:
         books, submission = self._books, self._new_submission(lane)
-        for job in jobs:
-            job.attempt = Attempt(job=job.id, number=job.number, submission=submission)
+        for slot, job in enumerate(jobs):  # Most keep this slot, and need not be stored again.
+            job.attempt = Attempt(job=job.id, number=job.number, submission=submission, slot=slot)
             books.save_attempt(job.attempt)
             books.move(job, Event.DISPATCHED)
             self.lanes.activate(job, lane)
@@ -322,9 +322,10 @@ class Dispatcher:
             elif result is not None or job.attempt.withdrawn:
                 self._on_gone(job, NeverSent(), result or verdict.WITHDRAWN)
             else:
-                job.attempt.slot = len(sendable) if slot is None else slot
                 slots += [] if slot is None else [slot]
-                books.save_attempt(job.attempt)
+                if (slot := len(sendable) if slot is None else slot) != job.attempt.slot:
+                    job.attempt.slot = slot
+                    books.save_attempt(job.attempt)
                 self._tracker.follow(job, job.attempt, sending=True)
                 sendable.append(job)
         if not sendable:
