@@ -24,6 +24,8 @@ _NEED_NO_WORLD = messages.Measure | messages.Watch | messages.Logged | messages.
 
 
 class Daemon:
+    frailty = 1.0  # This scales the chance of a crash at each commit and effect.
+
     def __init__(self, clock, disk, batch, on_commit):
         self.clock, self.disk, self.batch, self.on_commit = clock, disk, batch, on_commit
         self.database = sqlite3.connect(":memory:", isolation_level=None)
@@ -113,7 +115,7 @@ class Daemon:
         )
         answered = [each.request for each in effects if isinstance(each, messages.Answer)]
         if writes:
-            if self.clock.fault("failed commit", 0.005):
+            if self.clock.fault("failed commit", 0.005 * self.frailty):
                 return self.crash()
             self.database.execute("BEGIN")
             for statement, rows in writes:
@@ -125,7 +127,7 @@ class Daemon:
                 then(request)
         for effect in effects:
             if not isinstance(effect, _NEED_NO_WORLD):
-                if self.clock.fault("crash between a commit and its effect", 0.004):
+                if self.clock.fault("crash between a commit and its effect", 0.004 * self.frailty):
                     return self.crash()
                 self._count_call(effect, 1)
                 self._resume(self._effects.perform(effect), core)

@@ -76,6 +76,8 @@ class Post:
 
 
 class PackingDaemon(Daemon):
+    frailty = 0.1  # It takes so many more steps that it would seldom live to see a silence out.
+
     def _backends(self, settings):
         own = replace(settings, driver="workers", min_poll_interval=Duration(0.5))
         info = BackendInfo(PACKED, own, CAN, Traits.of(CAN))
