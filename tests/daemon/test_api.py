@@ -1,12 +1,14 @@
 import json
+import re
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobd.control.routes import ROUTES
-from tests.harness import LOCAL, ApiError
+from tests.harness import LOCAL, ApiError, until
 
 FIELDS = """id index name user backend state reason message exit_code signal attempt native_id
     native_state host priority labels attrs usage cwd workdir workdir_state stdout stderr
@@ -113,6 +115,16 @@ def test_a_job_goes_to_the_first_backend_that_can_run_it(make_daemon):
     message = refusal(daemon, "POST", "/v1/jobs", TRUE | {"cpus": 99}).message
     assert "small: " in message
     assert "big: " in message
+
+
+def test_jobs_that_come_together_each_get_their_own_record_and_line_in_the_log(daemon):
+    with ThreadPoolExecutor(16) as pool:
+        ids = list(pool.map(lambda n: daemon.submit("true", name=f"n{n}", key=f"k{n}"), range(48)))
+    names = {job["id"]: job["name"] for job in daemon.all_ended()}
+    assert [names[job] for job in ids] == [f"n{n}" for n in range(48)]
+    assert {daemon.states(job).count("waiting") for job in ids} == {1}
+    line = r"^time=\S+ level=info job=(\d+) attempt=1 state=succeeded message=ended$"
+    until(lambda: sorted(map(int, re.findall(line, daemon.log.read_text(), re.M))) == sorted(ids))
 
 
 def test_listing_filters_and_pages(daemon):

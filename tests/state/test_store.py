@@ -42,6 +42,20 @@ async def test_commits_are_synced_through_a_private_write_ahead_log(tmp_path):
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
 
 
+def test_requests_share_statements_but_pass_no_other_write():
+    def request(name):
+        return [writes.uses([]), writes.descriptions({name: "{}"}), writes.blobs({name: b""})]
+
+    merged = writes.merged([*request("a"), *request("b"), writes.probe(), *request("c")])
+    assert [write.rows for write in merged] == [
+        [("a", "{}"), ("b", "{}")],
+        [("a", b""), ("b", b"")],
+        [()],
+        [("c", "{}")],
+        [("c", b"")],
+    ]
+
+
 async def test_a_store_that_is_cancelled_still_closes_every_connection(tmp_path):
     log = tmp_path / "db-wal"  # SQLite removes it when the last one closes.
     with anyio.CancelScope() as scope:

@@ -153,6 +153,26 @@ async def test_a_void_attempt_is_not_touched(rig):
     assert job.marker(EXITED) is None
 
 
+async def test_a_lock_that_a_dead_runner_half_wrote_does_not_become_the_claim(rig):
+    job = rig.prepare("true")
+    (job.dir / markerfiles.LOCK).write_text("jobd-marker 1\nmak")
+    async with rig.daemon():
+        await rig.send(job)
+        assert (await job.exit()).code == 0
+    assert job.marker(STARTED)["maker"] == "runner"
+
+
+async def test_a_second_runner_neither_runs_an_attempt_nor_alters_its_claim(rig):
+    job = rig.prepare("touch ran")
+    markerfiles.write_new(lock := str(job.dir / markerfiles.LOCK), {"maker": "runner", "at": 1})
+    assert markerfiles.claim_with(lock, str(job.dir))
+    async with rig.daemon():
+        await rig.send(job)
+        assert await job.gone() == Gone()
+    assert not list(job.cwd.iterdir())
+    assert job.marker(STARTED) == {"maker": "runner", "at": "1"}
+
+
 async def test_a_missing_job_directory_fails_the_job_without_running_it(rig):
     job = rig.prepare("touch ran")
     job.dir.rmdir()
