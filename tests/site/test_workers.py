@@ -41,7 +41,8 @@ class Scene:
         for job in self.running:
             assert site.witness(job).started() == ["node1"]
             daemon.reach(job, state="running")
-        [self.worker] = (each for each in self.workers() if each["state"] == "running")
+        [worker] = {daemon.show(job)["worker"] for job in self.running}
+        self.worker = daemon.show(worker)
         self.waiting = [daemon.submit(command=["witness", "0"], cpus=2) for _ in range(2)]
         for job in self.waiting:
             daemon.reach(job, state="queued")
@@ -231,7 +232,8 @@ def test_its_node_crashes(make_site, away, sequel):
 def test_notice_reaches_a_job_although_its_node_remembers_no_marker(make_site):
     site = make_site(cache=120)
     packed = {"driver": "workers", "on": "cluster"}
-    daemon = site.daemon(backends={"packed": packed, "cluster": site.backend}).start()
+    backends = {"packed": packed, "cluster": site.backend}
+    daemon = site.daemon(backends=backends, cache_time="0s").start()  # Or the rerun would wait.
     job = daemon.submit(command=["witness"], preemptible=True, grace="1h")
     site.witness(job).started()
     daemon.reach(job, state="running")

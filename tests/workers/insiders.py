@@ -1,6 +1,5 @@
 """Jobs that tell a test which processes serve them."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,5 +34,5 @@ def let_go(daemon):
     (daemon.root / "go").touch()
 
 
-def workers(daemon):
-    return json.loads(daemon.jobd("list", "--all", "--json", "--label=jobd.worker=packed").stdout)
+def worker_of(daemon, job):
+    return daemon.show(daemon.show(job)["worker"])

@@ -47,8 +47,8 @@ def test_ordinary_jobs_share_one_worker(daemon):
     assert daemon.ended(limited)["reason"] == "time-limit"
     daemon.jobd("cancel", long.job)
     assert not alive(long.pid)
-    [worker] = insiders.workers(daemon)
-    assert daemon.ended(worker["id"])["state"] == "succeeded"
+    [worker] = {view["worker"] for view in daemon.jobs()}
+    assert daemon.ended(worker)["state"] == "succeeded"
     assert not long.scratch.exists()
 
 
@@ -60,7 +60,7 @@ def test_a_preemptible_job_has_notice_and_grace_when_its_worker_is_evicted(syste
     traps = f"trap '' TERM; trap '{save}' USR1"
     saver = insiders.start(daemon, traps, preemptible=True, notice_signal="USR1")
     other = insiders.start(daemon, "trap 'exit 0' TERM")
-    [worker] = insiders.workers(daemon)
+    worker = insiders.worker_of(daemon, other.job)
 
     cluster.run(*EVICT[system], worker["native_id"])
 
@@ -90,4 +90,4 @@ def test_the_proof_of_a_workers_end_covers_its_jobs(daemon, victims):
     for each in (hidden, polite):
         assert daemon.ended(each.job)["state"] == "failed"
         assert not alive(each.pid)
-    assert insiders.workers(daemon)[0]["state"] in FINAL
+    assert insiders.worker_of(daemon, hidden.job)["state"] in FINAL

@@ -63,7 +63,7 @@ def test_a_worker_needs_neither_the_daemon_nor_its_installation(make_daemon, tmp
     assert not first.scratch.exists()
     daemon.launcher = []
     assert daemon.start().ended(given)["state"] == "succeeded"
-    assert daemon.ended(insiders.workers(daemon)[0]["id"])["state"] == "succeeded"
+    assert daemon.ended(daemon.show(given)["worker"])["state"] == "succeeded"
 
 
 def test_a_worker_that_is_told_to_end_gives_notice_and_leaves_nothing(make_packed):
@@ -98,7 +98,7 @@ def test_an_end_that_a_killed_runner_did_not_report_is_not_lost(make_packed):
 def test_a_worker_that_cannot_report_finishes_its_job_and_leaves(make_packed):
     daemon = make_packed(idle="1s")
     inside = insiders.start(daemon)
-    [folder] = daemon.root.glob(f"jobs/**/{insiders.workers(daemon)[0]['id']}-*/")
+    [folder] = daemon.root.glob(f"jobs/**/{daemon.show(inside.job)['worker']}-*/")
     daemon.kill()
     moved = folder.rename(daemon.root / "elsewhere")
 

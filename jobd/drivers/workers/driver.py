@@ -87,6 +87,7 @@ class WorkersDriver(Driver):
             "margin": size.margin,
             "idle": float(settings.idle),
             "kill_grace": float(settings.kill_grace),
+            "settle": float(settings.settle),
             "passed_on": self._surroundings.passed_on,
         }
         return Spec(

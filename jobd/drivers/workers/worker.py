@@ -28,6 +28,7 @@ _TICK = 0.025
 _PAUSE_IF_FREE, _PAUSE_IF_FULL = 0.1, 0.5
 _ATTRS_PAUSE = 0.5
 _FAULT_PAUSE = 1.0
+_FIRST_ANSWER = 4.0  # Seconds for the daemon to notice a new worker, besides what caches add.
 _LONGEST_CACHE = 1e9  # JSON has no infinity.
 _TRACKING = "_CONDOR_ANCESTOR_"  # By these HTCondor knows a process that has lost its parent.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -51,6 +52,9 @@ class Worker:
         self._longest_limit = 0.0
         self._closing = False
         self._cache_time = min(caches.cache_time(caches.own_mounts()), _LONGEST_CACHE)
+        # If it left before its first orders could come, so would every worker after it.
+        there_and_back = _FIRST_ANSWER + 2 * min(self._cache_time, settings["settle"])
+        self._patience: float = max(settings["idle"], there_and_back)
 
     async def run(self) -> None:
         self._pool.open(self._scratch)
@@ -136,6 +140,7 @@ class Worker:
 
     def _take(self, message: dict[str, Any]) -> None:
         self._reports.add("heard", message["token"])
+        self._patience = self._settings["idle"]
         sender = Sender(os.geteuid(), None, *message["sender"])
         own = {name: os.environ[name] for name in self._settings["passed_on"] if name in os.environ}
         own |= {name: value for name, value in os.environ.items() if name.startswith(_TRACKING)}
@@ -218,7 +223,7 @@ class Worker:
             # A job with no limit of its own is taken to be as long as the longest so far.
             margin = max(self._settings["margin"], min(self._longest, self._limit / 2))
             idle_for = time.monotonic() - self._active_at if self._pool.is_idle else 0
-            if self._remaining < margin or idle_for >= self._settings["idle"]:
+            if self._remaining < margin or idle_for >= self._patience:
                 self._close()
             elif self._remaining < self._longest_limit:
                 for order in list(self._pool.queued()):
