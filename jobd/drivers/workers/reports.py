@@ -45,7 +45,8 @@ class Reports:
 
     def finished(self, news: News) -> None:
         ended = news["exit"]
-        if ended.get("code") == 0 and ended["usage"].get("wall_seconds", 0) < BRIEF:
+        is_undisturbed = ended.get("code") == 0 and not ended.get("stopped")
+        if is_undisturbed and ended["usage"].get("wall_seconds", 0) < BRIEF:
             self.add("finished", news)  # It was over before it could have set a trap.
         else:
             self._held.append((time.monotonic(), news))
