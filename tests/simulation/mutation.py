@@ -23,7 +23,8 @@ def violation_without(monkeypatch, remove_a_rule, often, stalls=False):
     remove_a_rule(monkeypatch)
     seed, violation = next((s, found) for s in range(1, 100) if (found := search(s)))
     monkeypatch.undo()
-    assert _violation_at(seed, often, *[_SHORT_WAIT] * stalls) is None
+    with_the_rule = _violation_at(seed, often, *[_SHORT_WAIT] * stalls)
+    assert with_the_rule is None, f"seed {seed}: {with_the_rule}"
     return violation
 
 
