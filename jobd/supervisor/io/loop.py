@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 # A commit costs the same for one row as for a hundred, so news that nobody awaits gathers.
 _GATHER = 0.02
-_BUSY, _GATHER_WHEN_BUSY = 8, 0.05
+_BUSY, _GATHER_WHEN_BUSY = 32, 0.05
 _URGENT = (
     Request, messages.Copied, messages.Prepared, messages.Observed, messages.Inspected,
     messages.Controlled, messages.MailFetched,
