@@ -28,15 +28,15 @@ _QUIET_SECONDS = 10
 
 
 def everything(scale: int) -> None:
+    on_the_site(_JOBS * scale)
     with Slurm() as cluster:
-        warm(cluster, _JOBS * scale)
-        ten_times(cluster, _JOBS * scale)
-        idle(cluster)
-        inodes(cluster)
-        at_rest(cluster)
         with _packed(cluster, _CPUS, _WORKERS) as running:
             _cold_start(running, "from a cold start", _JOBS * scale, 0.9)
-    on_the_site(_JOBS * scale)
+        at_rest(cluster)
+        inodes(cluster)
+        idle(cluster)
+        warm(cluster, _JOBS * scale)
+        ten_times(cluster, _JOBS * scale)
 
 
 def _table(cpus: int, most: int) -> dict[str, Any]:
