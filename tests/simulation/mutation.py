@@ -17,7 +17,8 @@ def violation_without(monkeypatch, remove_a_rule, often, stalls=False):
     def search(seed):
         found = _violation_at(seed, often, _SHORT_WAIT)
         # A job that only waits for its retry can outlast the short wait.
-        mere_wait = found and "never settled" in found and not stalls
+        is_for_a_node = stalls and found and ("node-down" in found or "lock-held" in found)
+        mere_wait = found and "never settled" in found and not is_for_a_node
         return _violation_at(seed, often) if mere_wait else found
 
     remove_a_rule(monkeypatch)
