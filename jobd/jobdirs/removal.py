@@ -100,7 +100,7 @@ def _remove_job(layout: Layout, removal: Removal) -> None:
     job = removal.job
     if removal.tidy:
         for _, token in removal.attempts:
-            _delete(layout.home, layout.job_dir(job, token))
+            _delete_job_dir(layout.home, layout.job_dir(job, token))
         _delete(layout.home, layout.workdir(job), removal.identity or UNSEEN, only_if_empty=True)
         return
     if removal.identity is not None:
@@ -108,10 +108,18 @@ def _remove_job(layout: Layout, removal: Removal) -> None:
     _delete(layout.home, layout.staging(job))  # No job ever runs there.
     if removal.purge:
         for number, token in removal.attempts:
-            _delete(layout.home, layout.job_dir(job, token))
+            _delete_job_dir(layout.home, layout.job_dir(job, token))
             for stream in STREAMS:
                 _delete(layout.home, layout.log(job, number, stream))
         _delete(layout.home, layout.attrs(job))
+
+
+def _delete_job_dir(home: str, path: str) -> None:
+    """Its name goes first. Were its claim to, a late copy of the attempt could win a new one."""
+    *folders, name = path.removeprefix(f"{home}/").split("/")
+    with _naming(path), _opened_below(home, folders) as parent:
+        os.rename(name, f"{name}.gone", src_dir_fd=parent, dst_dir_fd=parent)
+    _delete(home, f"{path}.gone")
 
 
 def _delete(home: str, path: str, identity: str = UNSEEN, only_if_empty: bool = False) -> None:

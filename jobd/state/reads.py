@@ -296,11 +296,9 @@ def expired(cutoffs: Cutoffs, limit: int) -> Reading[tuple[list[int], int]]:
 
 
 def removal_facts(ids: Collection[int]) -> Reading[list[RemovalFacts]]:
-    """Tidying spares a void attempt's claim, since a frozen worker may still hold its order."""
     query = f"""
         SELECT id, uid, state, workdir_state, workdir_identity, purge, untidy,
-            (SELECT json_group_array(json_array(number, token)) FROM attempts WHERE job = mine.id
-             AND NOT (untidy AND claimed_by IS 'daemon')),
+            (SELECT json_group_array(json_array(number, token)) FROM attempts WHERE job = mine.id),
             (SELECT count(*) FROM attempts WHERE job = mine.id AND confirmed_at IS NULL),
             (SELECT jobs.id FROM uses JOIN jobs ON jobs.id BETWEEN first_job AND last_job
              WHERE workdir_of = mine.id AND jobs.uid = mine.uid AND {UNCONFIRMED} LIMIT 1)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from jobd.host.agents import Agents
 from jobd.jobdirs import stamp
 from jobd.jobdirs.layout import STREAMS, Layout
+from jobd.jobdirs.markerfiles import take_claim
 from jobd.jobdirs.prepare import Preparation, prepare
 from jobd.jobdirs.removal import Removal, discard_submissions, remove
 
@@ -61,6 +63,23 @@ def test_a_purge_leaves_nothing_of_the_job(frames, layout):
 
     left = {str(path.relative_to(layout.home)) for path in Path(layout.home).rglob("*")}
     assert left == {"attrs", "jobs", "jobs/0", "logs", "logs/0", "work", "work/0", "submissions"}
+
+
+@pytest.mark.parametrize("how", ["purge", "tidy"])
+def test_no_claim_can_be_won_at_any_moment_of_a_removal(layout, monkeypatch, how):
+    [ready] = prepare(layout, "t", [Preparation(1)], {})
+    assert take_claim(job_dir := layout.job_dir(1, "t"), {"maker": "daemon"})
+    won = []
+
+    def late_copy():
+        with suppress(FileNotFoundError):
+            won.append(take_claim(job_dir, {"maker": "runner"}))
+
+    monkeypatch.setattr("jobd.jobdirs.removal.progress", late_copy)
+    assert remove(layout, [Removal(1, ready.identity, attempts=((1, "t"),), **{how: True})]) == [
+        None
+    ]
+    assert (any(won), os.listdir(layout.shard(1))) == (False, [])
 
 
 def test_without_an_identity_no_working_directory_is_touched(layout, workdir):

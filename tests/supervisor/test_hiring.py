@@ -14,7 +14,7 @@ from jobd.supervisor.sending.placement import Placement
 from jobd.wire import management, spec
 from jobd.wire.terms import Resources
 from tests.supervisor.crew_rig import SIZE, CrewRig
-from tests.supervisor.rig import CALLER, USUAL
+from tests.supervisor.rig import CALLER, RUNNING, USUAL
 
 ANOTHER_OWNERS = Resources(group=7)
 
@@ -225,3 +225,12 @@ def test_a_step_looks_at_no_more_lanes_when_ten_times_as_many_wait(monkeypatch):
         return len(looks), rig.core.books.counts["packed", "queued"]
 
     assert looks_with(200) == looks_with(2000)
+
+
+def test_workers_that_are_always_too_late_for_a_job_pause_the_backend(rig):
+    [job] = rig.submit(resources=Resources(time_limit=899.0))
+    [worker] = rig.workers()
+    rig.listed[worker], rig.speaking[worker] = RUNNING, rig.time + 850
+    rig.run(2)
+    reason, why = rig.why(job)
+    assert (reason, "ask for less time" in why) == ("back-off", True)

@@ -14,6 +14,7 @@ from jobd.supervisor.following.workers import Roster, Worker
 from jobd.supervisor.sending.lanes import Lane
 from jobd.supervisor.sending.placement import Placement, how_many_fit, owner_of
 from jobd.wire.states import FINAL, Reason, State
+from jobd.wire.units import format_duration
 
 _PATIENCE = 2.0  # Demand can dip between two stages, and a place in the queue is worth keeping.
 _TURN = 600.0  # For so long a user keeps a busy worker while another user has none.
@@ -48,10 +49,12 @@ class Hirer:
         self._cancel = cancel
         self._records = defaultdict[Owner, _Record](_Record)
         self._hiring = False
+        self._awaited: set[Job] = set()  # Those that had yet to speak at the last look.
 
     def advance(self, waiting: dict[Lane, int]) -> None:
         """`waiting` has how many jobs of each lane could be sent."""
         self._learn()
+        self._look_at_newcomers(waiting)
         if self._hiring:
             return
         jobs = self._by_owner()
@@ -170,6 +173,18 @@ class Hirer:
                 self._records[owner].failures = 0
             else:
                 self._failed(owner, f"job {job.id}: {failure}")
+
+    def _look_at_newcomers(self, waiting: dict[Lane, int]) -> None:
+        """One that is too late for a job as soon as it can be given any would be made for ever."""
+        awaited, self._awaited = self._awaited, set(filter(self._is_coming, self._roster.jobs()))
+        for worker in self._workers_in(sorted(awaited - self._awaited, key=lambda job: job.id)):
+            left = worker.ends_at - self._books.now.steady - worker.lag
+            limits = (
+                e.kind.resources.time_limit or 0 for e in waiting if owner_of(e) == worker.owner
+            )
+            if worker.takes_jobs and max(limits, default=0) > left:
+                words = f"had only {format_duration(max(left, 0))} left once it was ready"
+                self._failed(worker.owner, f"job {worker.id} {words}; ask for less time than that")
 
     def _failed(self, owner: Owner, words: str) -> None:
         record = self._records[owner]
