@@ -16,7 +16,12 @@ class Room(NamedTuple):
     gpus: int = 0
 
     def plus(self, other: "Room", times: int = 1) -> "Room":
-        return Room(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
+        return Room(
+            self.active + times * other.active,
+            self.cpus + times * other.cpus,
+            self.memory + times * other.memory,
+            self.gpus + times * other.gpus,
+        )
 
     def fits(self, need: "Room") -> bool:
         return all(not asked or asked <= free for asked, free in zip(need, self, strict=True))
