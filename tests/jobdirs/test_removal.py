@@ -68,7 +68,8 @@ def test_a_purge_leaves_nothing_of_the_job(frames, layout):
 @pytest.mark.parametrize("how", ["purge", "tidy"])
 def test_no_claim_can_be_won_at_any_moment_of_a_removal(layout, monkeypatch, how):
     [ready] = prepare(layout, "t", [Preparation(1)], {})
-    assert take_claim(job_dir := layout.job_dir(1, "t"), {"maker": "daemon"})
+    job_dir = layout.job_dir(1, "t")
+    assert take_claim(job_dir, {"maker": "daemon"})
     won = []
 
     def late_copy():
