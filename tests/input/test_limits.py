@@ -9,7 +9,7 @@ import pytest
 from jobd.admission.scripts import MAX_SCRIPT
 from jobd.config import Limits
 from jobd.state.queries import filter_for
-from jobd.wire import limits
+from jobd.wire import files, limits
 from jobd.wire.spec import Selector
 from tests.harness import ApiError
 
@@ -39,7 +39,7 @@ def test_the_manual_states_every_limit():
         MAX_SCRIPT, "MAX_DIRECTIVES", "MAX_DIRECTIVE",
         "MAX_ATTRS_SIZE", "MAX_ATTRS", "MAX_ATTR_KEY", "MAX_ATTR_VALUE", "MAX_ATTRS_HISTORY",
         usual.max_connections, usual.max_connections_per_user, "MAX_WISHES", "PATIENCE",
-        "SLOWEST_RATE",
+        "SLOWEST_RATE", "LOG_PART", files.MAX_LISTED,
     ]  # fmt: skip
     assert stated == [vars(limits).get(each, each) for each in in_order]
     assert set(filter(str.isupper, vars(limits))) <= set(in_order)
@@ -54,11 +54,11 @@ EXCESSES = {
     "arrays": ("batches", lambda: {"jobs": [HELD | {"array": "1-600000"}] * 2}, "1,000,000 jobs"),
     "views": ("jobs", lambda: HELD | {"array": "0-100000"}, "/v1/batches"),
     "wide views": ("jobs", lambda: {"array": "1-9999", "command": ["x" * 99_999]}, "/v1/batches"),
-    "arguments": ("jobs", lambda: {"command": ["x"] * 200_001}, "<= 200000"),
-    "variables": ("jobs", lambda: HELD | {"env": numbered(10_001)}, "<= 10000"),
-    "labels": ("jobs", lambda: HELD | {"labels": numbered(MOST_LABELS + 1)}, "<= 256"),
-    "label filter": ("jobs/hold", lambda: {"select": {"labels": numbered(2000)}}, "<= 256"),
-    "name filter": ("jobs/hold", lambda: {"select": {"name": "*" * 60_000}}, "<= 1024"),
+    "arguments": ("jobs", lambda: {"command": ["x"] * 200_001}, "at most 200,000"),
+    "variables": ("jobs", lambda: HELD | {"env": numbered(10_001)}, "at most 10,000"),
+    "labels": ("jobs", lambda: HELD | {"labels": numbered(MOST_LABELS + 1)}, "at most 256"),
+    "label filter": ("jobs/hold", lambda: {"select": {"labels": numbered(2000)}}, "at most 256"),
+    "name filter": ("jobs/hold", lambda: {"select": {"name": "*" * 60_000}}, "at most 1,024"),
     "ranges": ("jobs/hold", lambda: {"select": {"ids": "1," * 10**6}}, "250,000 numbers"),
     "after": ("jobs", lambda: HELD | {"after": f"1-{10**17}"}, "1,000,000 others"),
     "duration": ("jobs", lambda: HELD | {"grace": "1s " * 10**6 + "!"}, "100 characters"),
