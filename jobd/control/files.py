@@ -37,11 +37,11 @@ async def list_files(service: Service, call: Call) -> Listing:
 
 
 async def read_files(service: Service, call: Call) -> Response:
+    job, uid = await _job_and_owner(service, call)
     parts = call.body(ReadFiles).parts
     _check(part.path for part in parts)
     if sum(part.length for part in parts) > MAX_READ:
         raise JobdError(Code.TOO_LARGE, f"one read may ask for {format_size(MAX_READ)} in all")
-    job, uid = await _job_and_owner(service, call)
     found = await _ask(service, uid, fetching.read_parts, job.cwd, parts)
     if isinstance(found, fetching.BadPart):
         raise JobdError(Code.CONFLICT, found.message, found.position)

@@ -32,13 +32,14 @@ def command(folder: str, uid: int, cgroup: str, gid: int | None, greet: bool = F
 
 def begin(folder: str, uid: str, cgroup: str, group: str, greet: str) -> None:
     """Standard input is the socket to the daemon."""
+    # Here, since conda's builds of Python cannot ask posix_spawn for a session.
+    with suppress(PermissionError):  # It leads one already.
+        os.setsid()
     gid = int(group) if group else None
     if gid is not None and users.needs_sg(gid):
         again = command(folder, int(uid), cgroup, gid, greet=True)
         os.execvp("sg", users.through_sg(gid, again, os.environ))
     if greet:
-        with suppress(PermissionError):  # It leads a session already, unless sg has forked.
-            os.setsid()
         _greet()
     runner.main(folder, int(uid), cgroup, gid)
 

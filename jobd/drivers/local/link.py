@@ -65,7 +65,6 @@ class Link:
                     (os.POSIX_SPAWN_OPEN, 1, f"{folder}/{_LOG}", appending, 0o600),
                     (os.POSIX_SPAWN_DUP2, 1, 2),
                 ],
-                setsid=True,
                 setsigmask=(),
             )
             theirs.close()  # Frees a descriptor, so that the next step cannot lack one.
