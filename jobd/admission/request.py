@@ -27,7 +27,7 @@ from jobd.supervisor.sending.launches import OWN_VARIABLES
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_STORED
-from jobd.wire.spec import SURROUNDINGS, Spec
+from jobd.wire.spec import SURROUNDINGS, WORKER_LABEL, Spec
 from jobd.wire.terms import Policy, Resources
 from jobd.wire.units import format_ids, parse_array
 
@@ -112,6 +112,8 @@ class Admission:
         base_env = self._base_env(spec.base_env)
         route, policy, script, script_digest, exported = await self._terms_of(spec, base_env)
         backend, resources, wishes, *_ = route
+        if WORKER_LABEL in asked.labels and self._drivers[backend].capabilities.worker:
+            raise JobdError(Code.REFUSED, f"a worker cannot go to {backend}, a workers backend")
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = (
             specs.field("array", parse_array, array) if array is not None else (None, None)

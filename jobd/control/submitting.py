@@ -21,7 +21,7 @@ from jobd.state.job import After, Caller
 from jobd.supervisor.common.requests import Add
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_BODY, MAX_VIEWS, SMALL_BODY, SMALL_SUBMISSION
-from jobd.wire.spec import Batch, Selector, Spec
+from jobd.wire.spec import WORKER_LABEL, Batch, Selector, Spec
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids, format_in_order, parse_ids
 from jobd.wire.views import JobView, Plan, Receipt
@@ -134,6 +134,8 @@ async def _admit(
         changed = await through_hooks(service, call.caller, specs, first)
         for item, (spec, asked) in enumerate(zip(changed, specs, strict=True), first):
             with _at(item):
+                if WORKER_LABEL in spec.labels or WORKER_LABEL in asked.labels:
+                    raise JobdError(Code.INVALID, f"labels: {WORKER_LABEL} is only for workers")
                 await admission.admit(spec, asked)
             if admission.jobs > SMALL_SUBMISSION or admission.stored > SMALL_BODY:
                 await turn.go_alone()

@@ -20,7 +20,7 @@ from jobd.supervisor.sending.launches import paths
 from jobd.wire.management import ManagementEvent
 from jobd.wire.placeholders import with_numbers
 from jobd.wire.states import Reason, State, WorkdirState
-from jobd.wire.terms import Policy, Resources
+from jobd.wire.terms import Policy, Resources, WorkerName
 from jobd.wire.views import AttemptView, EventView, JobView, PolicyView, ResourcesView
 
 _PAGE = 1000
@@ -117,7 +117,7 @@ class Viewer:
 
 
 def _worker_in(row: Row) -> int | None:
-    return int(row["worker"].partition("-")[0]) if row["worker"] else None
+    return WorkerName.of(row["worker"]).job if row["worker"] else None
 
 
 def _attempt_view(row: Row, layout: Layout) -> AttemptView:

@@ -20,6 +20,7 @@ from jobd.drivers.health import NodeSurvey as NodeSurvey
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Claim, Exit, Launch, Maker
 from jobd.wire.errors import Code
+from jobd.wire.states import Reason
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 
@@ -169,6 +170,7 @@ class Outcome(Struct, frozen=True):
     signal: int | None = None
     message: str | None = None
     usage: Usage = Usage()
+    workers_reason: Reason | None = None  # With WORKER_ENDED, why the worker's own attempt did.
 
 
 class Gone(Struct, frozen=True, tag=True, gc=False):

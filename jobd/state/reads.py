@@ -23,7 +23,7 @@ from jobd.state.rows import JOB_COLUMNS, jobs_in, shared, submission_in
 from jobd.state.sql import EACH, JOBS_IN_SPANS, REVEALED, UNCONFIRMED, Reading, Row, to_json
 from jobd.state.writes import Key
 from jobd.wire.states import Reason, State, WorkdirState
-from jobd.wire.terms import Policy
+from jobd.wire.terms import Policy, WorkerName
 from jobd.wire.units import parse_ids
 from jobd.wire.views import Restraints
 
@@ -62,6 +62,7 @@ class WorkerEnd(NamedTuple):
 
     message: str | None
     unproven: bool
+    reason: Reason | None = None
 
 
 class Snapshot(Struct):
@@ -165,12 +166,14 @@ def snapshot() -> Reading[Snapshot]:
 def _workers(names: Collection[str]) -> Reading[dict[str, WorkerEnd | None]]:
     """A record expires only after a confirmed end."""
     found: dict[str, WorkerEnd | None] = dict.fromkeys(names, WorkerEnd(None, True))
-    query = f"""SELECT job || '-' || attempts.token, confirmed_at, attempts.message, unproven
+    query = f"""SELECT job || '-' || attempts.token, confirmed_at, attempts.message, unproven,
+                       attempts.reason
                 FROM attempts JOIN jobs ON id = job WHERE job IN {EACH}"""
-    ids = [int(name.partition("-")[0]) for name in names]
-    for name, confirmed_at, message, unproven in (yield query, (to_json(ids),)):
+    ids = [WorkerName.of(name).job for name in names]
+    for name, confirmed_at, message, unproven, reason in (yield query, (to_json(ids),)):
         if name in found:
-            found[name] = WorkerEnd(message, bool(unproven)) if confirmed_at else None
+            end = WorkerEnd(message, bool(unproven), reason and Reason(reason))
+            found[name] = end if confirmed_at else None
     return found
 
 

@@ -1,5 +1,7 @@
 """The terms on which a job runs: what its spec asks, in bytes and seconds."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from jobd.wire.states import Reason
@@ -44,3 +46,18 @@ class Policy(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     notice_signal: str | None = "TERM"
     grace: float = 60.0
     stall_limit: float | None = None
+
+
+class WorkerName(NamedTuple):
+    """One attempt of a worker's job. As text, it is what `Submission.worker` holds."""
+
+    job: int
+    token: str
+
+    @classmethod
+    def of(cls, text: str) -> "WorkerName":
+        job, _, token = text.partition("-")
+        return cls(int(job), token)
+
+    def __str__(self) -> str:
+        return f"{self.job}-{self.token}"

@@ -59,6 +59,8 @@ def test_so_do_those_of_a_backends_prologue_unless_they_are_too_many(frames, pad
     subprocess.run([*frames.shell.split(), "-c", text], env=node, check=True)
     seen = environment_of(attempt)
     assert (seen["SET"], seen["KEPT"], seen.get("JOBD_BEFORE_PROLOGUE")) == (winner, "mine", None)
+    assert "JOBD_PROLOGUE_AT" not in seen
+    assert "\nprologue_at=" in (attempt.dir / ".STARTED").read_text()
 
 
 @pytest.mark.parametrize("umask", [0o077, 0o002])

@@ -112,7 +112,7 @@ def test_refusals_pause_the_backend_for_longer_and_longer(rig):
     assert len(pauses) == 4
     assert rig.why(job) == (
         "back-off",
-        "workers keep failing to start, so jobd pauses: no such account",
+        "workers have failed to start, so jobd pauses: no such account",
     )
 
 
@@ -234,3 +234,18 @@ def test_workers_that_are_always_too_late_for_a_job_pause_the_backend(rig):
     rig.run(2)
     reason, why = rig.why(job)
     assert (reason, "ask for less time" in why) == ("back-off", True)
+
+
+def test_a_wide_job_gets_a_new_worker_when_the_free_cpus_are_in_pieces(rig):
+    jobs = rig.submit(4)
+    rig.boot(*rig.workers())
+    rig.run(3)
+    rig.begin(*jobs)
+    rig.complete(*{rig.worker_of(job): job for job in jobs}.values())
+    [wide] = rig.submit(resources=Resources(cpus=2))
+    rig.run(5)
+    *_, third = workers = rig.workers()
+    assert len(workers) == 3
+    rig.boot(third)
+    rig.run(3)
+    assert rig.worker_of(wide) == third

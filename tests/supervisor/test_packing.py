@@ -209,3 +209,53 @@ def test_a_suspension_is_stored_with_the_report_of_it(rig):
         rig.reload()
         rig.run(3)
         assert rig.state(job) == state
+
+
+def test_a_job_that_is_queued_in_a_worker_says_so(rig):
+    worker, (*_, queued) = busy_worker(rig)
+    assert rig.why(queued) == ("capacity", f"it waits for room in its worker, job {worker}")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "state", "reason"),
+    [
+        (Ending.OUT_OF_MEMORY, "failed", "out-of-memory"),
+        (Ending.FAILED, "failed", "lost"),
+        (Ending.TIME_LIMIT, "waiting", "preempted"),
+        (Ending.CANCELLED, "waiting", "preempted"),
+        (Ending.PREEMPTED, "waiting", "preempted"),
+    ],
+)
+def test_a_rerun_is_free_only_if_the_job_cannot_have_ended_its_worker(
+    rig, restarts, ending, state, reason
+):
+    worker, (job, *_) = busy_worker(rig, policy=PREEMPTIBLE)
+    rig.tell(worker, cache_time=10)
+    rig.end(worker, Exit(1), Outcome(ending))
+    if restarts:
+        rig.reload()
+    rig.run(200, pace=4)
+    query = "SELECT reason FROM attempts WHERE job = ? AND number = 1"
+    assert (rig.state(job), *rig.database.execute(query, (job,)).fetchone()) == (state, reason)
+    assert not [line for line in rig.history(job, "note") if "is gone from" in line]
+
+
+def test_a_job_whose_workers_keep_being_signalled_waits_longer_each_time(rig):
+    [job] = rig.submit(policy=PREEMPTIBLE)
+    rig.boot(*rig.workers())
+    sent_again_at_once = []
+    for _ in range(5):
+        rig.run(10)
+        rig.begin(job)
+        rig.complete(job, cause=Cause.WORKER_ENDED)
+        rig.run(2)
+        sent_again_at_once.append(rig.state(job) == "queued")
+    assert (sent_again_at_once[0], sent_again_at_once[-1]) == (True, False)
+
+
+def test_a_worker_cannot_be_retried_on_a_workers_backend(rig):
+    rig.submit()
+    rig.end(worker := rig.workers()[0], Exit(1))
+    request = rig.ask(spec.Retry(to="packed"), worker)
+    assert "is a worker" in request.results[worker].error.message

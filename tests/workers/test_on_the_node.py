@@ -4,13 +4,19 @@ import ast
 import os
 import shutil
 import signal
+import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
 import jobd
-from jobd.drivers.workers import bundle
-from tests.harness import LOCAL, alive, until
+from jobd.drivers.workers import bundle, sizes
+from jobd.drivers.workers.node import time_left
+from jobd.wire.terms import Resources
+from tests.harness import LOCAL, ApiError, alive, until
+from tests.service.support import hook
 from tests.workers import insiders
 
 
@@ -108,3 +114,73 @@ def test_a_worker_that_cannot_report_finishes_its_job_and_leaves(make_packed):
     assert not inside.scratch.exists()
     moved.rename(folder)
     assert daemon.start().ended(inside.job)["state"] == "succeeded"
+
+
+def test_each_job_has_a_tmpdir_of_its_own_which_goes_with_the_worker(make_packed):
+    daemon = make_packed(max_workers=1, idle="1s")
+    keeper = insiders.start(daemon, 'touch "$TMPDIR/mine"; echo "$TMPDIR" >"$ROOT/tmpdir"')
+    own = Path((daemon.root / "tmpdir").read_text().strip())
+
+    other = daemon.ended(daemon.submit('touch "$TMPDIR/x"; ls -A "$TMPDIR"'))
+
+    assert daemon.logs(other["id"]) == "x\n"
+    insiders.let_go(daemon)
+    until(lambda: not alive(keeper.python))
+    assert not own.parent.exists()
+
+
+def test_a_worker_whose_folder_is_deleted_runs_nothing_twice_at_once_and_fails(make_packed):
+    daemon = make_packed(worker={"cpus": 1}, max_workers=1, idle="1h")
+    is_alone = '[ $JOBD_ATTEMPT = 1 ] || exec flock -n "$ROOT/held" true'
+    first = insiders.start(daemon, f'{is_alone}; exec 7>"$ROOT/held"; flock 7', retries=1)
+    worker = daemon.reach(first.job, state="running")["worker"]
+
+    shutil.rmtree(first.scratch)
+    os.kill(first.runner, signal.SIGKILL)
+
+    until(lambda: daemon.show(first.job)["attempt"] == 2)
+    assert not alive(first.pid)
+    assert daemon.ended(first.job)["state"] == "succeeded"
+    view = daemon.ended(worker)
+    assert view["state"] == "failed"
+    assert f"its code in {first.scratch} on {os.uname().nodename} has been" in view["message"]
+
+
+def test_a_worker_with_too_few_devices_fails_at_its_start(tmp_path):
+    env = {
+        "PATH": os.environ["PATH"], "JOBD_DIR": str(tmp_path), "JOBD_TOKEN": "1-a",
+        "CUDA_VISIBLE_DEVICES": "3", "JOBD_WORKER_SIZE": sizes.as_told(Resources(gpus=2)),
+        "TMPDIR": str(tmp_path),
+    }  # fmt: skip
+    told = '{"idle": 1, "kill_grace": 1, "settle": 0}'
+    (script := tmp_path / "script").write_text(bundle.script())
+
+    assert subprocess.run(["sh", script, sys.executable, told], env=env).returncode == 1
+    assert "was to have 2 GPUs, but CUDA_VISIBLE_DEVICES" in (tmp_path / ".FAILED").read_text()
+    assert sorted(os.listdir(tmp_path)) == [".FAILED", "script"]
+
+
+@pytest.mark.parametrize("claim", ["at={long_ago}", "at={now}\nprologue_at={long_ago}"])
+def test_a_workers_time_counts_from_its_claim_or_its_prologue(tmp_path, claim):
+    fields = claim.format(now=time.time(), long_ago=time.time() - 5000)
+    (tmp_path / ".STARTED").write_text(f"jobd-marker 1\n{fields}\nend\n")
+    assert 4000 < time_left(10_000, str(tmp_path)) <= 4990
+
+
+@pytest.mark.soak
+def test_a_worker_follows_what_hooks_make_of_it(make_packed):
+    daemon = make_packed(worker={"cpus": 4}, max_workers=1)
+    with pytest.raises(ApiError, match="is only for workers"):
+        daemon.submit("true", labels={"jobd.worker": "packed"})
+
+    hook(daemon, "rule", "submit", "event.spec.backend = 'packed'")
+    wide = daemon.submit("true", cpus=4)
+    until(lambda: "a worker cannot go to packed" in daemon.show(wide)["message"])
+
+    hook(daemon, "rule", "submit", "if event.spec.labels: event.spec.cpus = 1")
+    until(lambda: "a hook makes them too small" in daemon.show(wide)["message"])
+    assert daemon.jobd("list", "--all", "--label", "jobd.worker=packed").stdout == ""
+
+    first = insiders.start(daemon)
+    assert b'"cpus":1,' in Path(f"/proc/{first.python}/environ").read_bytes()
+    insiders.let_go(daemon)

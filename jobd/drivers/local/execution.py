@@ -85,6 +85,7 @@ class Execution:
             if self._told_to_vacate():
                 self._exit["noticed"] = True
             else:
+                self._make_tmpdir()
                 self._spawn(command)
         except CannotStart as refusal:
             self.refuse(refusal)
@@ -95,7 +96,7 @@ class Execution:
 
     @property
     def is_in_worker(self) -> bool:
-        return "eviction_grace" in self.order
+        return self.order.get("in_worker", False)
 
     @property
     def suspended(self) -> bool:
@@ -149,6 +150,9 @@ class Execution:
             if self.order["memory"] and self._cgroup.ran_out_of_memory():
                 self._exit.setdefault("stopped", "out-of-memory")
             self._cgroup.remove()
+        if "tmpdir" in self.order:
+            with suppress(OSError):
+                os.rmdir(self.order["tmpdir"])
         usage: Fields = {}
         if self._wall_seconds is not None:
             usage = _usage(self._cpu_seconds, self._wall_seconds, self._max_rss)
@@ -249,6 +253,13 @@ class Execution:
         os.set_inheritable(self._lock, True)
         with suppress(OSError):  # Some mounts have no locks, and the ledger knows better.
             fcntl.flock(self._lock, fcntl.LOCK_SH)
+
+    def _make_tmpdir(self) -> None:
+        if folder := self.order.get("tmpdir"):
+            try:
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+            except OSError as error:
+                raise CannotStart(UNUSABLE, f"cannot make {folder}: {error.strerror}") from None
 
     def _spawn(self, command: Command) -> None:
         confinement, memory = self._confinement, self.order["memory"]

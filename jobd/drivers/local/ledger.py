@@ -31,6 +31,13 @@ class Record(NamedTuple):
     suspended: bool
     native_ids: Sequence[str] = ()  # As NAME=VALUE, if it was submitted from inside a batch job.
 
+    @classmethod
+    def of(cls, order: Order, cgroup: str | None = None, suspended: bool = False) -> "Record":
+        share = order["cpus"], order["memory"], order["devices"]
+        sources = order["env"], order["base_env"]
+        ids = [f"{name}={env[name]}" for env in sources for name in ID_VARIABLES if name in env]
+        return cls(VERSION, order["job"], order["token"], *share, cgroup, suspended, ids)
+
 
 class Entry(NamedTuple):
     folder: str
@@ -64,6 +71,9 @@ class Entry(NamedTuple):
         except (ValueError, KeyError, TypeError):
             raise ValueError(f"{self.path} is damaged") from None
 
+    def is_missing(self) -> bool:
+        return not os.path.exists(self.path)
+
     def remove(self) -> None:
         for path in (self.socket, self.path):
             with suppress(FileNotFoundError):
@@ -85,10 +95,7 @@ class Pen:
         self._cgroup = cgroup
 
     def write(self, order: Order, *, suspended: bool = False) -> None:
-        share = order["cpus"], order["memory"], order["devices"]
-        sources = order["env"], order["base_env"]
-        ids = [f"{name}={env[name]}" for env in sources for name in ID_VARIABLES if name in env]
-        record = Record(VERSION, order["job"], order["token"], *share, self._cgroup, suspended, ids)
+        record = Record.of(order, self._cgroup, suspended)
         os.pwrite(self._file, json.dumps(record._asdict()).encode() + b"\n", 0)
 
     def clear(self) -> None:

@@ -80,6 +80,7 @@ class Pool:
         self._folder = ""
         self.is_open = False  # Not until earlier runners are accounted for.
         self.spawn_trouble: str | None = None
+        self.spawn_failures = 0  # In a row.
         self._winding_down = False
 
     def open(self, state_dir: str) -> None:
@@ -264,6 +265,7 @@ class Pool:
 
         if self.is_open and self.spawn_trouble is None:
             self.spawn_trouble = f"cannot start a runner: {why}"
+            self.spawn_failures += 1
             log.warning("%s", self.spawn_trouble)
             self._tell(CHANGED)
             self._loop.spawn(resume)
@@ -277,7 +279,8 @@ class Pool:
         return runner
 
     def _hear(self, runner: _Runner, batch: list[News]) -> None:
-        runner.never_spoke = False
+        if runner.never_spoke:
+            runner.never_spoke, self.spawn_failures = False, 0
         for news in batch:
             if (key := (news.get("job", 0), news.get("token", ""))) not in runner.attempts:
                 continue
@@ -329,6 +332,8 @@ class Pool:
         in_hand = (record.job, record.token) if record else None
         if runner.never_spoke and runner.attempts and record is None:
             self._pause_spawning(f"it ended at once; see {runner.link.log}")
+        if record is None and entry.is_missing():
+            await self._clear_up_from_memory(runner)
         for key in [key for key in runner.attempts if key != in_hand]:
             self._take_back(key)
         if record is not None:
@@ -346,3 +351,16 @@ class Pool:
         elif self._machine.cgroup:
             Cgroup(self._machine.cgroup).child(entry.name).remove()
         entry.remove()
+
+    async def _clear_up_from_memory(self, runner: _Runner) -> None:
+        """Its entry may have been deleted, so it may have begun any attempt that it was given."""
+        link, keys = runner.link, list(runner.attempts)
+        runner.leaving = True
+        for attempt in filter(None, list(runner.attempts.values())):
+            order = attempt.order.copy()
+            order["base_env"] = attempt.base_env
+            leftovers = Leftovers(link.entry, ledger.Record.of(order), link.found_alive)
+            await leftovers.end(self._machine.kill_grace, self._loop)
+        if keys and not runner.never_spoke:
+            self._unplace(keys[0])
+            self._tell({"kind": "killed", "job": keys[0][0], "token": keys[0][1]})

@@ -29,6 +29,7 @@ News = dict[str, Any]  # Any message from a runner.
 # Inside a worker, runners and jobs carry its token in this variable and inherit its lock. So
 # whatever shows that the worker is gone shows it of them too.
 WORKER_TOKEN, WORKER_LOCK = "JOBD_WORKER_TOKEN", 9
+WORKER_SIZE = "JOBD_WORKER_SIZE"  # This tells a worker what its own job was granted, as JSON.
 
 
 class Order(TypedDict):
@@ -54,7 +55,9 @@ class Order(TypedDict):
     time_limit: float | None
     kill_grace: float
     notice_signal: int | None
-    eviction_grace: NotRequired[float | None]  # Only in a worker. None unless it is preemptible.
+    in_worker: NotRequired[bool]  # Only such an order has the two below.
+    eviction_grace: NotRequired[float | None]  # None unless it is preemptible.
+    tmpdir: NotRequired[str]  # The runner makes it, and removes it if the job leaves it empty.
 
 
 class Lines:

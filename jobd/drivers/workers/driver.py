@@ -14,6 +14,7 @@ from jobd.drivers.contract import (
     DriverError,
     Finished,
     Hiring,
+    Lasting,
     Listing,
     Mail,
     NoAnswer,
@@ -32,7 +33,7 @@ from jobd.drivers.workers.surroundings import Surroundings
 from jobd.drivers.workers.systems.choice import system_of
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.wire.spec import WORKER_LABEL, Spec
-from jobd.wire.terms import Resources
+from jobd.wire.terms import Resources, WorkerName
 
 _MAX_ARRAY = 1000
 # An evicted worker leaves with its last job, so the batch system's patience is the real bound.
@@ -80,11 +81,6 @@ class WorkersDriver(Driver):
     def worker_spec(self) -> Spec:
         settings, size = self.settings, self.settings.worker
         told = {
-            "cpus": size.cpus,
-            "memory": size.memory and int(size.memory),
-            "gpus": size.gpus,
-            "time_limit": size.time_limit and float(size.time_limit),
-            "margin": size.margin,
             "idle": float(settings.idle),
             "kill_grace": float(settings.kill_grace),
             "settle": float(settings.settle),
@@ -113,9 +109,11 @@ class WorkersDriver(Driver):
             # The settings may have shrunk since it was admitted.
             if why := self.admit(each.resources):
                 answers.append(Refused(why))
-                continue
-            letters[each.uid].setdefault(each.worker or "", []).append(self._run_message(each))
-            answers.append(Accepted({"version": 1}))
+            elif each.worker is None:
+                answers.append(Refused("no worker could take it", Lasting.FOR_NOW))
+            else:
+                letters[each.uid].setdefault(each.worker, []).append(self._run_message(each))
+                answers.append(Accepted({"version": 1}))
         await self._deliver(letters)
         return answers
 
@@ -151,11 +149,12 @@ class WorkersDriver(Driver):
         letters = defaultdict[int, dict[str, list[object]]](dict)
         for each in attempts:
             message = {**request, "job": each.job, "token": each.token}
-            letters[each.uid].setdefault(each.worker or "", []).append(message)
+            if each.worker:
+                letters[each.uid].setdefault(each.worker, []).append(message)
         await self._deliver(letters)
 
     async def details(self, attempt: Tracked) -> Mapping[str, str]:
-        return {"worker": (attempt.worker or "").partition("-")[0]}
+        return {"worker": str(WorkerName.of(attempt.worker).job)} if attempt.worker else {}
 
     async def close_workers(self, uid: int, workers: Sequence[str]) -> None:
         await self._deliver({uid: {worker: [{"kind": "close"}] for worker in workers}})

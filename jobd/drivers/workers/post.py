@@ -12,14 +12,14 @@ from jobd.drivers.workers import mail
 from jobd.host.agent import progress
 from jobd.jobdirs import caches, stamp
 from jobd.jobdirs.layout import Layout
+from jobd.wire.terms import WorkerName
 
 _MOST_BYTES = 4 << 20  # For one worker in one call.
 _decode = msgspec.json.Decoder(Mail).decode
 
 
 def _folder(layout: Layout, worker: str) -> str:
-    job, _, token = worker.partition("-")
-    return layout.job_dir(int(job), token)
+    return layout.job_dir(*WorkerName.of(worker))
 
 
 def deliver(layout: Layout, letters: list[tuple[str, bytes]]) -> None:

@@ -7,8 +7,8 @@ from msgspec import Meta, field
 
 from jobd.config import Duration, Positive, Size, Table
 from jobd.drivers.containers import ContainerSettings
+from jobd.drivers.workers import sizes
 from jobd.wire.terms import Resources
-from jobd.wire.units import format_duration, format_size
 
 # Unless its own table has these, it takes them from the backend that its workers run on.
 INHERITED = (
@@ -35,8 +35,7 @@ class WorkerSize(Table, frozen=True, kw_only=True):
 
     @property
     def margin(self) -> float:
-        """With less than this left of its time, it starts no more jobs."""
-        return min((self.time_limit or 0) / 10, 300)
+        return sizes.margin_of(self.time_limit)
 
     def as_resources(self) -> Resources:
         memory, limit = self.memory and int(self.memory), self.time_limit and float(self.time_limit)
@@ -68,17 +67,8 @@ class WorkersSettings(ContainerSettings, frozen=True, kw_only=True):
         has = self.worker
         if (wanted.nodes or 1) > 1:
             return f"it asks for {wanted.nodes} nodes, and a worker has 1"
-        if wanted.all_cpus > has.cpus:
-            return f"it asks for {wanted.all_cpus} CPUs, and a worker has {has.cpus}"
-        if has.memory and (wanted.memory or 0) > has.memory:
-            asked = format_size(wanted.memory or 0)
-            return f"it asks for {asked} of memory, and a worker has {format_size(has.memory)}"
-        if wanted.gpus > has.gpus:
-            asked = "1 GPU" if wanted.gpus == 1 else f"{wanted.gpus} GPUs"
-            return f"it asks for {asked}, and a worker has {has.gpus or 'none'}"
-        if has.time_limit and (wanted.time_limit or 0) > (most := has.time_limit - has.margin):
-            asked = format_duration(wanted.time_limit or 0)
-            return f"it asks for {asked}, and a worker has time for {format_duration(most)}"
+        if why := sizes.excess(wanted, has.as_resources(), has.margin):
+            return why
         for name in ("queue", "account"):
             if (value := getattr(wanted, name)) not in (None, getattr(has, name)):
                 return f"it asks for the {name} {value!r}, which is not that of its workers"

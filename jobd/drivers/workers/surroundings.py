@@ -29,8 +29,7 @@ _ENCLOSING: dict[str, type[BatchDriver]] = {
     "LSB_JOBID": LsfDriver,
     "LOADL_STEP_ID": LoadLevelerDriver,
 }
-# A site sets these for the allocation, on its node. The submitter's would be wrong there.
-_OF_ANY_NODE = ("TMPDIR", "HOSTNAME")
+_OF_ANY_NODE = ("HOSTNAME",)  # The submitter's would be wrong there.
 
 
 class Surroundings:

@@ -11,17 +11,19 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from jobd.drivers.local.pool import Machine, Pool, Sender
-from jobd.drivers.local.protocol import WORKER_TOKEN, Key, News, Order
-from jobd.drivers.workers import inquest, mail
+from jobd.drivers.local.pool import Pool, Sender
+from jobd.drivers.local.protocol import WORKER_SIZE, WORKER_TOKEN, Key, News, Order
+from jobd.drivers.workers import inquest, mail, node
 from jobd.drivers.workers.asyncio_loop import AsyncioLoop
 from jobd.drivers.workers.reports import Attributes, Reports
-from jobd.jobdirs import caches
+from jobd.jobdirs import caches, markerfiles
+from jobd.wire.limits import MAX_CACHE_TIME
 
 _TICK = 0.025
 # The longest pauses between looks for orders, with a CPU to spare and with none.
@@ -29,7 +31,7 @@ _PAUSE_IF_FREE, _PAUSE_IF_FULL = 0.1, 0.5
 _ATTRS_PAUSE = 0.5
 _FAULT_PAUSE = 1.0
 _FIRST_ANSWER = 4.0  # Seconds for the daemon to notice a new worker, besides what caches add.
-_LONGEST_CACHE = 1e9  # JSON has no infinity.
+_MOST_SPAWN_FAILURES = 3
 _TRACKING = "_CONDOR_ANCESTOR_"  # By these HTCondor knows a process that has lost its parent.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -40,23 +42,30 @@ class Worker:
         self._settings = settings
         self._loop = loop
         self._folder = os.environ["JOBD_DIR"]
-        self._pool = Pool(_machine(settings), loop, self._hear)
+        self._machine = node.machine(settings)
+        self._pool = Pool(self._machine, loop, self._hear)
+        # Jobs often empty their TMPDIR, so each has its own in here, away from the worker's code.
+        self._tmpdirs = tempfile.mkdtemp(prefix="jobd-tmp-")
+        self._failure: str | None = None
         self._reports = Reports(self._folder)
         self._orders: dict[Key, Order] = {}  # Those that it has been given, and not accounted for.
         self._running: dict[Key, str] = {}  # Their attribute files.
         self._unreported = asyncio.Queue[Key]()
         self._active_at = time.monotonic()
         self._limit: float = settings["time_limit"] or math.inf
-        self._ends_at = self._active_at + self._limit
+        self._ends_at = self._active_at + node.time_left(self._limit, self._folder)
         self._longest = 0.0  # Of its jobs that had no time limit.
         self._longest_limit = 0.0
         self._closing = False
-        self._cache_time = min(caches.cache_time(caches.own_mounts()), _LONGEST_CACHE)
+        self._cache_time = min(caches.cache_time(caches.own_mounts()), MAX_CACHE_TIME)
         # If it left before its first orders could come, so would every worker after it.
         there_and_back = _FIRST_ANSWER + 2 * min(self._cache_time, settings["settle"])
         self._patience: float = max(settings["idle"], there_and_back)
 
     async def run(self) -> None:
+        if len(devices := self._machine.devices) < (gpus := self._settings["gpus"]):
+            found = f"CUDA_VISIBLE_DEVICES on {os.uname().nodename} is {','.join(devices)!r}"
+            self._leave(f"it was to have {gpus} GPUs, but {found}")
         self._pool.open(self._scratch)
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, self._end)
@@ -71,7 +80,7 @@ class Worker:
             if is_over and self._reports.all_sent:
                 break
             await asyncio.sleep(_TICK if self._orders or is_over else _PAUSE_IF_FREE / 2)
-        self._leave()
+        self._leave(self._failure and f"it {self._failure}")
 
     @property
     def _remaining(self) -> float:
@@ -81,7 +90,7 @@ class Worker:
         standing: dict[str, object] = {
             "closing": self._closing,
             "cache_time": self._cache_time,
-            "trouble": self._pool.spawn_trouble,
+            "trouble": self._failure or self._pool.spawn_trouble,
         }
         if self._reports.gather(standing, None if self._limit == math.inf else self._remaining):
             try:
@@ -91,7 +100,7 @@ class Worker:
                 # A full disk may have kept the markers from being written too, so results wait.
                 is_owed = self._reports.has_results and not isinstance(error, FileNotFoundError)
                 if self._closing and self._pool.is_idle and not is_owed:
-                    self._leave(f"jobd: cannot write a report: {error}\n")
+                    self._leave(f"it cannot write a report: {error}")
 
     # Orders
 
@@ -155,6 +164,9 @@ class Worker:
             if self._closing or limit > self._remaining:
                 self._give_back(key)
             else:
+                order["in_worker"] = True
+                order["tmpdir"] = f"{self._tmpdirs}/{order['job']}-{order['token']}"
+                order["env"].setdefault("TMPDIR", order["tmpdir"])
                 self._pool.add(
                     sender, order, environments[order.pop("environment")], message["gpus"]
                 )
@@ -223,7 +235,13 @@ class Worker:
             # A job with no limit of its own is taken to be as long as the longest so far.
             margin = max(self._settings["margin"], min(self._longest, self._limit / 2))
             idle_for = time.monotonic() - self._active_at if self._pool.is_idle else 0
-            if self._remaining < margin or idle_for >= self._patience:
+            if (trouble := self._pool.spawn_trouble) and (
+                self._pool.spawn_failures >= _MOST_SPAWN_FAILURES
+            ):
+                why = await self._loop.in_thread(partial(node.why_no_runner, self._scratch))
+                self._failure = f"cannot start a runner: {why}" if why else trouble
+                self._close()
+            elif self._remaining < margin or idle_for >= self._patience:
                 self._close()
             elif self._remaining < self._longest_limit:
                 for order in list(self._pool.queued()):
@@ -236,12 +254,17 @@ class Worker:
         self._closing = True
         self._pool.wind_down()
 
-    def _leave(self, complaint: str = "") -> NoReturn:
+    def _leave(self, complaint: str | None = None) -> NoReturn:
         """At once, since a thread that hangs on a mount would keep it here."""
         self._pool.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        with suppress(OSError):
-            os.write(sys.stderr.fileno(), complaint.encode(errors="replace"))
+        for folder in (self._scratch, self._tmpdirs):
+            shutil.rmtree(folder, ignore_errors=True)
+        if complaint:
+            words = complaint.encode(errors="replace")
+            with suppress(OSError):
+                os.write(sys.stderr.fileno(), b"jobd: %s\n" % words)
+            with suppress(OSError), open(f"{self._folder}/{markerfiles.FAILED}", "wb") as note:
+                note.write(words)
         os._exit(bool(complaint))
 
     def _end(self) -> None:
@@ -252,25 +275,13 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def _machine(settings: dict[str, Any]) -> Machine:
-    cores, given = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    devices = given.split(",") if given else [*map(str, range(settings["gpus"]))]
-    return Machine(
-        settings["cpus"],
-        settings["memory"] or sys.maxsize,
-        devices[: settings["gpus"]],
-        settings["kill_grace"],
-        # Where the batch system has not set CPUs apart, others' jobs could be on any of them.
-        cores=cores if len(cores) == settings["cpus"] else (),
-    )
-
-
 def main(scratch: str, settings: str) -> None:
     """`scratch` is a folder of its own on this node, which holds its code."""
 
     async def work() -> None:
         async with asyncio.TaskGroup() as tasks:
-            await Worker(json.loads(settings), scratch, AsyncioLoop(tasks)).run()
+            told = json.loads(settings) | json.loads(os.environ[WORKER_SIZE])
+            await Worker(told, scratch, AsyncioLoop(tasks)).run()
 
     os.environ[WORKER_TOKEN] = os.environ["JOBD_TOKEN"]
     os.chdir("/")

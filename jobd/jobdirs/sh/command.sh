@@ -8,7 +8,7 @@ become_command() {
     [ -z "$stdin_variable" ] ||
         set -- "$stdin_variable=$stdin" "$stdout_variable=$stdout" "$stderr_variable=$stderr" "$@"
     . "$submission/environment.$environment"
-    unset $hidden JOBD_BEFORE_PROLOGUE
+    unset $hidden JOBD_BEFORE_PROLOGUE JOBD_PROLOGUE_AT
     umask "$job_umask"
     trap - INT QUIT
     for name in $ignored_signals; do

@@ -45,7 +45,8 @@ claim() {
     done
     marker maker=frame "host=$host" "node=$node" "nodes=$node_list" "boot_id=$boot_id" \
         "locked=$locked" "stdout=${expanded:+$stdout}" "stderr=${expanded:+$stderr}" \
-        "truncates=$truncates" "run=$run" >"$draft" && ln "$draft" "$dir/.STARTED" 2>/dev/null
+        "truncates=$truncates" "run=$run" "prologue_at=${JOBD_PROLOGUE_AT-}" >"$draft" &&
+        ln "$draft" "$dir/.STARTED" 2>/dev/null
     # Over NFS, ln can report a failure although it made the link.
     [ "$draft" -ef "$dir/.STARTED" ] && return
     rm -f "$draft"

@@ -100,6 +100,7 @@ class Hire(Struct, frozen=True):
     backend: str
     owner: Owner
     count: int
+    needs: Sequence[Resources] = ()  # Of the jobs that they are for.
 
 
 class CloseWorkers(Struct, frozen=True):

@@ -11,6 +11,7 @@ from jobd.state.job import Job, Retention, Stop
 from jobd.state.machine import End
 from jobd.supervisor.common.timers import back_off
 from jobd.wire.states import Reason, State
+from jobd.wire.terms import WorkerName
 from jobd.wire.units import format_duration, format_size
 
 # With the pause doubling from a second, this is about four minutes of trying.
@@ -34,6 +35,11 @@ SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
 _BRIEF = 120.0  # Seconds. Slurm, too, keeps a requeued job back for about so long.
 _FAILURES = {Cause.PREEMPTION: Ending.PREEMPTED, Cause.NODE_FAILURE: Ending.NODE_FAILURE}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+# Of the reasons for a worker's end.
+_NO_FAULT_OF_ITS_JOBS = (
+    Reason.PREEMPTED, Reason.VACATED, Reason.REQUESTED, Reason.EXTERNAL, Reason.NODE_FAILURE,
+    Reason.TIME_LIMIT,
+)  # fmt: skip
 _KILLED_BY_BATCH_SYSTEM = {
     Ending.TIME_LIMIT: (Reason.TIME_LIMIT, "the batch system ended it at its time limit"),
     Ending.OUT_OF_MEMORY: (Reason.OUT_OF_MEMORY, "the batch system ended it for lack of memory"),
@@ -170,19 +176,30 @@ def _cut_off(job: Job, exited: Exit | None, outcome: Outcome | None) -> Verdict 
         return None
     if job.stop is not None:
         return _stopped_but_kept(job.stop)
-    worker = job.attempt.submission.worker if job.attempt else None
-    message = _with_details(f"its worker, job {(worker or '').partition('-')[0]}, ended", outcome)
-    if job.policy.preemptible or (job.attempt and job.attempt.notice):
-        return Verdict(End.TO_RERUN, Reason.PREEMPTED, message)
+    name = job.attempt.submission.worker if job.attempt else None
+    worker = f"its worker, job {WorkerName.of(name).job}," if name else "its worker"
+    message = _with_details(f"{worker} ended", outcome)
+    why = outcome.workers_reason if outcome else None
+    if why is Reason.OUT_OF_MEMORY:
+        return failure(why, message)
+    is_lost = exited is None and why in (Reason.LOST, Reason.EXIT)
+    if (job.attempt and job.attempt.notice) or (job.policy.preemptible and not is_lost):
+        # A bare signal may be an eviction, but the job may also be what kills its workers.
+        pause = 0 if why in _NO_FAULT_OF_ITS_JOBS else _pause_if_brief(job, exited)
+        return Verdict(End.TO_RERUN, Reason.PREEMPTED, message, pause=pause)
     return failure(Reason.SIGNAL if exited else Reason.LOST, message)
 
 
 def _requeued(job: Job, exited: Exit | None) -> Verdict:
-    """A job that requeues itself at once must not keep the batch system busy with that."""
-    brief = exited is not None and (exited.usage.wall_seconds or 0) < _BRIEF
-    pause = back_off(job.number, 0.5, _BRIEF) if brief else 0
     message = "it was requeued, as it or its owner asked"
+    pause = _pause_if_brief(job, exited) if exited else 0
     return Verdict(End.TO_RERUN, Reason.VACATED, message, pause=pause)
+
+
+def _pause_if_brief(job: Job, exited: Exit | None) -> float:
+    """A job that comes back at once must not keep the batch system busy with that."""
+    seconds = exited.usage.wall_seconds if exited else None
+    return back_off(job.number, 0.5, _BRIEF) if (seconds or 0) < _BRIEF else 0
 
 
 def _why_requeued(job: Job, markers: Markers) -> Cause | None:

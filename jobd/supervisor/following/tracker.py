@@ -174,7 +174,7 @@ class Tracker:
                 case Gone() as seen:
                     survey = news.survey if asked.job in news.effect.nodes_matter else None
                     self._gone(trail, asked, seen, began, survey)
-                case Unknown(why):
+                case Unknown(why) if why:
                     self._books.explain(trail.job, Reason.BACKEND_DOWN, why, log=True)
             if trail.doubt_since is not None or now < trail.expecting_until:
                 self.polling.keep_asking(trail.news_at, now)
@@ -289,8 +289,9 @@ class Tracker:
             self.cancels.again(trail)
         if trail.proof.settled_at is not None:
             self.polling.want(trail.proof.settled_at)
-        message = advice.unconfirmed(doubt, trail, self._info)
-        self._books.explain(trail.job, doubt, message, log=True)
+        if doubt is not Reason.SETTLING or self._settings.settle:
+            message = advice.unconfirmed(doubt, trail, self._info)
+            self._books.explain(trail.job, doubt, message, log=True)
 
     def _read(self, trail: Trail, found: Markers) -> None:
         if found.claim is None:

@@ -188,12 +188,13 @@ class Trail:
             self._books.save_attempt(attempt)
         self.doubt()
 
-    def note_dead(self, nodes: Iterable[str], why: str) -> None:
+    def note_dead(self, nodes: Iterable[str], why: str | None = None) -> None:
         attempt = self.attempt
         if new := [name for name in nodes if name not in attempt.dead_nodes]:
             attempt.dead_nodes = (*attempt.dead_nodes, *new)
             self._books.save_attempt(attempt)
-            self._books.record(self.job, "note", f"{why}: {', '.join(new)}"[:4096])
+            if why:
+                self._books.record(self.job, "note", f"{why}: {', '.join(new)}"[:4096])
 
     def note_present(self, seen: Present, listing_began: float) -> None:
         job, books = self.job, self._books

@@ -34,6 +34,7 @@ from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.following.trail import Trail
 from jobd.wire.states import FINAL, Reason, State
+from jobd.wire.terms import WorkerName
 
 _SILENCE = 15.0  # Seconds, besides what a cache may add.
 _LONGEST_CACHE = 60.0
@@ -52,7 +53,7 @@ class Worker:
 
     def __init__(self, name: str, uid: int, job: Job | None, now: float) -> None:
         self.name = name
-        self.id = int(name.partition("-")[0])
+        self.id = WorkerName.of(name).job
         self.uid = uid
         self.job = job  # None for one that was over before this daemon began.
         self.attempt: Attempt | None = job.attempt if job else None
@@ -137,7 +138,7 @@ class Roster:
 
     def find(self, name: str, uid: int) -> Worker:
         if name not in self.workers:
-            job = self._books.jobs.get(int(name.partition("-")[0]))
+            job = self._books.jobs.get(WorkerName.of(name).job)
             is_current = job and job.attempt and name == _name_of(job.attempt)
             worker = Worker(name, uid, job if is_current else None, self._books.now.steady)
             worker.end = self._former.pop(name, None)
@@ -183,7 +184,8 @@ class Roster:
     def _review(self, worker: Worker) -> None:
         job, attempt, now = worker.job, worker.attempt, self._books.now.steady
         if job and attempt and attempt.confirmed_at and not worker.end:
-            worker.end, worker.over_at = WorkerEnd(attempt.message, job.unproven), now
+            worker.end = WorkerEnd(attempt.message, job.unproven, attempt.reason)
+            worker.over_at = now
         if attempt and attempt.started_at is None and not worker.has_spoken:
             worker.heard_at = now
         if worker.takes_jobs:
@@ -301,12 +303,15 @@ class Roster:
         if not trail.started:
             # Whatever is listed as gone with no claim has its claim taken, and so never runs.
             unwanted = trail.unwanted or trail.attempt.withdrawn or not trail.accepted
-            return Gone() if unwanted else Present(Phase.QUEUED, why="it waits in its worker")
+            return Gone() if unwanted else Present(Phase.QUEUED)
         worker = self.workers[trail.attempt.submission.worker or ""]
         if worker.end and worker.is_read_out:
             if not worker.end.unproven:  # Its jobs hold its own lock too, which was seen free.
-                trail.note_dead(trail.attempt.nodes, "its worker is gone from")
-            return Gone(Outcome(Ending.WORKER_ENDED, message=worker.end.message))
+                trail.note_dead(trail.attempt.nodes)
+            message, _, reason = worker.end
+            return Gone(Outcome(Ending.WORKER_ENDED, message=message, workers_reason=reason))
+        if worker.end and not self._mailboxes[worker.uid].trouble:
+            return Unknown("")  # The wait for its last report is usual, and needs no words.
         if why := self._doubt_about(worker):
             return Unknown(f"its worker, job {worker.id}, {why}")
         is_frozen = trail.frozen and trail.job.state is not State.RUNNING
@@ -316,8 +321,6 @@ class Roster:
         job, waits = worker.job, "so the job may still be running; jobd waits for"
         if (trouble := self._mailboxes[worker.uid].trouble) and (worker.is_silent or worker.end):
             return f"cannot be heard: {trouble}"
-        if worker.end:
-            return "has ended, and jobd waits for its last report"
         if job is None or job.state is State.ABANDONED:
             return f"was abandoned, {waits} its report, or a cancel and `jobd abandon`"
         if not worker.is_silent:
@@ -328,4 +331,4 @@ class Roster:
 
 
 def _name_of(attempt: Attempt) -> str:
-    return f"{attempt.job}-{attempt.submission.token}"
+    return str(WorkerName(attempt.job, attempt.submission.token))

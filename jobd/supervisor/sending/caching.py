@@ -5,8 +5,7 @@ import math
 from jobd.state import writes
 from jobd.state.job import Setting
 from jobd.supervisor.common.books import Books
-
-_LONGEST = 1e9  # JSON has no infinity.
+from jobd.wire.limits import MAX_CACHE_TIME
 
 
 class CacheTimes:
@@ -21,7 +20,7 @@ class CacheTimes:
 
     def learn(self, backend: str, seconds: float) -> None:
         """A job may be sent to any node, so the longest that one has reported counts."""
-        seconds, known = min(seconds, _LONGEST), self._known.get(backend)
+        seconds, known = min(seconds, MAX_CACHE_TIME), self._known.get(backend)
         if seconds != known and (backend not in self._heard_from or seconds > (known or 0)):
             self._known[backend] = seconds
             self._books.writes.append(writes.setting(Setting.CACHE_TIME, backend, seconds))

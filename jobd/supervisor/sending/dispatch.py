@@ -27,6 +27,7 @@ from jobd.supervisor.following.tracker import Tracker
 from jobd.supervisor.following.workers import Worker
 from jobd.supervisor.sending.caps import Caps
 from jobd.supervisor.sending.lanes import Lane, Lanes
+from jobd.supervisor.sending.pace import Pace
 from jobd.supervisor.sending.placement import Placement
 from jobd.supervisor.sending.staging import Staging
 from jobd.wire.states import Reason
@@ -67,8 +68,7 @@ class Dispatcher:
         self._under_way: dict[str, tuple[Submission, Lane]] = {}
         self._unprepared: dict[Submission, list[Job]] = {}
         self._to_send: list[Parcel] = []
-        self._pace = 0.0  # Jobs ended in a second, lately.
-        self._pace_at = books.now.steady
+        self._pace = Pace(_PACE_MEMORY)
 
     @property
     def busy(self) -> bool:
@@ -106,7 +106,7 @@ class Dispatcher:
         if result is not None:
             self._learn_from(result, lane)
         if attempt.started_at is not None:
-            self._pace = self._pace_now() + 1 / _PACE_MEMORY
+            self._pace.note_an_end(self._books.now.steady)
         if self.placement:
             self.placement.release(job, attempt)
         self.caps.remove(lane, [job.id])
@@ -226,7 +226,8 @@ class Dispatcher:
             largest = 1 if lane.kind.resources.alone else int(max(room, 1))
         most = min(most, largest, lane.max_pack or most)
         if slots := can.slots:
-            queue = 2 * slots + min(int(self._pace_now() * _QUEUE_SECONDS), _LONGEST_QUEUE)
+            pace = self._pace.per_second(self._books.now.steady)
+            queue = 2 * slots + min(int(pace * _QUEUE_SECONDS), _LONGEST_QUEUE)
             # Topping up only at half empty makes the batches large.
             free = queue - len(lane.unstarted)
             free += _ROOM_FOR_COPIES if Files.INPUTS in lane.kind.files else 0
@@ -372,12 +373,6 @@ class Dispatcher:
     def _unpause(self, lane: Lane) -> None:
         lane.paused_for = None
         self.lanes.offer(lane)
-
-    def _pace_now(self) -> float:
-        now = self._books.now.steady
-        self._pace *= math.exp((self._pace_at - now) / _PACE_MEMORY)
-        self._pace_at = now
-        return self._pace
 
     def _parcel(self, submission: Submission, jobs: list[Job], slots: Sequence[int] = ()) -> Parcel:
         user, uid, (rank, priority), _, throttle, *_ = self._under_way[submission.token][1].kind

@@ -18,7 +18,6 @@ from jobd.wire.units import format_duration
 
 _PATIENCE = 2.0  # Demand can dip between two stages, and a place in the queue is worth keeping.
 _TURN = 600.0  # For so long a user keeps a busy worker while another user has none.
-_FAILURES_BEFORE_A_PAUSE = 3
 
 
 class _Record:
@@ -91,14 +90,23 @@ class Hirer:
         hopeful = [worker for worker in self._workers_in(jobs) if worker.is_hopeful]
         serving = [worker for worker in hopeful if worker.takes_jobs]
         own = Counter({lane: count for lane, count in waiting.items() if owner_of(lane) == owner})
-        # A job that no worker has the time or the size for needs a new one, however idle they are.
-        homeless = [e for e in own if not any(self._placement.suits(w, e) for w in serving)]
-        for_those = self._workers_for({lane: own[lane] for lane in homeless})
+        # The sum below cannot see that what is free is in pieces too small for a job.
+        homeless = self._placement.homeless
+        for_those = self._workers_for(
+            {lane: homeless(lane, own[lane]) for lane in self._unstarted(owner, jobs, waiting)}
+        )
         for worker in hopeful:
             for lane, count in self._placement.placed(worker):
                 own[lane] += count
         coming = sum(map(self._is_coming, jobs))
         return max(self._workers_for(own) - len(serving), for_those) - coming
+
+    def _unstarted(self, owner: Owner, jobs: list[Job], waiting: dict[Lane, int]) -> list[Lane]:
+        """The owner's lanes that have jobs waiting, here or in a worker."""
+        lanes = [lane for lane in waiting if owner_of(lane) == owner]
+        for worker in self._workers_in(jobs):
+            lanes += self._placement.queued_lanes(worker)
+        return list(dict.fromkeys(lanes))
 
     def _workers_for(self, counts: dict[Lane, int]) -> int:
         size = self._terms.size
@@ -124,7 +132,8 @@ class Hirer:
         count = min(lacking[owner], share, (1 if record.failures else terms.most_queued) - queued)
         if count > 0:
             self._hiring, record.hired_at = True, self._books.now.steady
-            self._books.effects.append(Hire(self._backend, owner, count))
+            needs = [lane.kind.resources for lane in self._unstarted(owner, jobs[owner], waiting)]
+            self._books.effects.append(Hire(self._backend, owner, count, needs))
 
     def _make_way_for(
         self, owner: Owner, jobs: dict[Owner, list[Job]], waiting: dict[Lane, int]
@@ -199,8 +208,7 @@ class Hirer:
         if self._placement.best(lane):
             return Reason.CAPACITY, f"its workers on {self._backend} are full"
         if record.failures:
-            how = "keep failing" if record.failures >= _FAILURES_BEFORE_A_PAUSE else "have failed"
-            return Reason.BACK_OFF, f"workers {how} to start, so jobd pauses: {record.words}"
+            return Reason.BACK_OFF, f"workers have failed to start, so jobd pauses: {record.words}"
         if coming:
             reason, why = why_of(coming) or (None, coming.message)
             waits = f"it waits for a worker: job {coming.id} is {coming.state}"

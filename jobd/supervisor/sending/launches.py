@@ -9,6 +9,8 @@ from msgspec.json import decode
 
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import Submission
+from jobd.drivers.local.protocol import WORKER_SIZE
+from jobd.drivers.workers import sizes
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import ArrayFacts, Launch
 from jobd.state.job import Description, Surroundings
@@ -89,7 +91,9 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
             env["JOBD_APPLICATION_DIR"] = description.application
         array = description.array and ArrayFacts(recipe.array_id or job, *description.array)
         surroundings = surroundings_in(description.surroundings)
-        heeds_eviction = policy.preemptible or WORKER_LABEL in description.labels
+        if is_worker := WORKER_LABEL in description.labels:
+            env[WORKER_SIZE] = sizes.as_told(parcel.resources)
+        heeds_eviction = policy.preemptible or is_worker
         launches.append(
             Launch(
                 job=job,

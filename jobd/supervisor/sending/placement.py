@@ -10,12 +10,14 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from jobd.drivers.contract import Hiring
+from jobd.drivers.workers import sizes
 from jobd.state.job import Attempt, Job, Submission
 from jobd.supervisor.common.books import Books, Standing
 from jobd.supervisor.common.messages import Owner
 from jobd.supervisor.following.steering import Steering
 from jobd.supervisor.following.workers import Roster, Worker
 from jobd.supervisor.sending.lanes import Lane
+from jobd.supervisor.sending.pace import Pace
 from jobd.supervisor.sending.preemption import Room
 from jobd.wire.terms import Resources
 
@@ -60,7 +62,7 @@ class _Load:
         self._in_queue, self._firm, self._preemptible = _Tally(), _Tally(), _Tally()
         self._lanes: dict[int, Lane] = {}
         self._running: dict[int, _Tally] = {}
-        self._pace = self._pace_at = 0.0  # Jobs ended in a second, lately.
+        self.pace = Pace(_PACE_MEMORY)
 
     def add(self, job: Job, lane: Lane, now: float) -> None:
         self._lanes[job.id] = lane
@@ -77,7 +79,7 @@ class _Load:
         lane = self._lanes.pop(job.id)
         if job.id in self._running:
             self._running.pop(job.id).add(lane, -1)
-            self._pace = self.pace(now) + 1 / _PACE_MEMORY
+            self.pace.note_an_end(now)
         else:
             self._leave_queue(job, lane)
         self.counts[lane] -= 1
@@ -101,10 +103,13 @@ class _Load:
             firm, total = (firm.plus(need), total) if own >= standing else (firm, total.plus(need))
         return total.plus(firm), firm
 
-    def pace(self, now: float) -> float:
-        self._pace *= math.exp(min(0, self._pace_at - now) / _PACE_MEMORY)
-        self._pace_at = now
-        return self._pace
+    def stuck(self, lane: Lane, free: int, given_before: float) -> list[int]:
+        """The lane's jobs that have long been queued with no room. `free` counts them as placed."""
+        queue = self.queued.get(lane, {})
+        # Those at the front of the queue may be about to start, or may have.
+        with_room = max(0, len(queue) + free)
+        stale = [job for job, at in queue.items() if at < given_before]
+        return stale[with_room:]
 
 
 class _Candidate(NamedTuple):
@@ -132,9 +137,7 @@ class Placement:
 
     def is_too_large(self, lane: Lane) -> bool:
         """A retry can ask for more, and a reload can shrink the workers."""
-        wanted, size = lane.kind.resources, self._terms.size
-        longest = (size.time_limit or math.inf) - self._terms.margin
-        return how_many_fit(wanted, size) <= 0 or (wanted.time_limit or 0) > longest
+        return sizes.excess(lane.kind.resources, self._terms.size, self._terms.margin) is not None
 
     def suits(self, worker: Worker, lane: Lane) -> bool:
         if worker.job is None or worker.owner != owner_of(lane):
@@ -142,8 +145,7 @@ class Placement:
         wanted, left = lane.kind.resources, worker.ends_at - self._books.now.steady - worker.lag
         return (wanted.time_limit or 0) <= left and how_many_fit(wanted, worker.job.resources) > 0
 
-    def _candidates(self, lane: Lane) -> list[_Candidate]:
-        """The best comes first."""
+    def _suitable(self, lane: Lane) -> list[_Candidate]:
         wanted, found = lane.kind.resources, []
         for worker in self._roster.workers.values():
             if worker.job and worker.takes_jobs and self.suits(worker, lane):
@@ -151,6 +153,11 @@ class Placement:
                 taken, firm = self._loads[worker].ahead_of(lane.kind.standing)
                 free = how_many_fit(wanted, size, taken), how_many_fit(wanted, size, firm)
                 found.append(_Candidate(worker, size, taken, *free))
+        return found
+
+    def _candidates(self, lane: Lane) -> list[_Candidate]:
+        """The best comes first."""
+        wanted, found = lane.kind.resources, self._suitable(lane)
         # Nothing says where a new worker would be, so a node is avoided only if there is another.
         elsewhere = [each for each in found if each.worker.node not in wanted.avoid_nodes]
         return sorted(elsewhere or found, key=lambda each: each.order)
@@ -166,7 +173,7 @@ class Placement:
         if sum(each.free > 0 for each in candidates) > 1:  # Nothing queues while a slot is idle.
             return candidates[0].worker, candidates[0].free
         for worker, size, taken, free, _ in candidates:
-            pace = self._loads[worker].pace(self._books.now.steady)
+            pace = self._loads[worker].pace.per_second(self._books.now.steady)
             ahead = min(int(pace * (_HORIZON + 2 * worker.lag)), _MOST_AHEAD)
             room = how_many_fit(wanted, size, taken, times=2) + ahead
             # Topping up only when a good part is gone makes the letters large.
@@ -177,6 +184,20 @@ class Placement:
             if room >= 0 and not lane.unstarted:
                 return worker, 1
         return None, 0
+
+    def homeless(self, lane: Lane, waiting: int) -> int:
+        """How many of its jobs need a new worker, since no one worker has room or time for them."""
+        found = self._suitable(lane)
+        if any(each.free > 0 for each in found):
+            return 0
+        return waiting + sum(len(self._stuck(lane, each)) for each in found)
+
+    def _stuck(self, lane: Lane, at: _Candidate) -> list[int]:
+        given_before = self._books.now.steady - _STALE - at.worker.lag
+        return self._loads[at.worker].stuck(lane, at.free, given_before)
+
+    def queued_lanes(self, worker: Worker) -> Iterable[Lane]:
+        return self._loads[worker].queued
 
     # Keeping count
 
@@ -231,16 +252,14 @@ class Placement:
                 self._move_some(lane)
 
     def _move_some(self, lane: Lane) -> None:
-        candidates, now = self._candidates(lane), self._books.now.steady
+        candidates = self._candidates(lane)
         room = sum(each.free for each in candidates if each.free > 0)
         if not room:
             return
-        for worker, _, _, free, _ in reversed(candidates):
-            queue = self._loads[worker].queued.get(lane, {})
-            stale = [job for job, at in queue.items() if now - at > _STALE + worker.lag]
-            # Those at the front of its queue may be about to start, or may have.
-            if behind := stale[max(0, len(queue) + free) :][-2 * room :]:
-                self._moving.update(behind)
-                for job in behind:
+        most = 2 * room  # A worker is given as many again as it can start.
+        for fullest in reversed(candidates):
+            if last_in_line := self._stuck(lane, fullest)[-most:]:
+                self._moving.update(last_in_line)
+                for job in last_in_line:
                     self._steering.withdraw(self._books.jobs[job])
                 return

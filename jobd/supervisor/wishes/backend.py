@@ -112,6 +112,9 @@ class Backend:
         if self.crew and job in self.dispatcher.staging:
             its_lane = self.dispatcher.lanes.of_active[job.id]
             return self.crew.hirer.why_waiting(its_lane, self._why_of)
+        is_queued = job.state is State.QUEUED and job.stop is None
+        if self.crew and is_queued and (worker := self.crew.roster.holding(job.attempt)):
+            return Reason.CAPACITY, f"it waits for room in its worker, job {worker.id}"
         if job.state is not State.WAITING:
             return None
         if held_back := self.dispatcher.why_waiting(job):

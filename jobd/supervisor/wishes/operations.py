@@ -71,6 +71,8 @@ class Operations:
     def require_intake(self, job: Job, resources: Resources, to: str | None = None) -> None:
         if to is not None and to not in self._backends:
             raise JobdError(Code.NOT_FOUND, f"cannot go to {to}, since there is no such backend")
+        if to is not None and job.serves and self._backends[to].crew:
+            raise JobdError(Code.REFUSED, f"is a worker, and cannot go to {to}, a workers backend")
         closed = (self._backends[to] if to else self._backend(job)).dispatcher.restraints.intake
         if "*" in closed or resources.queue in closed:
             raise JobdError(Code.REFUSED, f"cannot go there while {to or job.backend} is drained")
