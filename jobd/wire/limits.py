@@ -32,4 +32,3 @@ MAX_ATTRS = 256
 MAX_ATTR_KEY = 128
 MAX_ATTR_VALUE = 4 << 10
 MAX_ATTRS_HISTORY = 256 << 10  # Of one job's changes in the event log.
-MAX_CACHE_TIME = 1e9  # Seconds. It stands for a time with no end, since JSON has no infinity.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_RANGES
 
+FOR_EVER = 1e9  # Seconds. It stands for a time with no end, since JSON has no infinity.
 _MAX_WORD = 100
 _MAX_NUMBER = 2**62  # Leaves room in SQLite's integers.
 _MAX_SECONDS = 100 * 365 * 86400

@@ -23,7 +23,7 @@ from jobd.drivers.workers import inquest, mail, node
 from jobd.drivers.workers.asyncio_loop import AsyncioLoop
 from jobd.drivers.workers.reports import Attributes, Reports
 from jobd.jobdirs import caches, markerfiles
-from jobd.wire.limits import MAX_CACHE_TIME
+from jobd.wire.units import FOR_EVER
 
 _TICK = 0.025
 # The longest pauses between looks for orders, with a CPU to spare and with none.
@@ -57,7 +57,7 @@ class Worker:
         self._longest = 0.0  # Of its jobs that had no time limit.
         self._longest_limit = 0.0
         self._closing = False
-        self._cache_time = min(caches.cache_time(caches.own_mounts()), MAX_CACHE_TIME)
+        self._cache_time = min(caches.cache_time(caches.own_mounts()), FOR_EVER)
         # If it left before its first orders could come, so would every worker after it.
         there_and_back = _FIRST_ANSWER + 2 * min(self._cache_time, settings["settle"])
         self._patience: float = max(settings["idle"], there_and_back)

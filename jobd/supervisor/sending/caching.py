@@ -5,7 +5,7 @@ import math
 from jobd.state import writes
 from jobd.state.job import Setting
 from jobd.supervisor.common.books import Books
-from jobd.wire.limits import MAX_CACHE_TIME
+from jobd.wire.units import FOR_EVER
 
 
 class CacheTimes:
@@ -20,7 +20,7 @@ class CacheTimes:
 
     def learn(self, backend: str, seconds: float) -> None:
         """A job may be sent to any node, so the longest that one has reported counts."""
-        seconds, known = min(seconds, MAX_CACHE_TIME), self._known.get(backend)
+        seconds, known = min(seconds, FOR_EVER), self._known.get(backend)
         if seconds != known and (backend not in self._heard_from or seconds > (known or 0)):
             self._known[backend] = seconds
             self._books.writes.append(writes.setting(Setting.CACHE_TIME, backend, seconds))
