@@ -74,4 +74,5 @@ def _submission(service: Service, request: Add, spec: Admitted) -> Submission:
     uid, jobs = request.caller.runs_as, [(job, 1) for job in shown]
     slots = launches.slots(service.drivers[spec.backend], list(recipes.values())) or ()
     parcel = Parcel("dryrun", uid, spec.resources, spec.priority, jobs, slots=slots)
-    return launches.submission(parcel, service.layout(uid), Content(recipes, request.blobs))
+    layout = service.places.of_backend(spec.backend).layout(uid)
+    return launches.submission(parcel, layout, Content(recipes, request.blobs))

@@ -10,6 +10,7 @@ from jobd.control.jobs import get_job
 from jobd.control.service import Service
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import fetching
+from jobd.places.place import Place
 from jobd.state import queries, summaries
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import MAX_READ
@@ -25,12 +26,12 @@ T = TypeVar("T")
 async def list_files(service: Service, call: Call) -> Listing:
     named = call.body(ListFiles).paths
     _check(named)
-    job, uid = await _job_and_owner(service, call)
+    job, uid, place = await _job_and_owner(service, call)
     if not (named or job.creates or job.cwd == job.workdir):
         message = f"job {job.id} declared no results and worked in {job.cwd}; name what to fetch"
         raise JobdError(Code.INVALID, message)
     paths = list(named or job.creates or ["."])
-    found = await _ask(service, uid, fetching.list_files, job.cwd, paths)
+    found = await _ask(service, place, uid, fetching.list_files, job.cwd, paths)
     if isinstance(found, str):
         raise JobdError(Code.REFUSED, found)
     return found
@@ -41,8 +42,8 @@ async def read_files(service: Service, call: Call) -> Response:
     _check(part.path for part in parts)
     if sum(part.length for part in parts) > MAX_READ:
         raise JobdError(Code.TOO_LARGE, f"one read may ask for {format_size(MAX_READ)} in all")
-    job, uid = await _job_and_owner(service, call)
-    found = await _ask(service, uid, fetching.read_parts, job.cwd, parts)
+    job, uid, place = await _job_and_owner(service, call)
+    found = await _ask(service, place, uid, fetching.read_parts, job.cwd, parts)
     if isinstance(found, fetching.BadPart):
         raise JobdError(Code.CONFLICT, found.message, found.position)
     return Response(found, content_type="application/octet-stream")
@@ -53,7 +54,7 @@ def _check(paths: Iterable[str]) -> None:
         raise JobdError(Code.INVALID, "a path cannot hold a NUL character")
 
 
-async def _job_and_owner(service: Service, call: Call) -> tuple[JobView, int]:
+async def _job_and_owner(service: Service, call: Call) -> tuple[JobView, int, Place]:
     job = await get_job(service, call)
     [row] = await service.store.read(summaries.outputs(queries.among([job.id]), None, 0, 1))
     uid: int = row["uid"]
@@ -67,14 +68,19 @@ async def _job_and_owner(service: Service, call: Call) -> tuple[JobView, int]:
         if job.collect_to:
             message += f"; any results that were collected are in {job.collect_to}"
         raise JobdError(Code.EXPIRED, message)
-    return job, uid
+    return job, uid, service.places.named(row["place"])
 
 
 async def _ask(
-    service: Service, uid: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    service: Service,
+    place: Place,
+    uid: int,
+    function: Callable[P, T],
+    *args: P.args,
+    **kwargs: P.kwargs,
 ) -> T:
     try:
         async with service.log_readers:
-            return await service.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
+            return await place.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
     except AgentError as error:
         raise JobdError(Code.UNAVAILABLE, f"cannot read the job's files: {error}") from None

@@ -54,8 +54,8 @@ def readings(service: Service) -> metrics.Readings:
         backends,
         store_up=service.supervisor.store_trouble is None,
         removals_pending=core.cleaner.backlog,
-        jobs_dir_up=service.lookout.fault is None,
-        failing_folders=len(service.lookout.folder_faults()),
+        jobs_dir_up=service.here.lookout.fault is None,
+        failing_folders=len(service.here.lookout.folder_faults()),
     )
 
 
@@ -66,11 +66,11 @@ def _jobs_dir_problems(service: Service, caller: Caller) -> list[str]:
         lasted = format_duration(max(1, round(anyio.current_time() - fault.since)))
         return f"{subject} has been unusable for {lasted}: {fault.words}"
 
-    if fault := service.lookout.fault:
+    if fault := service.here.lookout.fault:
         return [problem("jobs_dir", fault)]
     problems = [
         problem(f"{user_name(uid)}'s own folder in jobs_dir", fault)
-        for uid, fault in sorted(service.lookout.folder_faults().items())
+        for uid, fault in sorted(service.here.lookout.folder_faults().items())
         if caller.admin or uid == caller.runs_as
     ]
     if more := len(problems[_MOST_FOLDERS_NAMED:]):

@@ -15,6 +15,7 @@ from jobd.control.viewer import description_from
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import logs
 from jobd.jobdirs.records import Trouble
+from jobd.places.place import Place
 from jobd.state import summaries
 from jobd.state.sql import Row
 from jobd.supervisor.sending.launches import paths
@@ -34,6 +35,7 @@ class _Output(NamedTuple):
     uid: int
     file: logs.File
     settled_at: float  # From then on, no cache can explain why some of it is missing.
+    place: Place
 
 
 async def get_logs(service: Service, call: Call) -> Response:
@@ -86,14 +88,15 @@ def _locate(service: Service, row: Row, stream: str, attempt: int | None) -> _Ou
     # look for it would make this host remember it as missing.
     if row["token"] is None:
         return None
-    job, layout, description = row["id"], service.layout(row["uid"]), description_from(row["body"])
+    place = service.places.named(row["place"])
+    job, layout, description = row["id"], place.layout(row["uid"]), description_from(row["body"])
     planned = paths(layout, job, attempt or row["latest"], row["array_index"], description)
     path = row[stream] or getattr(planned, stream)
     removed = row["workdir_state"] != WorkdirState.KEPT and path.startswith(f"{planned.workdir}/")
     patience = 0 if removed else _time_to_settle(service, row)
     live = row["confirmed_at"] is None
     file = logs.File(path, layout.job_dir(job, row["token"]), stream, live, patience > 0)
-    return _Output(job, row["uid"], file, anyio.current_time() + patience)
+    return _Output(job, row["uid"], file, anyio.current_time() + patience, place)
 
 
 def _time_to_settle(service: Service, attempt: Row) -> float:
@@ -111,7 +114,7 @@ async def _read_chunk(service: Service, output: _Output, offset: int) -> bytes:
     part = file.path, offset, _LOG_CHUNK
 
     async def read() -> bytes | Trouble | logs.Short:
-        call = service.agents.call
+        call = output.place.agents.call
         if file.live:
             return await call(uid, FILE_DEADLINE, logs.read_live, *part, file.job_dir)
         if file.just_ended:
@@ -137,17 +140,17 @@ async def _read_chunk(service: Service, output: _Output, offset: int) -> bytes:
 async def _read_parts(service: Service, rows: list[Row], query: ManyLogsQuery) -> list[LogPart]:
     """Waits as `_read_chunk` does. One file that cannot be read does not hide the others."""
     parts = {row["id"]: LogPart(row["id"], query.attempt or row["latest"]) for row in rows}
-    by_user: defaultdict[int, list[_Output]] = defaultdict(list)
+    by_user: defaultdict[tuple[int, str | None], list[_Output]] = defaultdict(list)
     for row in rows:
         output = _locate(service, row, query.stream, query.attempt)
         if (query.attempt or 0) > row["latest"]:
             parts[row["id"]].error = f"job {row['id']} has had no attempt {query.attempt}"
         elif output and output.file.path != os.devnull:
-            by_user[output.uid].append(output)
-    for uid, outputs in by_user.items():
+            by_user[output.uid, output.place.name].append(output)
+    for (uid, _), outputs in by_user.items():
         while outputs:
             asked, outputs, now = outputs, [], anyio.current_time()
-            answers = await _ask(service, uid, [each.file for each in asked], query)
+            answers = await _ask(service, asked[0].place, uid, [each.file for each in asked], query)
             for output, found in zip(asked, answers, strict=True):
                 part = parts[output.job]
                 if isinstance(found, logs.Part):
@@ -163,11 +166,11 @@ async def _read_parts(service: Service, rows: list[Row], query: ManyLogsQuery) -
 
 
 async def _ask(
-    service: Service, uid: int, files: list[logs.File], query: ManyLogsQuery
+    service: Service, place: Place, uid: int, files: list[logs.File], query: ManyLogsQuery
 ) -> list[logs.Part | Trouble | logs.Short]:
     try:
         async with service.log_readers:
-            return await service.agents.call(
+            return await place.agents.call(
                 uid, FILE_DEADLINE, logs.read_parts, files, query.tail, query.within, LOG_PART
             )
     except AgentError as error:

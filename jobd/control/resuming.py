@@ -70,7 +70,7 @@ class Resumption:
             each.earlier.extend(d.job for d in left if d.job and d.kind in _STAYS)
 
     async def _check_files(self, succeeded: Sequence[tuple[Decision, Earlier]]) -> None:
-        uid, call = self._admission.request.caller.runs_as, self._service.agents.call
+        uid, call = self._admission.request.caller.runs_as, self._service.here.agents.call
         for start in range(0, len(succeeded), _CHECKS_IN_A_CALL):
             part = succeeded[start : start + _CHECKS_IN_A_CALL]
             try:

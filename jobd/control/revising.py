@@ -148,7 +148,9 @@ class Revisions:
 
 async def _read(service: Service, uid: int, path: str) -> dict[str, str]:
     try:
-        data = await service.agents.call(uid, _PATIENCE, inputs.read_script, path, 4 * MAX_SCRIPT)
+        data = await service.here.agents.call(
+            uid, _PATIENCE, inputs.read_script, path, 4 * MAX_SCRIPT
+        )
         if isinstance(data, Trouble):
             raise JobdError(Code.REFUSED, data.message)
         return script_fields(data)
@@ -169,7 +171,7 @@ async def _changed_inputs(service: Service, jobs: list[int]) -> list[str]:
     ):
         paths = tuple(with_numbers(each, job, 1, index) for each in description_from(body).inputs)
         try:
-            [why] = await service.agents.call(
+            [why] = await service.here.agents.call(
                 uid, _PATIENCE, what_changed, [Traces(paths, was, [])]
             )
         except AgentError:

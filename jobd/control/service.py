@@ -13,10 +13,8 @@ from jobd.control.listeners import Listeners
 from jobd.control.recent import Recent
 from jobd.control.viewer import Viewer
 from jobd.drivers.base import Driver
-from jobd.host.agents import Agents
-from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.lookout import Lookout
 from jobd.metrics import Metrics
+from jobd.places.place import Here, Places
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.queries import Filter
@@ -38,9 +36,8 @@ class Service(Struct, kw_only=True):
     hooks: HookHost
     listeners: Listeners
     drivers: Mapping[str, Driver]
-    agents: Agents
-    lookout: Lookout
-    layout: Callable[[int], Layout]
+    here: Here
+    places: Places
     metrics: Metrics
     started: float  # On the steady clock.
     stop: Callable[[], None]

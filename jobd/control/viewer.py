@@ -1,6 +1,6 @@
 """From the store's rows to what clients and hooks are shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -9,6 +9,7 @@ from msgspec.json import decode
 from msgspec.structs import asdict
 
 from jobd.jobdirs.layout import Layout
+from jobd.places.place import Places
 from jobd.state import queries
 from jobd.state.job import After, Description, Holds
 from jobd.state.queries import Filter
@@ -35,12 +36,10 @@ _WITH_UNITS = {
 
 
 class Viewer:
-    def __init__(
-        self, store: Store, supervisor: Supervisor, layout: Callable[[int], Layout]
-    ) -> None:
+    def __init__(self, store: Store, supervisor: Supervisor, places: Places) -> None:
         self._store = store
         self._supervisor = supervisor
-        self._layout = layout
+        self._places = places
 
     async def page(self, where: Filter, after: int, limit: int) -> list[JobView]:
         quick = where.few_jobs or not where.parameters
@@ -57,12 +56,15 @@ class Viewer:
 
     async def attempts(self, where: Filter) -> list[AttemptView]:
         rows = await self._store.read(queries.attempt_rows(where))
-        return [_attempt_view(row, self._layout(row["uid"])) for row in rows]
+        return [_attempt_view(row, self._layout(row)) for row in rows]
+
+    def _layout(self, row: Row) -> Layout:
+        return self._places.named(row["place"]).layout(row["uid"])
 
     def _view(self, row: Row) -> JobView:
         description = description_from(row["body"])
         index, holds = row["array_index"], Holds(row["holds"])
-        where = paths(self._layout(row["uid"]), row["id"], row["number"], index, description)
+        where = paths(self._layout(row), row["id"], row["number"], index, description)
         after = shared(row["after"] or "{}", After)
         reason, message = row["reason"] and Reason(row["reason"]), row["message"]
         core = self._supervisor.core

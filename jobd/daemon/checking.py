@@ -58,7 +58,8 @@ async def _check(config: Config) -> tuple[list[Finding], dict[str, Driver]]:
     usable = {}
     agents = Agents(AGENT_MODULES)
     try:
-        drivers = settings.make_drivers(config, "check", agents, Inbox(), Metrics())
+        here = settings.own_place(config, "check", agents)
+        drivers = settings.make_backends(config, "check", here, Inbox(), Metrics()).drivers
         pipes = any(map(_is_remote, drivers.values()))
         findings = [_check_folder("state_dir", config.state_dir)]
         findings.append(await _check_jobs_dir(config, agents, pipes))

@@ -34,9 +34,9 @@ from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.host.processes import boot_id
 from jobd.host.systemd import ServiceManager
 from jobd.jobdirs import stamp
-from jobd.jobdirs.lookout import Lookout
 from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
+from jobd.places.place import Here, Places
 from jobd.state import reads, writes
 from jobd.state.job import Caller
 from jobd.state.store import Store
@@ -72,26 +72,30 @@ class Origin(NamedTuple):
 class Fleet:
     """The drivers in force. `drivers` is one dictionary for good, so that all see a reload."""
 
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self, tasks: TaskGroup, here: Here) -> None:
         self.drivers: dict[str, Driver] = {}
+        self.places = Places(here)
         self._tasks = tasks
         self._running: tuple[anyio.CancelScope, anyio.Event] | None = None
 
-    async def switch(self, drivers: dict[str, Driver]) -> None:
+    async def switch(self, backends: settings.Backends) -> None:
         if self._running is not None:  # A local driver must let go of its runners first.
             self._running[0].cancel()
             await self._running[1].wait()
         self.drivers.clear()
-        self.drivers.update(drivers)
+        self.drivers.update(backends.drivers)
+        self.places.remote = backends.remote
         self._running = anyio.CancelScope(), anyio.Event()
-        self._tasks.start_soon(self._run, drivers, *self._running)
+        self._tasks.start_soon(self._run, backends, *self._running)
 
     async def _run(
-        self, drivers: dict[str, Driver], scope: anyio.CancelScope, stopped: anyio.Event
+        self, backends: settings.Backends, scope: anyio.CancelScope, stopped: anyio.Event
     ) -> None:
         with scope:
             async with anyio.create_task_group() as tasks:
-                for driver in drivers.values():
+                for place in set(backends.remote.values()):
+                    tasks.start_soon(place.run)
+                for driver in backends.drivers.values():
                     tasks.start_soon(driver.run)
         stopped.set()
 
@@ -110,7 +114,6 @@ class Daemon:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._obey_signals, tasks)
             tasks.start_soon(self._agents.run)
-            self._fleet = Fleet(tasks)
             await self._start(tasks)
             self._note_run()
             tasks.start_soon(self._beat)
@@ -129,16 +132,17 @@ class Daemon:
             tasks.cancel_scope.cancel()
 
     async def _start(self, tasks: TaskGroup) -> None:
-        config, store, drivers = self._config, self._store, self._fleet.drivers
+        config, store = self._config, self._store
         configured = await read_hooks(config)
         self._instance = await self._claim_jobs_dir()
         await self._open_up()
-        layout = settings.layouts(config, self._instance)
-        lookout = Lookout(self._agents, layout)
-        tasks.start_soon(lookout.run)
-        await self._fleet.switch(self._make_drivers(config))
-        supervisor = Supervisor(self._site(config, drivers), store, self._inbox, self._metrics)
-        viewer = Viewer(store, supervisor, layout)
+        self._here = settings.own_place(config, self._instance, self._agents)
+        tasks.start_soon(self._here.lookout.run)
+        self._fleet = Fleet(tasks, self._here)
+        await self._fleet.switch(backends := self._make_backends(config))
+        drivers, places = self._fleet.drivers, self._fleet.places
+        supervisor = Supervisor(self._site(config, backends), store, self._inbox, self._metrics)
+        viewer = Viewer(store, supervisor, places)
         hooks = HookHost(store, supervisor, viewer, self._metrics)
         hooks.configured = configured
         self._service = Service(
@@ -149,9 +153,8 @@ class Daemon:
             hooks=hooks,
             listeners=Listeners(store, supervisor),
             drivers=drivers,
-            agents=self._agents,
-            lookout=lookout,
-            layout=layout,
+            here=self._here,
+            places=places,
             metrics=self._metrics,
             started=anyio.current_time(),
             stop=self._stop_for_good,
@@ -162,7 +165,7 @@ class Daemon:
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
         await audit.record_interrupted(store)
         hire = partial(hiring.hire, self._service)
-        effects = Effects(store, self._agents, lookout, drivers, layout, watchers, hooks, hire)
+        effects = Effects(store, places, drivers, watchers, hooks, hire)
         await tasks.start(supervisor.run, effects)
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         tasks.start_soon(self._service.listeners.run)
@@ -184,19 +187,22 @@ class Daemon:
         last_run.forget(self._config.state_dir)
         self._stopping.set()
 
-    def _make_drivers(self, config: Config) -> dict[str, Driver]:
-        return settings.make_drivers(
-            config, self._instance, self._agents, self._inbox, self._metrics
+    def _make_backends(self, config: Config) -> settings.Backends:
+        return settings.make_backends(
+            config, self._instance, self._here, self._inbox, self._metrics
         )
 
-    def _site(self, config: Config, drivers: dict[str, Driver]) -> Site:
+    def _site(self, config: Config, backends: settings.Backends) -> Site:
+        places = {name: place.name for name, place in backends.remote.items()}
         return Site(
             host=os.uname().nodename,
             boot_id=boot_id(),
             config=config,
             backends={
-                name: BackendInfo(name, d.settings, d.capabilities, Traits.of(d.capabilities))
-                for name, d in drivers.items()
+                name: BackendInfo(
+                    name, d.settings, d.capabilities, Traits.of(d.capabilities), places.get(name)
+                )
+                for name, d in backends.drivers.items()
             },
             new_token=lambda: self._instance + secrets.token_hex(6),
             has_rank_hook=lambda: self._service.hooks.runner.has("preempt_rank"),
@@ -249,7 +255,8 @@ class Daemon:
         for name in NEEDS_A_RESTART:
             if getattr(config, name) != getattr(self._config, name):
                 raise ConfigError(f"a change to {name} needs a restart")
-        hooks, drivers = await read_hooks(config), self._make_drivers(config)
+        hooks, backends = await read_hooks(config), self._make_backends(config)
+        drivers = backends.drivers
         changes = list(
             differences(caller, (self._config, service.hooks.configured), (config, hooks))
         )
@@ -258,10 +265,10 @@ class Daemon:
         async def switch() -> None:
             service.hooks.configured = hooks
             await service.hooks.refresh(self._store.commit)
-            await self._fleet.switch(drivers)
+            await self._fleet.switch(backends)
             self._config = service.config = config
 
-        await service.supervisor.reload(self._site(config, drivers), switch)
+        await service.supervisor.reload(self._site(config, backends), switch)
         self._door.forget()
         self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
         await self._open_up()

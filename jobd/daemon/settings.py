@@ -1,8 +1,8 @@
 """From a configuration file to checked settings and drivers, with nothing yet made on disk."""
 
 import os
-from collections.abc import Callable
 from functools import cache, partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,11 +10,13 @@ from jobd import config_file
 from jobd.config import Application, Config, ConfigError
 from jobd.drivers.base import Context, Driver
 from jobd.drivers.contract import Report
-from jobd.drivers.registry import make_driver
+from jobd.drivers.registry import make_driver, split_remote
 from jobd.host.agents import Agents
 from jobd.jobdirs.applications import find_script
 from jobd.jobdirs.layout import Layout
 from jobd.metrics import Metrics
+from jobd.places.place import Here, Place
+from jobd.places.remote import Remote
 from jobd.supervisor.common.messages import Reported
 from jobd.supervisor.io.loop import Inbox
 
@@ -33,7 +35,8 @@ def load(path: str | None) -> Config:
     except ConfigError as error:
         raise StartError(str(error), 2) from None
     try:
-        make_drivers(config, "check", Agents(), Inbox(), Metrics())  # Each checks its own table.
+        # Each driver checks its own table.
+        make_backends(config, "check", own_place(config, "check", Agents()), Inbox(), Metrics())
         return replace(
             config, applications={n: _startable(n, a) for n, a in config.applications.items()}
         )
@@ -51,32 +54,43 @@ def _startable(name: str, application: Application) -> Application:
     return replace(application, start=os.path.join(application.dir, start))
 
 
-def layouts(config: Config, instance: str) -> Callable[[int], Layout]:
-    return cache(partial(Layout, config.jobs_dir, instance))
+def own_place(config: Config, instance: str, agents: Agents) -> Here:
+    return Here(agents, cache(partial(Layout, config.jobs_dir, instance)))
 
 
-def make_drivers(
-    config: Config, instance: str, agents: Agents, inbox: Inbox, metrics: Metrics
-) -> dict[str, Driver]:
+class Backends(NamedTuple):
+    drivers: dict[str, Driver]
+    remote: dict[str, Place]  # As in `Places`.
+
+
+def make_backends(
+    config: Config, instance: str, here: Here, inbox: Inbox, metrics: Metrics
+) -> Backends:
     def report(backend: str, news: Report) -> None:
         inbox.post(Reported(backend, news))
 
-    def context(name: str) -> Context:
-        return Context(
+    made: dict[str, Driver] = {}
+    remote: dict[str, Place] = {}
+    # Workers come last, since they need the backend that they run on.
+    for name, table in sorted(config.backends.items(), key=_is_for_workers):
+        state_dir = os.path.join(config.state_dir, "backends", name)
+        table, far = split_remote(name, table, config.plugin_dirs)
+        place = Remote(name, far, instance, state_dir, here) if far else here
+        context = Context(
             name=name,
             instance=instance,
-            state_dir=os.path.join(config.state_dir, "backends", name),
-            layout=layouts(config, instance),
-            agents=agents,
+            state_dir=state_dir,
+            layout=place.layout,
+            agents=place.agents,
+            accounts=place.accounts,
             report=partial(report, name),
             timed=partial(metrics.timed, name),
         )
-
-    made: dict[str, Driver] = {}
-    # Workers come last, since they need the backend that they run on.
-    for name, table in sorted(config.backends.items(), key=_is_for_workers):
-        made[name] = make_driver(table, context(name), config.plugin_dirs, made)
-    return {name: made[name] for name in config.backends}
+        made[name] = make_driver(table, context, config.plugin_dirs, made)
+        hiring = made[name].capabilities.worker
+        if its := remote.get(hiring.on) if hiring else place if far else None:
+            remote[name] = its
+    return Backends({name: made[name] for name in config.backends}, remote)
 
 
 def _is_for_workers(backend: tuple[str, dict[str, object]]) -> bool:

@@ -32,8 +32,9 @@ from jobd.drivers.contract import (
     Unsupported,
     Vetting,
 )
-from jobd.host.agents import Agents
+from jobd.host.agents import Calls
 from jobd.jobdirs.layout import Layout
+from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.spec import Spec
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
@@ -50,7 +51,8 @@ class Context(Struct, frozen=True, kw_only=True):
     instance: str  # Lower-case letters and digits that start every token of this state directory.
     state_dir: str  # The driver's own. It may not exist yet.
     layout: Callable[[int], Layout]  # For a uid.
-    agents: Agents
+    agents: Calls
+    accounts: Accounts = OWN_ACCOUNTS  # Of the place where those agents are.
     report: Callable[[Report], None]
     parent: "Driver | None" = None  # For workers: the driver of the backend that they run on.
     # For the metrics: a command's name, its seconds, and whether it failed.

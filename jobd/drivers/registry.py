@@ -13,6 +13,7 @@ from jobd.drivers.base import Context, Driver
 from jobd.drivers.plugins.finding import find_plugins
 from jobd.drivers.plugins.proxy import Proxy
 from jobd.drivers.workers.settings import INHERITED, WorkersSettings
+from jobd.places.settings import RemoteSettings
 from jobd.wire.decoding import suggestion
 from jobd.wire.terms import Resources
 from jobd.wire.text import plain_key
@@ -61,11 +62,36 @@ def make_driver(
         settings = replace(
             settings, **{n: getattr(parent.settings, n) for n in taken if n not in own}
         )
-        context = replace(context, parent=parent)
+        at = parent.context
+        context = replace(
+            context, parent=parent, layout=at.layout, agents=at.agents, accounts=at.accounts
+        )
     driver = kind(settings, context)
     if why := driver.admit(Resources()):  # Such a job has only the site's own directives.
         raise ConfigError(f"[{where}] directives: {why}")
     return driver
+
+
+def split_remote(
+    backend: str, table: dict[str, object], plugin_dirs: Sequence[str]
+) -> tuple[dict[str, object], RemoteSettings | None]:
+    """The driver's keys, and those that say where it is. A plugin's keys are all its own."""
+    name, where = str(table["driver"]), f"backends.{backend}"
+    if (
+        "ssh" not in map(plain_key, table)
+        or name.lower() not in BUILT_IN
+        or name in find_plugins(plugin_dirs)
+    ):
+        return table, None
+    if name.lower() in ("local", "workers"):
+        how = (
+            "give it to the backend that they run on"
+            if name.lower() == "workers"
+            else "it is for a batch system"
+        )
+        raise ConfigError(f"[{where}] ssh: {how}")
+    own = {key: table[key] for key in table if plain_key(key) in RemoteSettings.__struct_fields__}
+    return {k: v for k, v in table.items() if k not in own}, read_table(own, RemoteSettings, where)
 
 
 def _parent_of(settings: WorkersSettings, others: Mapping[str, Driver], where: str) -> Driver:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from subprocess import PIPE
-from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, get_type_hints
 
 import anyio
 import msgspec
@@ -37,6 +37,14 @@ class AgentError(Exception):
 
 class Hung(AgentError):
     """The agent gave no answer in time, or earlier ones have given none."""
+
+
+class Calls(Protocol):
+    """Agents, wherever they are."""
+
+    async def call(
+        self, uid: int, deadline: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
 
 
 class Agents:

@@ -77,6 +77,7 @@ class Submission(Struct, eq=False, gc=False, kw_only=True):
     sent: bool = False
     handle: dict[str, Any] | None = None
     has_files: bool = False  # Its frame is still to be discarded.
+    place: str | None = None  # As in `Job`.
     worker: str | None = None  # It was given to this one, which is named `JOB-TOKEN`.
 
 
@@ -240,6 +241,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     after: After | None = None
     application: str | None = None  # Its name.
     files: Files = Files.NONE
+    place: str | None = None  # Where its files are, unless that is the daemon's own machine.
     serves: str | None = None  # It is a worker, and runs the jobs of this backend.
 
     # Its terms, which seldom change.

@@ -224,7 +224,7 @@ def attempt_rows(where: Filter) -> Reading[list[Row]]:
     """The attempts that ran."""
     yield from check_access(where)
     query = f"""SELECT attempts.*, coalesce(granted, submissions.resources) AS resources,
-                       cpu_factor, its.uid, array_index, body, worker
+                       cpu_factor, its.uid, array_index, body, worker, submissions.place
                 FROM attempts JOIN submissions USING (token)
                 JOIN jobs AS its ON its.id = job JOIN descriptions ON digest = its.description
                 WHERE job IN (SELECT id FROM jobs WHERE {where.condition}) AND claimed_by = 'job'

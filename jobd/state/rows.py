@@ -89,6 +89,7 @@ def _job(row: Row, attempt: Attempt | None) -> Job:
         after=row["after"] and shared(row["after"], After),
         application=row["application"],
         files=Files(row["files"]),
+        place=row["place"],
         serves=row["serves"],
         resources=shared(row["resources"], Resources),
         policy=shared(row["policy"], Policy),
@@ -149,5 +150,6 @@ def submission_in(row: Row) -> Submission:
         sent=bool(row["sent"]),
         handle=row["handle"] and decode(row["handle"]),
         has_files=bool(row["has_files"]),
+        place=row["place"],
         worker=row["worker"],
     )

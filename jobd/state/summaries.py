@@ -17,6 +17,8 @@ def outputs(where: Filter, number: int | None, after: int, limit: int) -> Readin
     query = f"""
         SELECT id, uid, array_index, body, backend, workdir_state, jobs.reason, jobs.message,
                jobs.number AS latest, attempts.token, stdout, stderr, confirmed_at, exit_code,
+               CASE WHEN attempts.token IS NULL THEN place ELSE
+                   (SELECT place FROM submissions WHERE token = attempts.token) END AS place,
                signal, jobs.state = 'failed' AND {_REPLACED} AS replaced
         FROM jobs CROSS JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND claimed_by = 'job'

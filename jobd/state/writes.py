@@ -78,14 +78,14 @@ def arrivals(new: Iterable[Arrival]) -> Write:
         f"""INSERT INTO jobs (id, array_index, array_id, uid, owner, gid, user, backend,
                               description, application, throttle, after, submitted_at, resources,
                               policy, priority, trusted, holds, keep, state, files, batch, deed,
-                              serves)
-            SELECT ? + key, value, {_marks(22)} FROM json_each(?)""",
+                              serves, place)
+            SELECT ? + key, value, {_marks(23)} FROM json_each(?)""",
         [
             (job.id, job.array_id, job.uid, owner, gid, job.user,
              job.backend, description, job.application, to_json(job.throttle), to_json(job.after),
              job.submitted_at, to_json(job.resources), to_json(job.policy), job.priority,
              job.trusted, job.holds, job.keep, job.state, job.files, batch, deed,
-             job.serves, to_json([*indices]))
+             job.serves, job.place, to_json([*indices]))
             for job, indices, owner, gid, description, batch, deed in new
         ],
     )  # fmt: skip
@@ -135,9 +135,10 @@ def uses(new: Iterable[tuple[int, int, int]]) -> Write:
 
 def revision(job: Job, description: str, deed: int | None) -> Write:
     return Write(
-        """UPDATE jobs SET backend = ?, application = ?, files = ?, description = ?, deed = ?
+        """UPDATE jobs SET backend = ?, application = ?, files = ?, description = ?, deed = ?,
+                           place = ?
            WHERE id = ?""",
-        [(job.backend, job.application, job.files, description, deed, job.id)],
+        [(job.backend, job.application, job.files, description, deed, job.place, job.id)],
     )
 
 
@@ -243,10 +244,10 @@ def attempts(changed: Iterable[Attempt]) -> Write:
 
 def submissions(changed: Iterable[Submission]) -> Write:
     return Write(
-        f"INSERT OR REPLACE INTO submissions VALUES ({_marks(12)})",
+        f"INSERT OR REPLACE INTO submissions VALUES ({_marks(13)})",
         [
             (s.token, s.backend, s.driver, s.uid, to_json(s.resources), s.cpu_factor, s.boot_id,
-             s.created_at, s.sent, to_json(s.handle), s.has_files, s.worker)
+             s.created_at, s.sent, to_json(s.handle), s.has_files, s.worker, s.place)
             for s in changed
         ],
     )  # fmt: skip

@@ -108,10 +108,12 @@ class Core:
     def _backend_of_stored(self, job: Job) -> Backend:
         backend = self.backends.get(job.backend)
         driver = job.attempt.submission.driver if job.attempt else None
-        if backend is None or driver not in (None, backend.info.settings.driver):
+        is_same = backend and driver in (None, backend.info.settings.driver)
+        if not (backend and is_same and backend.info.place == job.place):
             raise Misconfigured(
                 f"job {job.id} is still {job.state} on the backend {job.backend!r}, so that backend"
-                " must stay in the configuration, with the same driver, until its jobs have ended"
+                " must stay in the configuration, with the same driver and at the same place, until"
+                " its jobs have ended"
             )
         return backend
 

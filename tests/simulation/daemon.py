@@ -8,6 +8,7 @@ from itertools import count
 from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
 from jobd.drivers.contract import DriverError, Verb
 from jobd.jobdirs.layout import Layout
+from jobd.places.place import Here, Places
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
 from jobd.supervisor.common import messages
@@ -55,9 +56,11 @@ class Daemon:
             new_token=lambda: f"t{next(tokens)}",
         )
         files, nobody = ports.Files(disk), ports.Nobody()
+        here = Here(files, cache(partial(Layout, "/jobs", "stamp")))
+        here.lookout = files
         self._effects = Effects(
-            ports.Store(self.read), files, files, {info.name: its for info, its in backends},
-            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody, self._hire,
+            ports.Store(self.read), Places(here), {info.name: its for info, its in backends},
+            nobody, nobody, self._hire,
         )  # fmt: skip
         self.core = None
         self.start()

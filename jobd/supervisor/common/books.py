@@ -112,7 +112,7 @@ class Books:
     def transfer(self, job: Job, backend: str) -> None:
         """Gives a job that has no attempt to another backend."""
         self._count(job, -1)
-        job.backend = backend
+        job.backend, job.place = backend, self.site.backends[backend].place
         self._count(job, 1)
 
     def borrow(self, job: Job) -> None:

@@ -186,10 +186,12 @@ class Discard(Struct, frozen=True):
     uid: int
     tokens: Sequence[str]
     jobs: Sequence[int]
+    place: str | None = None
 
 
 class Remove(Struct, frozen=True):
     jobs: Sequence[int]
+    place: str | None = None
 
 
 class FindExpired(Struct, frozen=True):

@@ -36,6 +36,7 @@ class BackendInfo(Struct):
     settings: BackendSettings
     capabilities: Capabilities  # A plugin's are known only once it has answered.
     traits: Traits = Traits()
+    place: str | None = None  # As in `Job`.
 
 
 class Site(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """When directories are due to go. `workdirs` says whether one may, and an effect deletes it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import filterfalse, islice
@@ -29,6 +29,8 @@ _SWEEP = 1000
 _LULL = 1.0  # Tidying waits for so long a pause between ends, or else for the next sweep.
 _GARBAGE_EVERY = 3600.0
 
+_Home = tuple[int, str | None]  # A uid and a place.
+
 
 class Cleaner:
     def __init__(self, books: Books) -> None:
@@ -37,25 +39,26 @@ class Cleaner:
         self._periods: dict[Retention, float] = {
             retention: getattr(settings, retention) for retention in Retention
         }
-        self._due: dict[int, None] = {}
-        self._batches = 0
+        # These two go by place, so that one which hangs holds up no other.
+        self._due = defaultdict[str | None, dict[int, None]](dict)
+        self._batches = Counter[str | None]()
         self._removing: dict[int, tuple[bool, bool]] = {}  # Under way, with `purge` and `untidy`.
         self._troubles: dict[int, tuple[int, str]] = {}
         self._discards: dict[str, Submission] = {}
-        self._to_discard: defaultdict[int, list[str]] = defaultdict(list)
-        self._attrs_to_discard: defaultdict[int, list[int]] = defaultdict(list)
+        self._to_discard: defaultdict[_Home, list[str]] = defaultdict(list)
+        self._attrs_to_discard: defaultdict[_Home, list[int]] = defaultdict(list)
         self._garbage_at = 0.0
-        self._discarding: set[int] = set()
+        self._discarding: set[_Home] = set()
         books.timers.set("sweep", books.now.steady, self._sweep)
 
     @property
     def backlog(self) -> int:
-        return len(self._due.keys() | self._removing.keys() | self._troubles.keys())
+        return len(set[int]().union(*self._due.values(), self._removing, self._troubles))
 
     def ended(self, job: Job, retention: Retention | None) -> None:
         job.retention = retention
         if job.workdir_state is not None and job.attrs is not None:
-            self._attrs_to_discard[job.uid].append(job.id)
+            self._attrs_to_discard[job.uid, job.place].append(job.id)
         workdirs.move(job, WorkdirEvent.JOB_ENDED)
         in_a_worker = job.attempt is not None and job.attempt.submission.worker is not None
         if in_a_worker and retention and job.workdir_identity:
@@ -83,11 +86,11 @@ class Cleaner:
     def resume(self, job: int) -> None:
         self._books.timers.cancel(("remove", job))
         if job not in self._removing:
-            self._due[job] = None
+            self._due[self._books.jobs[job].place][job] = None
 
     def removed(self, news: Removed) -> None:
         books = self._books
-        self._batches -= 1
+        self._batches[books.jobs[next(iter(news.answer))].place] -= 1
         for number, trouble in news.answer.items():
             job = books.jobs[number]
             if self._removing.pop(number) != (job.purge, job.untidy):
@@ -168,17 +171,17 @@ class Cleaner:
         """No attempt of it is left, so its frame and environments can go."""
         if submission.has_files:
             self._discards[submission.token] = submission
-            self._to_discard[submission.uid].append(submission.token)
+            self._to_discard[submission.uid, submission.place].append(submission.token)
 
     def discarded(self, news: Discarded) -> None:
-        uid, tokens = news.effect.uid, news.effect.tokens
+        home, tokens = (news.effect.uid, news.effect.place), news.effect.tokens
         if news.answer is not None:
-            self._to_discard[uid] += tokens
-            self._attrs_to_discard[uid] += news.effect.jobs
+            self._to_discard[home] += tokens
+            self._attrs_to_discard[home] += news.effect.jobs
             when = self._books.now.steady + 60
-            self._books.timers.set(("discard", uid), when, partial(self._discarding.discard, uid))
+            self._books.timers.set(("discard", home), when, partial(self._discarding.discard, home))
             return
-        self._discarding.discard(uid)
+        self._discarding.discard(home)
         for token in tokens:
             submission = self._discards.pop(token)
             submission.has_files = False
@@ -187,19 +190,22 @@ class Cleaner:
     def advance(self) -> None:
         # A job can be cancelled in the middle of a copy, which would make its folder again.
         is_copying = self._books.copying.__contains__
-        while self._due and self._batches < _MOST_REMOVALS:
-            if not (batch := list(islice(filterfalse(is_copying, self._due), _BATCH))):
-                break
-            for job in batch:
-                del self._due[job]
-                self._removing[job] = self._books.jobs[job].purge, self._books.jobs[job].untidy
-            self._batches += 1
-            self._books.effects.append(Remove(batch))
-        for uid in sorted({*self._to_discard, *self._attrs_to_discard} - self._discarding):
-            self._discarding.add(uid)
-            # A job that has been retried meanwhile needs its file again.
-            jobs = [job for job in self._attrs_to_discard.pop(uid, []) if not self._is_live(job)]
-            self._books.effects.append(Discard(uid, self._to_discard.pop(uid, []), jobs))
+        for place, due in self._due.items():
+            while due and self._batches[place] < _MOST_REMOVALS:
+                if not (batch := list(islice(filterfalse(is_copying, due), _BATCH))):
+                    break
+                for job in map(self._books.jobs.__getitem__, batch):
+                    del due[job.id]
+                    self._removing[job.id] = job.purge, job.untidy
+                self._batches[place] += 1
+                self._books.effects.append(Remove(batch, place))
+        for home in [*{**self._to_discard, **self._attrs_to_discard}]:
+            if home not in self._discarding:
+                self._discarding.add(home)
+                # A job that has been retried meanwhile needs its file again.
+                jobs = [*filterfalse(self._is_live, self._attrs_to_discard.pop(home, []))]
+                tokens = self._to_discard.pop(home, [])
+                self._books.effects.append(Discard(home[0], tokens, jobs, home[1]))
 
     def _is_live(self, number: int) -> bool:
         return number in self._books.jobs and self._books.jobs[number].ended_at is None

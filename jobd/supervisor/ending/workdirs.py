@@ -18,6 +18,7 @@ class WorkdirEvent(StrEnum):
     PREPARED = "prepared"  # The directory has been made, or may have been.
     JOB_ENDED = "job ended"
     JOB_RETRIED = "job retried"
+    JOB_MOVED = "job moved"  # To another place. Its directory here stays, and is jobd's no more.
     REMOVAL_BEGUN = "removal begun"
     REMOVAL_DONE = "removal done"
     LEFT_ALONE = "left alone"  # It was to go only if it was empty and unused.
@@ -27,11 +28,16 @@ _KEPT, _REMOVING, _REMOVED = WorkdirState.KEPT, WorkdirState.REMOVING, WorkdirSt
 
 # None means that there is no directory yet. A pair that is not listed is refused.
 MOVES: dict[WorkdirState | None, dict[WorkdirEvent, WorkdirState | None]] = {
-    None: {WorkdirEvent.PREPARED: _KEPT, WorkdirEvent.JOB_ENDED: _REMOVED},
+    None: {
+        WorkdirEvent.PREPARED: _KEPT,
+        WorkdirEvent.JOB_ENDED: _REMOVED,
+        WorkdirEvent.JOB_MOVED: None,
+    },
     _KEPT: {
         WorkdirEvent.PREPARED: _KEPT,
         WorkdirEvent.JOB_ENDED: _KEPT,
         WorkdirEvent.JOB_RETRIED: _KEPT,
+        WorkdirEvent.JOB_MOVED: None,
         WorkdirEvent.REMOVAL_BEGUN: _REMOVING,
     },
     _REMOVING: {

@@ -6,14 +6,15 @@ from functools import partial
 from jobd.jobdirs.layout import SHARD_SIZE
 from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Folder, Watch
+from jobd.supervisor.common.site import BackendInfo
 from jobd.supervisor.following.trail import Trail
 
 _LINGER = 5.0  # Each change restarts a watcher, and another job often follows.
 
 
 class Folders:
-    def __init__(self, backend: str, books: Books) -> None:
-        self._backend = backend
+    def __init__(self, info: BackendInfo, books: Books) -> None:
+        self._info = info
         self._books = books
         self._of: dict[Trail, tuple[Folder, ...]] = {}
         self._users = Counter[Folder]()
@@ -43,4 +44,5 @@ class Folders:
     def issue(self) -> None:
         if self._users.keys() != self._watched:
             self._watched = frozenset(self._users)
-            self._books.effects.append(Watch(self._backend, self._watched))
+            if self._info.place is None:
+                self._books.effects.append(Watch(self._info.name, self._watched))

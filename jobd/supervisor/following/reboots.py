@@ -9,7 +9,8 @@ _Host = tuple[int, str | None, str | None]
 
 
 class Reboots:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, is_this_site: bool) -> None:
+        self._is_this_site = is_this_site
         self._site = site
         self._in_doubt = defaultdict[_Host, dict[Trail, None]](dict)
         self._host_of: dict[Trail, _Host] = {}
@@ -19,7 +20,7 @@ class Reboots:
         if trail.started and (host := _host(trail)) and trail not in self._host_of:
             self._host_of[trail] = host
             self._in_doubt[host][trail] = None
-            if trail.claim and trail.claim.host == self._site.host:
+            if self._is_this_site and trail.claim and trail.claim.host == self._site.host:
                 _compare(trail, self._site.boot_id)
 
     def started(self, newer: Trail) -> None:

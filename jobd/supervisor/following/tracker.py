@@ -69,8 +69,8 @@ class Tracker:
         self.steering = Steering(
             info, books, self.trails, self.polling, self.inspections, self.cancels, self._wrappers
         )
-        self._folders = Folders(info.name, books)
-        self._reboots = Reboots(books.site)
+        self._folders = Folders(info, books)
+        self._reboots = Reboots(books.site, info.place is None)
         self._to_wake: list[Tracked] = []
         self._scan_at = books.now.steady
 
@@ -278,7 +278,7 @@ class Tracker:
         if doubt is None:
             self._conclude(trail, Proved(trail.proof))
             return
-        here = found.claim.boot_id == self._site.boot_id
+        here = found.claim.boot_id == self._site.boot_id and self._info.place is None
         if doubt is Reason.NODE_DOWN and found.lock_held and here and trail.outcome is None:
             doubt = Reason.LOCK_HELD  # This very kernel has the lock, so the listing was wrong.
         if doubt in (Reason.LOCK_HELD, Reason.NODE_DOWN):
@@ -392,5 +392,6 @@ class Tracker:
 
     def _lock_is_visible(self, trail: Trail) -> bool:
         here = trail.claim is not None and trail.claim.host == self._site.host
-        shared = here or self._settings.shared_locks
+        # Two sites can both have a `login1`.
+        shared = (here and self._info.place is None) or self._settings.shared_locks
         return self._traits.on_this_host or (shared and not trail.markers.lockless)

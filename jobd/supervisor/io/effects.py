@@ -18,7 +18,7 @@ from jobd.drivers.contract import (
 )
 from jobd.drivers.workers import post
 from jobd.host import commands
-from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
+from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import (
     applications,
     collection,
@@ -32,10 +32,9 @@ from jobd.jobdirs import (
     soundings,
     stamp,
 )
-from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.lookout import Lookout
-from jobd.jobdirs.records import Ready, Transferred, Trouble, WrapperOutput
+from jobd.jobdirs.records import Markers, Ready, Transferred, Trouble, WrapperOutput
 from jobd.jobdirs.watch import Watchers
+from jobd.places.place import Places
 from jobd.state import reads
 from jobd.state.reads import RemovalFacts
 from jobd.state.store import Store, StoreError
@@ -75,20 +74,16 @@ class Effects:
     def __init__(
         self,
         store: Store,
-        agents: Agents,
-        lookout: Lookout,
+        places: Places,
         drivers: Mapping[str, Driver],
-        layout: Callable[[int], Layout],
         watchers: Watchers,
         advisers: Advisers,
         hire: Hirer,
     ) -> None:
         self._hire = hire
         self._store = store
-        self._agents = agents
-        self._lookout = lookout
+        self._places = places
         self._drivers = drivers
-        self._layout = layout
         self._watchers = watchers
         self._advisers = advisers
         self._folders: dict[str, frozenset[messages.Folder]] = {}
@@ -96,8 +91,9 @@ class Effects:
 
     async def perform(self, effect: Effect) -> News | None:
         match effect:
-            case messages.Prepare():
-                return messages.Prepared(effect, await self._try("jobs_dir", self._prepare(effect)))
+            case messages.Prepare(backend):
+                answers = await self._try(self._jobs_dir_of(backend), self._prepare(effect))
+                return messages.Prepared(effect, answers)
             case messages.Copy():
                 return messages.Copied(effect, await self._try("copying", self._copy(effect)))
             case messages.Notify():
@@ -116,11 +112,9 @@ class Effects:
                 return messages.Submitted(effect, answer)
             case messages.Observe():
                 return await self._observe(effect)
-            case messages.Inspect(_, uid, inspections):
-                looking = self._lookout.call(
-                    uid, inspections[0].job, markers.inspect, self._layout(uid), list(inspections)
-                )
-                return messages.Inspected(effect, await self._try("jobs_dir", looking))
+            case messages.Inspect(backend):
+                seen = await self._try(self._jobs_dir_of(backend), self._inspect(effect))
+                return messages.Inspected(effect, seen)
             case messages.Control(backend):
                 return messages.Controlled(
                     effect, await self._try(f"controlling {backend}", self._control(effect))
@@ -166,6 +160,15 @@ class Effects:
             log.info("%s: works again", subject)
         return result
 
+    def _jobs_dir_of(self, backend: str) -> str:
+        return (
+            f"jobs_dir on {name}" if (name := self._places.of_backend(backend).name) else "jobs_dir"
+        )
+
+    async def _inspect(self, effect: messages.Inspect) -> list[Markers | Trouble]:
+        place, uid, asked = self._places.of_backend(effect.backend), effect.uid, effect.inspections
+        return await place.work(uid, asked[0].job, markers.inspect, place.layout(uid), list(asked))
+
     async def _observe(self, effect: messages.Observe) -> messages.Observed:
         """The nodes are asked about after the jobs, so their states are no older than any end."""
         name, driver = effect.backend, self._drivers[effect.backend]
@@ -180,13 +183,13 @@ class Effects:
         content = await self._store.read(reads.content(ids))
         baselines = await self._store.read(reads.baselines(ids))
         asked = [transfers.transfer(e, content, baselines.get(e.job)) for e in effect.errands]
-        work = collection.collect if effect.collects else inputs.stage
-        return await self._lookout.call(effect.uid, ids[0], work, self._layout(effect.uid), asked)
+        place = self._places.of_backend(effect.backend)
+        return await (place.collect if effect.collects else place.stage)(effect.uid, asked)
 
     async def _notify(self, effect: messages.Notify) -> str | None:
         uid, asked, ends = await self._store.read(reads.notification(effect.name))
         argv, summary = transfers.notify_command(asked), transfers.summary(ends)
-        done = await self._agents.call(
+        done = await self._places.own.agents.call(
             uid, 2 * _NOTIFY_DEADLINE, commands.run, argv, asked.env, _NOTIFY_DEADLINE, summary
         )
         if isinstance(done, commands.Completed):
@@ -196,14 +199,14 @@ class Effects:
         return done.message
 
     async def _prepare(self, effect: messages.Prepare) -> list[Ready | Trouble]:
-        parcel = effect.parcel
+        parcel, place = effect.parcel, self._places.of_backend(effect.backend)
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
         described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
-        answers = await self._lookout.call(
+        answers = await place.work(
             parcel.uid,
             parcel.jobs[0][0],
             prepare.prepare,
-            self._layout(parcel.uid),
+            place.layout(parcel.uid),
             parcel.token,
             [
                 prepare.Preparation(job, bool(each.inputs), each.script, content.jobs[job].attrs)
@@ -220,7 +223,8 @@ class Effects:
     async def _submit(self, effect: messages.Submit) -> list[SubmitAnswer]:
         ids = [job for parcel in effect.parcels for job, _ in parcel.jobs]
         content = await self._store.read(reads.content(ids))
-        submissions = [launches.submission(p, self._layout(p.uid), content) for p in effect.parcels]
+        place = self._places.of_backend(effect.backend)
+        submissions = [launches.submission(p, place.layout(p.uid), content) for p in effect.parcels]
         answers = list(await self._drivers[effect.backend].submit(submissions))
         if len(answers) != len(submissions):
             raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")
@@ -242,23 +246,25 @@ class Effects:
         self._folders[effect.backend] = effect.folders
         by_owner = defaultdict[int, set[str]](set)
         for uid, shard in frozenset().union(*self._folders.values()):
-            layout = self._layout(uid)
+            layout = self._places.own.layout(uid)
             by_owner[uid].add(layout.attrs_folder if shard is None else layout.shard(shard))
         self._watchers.watch(by_owner)
 
     async def _run_wrappers(self, effect: messages.RunWrappers) -> WrapperOutput:
-        job, layout = effect.attempt.job, self._layout(effect.attempt.uid)
+        place = self._places.of_backend(effect.backend)
+        job, layout = effect.attempt.job, place.layout(effect.attempt.uid)
         description = (await self._store.read(reads.content([job]))).jobs[job].description
         cwd, folder = description.cwd or layout.workdir(job), description.application or ""
         asked = applications.WrapperCall(effect.purpose, job, effect.attempt.token, folder, cwd)
         timeout = float(self._drivers[effect.backend].settings.command_timeout)
         deadline = 2 * timeout + FILE_DEADLINE
-        return await self._agents.call(
+        return await place.agents.call(
             layout.uid, deadline, applications.run_wrappers, layout, asked, timeout
         )
 
     async def _discard(self, effect: messages.Discard) -> None:
-        uid, layout, call = effect.uid, self._layout(effect.uid), self._lookout.call
+        place = self._places.named(effect.place)
+        uid, layout, call = effect.uid, place.layout(effect.uid), place.work
         job = next(iter(effect.jobs), 0)
         if effect.tokens:
             await call(uid, job, removal.discard_submissions, layout, list(effect.tokens))
@@ -293,7 +299,7 @@ class Effects:
         checked = await self._try("clean-up", self._may_remove(effect.jobs))
         if isinstance(checked, Trouble):
             return dict.fromkeys(effect.jobs, checked)
-        allowed, refused = checked
+        (allowed, refused), place = checked, self._places.named(effect.place)
         results: dict[int, Trouble | None] = {job: Trouble(why) for job, why in refused.items()}
         by_owner = defaultdict[int, list[removal.Removal]](list)
         for facts in allowed:
@@ -301,9 +307,7 @@ class Effects:
             order = removal.Removal(facts.job, facts.identity, facts.purge, attempts, facts.untidy)
             by_owner[facts.uid].append(order)
         for uid, removals in by_owner.items():
-            work = self._lookout.call(
-                uid, removals[0].job, removal.remove, self._layout(uid), removals
-            )
+            work = place.work(uid, removals[0].job, removal.remove, place.layout(uid), removals)
             answer = await self._try("clean-up", work)
             for position, each in enumerate(removals):
                 results[each.job] = answer if isinstance(answer, Trouble) else answer[position]

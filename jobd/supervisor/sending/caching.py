@@ -28,6 +28,10 @@ class CacheTimes:
         self._heard_from.add(backend)
 
     def between(self, writers_backend: str, readers_backend: str) -> float:
+        writer, reader = map(self._backends.get, (writers_backend, readers_backend))
+        if writer and reader and writer.place != reader.place:
+            # Only copies pass between places, and jobd makes those on this host.
+            return 0.0 if reader.place else self._of(readers_backend)
         return max(self._of(writers_backend), self._of(readers_backend))
 
     def _of(self, backend: str) -> float:

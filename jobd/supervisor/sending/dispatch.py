@@ -242,6 +242,7 @@ class Dispatcher:
             resources=lane.kind.resources,
             cpu_factor=self._info.settings.cpu_factor,
             boot_id=self._site.boot_id,
+            place=self._info.place,
             created_at=self._books.now.wall,
         )
         self._books.save_submission(submission)

@@ -140,6 +140,7 @@ class Intake:
             throttle=self._throttle(spec, ids),
             after=after,
             files=spec.files,
+            place=self._books.site.backends[spec.backend].place,
             serves=spec.serves,
             application=spec.application,
             resources=spec.resources,

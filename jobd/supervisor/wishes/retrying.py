@@ -190,6 +190,9 @@ class Retry:
         self._waiting.place(job)
 
     def _revise(self, job: Job, to: Admitted) -> None:
+        if self._books.site.backends[to.backend].place != job.place:
+            workdirs.move(job, WorkdirEvent.JOB_MOVED)
+            job.workdir_identity = None
         self._books.transfer(job, to.backend)
         job.application, job.files = to.application, to.files
         job.policy, job.priority = to.policy, to.priority

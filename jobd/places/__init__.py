@@ -1,0 +1,1 @@
+"""Where a backend's files and commands are: on this machine, or on a cluster behind SSH."""
