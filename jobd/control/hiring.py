@@ -18,8 +18,10 @@ async def hire(service: Service, asked: Hire) -> str | None:
     # The group was granted to the jobs that they are for.
     gid = primary_group(uid) if group is None else group
     owner = Caller(uid, gid, user_name(uid), admin=False, runs_as=uid)
-    spec = replace(service.drivers[asked.backend].worker_spec(), group=group)
-    if uid == os.geteuid() and "LD_LIBRARY_PATH" in os.environ:  # Some Pythons need it to start.
+    driver = service.drivers[asked.backend]
+    spec = replace(driver.worker_spec(), group=group)
+    is_the_daemons = uid == os.geteuid() and not driver.context.accounts.is_remote
+    if is_the_daemons and "LD_LIBRARY_PATH" in os.environ:  # Some Pythons need it to start.
         spec.env = {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"]}
     admission = new_admission(service, owner)
     try:

@@ -33,7 +33,6 @@ from jobd.drivers.contract import (
 from jobd.drivers.descriptions import Template
 from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError
-from jobd.host.users import login_environment
 from jobd.jobdirs import frame
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
@@ -43,6 +42,7 @@ AGENT_MODULES = (commands.__name__, frame.__name__)
 
 _SUBMITS_AT_ONCE = 4
 AGENT_SLACK = 10.0  # So that a command's own deadline, with its better message, comes first.
+_OF_THE_ACCOUNT = ("PATH", "HOME", "USER", "LOGNAME", "SHELL")
 _ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "TZ", "KRB5CCNAME")
 # A batch system sets these for the job's own node and devices.
 NEVER_INHERITED = (
@@ -141,6 +141,7 @@ class BatchDriver(Driver):
     # The contract
 
     async def check(self) -> str:
+        await self.await_accounts()
         self.describe(self._sample())
         return await self.version()
 
@@ -228,6 +229,13 @@ class BatchDriver(Driver):
 
     # Commands
 
+    async def await_accounts(self) -> None:
+        """Comes before asking who or where jobs are, which a remote place has to be told first."""
+        try:
+            await self.context.accounts.ready()
+        except AgentError as error:
+            raise NotStarted(str(error)) from None
+
     async def command(
         self,
         program: str,
@@ -245,6 +253,7 @@ class BatchDriver(Driver):
         `give_up_on` is a regular expression for the words with which it begins to sleep and retry.
         It is killed there, and what it has printed is returned. `group` is its primary group.
         """
+        await self.await_accounts()
         uid = os.geteuid() if uid is None else uid
         timeout = timeout or float(self.settings.command_timeout)
         argv = [os.path.join(self.settings.bin_dir or "", program), *arguments]
@@ -270,8 +279,9 @@ class BatchDriver(Driver):
 
     def command_environment(self, uid: int) -> dict[str, str]:
         passed = (*_ALWAYS_PASSED, *self.locating_variables)
-        environment = login_environment(uid)
-        environment |= {name: os.environ[name] for name in passed if name in os.environ}
+        login, own = self.context.accounts.login_environment(uid), self.context.accounts.environ
+        environment = {name: login[name] for name in _OF_THE_ACCOUNT if name in login}
+        environment |= {name: own[name] for name in passed if name in own}
         environment |= self.settings.env | self.command_variables()
         if self.settings.bin_dir:
             environment["PATH"] = f"{self.settings.bin_dir}:{environment['PATH']}"

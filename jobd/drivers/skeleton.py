@@ -36,7 +36,6 @@ from jobd.drivers.contract import (
 from jobd.drivers.rows import Facts, Progress, Row, Rows, Sought
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.host.commands import Completed
-from jobd.host.users import user_name
 from jobd.jobdirs.files import replace_file
 
 NOT_LISTED = "the batch system no longer has the job"
@@ -111,7 +110,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         return job_id.partition(self.task_separator)[0] if self.task_separator else job_id
 
     def owner_name(self, uid: int) -> str:
-        return user_name(uid)
+        return self.context.accounts.user_name(uid)
 
     def max_array(self) -> int:
         return 1
@@ -188,6 +187,7 @@ class QueueDriver(BatchDriver, Generic[Facts]):
         self, attempts: Sequence[Tracked], more_owners: Iterable[int] = ()
     ) -> tuple[list[Finding[Facts]], Rows[Facts]]:
         """Asks afresh. Returns a finding for each attempt, in order, and the first listing."""
+        await self.await_accounts()
         uids = sorted({*more_owners, *(each.uid for each in attempts)})
         listed = await self.list_owners(uids or [os.geteuid()])  # That is still a health check.
         sought = list(map(self._sought, attempts))

@@ -93,7 +93,8 @@ class GridEngineDriver(QueueDriver[Entry]):
         self._marks = Marks()
         self._errors = History(self._read_errors, tries=math.inf)
         timeout = min(_QACCT_TIMEOUT, float(settings.command_timeout))
-        self._ends = Ends(partial(self.command, "qacct", timeout=timeout), self._marks)
+        qacct = partial(self.command, "qacct", timeout=timeout)
+        self._ends = Ends(qacct, self._marks, context.accounts)
 
     async def version(self) -> str:
         await self._site.read()

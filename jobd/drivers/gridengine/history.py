@@ -17,7 +17,7 @@ from jobd.drivers.gridengine.marks import Marks
 from jobd.drivers.printed import why_not_started
 from jobd.drivers.recall import History
 from jobd.host.commands import Completed
-from jobd.host.users import user_name
+from jobd.places.accounts import Accounts
 from jobd.wire.views import Usage
 
 _DELETED = Outcome(Ending.CANCELLED, message="Grid Engine: deleted with qdel")
@@ -28,8 +28,11 @@ _Sought = tuple[Key, float | None]  # With the time at which it was sent, if tha
 class Ends:
     """It keeps only what concerns the attempts of the last listing."""
 
-    def __init__(self, qacct: Callable[..., Awaitable[Completed]], marks: Marks) -> None:
+    def __init__(
+        self, qacct: Callable[..., Awaitable[Completed]], marks: Marks, accounts: Accounts
+    ) -> None:
         self._qacct = qacct
+        self._accounts = accounts
         self._marks = marks
         self._records = History(self._ask, tries=math.inf)
         self._listed_at: float | None = None
@@ -83,13 +86,22 @@ class Ends:
             moment = time.localtime(since - CLOCK_SLACK)
             arguments += ["-E", "-b", time.strftime("%Y%m%d%H%M", moment)]
         sent_at = {key: at for key, at in wanted if at}
-        found = accounting.records(await self._qacct(*arguments), sent_at)
+        # Its times bear no zone, and are read in the daemon's.
+        env = {"TZ": _own_zone()} if self._accounts.is_remote else {}
+        found = accounting.records(await self._qacct(*arguments, env=env), sent_at)
         return {(key, at): found[key] for key, at in wanted if key in found}
 
     def _sought(self, attempt: Tracked, native_id: str | None) -> _Sought:
         native_id, handle = native_id or "", attempt.handle
         name = given_name(attempt) if handle else self._marks.name_of(native_id.partition(".")[0])
-        return (native_id, user_name(attempt.uid), name or ""), (handle or {}).get("sent_at")
+        owner = self._accounts.user_name(attempt.uid)
+        return (native_id, owner, name or ""), (handle or {}).get("sent_at")
+
+
+def _own_zone() -> str:
+    """As `TZ` takes it, which counts westwards."""
+    east = time.localtime().tm_gmtoff // 60
+    return f"UTC{'-' if east > 0 else '+'}{abs(east) // 60}:{abs(east) % 60:02}"
 
 
 def given_name(attempt: Tracked) -> str:

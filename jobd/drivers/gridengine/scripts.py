@@ -14,7 +14,6 @@ from jobd.drivers.gridengine.options import CLEAR, UNFIT_IN_NAMES, Option
 from jobd.drivers.gridengine.shells import Start
 from jobd.drivers.gridengine.site import Site
 from jobd.drivers.gridengine.syntax import Files
-from jobd.host.users import login_environment, user_name
 from jobd.wire.placeholders import ALL, INDEX, escape, pieces, variable
 from jobd.wire.units import parse_array
 
@@ -62,7 +61,7 @@ def read_script(script: str, setting: Setting | None = None) -> ScriptWishes | N
 class _Reading:
     def __init__(self, script: str, setting: Setting) -> None:
         self._script, self._setting, self._origin = script, setting, setting.origin
-        self._home = login_environment(setting.origin.uid).get("HOME", "/")
+        self._home = self._origin.accounts.login_environment(self._origin.uid).get("HOME", "/")
         self._notices: list[str] = []
         self._options = self._all_options()
         self._values = {option.name: option.value for option in self._options}
@@ -209,11 +208,13 @@ class _Reading:
 
     def _expanded(self, pattern: str) -> str:
         """Grid Engine's pattern for a path, in jobd's placeholders."""
+        if re.match("~[^/]", pattern) and self._origin.accounts.is_remote:
+            raise ValueError(f"{pattern}: on a remote backend, write that home's path in full")
         if pattern.startswith("~"):
             pattern = os.path.expanduser(re.sub("^~(?=/|$)", "$HOME", pattern))
         values = _AT_RUN_TIME | {
             "HOME": escape(self._home),
-            "USER": user_name(self._origin.uid),
+            "USER": self._origin.accounts.user_name(self._origin.uid),
             "$": "$",
         }
         names = "|".join(map(re.escape, values))

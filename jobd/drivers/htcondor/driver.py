@@ -36,7 +36,6 @@ from jobd.drivers.recall import History
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
-from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.terms import Resources
@@ -90,7 +89,8 @@ class HTCondorDriver(QueueDriver[Ad]):
         return self.settings.max_array
 
     def owner_name(self, uid: int) -> str:
-        return self.settings.owners.get(user_name(uid), user_name(uid))
+        name = super().owner_name(uid)
+        return self.settings.owners.get(name, name)
 
     # Submitting
 

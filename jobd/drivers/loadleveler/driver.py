@@ -39,7 +39,6 @@ from jobd.drivers.loadleveler.steps import Step
 from jobd.drivers.rows import Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, Request, plan_each
 from jobd.host.commands import Completed
-from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.hosts import Hosts
 from jobd.wire.terms import Resources
@@ -124,7 +123,7 @@ class LoadLevelerDriver(QueueDriver[Step]):
     identity = staticmethod(steps.identity)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Step]:
-        done = await self.command("llq", "-u", *map(user_name, uids), "-r", *steps.CODES)
+        done = await self.command("llq", "-u", *map(self.owner_name, uids), "-r", *steps.CODES)
         return steps.rows(done, self.context.instance)
 
     async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Step]:
@@ -168,7 +167,7 @@ class LoadLevelerDriver(QueueDriver[Step]):
         return found
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        jobs = {(each.token, user_name(each.uid)): each.job for each in attempts}
+        jobs = {(each.token, self.owner_name(each.uid)): each.job for each in attempts}
         found = {}
         for step in await self._long(filter(None, map(self.job_id, attempts)), "-x"):
             names = step.get("Step Name", ""), step.get("Job Name", "")

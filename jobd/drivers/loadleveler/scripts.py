@@ -9,7 +9,6 @@ from msgspec.structs import asdict
 from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.loadleveler import keywords
 from jobd.drivers.loadleveler.keywords import Keywords
-from jobd.host.users import login_environment
 from jobd.wire.placeholders import escape, variable
 
 # The parts of a job's id, which is known only on the node.
@@ -35,7 +34,7 @@ _NOWHERE = Origin()
 def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
     if (step := keywords.only_step(script)) is None:
         return None
-    account = login_environment(origin.uid)
+    account = origin.accounts.login_environment(origin.uid)
     known = _known_variables(step, origin, account)
     wishes = {name: step.pop(name) for name in _CARRIED_OUT if name in step}
     notices = [
@@ -83,7 +82,7 @@ def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
 
 
 def _known_variables(step: Keywords, origin: Origin, account: dict[str, str]) -> dict[str, str]:
-    hostname = os.uname().nodename
+    hostname = origin.accounts.host
     host, _, domain = hostname.partition(".")
     program = step.get("executable") or origin.script_name or "script"
     own = {name: text for name, text in step.items() if name in ("class", "comment", "step_name")}

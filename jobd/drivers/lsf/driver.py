@@ -34,7 +34,6 @@ from jobd.drivers.lsf.settings import LsfSettings
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
-from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
@@ -76,7 +75,7 @@ class LsfDriver(QueueDriver[Record]):
 
     async def check(self) -> str:
         # The usual listing shows only jobd's jobs, and a new site has none to parse.
-        if doubt := (await self._bjobs("-u", user_name(os.geteuid()))).doubt:
+        if doubt := (await self._bjobs("-u", self.owner_name(os.geteuid()))).doubt:
             raise DriverError(doubt)
         return await super().check()
 
@@ -148,7 +147,7 @@ class LsfDriver(QueueDriver[Record]):
         return jobs.rows(done, self.context.instance)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Record]:
-        user = user_name(uids[0]) if len(uids) == 1 else "all"  # -u takes only one.
+        user = self.owner_name(uids[0]) if len(uids) == 1 else "all"  # -u takes only one.
         return await self._bjobs("-u", user, "-Jd", f"{job_name(self.context.instance)}*")
 
     async def list_ids(self, ids: Sequence[str], uid: int) -> Rows[Record]:
@@ -160,7 +159,7 @@ class LsfDriver(QueueDriver[Record]):
         answers = [await super().look_again(attempts, uid, listed)]
         if any(map(self._runs_without_an_id, attempts)):
             # By IBM's manual, -Jd finds only the jobs of the user who asks.
-            answers.append(await self._bjobs("-u", user_name(uid), uid=uid))
+            answers.append(await self._bjobs("-u", self.owner_name(uid), uid=uid))
         return Rows.joined(answers)
 
     async def explain(
@@ -169,7 +168,7 @@ class LsfDriver(QueueDriver[Record]):
         """A site's esub can replace the mark, and then such an attempt could be any running job."""
         lost = [a for a in attempts if self._runs_without_an_id(a) and seen[a.job] == Gone()]
         for uid in {each.uid for each in lost}:
-            rows = await self._bjobs("-u", user_name(uid), uid=uid)
+            rows = await self._bjobs("-u", self.owner_name(uid), uid=uid)
             why = rows.doubt
             if any(row.token is None and row.progress is Progress.STARTED for row in rows):
                 why = "bsub never gave its id, and its owner has a running job without jobd's mark"

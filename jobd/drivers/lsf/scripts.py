@@ -10,7 +10,6 @@ from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.directives import find_directives, single_line
 from jobd.drivers.lsf import options
 from jobd.drivers.lsf.options import Option
-from jobd.host.users import user_name
 from jobd.wire.placeholders import INDEX, escape, variable
 from jobd.wire.units import parse_array
 
@@ -119,7 +118,8 @@ def _defaults(origin: Origin, given: list[Option]) -> Iterator[Option]:
     for name, value in values.items():
         if value and name not in dict(given):
             if name == "g":
-                value = value.replace("%p", project).replace("%u", user_name(origin.uid))
+                user = origin.accounts.user_name(origin.uid)
+                value = value.replace("%p", project).replace("%u", user)
             yield Option(name, single_line(f"value of {_DEFAULTS[name]}", value))
 
 

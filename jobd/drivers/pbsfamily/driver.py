@@ -54,7 +54,6 @@ from jobd.drivers.recall import SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, Request
 from jobd.host.commands import Completed
-from jobd.host.users import login_environment
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
 from jobd.wire.placeholders import variable
@@ -129,11 +128,11 @@ class FamilyDriver(QueueDriver[Fields]):
         if self.site.current.server is None:
             with anyio.move_on_after(_SITE_PATIENCE), suppress(DriverError):
                 await self.site.read()
-        site, env = self.site.current, os.environ | self.settings.env
+        site, env = self.site.current, {**origin.accounts.environ, **self.settings.env}
         servers = (site.server, env.get("PBS_DEFAULT"), env.get("PBS_SERVER"))
         who = Submitter(
             origin=origin,
-            login=await run_sync(login_environment, origin.uid),
+            login=await run_sync(origin.accounts.login_environment, origin.uid),
             servers=[name for name in servers if name],
             defaults=site.qsub_defaults if site.server or not self.dialect.has_defaults else None,
         )

@@ -13,6 +13,7 @@ from importlib.resources import files
 # Its arguments are the Python to use and the worker's settings. `.FAILED` gives the job's message.
 _SCRIPT = """\
 #!/bin/sh
+set -- "${{1:-$JOBD_PYTHON}}" "$2"
 "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' </dev/null || {{
     found=$("$1" -V 2>&1) && found="is $found" || found='cannot be run'
     echo "a worker needs Python 3.11 or newer, but on $(uname -n), $1 $found; name another" \\

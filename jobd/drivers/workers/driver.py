@@ -69,7 +69,8 @@ class WorkersDriver(Driver):
             await self._system.parent.check()
         except DriverError:
             raise DriverError(f"its workers run on {settings.on}, which cannot be used") from None
-        return f"up to {settings.max_workers} workers on {settings.on}, with {settings.python}"
+        python = settings.python or self.context.accounts.python
+        return f"up to {settings.max_workers} workers on {settings.on}, with {python}"
 
     def admit(self, resources: Resources) -> str | None:
         return self.settings.refusal(resources)
@@ -90,9 +91,11 @@ class WorkersDriver(Driver):
             "settle": float(settings.settle),
             "passed_on": self._surroundings.passed_on,
         }
+        # A remote place may not have been reached yet, but its jobs are told of its Python.
+        usual = "" if self.context.accounts.is_remote else self.context.accounts.python
         return Spec(
             script=self._script,
-            command=(settings.python, encode(told).decode()),
+            command=(settings.python or usual, encode(told).decode()),
             name=f"jobd-worker-{self.context.name}",
             labels={WORKER_LABEL: self.context.name},
             backend=settings.on,

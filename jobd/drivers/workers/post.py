@@ -1,5 +1,6 @@
 """The daemon's end of the mail, which runs in an agent."""
 
+import os
 import time
 from contextlib import suppress
 from functools import cache
@@ -51,3 +52,8 @@ def fetch(layout: Layout, workers: list[str], stored: list[tuple[str, str]]) -> 
                     break
         progress()
     return found
+
+
+def is_folder(path: str) -> bool:
+    """An agent needs the annotations."""
+    return os.path.isdir(path)

@@ -9,10 +9,10 @@ import os
 from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Origin, ScriptWishes, Vetting
+from jobd.drivers.workers import post
 from jobd.drivers.workers.settings import WorkersSettings
 from jobd.drivers.workers.systems.base import System, Unfit
 from jobd.host.agents import FILE_DEADLINE, AgentError
-from jobd.host.users import login_environment
 from jobd.wire.placeholders import words_in
 from jobd.wire.terms import Resources
 
@@ -39,7 +39,7 @@ async def vet(
     if wishes.queue not in (None, size.queue):
         notices.append(f"the script's queue {wishes.queue} is ignored: it runs where a worker does")
     # The batch system would give a job that inherits nothing the variables of a login.
-    login = {} if wishes.inherits else login_environment(origin.uid)
+    login = {} if wishes.inherits else origin.accounts.login_environment(origin.uid)
     wishes = replace(
         await _with_whole_paths(system, origin, wishes),
         notices=(*wishes.notices, *notices),
@@ -61,7 +61,7 @@ async def _with_whole_paths(system: System, origin: Origin, wishes: ScriptWishes
         if not is_folder and os.path.isabs(there) and not words_in(path):
             try:
                 call = system.parent.context.agents.call
-                is_folder = await call(origin.uid, FILE_DEADLINE, _is_folder, there)
+                is_folder = await call(origin.uid, FILE_DEADLINE, post.is_folder, there)
             except AgentError as error:
                 raise DriverError(f"cannot look at {there}: {error}") from None
         return os.path.join(path, name) if is_folder else path
@@ -69,8 +69,3 @@ async def _with_whole_paths(system: System, origin: Origin, wishes: ScriptWishes
     return replace(
         wishes, stdout=await whole("o", wishes.stdout), stderr=await whole("e", wishes.stderr)
     )
-
-
-def _is_folder(path: str) -> bool:
-    """An agent runs it, and needs the annotations."""
-    return os.path.isdir(path)

@@ -1,6 +1,5 @@
 """A workers backend's table, and what it can take."""
 
-import sys
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -51,7 +50,7 @@ class WorkersSettings(ContainerSettings, frozen=True, kw_only=True):
     max_workers: Positive = 8
     max_queued: Positive = 4
     idle: Duration = Duration(120)
-    python: str = sys.executable
+    python: str | None = None  # By default, the one that runs the agents of its place.
 
     # Its listings cost the batch system nothing.
     min_poll_interval: Duration = Duration(0.05)
@@ -61,7 +60,7 @@ class WorkersSettings(ContainerSettings, frozen=True, kw_only=True):
         super().__post_init__()
         if self.idle <= 0:
             raise ValueError("idle must be longer than 0s")
-        if not self.python.strip():
+        if self.python is not None and not self.python.strip():
             raise ValueError("python is empty; name the nodes' Python, or leave the key out")
 
     def refusal(self, wanted: Resources) -> str | None:

@@ -16,7 +16,6 @@ from jobd.drivers.slurm.driver import SlurmDriver
 from jobd.drivers.slurm.variables import HOST
 from jobd.drivers.torque.driver import TorqueDriver
 from jobd.drivers.workers.systems.base import Standing, System
-from jobd.host.users import user_name
 from jobd.jobdirs.records import Launch
 from jobd.wire.placeholders import variable, with_variables
 
@@ -46,7 +45,7 @@ class Surroundings:
         return (*_OF_ANY_NODE, *self._locating, *self._system.of_the_node)
 
     def adapted(self, submission: Submission) -> Submission:
-        user = user_name(submission.uid)
+        user = self._system.parent.context.accounts.user_name(submission.uid)
         return replace(
             submission,
             launches=[self._launch(each, submission, user) for each in submission.launches],
