@@ -82,3 +82,13 @@ def as_retried(spec: Spec, asked: Retry) -> Spec:
         env=spec.env | env,
         base_env=asked.base_env if asked.refresh and asked.base_env is not None else spec.base_env,
     )
+
+
+def moved(spec: Spec, was_remote: bool) -> Spec:
+    """For a job that goes to another place, as though it had been submitted to that."""
+    if not was_remote:
+        return replace(spec, submit_dir=spec.cwd)
+    if spec.cwd is not None:
+        raise ValueError(f"it works in {spec.cwd}, which only its old backend has; submit it anew")
+    # Its stored environment is empty, since a remote job gets that of its account when it is sent.
+    return replace(spec, base_env=spec.base_env or None)

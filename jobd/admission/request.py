@@ -6,19 +6,20 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from jobd.admission import groups, results, specs
+from jobd.admission import groups, remote, results, specs
 from jobd.admission.routing import Route, Router
 from jobd.admission.scripts import Script, as_its_caller_reads, read_script
 from jobd.admission.together import Together
 from jobd.config import Config
 from jobd.drivers.base import Driver
-from jobd.drivers.contract import Origin, ScriptWishes
+from jobd.drivers.contract import DriverError, Origin, ScriptWishes
 from jobd.host.users import login_environment
 from jobd.jobdirs.layout import workdirs_named
 from jobd.state.job import After, Caller, Description, Files, Notification
@@ -44,11 +45,19 @@ class _Terms(NamedTuple):
     policy: Policy
     script: Script | None
     script_digest: str | None
-    base_env: str | None  # In place of the caller's, if the script changes that.
+    base_env: str | None  # In place of the caller's, if the script or the place changes that.
+
+
+class _Variables(NamedTuple):
+    """The caller's, which are stored only if a job gets them."""
+
+    digest: str
+    data: bytes
 
 
 _what_terms_rest_on = attrgetter(
     "backend",
+    "application",
     *(name for name in Resources.__struct_fields__ if name in Spec.__struct_fields__),
     *Policy.__struct_fields__,
 )
@@ -77,13 +86,14 @@ class Admission:
         self._names: set[tuple[str, str]] = set()  # Of the specs so far, each with its backend.
         self.together = Together()
         self.resumed: dict[int, Description] = {}  # The specs with `resume`, by position.
+        self._has_far_paths = False
         self.jobs = 0
         self.stored = 0  # Bytes.
         self._terms: dict[object, _Terms] = {}
         self._scripts: dict[tuple[str, str], tuple[Script, str]] = {}
         self._groups: dict[str, int | None] = {}
         self._last_surroundings: tuple[object, str | None] = (None, None), None
-        self._last_base: tuple[dict[str, str] | None, str] | None = None
+        self._last_base: tuple[dict[str, str] | None, _Variables] | None = None
 
     async def admit(self, spec: Spec, asked: Spec) -> None:
         """`asked` is the spec before any hook changed it, which is what a key stands for."""
@@ -112,6 +122,7 @@ class Admission:
         base_env = self._base_env(spec.base_env)
         route, policy, script, script_digest, exported = await self._terms_of(spec, base_env)
         backend, resources, wishes, *_ = route
+        given, spec = spec, await self._as_run_on(backend, spec)
         array = spec.array if spec.array is not None else wishes.array
         indices, limit = (
             specs.field("array", parse_array, array) if array is not None else (None, None)
@@ -146,12 +157,12 @@ class Admission:
             application=application,
             array=specs.array_facts(indices) if indices else None,
             script=script_digest,
-            base_env=exported or base_env,
+            base_env=exported or self._stored(*base_env),
             env=self._blob(_encode(env)) if env else None,
             surroundings=self._surroundings(spec, wishes),
         )
         self._note_names(route, description.name)
-        self._note_ties(spec, description, indices, base_env)
+        self._note_ties(given, description, indices, base_env)
         body = _encode(description)
         digest = self.digest(body)
         self.stored += 0 if digest in self.request.descriptions else len(body)
@@ -179,8 +190,19 @@ class Admission:
             uses=tuple(sorted(workdirs_named(" ".join([body.decode(), *env.values()])))),
         )
 
+    async def _as_run_on(self, backend: str, spec: Spec) -> Spec:
+        if (accounts := self._drivers[backend].context.accounts).is_remote:
+            home = await remote.home_for(spec, accounts, self.request.caller.runs_as)
+            spec = remote.as_run_there(spec, home)
+            # One example is enough, since each row of a sweep could have a folder of its own.
+            if not self._has_far_paths and (notice := remote.notice(spec, backend)):
+                self.notices[notice], self._has_far_paths = None, True
+        elif spec.cwd is not None:
+            specs.check_absolute("cwd", spec.cwd)
+        return spec
+
     def _note_ties(
-        self, spec: Spec, description: Description, indices: list[int] | None, base_env: str
+        self, spec: Spec, description: Description, indices: list[int] | None, base_env: _Variables
     ) -> None:
         item, together = len(self.specs), self.together
         if spec.resume:
@@ -194,7 +216,7 @@ class Admission:
                 why = "it would run on the daemon's host, which `allow_notify` does not permit"
                 raise JobdError(Code.FORBIDDEN, f"notify: {why}")
             known = spec.notify in together.notifications
-            env = {} if known else msgspec.json.decode(self.request.blobs[base_env])
+            env = {} if known else msgspec.json.decode(base_env.data)
             together.notify(item, Notification(spec.notify, spec.submit_dir or spec.cwd, env))
 
     def _shared_throttle(self, spec: Spec) -> int | None:
@@ -238,29 +260,44 @@ class Admission:
             any_end = f"{after.any_end},{ids}" if after.any_end else ids
             self.specs[item] = replace(self.specs[item], after=replace(after, any_end=any_end))
 
-    async def _terms_of(self, spec: Spec, base_env: str) -> _Terms:
+    async def _terms_of(self, spec: Spec, base_env: _Variables) -> _Terms:
         script, script_digest = self._script(spec)
         script = script and as_its_caller_reads(script, spec.base_env or {}, self._drivers.values())
         # The submit command's defaults apply only to a script with directives.
         origin = _origin(spec, self.request.caller) if script and script.dialect else _NOWHERE
-        whence = script and (base_env, *_circumstances(origin))
+        whence = script and (base_env.digest, *_circumstances(origin))
         # True would be taken for the group with the number 1.
         key = _what_terms_rest_on(spec), spec.group is True, script_digest, whence
         if (terms := self._terms.get(key)) is None:
             policy, asked = specs.policy(spec), specs.resources(spec)
-            asked = replace(asked, group=await self._group(spec))
-            route = await self._router.route(spec.backend, asked, script, origin)
+            asking = partial(self._asking, spec, asked, origin)
+            route = await self._router.route(spec.backend, script, asking)
             self.notices |= dict.fromkeys(route.notices)
             specs.check_variables("script", route.wishes.env)
-            exported = self._exported(route.wishes, base_env)
+            is_remote = self._drivers[route.backend].context.accounts.is_remote
+            exported = self._exported(route.wishes, None if is_remote else base_env)
             terms = self._terms[key] = _Terms(route, policy, script, script_digest, exported)
         return terms
 
-    def _exported(self, wishes: ScriptWishes, base_env: str) -> str | None:
-        if wishes.inherits and not wishes.inherited:
+    async def _asking(
+        self, spec: Spec, asked: Resources, origin: Origin, driver: Driver
+    ) -> tuple[Resources, Origin]:
+        if not (accounts := driver.context.accounts).is_remote:
+            return replace(asked, group=await self._group(spec)), origin
+        if why := remote.objection(spec):
+            raise DriverError(why)
+        if origin is _NOWHERE:
+            return asked, origin
+        login = await remote.login_environment(accounts, origin.uid)
+        cwd = remote.directory(spec, login.get("HOME", "/"))
+        return asked, replace(origin, env=login, cwd=cwd, cwd_is_chosen=True, accounts=accounts)
+
+    def _exported(self, wishes: ScriptWishes, base_env: _Variables | None) -> str | None:
+        """A remote job has no `base_env`. It gets its account's variables when it is sent."""
+        if base_env and wishes.inherits and not wishes.inherited:
             return None
         specs.check_variables("script", wishes.inherited)
-        given = msgspec.json.decode(self.request.blobs[base_env]) if wishes.inherits else {}
+        given = msgspec.json.decode(base_env.data) if base_env and wishes.inherits else {}
         chosen = {k: value for k, value in wishes.inherited.items() if k not in OWN_VARIABLES}
         return self._blob(_encode(given | chosen))
 
@@ -296,7 +333,7 @@ class Admission:
             raise ValueError(f"application: there is none called {spec.application!r}{hint}")
         return known.dir, (known.start,)
 
-    def _base_env(self, given: dict[str, str] | None) -> str:
+    def _base_env(self, given: dict[str, str] | None) -> _Variables:
         # A request's specs nearly always share one, and comparing is far cheaper than hashing.
         if self._last_base is None or self._last_base[0] != given:
             if given is None:
@@ -304,7 +341,8 @@ class Admission:
             else:
                 specs.check_variables("base_env", given)
                 variables = {k: v for k, v in given.items() if k not in OWN_VARIABLES}
-            self._last_base = given, self._blob(_encode(variables))
+            data = _encode(variables)
+            self._last_base = given, _Variables(self.digest(data), data)
         return self._last_base[1]
 
     def _surroundings(self, spec: Spec, wishes: ScriptWishes) -> str | None:
@@ -317,7 +355,9 @@ class Admission:
         return self.digest(_encode(replace(spec, **_NO_SURROUNDINGS)))
 
     def _blob(self, data: bytes) -> str:
-        digest = self.digest(data)
+        return self._stored(self.digest(data), data)
+
+    def _stored(self, digest: str, data: bytes) -> str:
         self.stored += 0 if digest in self.request.blobs else len(data)
         self.request.blobs[digest] = data
         return digest

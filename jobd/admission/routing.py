@@ -1,6 +1,6 @@
 """Choosing a job's backend, by asking each driver in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,9 @@ _OPTIONAL = {
     "container": "it cannot run a container",
 }
 
+# What a job would ask of a driver, and from where. It raises DriverError to pass that one over.
+Asking = Callable[[Driver], Awaitable[tuple[Resources, Origin]]]
+
 
 class Route(NamedTuple):
     backend: str
@@ -44,14 +47,17 @@ class Router:
         self._default = default
         self._closed = closed
 
-    async def route(
-        self, named: str | None, resources: Resources, script: Script | None, origin: Origin
-    ) -> Route:
+    async def route(self, named: str | None, script: Script | None, asking: Asking) -> Route:
         """The first backend that can run the job. If none can, the error has each one's reason."""
         dialect = script.dialect if script else None
         reasons, fallbacks, unpacked = [], [], list[str]()
         for name in self._candidates(named, bool(dialect)):
             driver, closed = self._drivers[name], self._closed.get(name, ())
+            try:
+                resources, origin = await asking(driver)
+            except DriverError as error:
+                reasons.append(f"{name}: {error}")
+                continue
             if "*" in closed or resources.queue in closed:
                 reasons.append(f"{name}: {_DRAINED}")
                 continue

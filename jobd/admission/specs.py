@@ -85,8 +85,6 @@ def check(spec: Spec) -> None:
     for name, text in zip(_TEXTS, _texts_of(spec), strict=True):
         if text is not None:
             _check_strings(name, [text])
-    if spec.cwd is not None:
-        _check_absolute("cwd", spec.cwd)
     if spec.inputs:
         _check_inputs(spec.inputs)
     if spec.stdout or spec.stderr:
@@ -124,7 +122,7 @@ def _stream_named(path: str | None) -> str | None:
     return "stdout" if (found[1] or found[2]) in ("out", "1") else "stderr"
 
 
-def _check_absolute(field: str, path: str) -> None:
+def check_absolute(field: str, path: str) -> None:
     if not path.startswith("/"):
         raise ValueError(f"{field}: {path!r} must be an absolute path")
 
@@ -132,7 +130,7 @@ def _check_absolute(field: str, path: str) -> None:
 def _check_inputs(inputs: Sequence[str]) -> None:
     _check_strings("inputs", inputs)
     for path in inputs:
-        _check_absolute("inputs", path)
+        check_absolute("inputs", path)
     copies = [_base_name(path) for path in inputs]
     if len(set(copies)) < len(copies):
         twice = Counter(copies).most_common(1)[0][0]

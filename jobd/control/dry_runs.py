@@ -75,4 +75,4 @@ def _submission(service: Service, request: Add, spec: Admitted) -> Submission:
     slots = launches.slots(service.drivers[spec.backend], list(recipes.values())) or ()
     parcel = Parcel("dryrun", uid, spec.resources, spec.priority, jobs, slots=slots)
     layout = service.places.of_backend(spec.backend).layout(uid)
-    return launches.submission(parcel, layout, Content(recipes, request.blobs))
+    return launches.submission(parcel, layout, Content(recipes, request.blobs), {})

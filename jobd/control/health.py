@@ -44,6 +44,8 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
         can=sorted([*has.verbs, *has.tasks]),
         queue_caps=[cap for cap in caps if not caller or caller.admin or cap.user == caller.name],
         workers=workers.summary(service, name),
+        remote=backend.info.place is not None,
+        default=name == service.config.default_backend,
     )
 
 

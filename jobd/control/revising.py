@@ -96,6 +96,8 @@ class Revisions:
             **self._native_terms(job, spec),
             **await self._script_now(job.uid, of) if asked.refresh and of.script else {},
         )
+        if self._service.places.of_backend(asked.to or job.backend).name != job.place:
+            spec = self._moved(job, spec)
         admission = new_admission(self._service, owner)
         [changed] = await through_hooks(self._service, owner, [spec], 0)
         await admission.admit(changed, spec)
@@ -112,6 +114,18 @@ class Revisions:
         self.notices |= admission.notices
         unchanged = described.script == of.script and not asked.env
         return replace(admitted, description=digest, deed=job.deed if unchanged else admitted.deed)
+
+    def _moved(self, job: Stored, spec: Spec) -> Spec:
+        try:
+            spec = again.moved(spec, was_remote=job.place is not None)
+        except ValueError as error:
+            raise JobdError(Code.REFUSED, str(error)) from None
+        old = f"on {job.place}" if job.place else "on this machine"
+        self.notices[
+            f"it starts afresh in a new working directory, with only its inputs; its old one {old}"
+            " is left behind, and jobd will not remove that"
+        ] = None
+        return spec
 
     async def _read_again(
         self, owner: Caller, bare: Spec

@@ -28,6 +28,8 @@ T = TypeVar("T")
 MAX_IN_SCRIPT = 11 << 20  # In base64, this stays within the daemon's limit on a script.
 MAX_PICKLE = 4 << 30  # Both ends hold a pickle in memory, beside what it stands for.
 _MOUNT_SECONDS = 120  # Twice what NFS caches for by default.
+# Only a job on a remote backend has these variables, and jobd need not be installed there.
+_LIBRARY = '[ -z "$JOBD_LIBRARY" ] || export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$JOBD_LIBRARY"'
 
 
 class RemoteTraceback(Exception):
@@ -75,14 +77,17 @@ def _load_if_whole(folder: str, name: str, digest: bytes) -> Callable[[], object
         return function
 
 
-def script(python: str, function: bytes) -> str:
+def script(python: str | None, function: bytes) -> str:
     """A shell script whose last line, which the shell never reaches, is the call."""
     # The call is pickled twice, since the function's modules are found only once the path is set.
     path = [os.path.abspath(folder) for folder in sys.path]
     data = pickle.dumps((path, sys.version_info[:2], function))
     # Whatever is printed goes to stderr, which leaves the real stdout for the outcome.
-    start = f'exec {shlex.quote(python)} -P -m {__name__} "$0" 3>&1 >&2'
-    return f"#!/bin/sh\n{start}\n{base64.b64encode(data).decode()}\n"
+    start = f'exec "$python" -P -m {__name__} "$0" 3>&1 >&2'
+    choice = f"python={shlex.quote(python or sys.executable)}"
+    if python is None:
+        choice += "\npython=${JOBD_PYTHON:-$python}"
+    return f"#!/bin/sh\n{choice}\n{_LIBRARY}\n{start}\n{base64.b64encode(data).decode()}\n"
 
 
 def each(function: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
@@ -116,6 +121,8 @@ def _run(script_path: str) -> object:
     if version != sys.version_info[:2]:  # Another version's bytecode could crash this one.
         wanted = ".".join(map(str, version))
         raise RuntimeError(f"the call needs Python {wanted}, but {sys.executable} is {sys.version}")
+    if "JOBD_LIBRARY" in os.environ:  # The caller's folders are on another machine.
+        path = [os.getcwd(), os.environ["JOBD_WORKDIR"]]
     sys.path[:] = dict.fromkeys([*path, *sys.path])
     return pickle.loads(function)()
 

@@ -3,7 +3,6 @@
 import concurrent.futures
 import os
 import pwd
-import sys
 import threading
 import uuid
 from collections import deque
@@ -42,8 +41,9 @@ _REQUEST_BYTES = 32 << 20  # Well within what the daemon takes at once.
 class Executor(concurrent.futures.Executor):
     """Runs each call as a job. `spec` says where, and with what resources.
 
-    `python` is the interpreter on the compute nodes, by default this one. The daemon runs at most
-    `max_workers` of the calls at once, and goes on doing so after this process has exited.
+    `python` is the interpreter on the compute nodes: by default this one, or on a remote backend
+    the one that jobd uses there. The daemon runs at most `max_workers` of the calls at once, and
+    goes on doing so after this process has exited.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Executor(concurrent.futures.Executor):
         self._client = client or Client()
         self._spool = Spool(self._client._link.address.socket)
         self._tidied = False
-        self._python = python or sys.executable
+        self._python = python
         self._follower = Follower(self._client)
         self._unfinished: set[Future[Any]] = set()
         self._submitting = threading.Lock()

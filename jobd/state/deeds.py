@@ -36,6 +36,7 @@ class Stored(NamedTuple):
     application: str | None
     priority: int
     deed: int | None
+    place: str | None
     resources: Resources
     policy: Policy
 

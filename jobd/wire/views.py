@@ -344,6 +344,8 @@ class BackendStatus(Struct, kw_only=True):
     can: list[str]  # The controls and tasks that its driver has.
     queue_caps: list[QueueCap] = []
     workers: WorkersView | None = None
+    remote: bool = False  # It is reached over SSH, so a job's `cwd` is a path there.
+    default: bool = False  # The configuration names it for jobs that name none.
 
 
 class HookView(Struct):

@@ -224,7 +224,12 @@ class Effects:
         ids = [job for parcel in effect.parcels for job, _ in parcel.jobs]
         content = await self._store.read(reads.content(ids))
         place = self._places.of_backend(effect.backend)
-        submissions = [launches.submission(p, place.layout(p.uid), content) for p in effect.parcels]
+        await place.accounts.ready()
+        login = place.accounts.base_environment
+        submissions = [
+            launches.submission(p, place.layout(p.uid), content, login(p.uid))
+            for p in effect.parcels
+        ]
         answers = list(await self._drivers[effect.backend].submit(submissions))
         if len(answers) != len(submissions):
             raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")

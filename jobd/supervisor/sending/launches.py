@@ -1,7 +1,7 @@
 """From a stored description to the paths, arguments and variables of one attempt."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ OWN_VARIABLES = frozenset(
         "TOKEN",
         "APPLICATION_DIR",
         "WORKER_TOKEN",
+        "PYTHON",
+        "LIBRARY",
     )
 )
 
@@ -54,7 +56,11 @@ def paths(layout: Layout, job: int, attempt: int, index: int | None, of: Descrip
     return Paths(workdir, cwd, stdout, stderr, of.stdin and filled(of.stdin))
 
 
-def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
+def submission(
+    parcel: Parcel, layout: Layout, content: Content, login: Mapping[str, str]
+) -> Submission:
+    """`login` lies under each job's own variables."""
+
     @cache
     def variables_in(digest: str) -> dict[str, str]:
         return decode(content.blobs[digest], type=dict[str, str])
@@ -120,7 +126,10 @@ def submission(parcel: Parcel, layout: Layout, content: Content) -> Submission:
         resources=parcel.resources,
         priority=parcel.priority,
         launches=launches,
-        environments={each.environment: variables_in(each.environment) for each in launches},
+        environments={
+            digest: {**login, **variables_in(digest)}
+            for digest in dict.fromkeys(each.environment for each in launches)
+        },
         user=parcel.user,
         rank=parcel.rank,
         slots=parcel.slots,
