@@ -4,18 +4,19 @@ A file or a new folder is copied to a draft beside its place, and renamed once i
 the disk. A folder that is there already is merged in that way, an entry at a time.
 """
 
+import errno
 import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from jobd.jobdirs import removal, results, stamp, trees
 from jobd.jobdirs.caches import Names
 from jobd.jobdirs.copying import Copier, in_slices
-from jobd.jobdirs.files import sync
+from jobd.jobdirs.files import sync, umask
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import (
     Collected,
@@ -47,10 +48,11 @@ def _collect(layout: Layout, transfer: Transfer, until: float, names: Names) -> 
     folder = transfer.cwd or layout.workdir(transfer.job)
     try:
         if (cursor := transfer.cursor) is None:
-            found = _find(folder, transfer, names)
+            found = find(folder, transfer, names)
             if isinstance(found, Missing):
                 return found
-            cursor = Cursor(sum(found.values()), sources=tuple(map(os.fsencode, found)))
+            total = sum(size for _, size in found.values())
+            cursor = Cursor(total, sources=tuple(map(os.fsencode, found)))
         to, names_found = transfer.collect_to or folder, map(os.fsdecode, cursor.sources)
         pairs = [(os.path.join(folder, name), os.path.join(to, name)) for name in names_found]
         if to != folder and (unfinished := _Delivery(transfer, cursor, until).deliver(pairs)):
@@ -59,14 +61,18 @@ def _collect(layout: Layout, transfer: Transfer, until: float, names: Names) -> 
     except trees.Unreadable as error:
         return results.unreadable(error)
     except OSError as error:
-        where = error.filename2 or transfer.collect_to
-        message = trees.readable(f"cannot write its results to {where}: {error.strerror}")
-        return Trouble(message) if error.errno in results.LASTING else Hindered(message)
+        return unwritable(error.filename2 or transfer.collect_to, error)
 
 
-def _find(folder: str, transfer: Transfer, names: Names) -> dict[str, int] | Missing:
-    """Its results, each with its size."""
-    staged, found = transfer.earlier or Staged(None, []), dict[str, int]()
+def unwritable(where: str | None, error: OSError) -> Trouble | Hindered:
+    message = trees.readable(f"cannot write its results to {where}: {error.strerror}")
+    lasts = error.errno in (*results.LASTING, errno.EXDEV)
+    return Trouble(message) if lasts else Hindered(message)
+
+
+def find(folder: str, transfer: Transfer, names: Names) -> dict[str, tuple[str, int]] | Missing:
+    """Its results, each with its fingerprint and size."""
+    staged, found = transfer.earlier or Staged(None, []), dict[str, tuple[str, int]]()
     before, copies = set(staged.before), set(staged.copies)
     for pattern in transfer.creates:
         there = results.fingerprints(folder, pattern, names)
@@ -80,7 +86,7 @@ def _find(folder: str, transfer: Transfer, names: Names) -> dict[str, int] | Mis
             for n in there
             if not copies or trees.version(os.lstat(os.path.join(folder, n))) not in copies
         )
-        found |= {name: there[name][1] for name in own}
+        found |= {name: there[name] for name in own}
     return found
 
 
@@ -98,7 +104,7 @@ class _Delivery(Copier):
             if self._transfer.give_up:
                 self._discard(pairs)
                 return Trouble("it was given up")
-            with _umask(self._transfer.umask):
+            with umask(self._transfer.umask):
                 done = self.run(pairs)
             for folder in self._unsynced:
                 sync(folder)
@@ -152,12 +158,3 @@ class _Delivery(Copier):
 
     def _odd(self, path: str) -> None:
         """A socket or a pipe that the job has left behind holds nothing."""
-
-
-@contextmanager
-def _umask(mask: int) -> Iterator[None]:
-    before = os.umask(mask)
-    try:
-        yield
-    finally:
-        os.umask(before)

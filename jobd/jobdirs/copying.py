@@ -8,27 +8,29 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from jobd.host.agent import progress
 from jobd.jobdirs import trees
-from jobd.jobdirs.records import Cursor, Transfer, Transferred
+from jobd.jobdirs.records import Cursor
 from jobd.jobdirs.trees import Entry, reading
 
+T = TypeVar("T")
+A = TypeVar("A")
+
 _BLOCK = 1 << 20
-_SLICE = 1.0  # Seconds for one call.
-_FIRST_LOOK = 0.1  # And for each job in it, if it has several.
+SLICE = 1.0  # Seconds for one call.
+FIRST_LOOK = 0.1  # And for each job in it, if it has several.
 
 
-def in_slices(
-    transfers: list[Transfer], work: Callable[[Transfer, float], Transferred]
-) -> list[Transferred]:
+def in_slices(transfers: list[T], work: Callable[[T, float], A]) -> list[A]:
     """Answers for the first of them, and for as many more as there is time for."""
-    answers: list[Transferred] = []
-    end = time.monotonic() + _SLICE
+    answers: list[A] = []
+    end = time.monotonic() + SLICE
     for transfer in transfers:
-        until = time.monotonic() + _FIRST_LOOK if len(transfers) > 1 else end
+        until = time.monotonic() + FIRST_LOOK if len(transfers) > 1 else end
         answers.append(work(transfer, until))
         if time.monotonic() >= end:
             break
@@ -80,7 +82,7 @@ class Copier:
         """All of one file has been copied."""
 
     def _odd(self, path: str) -> None:
-        raise trees.Unreadable(path, OSError(0, "it is not a file, a directory or a link"))
+        raise trees.odd(path)
 
     def _copy(self, path: str, status: os.stat_result, target: str) -> bool:
         if stat.S_ISREG(status.st_mode):

@@ -5,9 +5,11 @@ import errno
 import os
 import stat
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-_statx = getattr(ctypes.CDLL(None, use_errno=True), "statx", None)
+_libc = ctypes.CDLL(None, use_errno=True)
+_statx = getattr(_libc, "statx", None)
 _AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC = 0x100, 0x1000, 0x2000
 _STATX_TYPE, _STATX_INO, _STATX_SIZE, _STATX_BTIME = 0x1, 0x100, 0x200, 0x800
@@ -52,6 +54,25 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(file)
+
+
+def sync_file_system(folder: str) -> None:
+    """For thousands of files, this is many times quicker than flushing each."""
+    file = os.open(folder, os.O_RDONLY)
+    try:
+        if _libc.syncfs(file):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+    finally:
+        os.close(file)
+
+
+@contextmanager
+def umask(mask: int) -> Iterator[None]:
+    before = os.umask(mask)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 def fetch_size(file: int) -> int:

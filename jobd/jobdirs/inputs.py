@@ -12,43 +12,58 @@ from jobd.jobdirs.files import make_folder
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Cursor, Hindered, Partway, Staged, Transfer, Transferred, Trouble
 
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+TOO_DEEP = Trouble("an input is nested too deeply to copy")
 
 
 def stage(layout: Layout, transfers: list[Transfer]) -> list[Transferred]:
     """Answers for as many as there is time for. A bad input is Trouble; a bad `jobs_dir` is not."""
     stamp.check(layout, make_home=True)
     names = Names()
+    return in_slices(transfers, lambda each, until: stage_one(layout, each, until, names))
 
-    def work(transfer: Transfer, until: float) -> Transferred:
-        try:
-            return _stage(layout, transfer, until, names)
-        except trees.Unreadable as error:
-            message = trees.readable(f"cannot read the input {error.path}: {error.why}")
-            return Hindered(message) if error.errno in _SHORTAGES else Trouble(message)
-        except OSError as error:
-            if error.errno == errno.ENAMETOOLONG:
-                return Trouble("an input is nested too deeply to copy")
-            return Hindered(trees.readable(f"jobs_dir cannot be used: {error}"))
 
-    return in_slices(transfers, work)
+def stage_one(layout: Layout, transfer: Transfer, until: float, names: Names) -> Transferred:
+    try:
+        return _stage(layout, transfer, until, names)
+    except trees.Unreadable as error:
+        return unreadable(error)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            return TOO_DEEP
+        return Hindered(trees.readable(f"jobs_dir cannot be used: {error}"))
+
+
+def unreadable(error: trees.Unreadable) -> Trouble | Hindered:
+    message = trees.readable(f"cannot read the input {error.path}: {error.why}")
+    return Hindered(message) if error.errno in _PASSING else Trouble(message)
+
+
+def are_due(layout: Layout, transfer: Transfer, fingerprint: str | None) -> bool:
+    """What an earlier attempt has done to its inputs stands, unless they are to be renewed.
+
+    Without their fingerprint, it says whether they could be due.
+    """
+    if not transfer.inputs or not os.path.lexists(layout.workdir(transfer.job)):
+        return bool(transfer.inputs)
+    is_same = fingerprint and transfer.earlier and transfer.earlier.inputs == fingerprint
+    return transfer.renews and not is_same
 
 
 def _stage(layout: Layout, transfer: Transfer, until: float, names: Names) -> Transferred:
     if (cursor := transfer.cursor) is None and (why := results.why_uncollectable(transfer)):
         return Trouble(why)
-    # `prepare` gives the copy its name once it is whole. What an earlier attempt has done to the
-    # inputs in a working directory stands, unless they are to be renewed.
+    # `prepare` gives the copy its name once it is whole.
     folder = layout.workdir(transfer.job)
-    if is_new := bool(transfer.inputs) and not os.path.lexists(folder):
+    if transfer.inputs and not os.path.lexists(folder):
         make_folder(folder := layout.staging(transfer.job), layout.home)
-    if cursor is None and (is_new or (transfer.inputs and transfer.renews)):
-        if why := _objection(transfer.inputs, folder, names):
+    if cursor is None and are_due(layout, transfer, None):
+        if why := objection(transfer.inputs, folder, names):
             return Trouble(why)
         fingerprint, total = trees.survey(list(transfer.inputs))
-        if is_new or not transfer.earlier or transfer.earlier.inputs != fingerprint:
+        if are_due(layout, transfer, fingerprint):
             cursor = Cursor(total, fingerprint)
-    pairs = [(each, f"{folder}/{_name_of(each)}") for each in transfer.inputs]
+    pairs = [(each, f"{folder}/{name_of(each)}") for each in transfer.inputs]
     if cursor and not (copy := Copier(cursor, until)).run(pairs):
         return Partway(copy.cursor)
     try:
@@ -68,24 +83,24 @@ def _copies(folder: str, transfer: Transfer, names: Names) -> list[str]:
         n.split("/")[0] for each in transfer.creates for n in results.matches(folder, each, names)
     }
     found = []
-    for source in (each for each in transfer.inputs if {".", _name_of(each)} & tops):
+    for source in (each for each in transfer.inputs if {".", name_of(each)} & tops):
         for entry, _, status in trees.walk(source):
             if not stat.S_ISDIR(status.st_mode):
                 with suppress(FileNotFoundError):
-                    copy = trees.below(f"{folder}/{_name_of(source)}", entry)
+                    copy = trees.below(f"{folder}/{name_of(source)}", entry)
                     found.append(trees.version(os.lstat(copy)))
     return found
 
 
-def _name_of(source: str) -> str:
+def name_of(source: str) -> str:
     return os.path.basename(os.path.normpath(source))
 
 
-def _objection(inputs: tuple[str, ...], folder: str, names: Names) -> str | None:
+def objection(inputs: tuple[str, ...], folder: str, names: Names) -> str | None:
     sources: dict[str, str] = {}
     for source in inputs:
-        if sources.setdefault(_name_of(source), source) != source:
-            return f"the inputs {sources[_name_of(source)]} and {source} have the same name"
+        if sources.setdefault(name_of(source), source) != source:
+            return f"the inputs {sources[name_of(source)]} and {source} have the same name"
         with trees.reading(source):
             names.exists(source)  # A job on another host may just have made it.
             real = os.path.realpath(source, strict=True)

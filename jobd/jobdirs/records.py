@@ -174,6 +174,10 @@ class Cursor(Struct, frozen=True):
     offset: int = 0
     version: tuple[int, int] = (0, 0)  # That file's size and time, when `offset` was reached.
     draft: tuple[bytes, ...] | None = None  # The entry that is being copied under another name.
+    # For a remote place.
+    keys: tuple[str, ...] = ()  # Each input's name in the cache there.
+    awaited: tuple[str, ...] = ()  # Those of them that have yet to arrive.
+    untouched: tuple[bytes, ...] = ()  # The inputs among the results that the job has left alone.
 
 
 class Transfer(Struct, frozen=True, kw_only=True):
@@ -190,6 +194,7 @@ class Transfer(Struct, frozen=True, kw_only=True):
     renews: bool = False  # Inputs that have changed since then are to be copied again.
     cursor: Cursor | None = None
     give_up: bool = False  # Only take away what was half copied.
+    cancelled: bool = False  # It will not be tried again after a setback.
 
 
 class Partway(Struct, frozen=True, tag=True):

@@ -4,6 +4,7 @@ import errno
 import glob
 import os
 import re
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -49,6 +50,26 @@ def matches(folder: str, pattern: str, names: Names | None = None) -> list[str]:
         if not is_inside and os.path.exists(os.path.join(folder, each)):
             kept[each] = None
     return list(kept)
+
+
+def is_declared(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether `matches` could give it for one of them, inside the folder. It reads no files."""
+    parts = [] if name == "." else name.split("/")
+    if {"", ".", ".."}.intersection(parts) or "\0" in name:
+        return False
+    return any(name == each or _fits(parts, each) for each in map(os.path.normpath, patterns))
+
+
+def _fits(parts: list[str], pattern: str) -> bool:
+    reached = {0}  # How many of the parts the pattern so far can stand for.
+    for wanted in pattern.split("/"):
+        shown = {n for n, part in enumerate(parts) if part[0] != "." or wanted[:1] == "."}
+        if wanted == "**":
+            for n in sorted(shown):
+                reached |= {n + 1} if n in reached else set()
+        else:
+            reached = {n + 1 for n in reached & shown if fnmatchcase(parts[n], wanted)}
+    return len(parts) in reached
 
 
 def fingerprints(folder: str, pattern: str, names: Names) -> dict[str, tuple[str, int]]:

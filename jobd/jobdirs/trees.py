@@ -20,6 +20,10 @@ class Unreadable(Exception):
         self.path, self.errno, self.why = path, error.errno, error.strerror
 
 
+def odd(path: str) -> Unreadable:
+    return Unreadable(path, OSError(0, "it is not a file, a directory or a link"))
+
+
 @contextmanager
 def reading(path: str) -> Iterator[None]:
     try:
@@ -44,17 +48,21 @@ def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_resu
     """
     with reading(top):
         top = os.path.realpath(top, strict=True)
-    pending: list[Entry] = [()]
+    pending: list[tuple[Entry, str]] = [((), top)]
     while pending:
-        path = below(top, entry := pending.pop())
-        with reading(path):
+        entry, path = pending.pop()
+        try:
             status = fresh_status(path)
             names = os.listdir(os.fsencode(path)) if stat.S_ISDIR(status.st_mode) else []
+        except OSError as error:
+            raise Unreadable(path, error) from None
         progress()
         if entry >= start:
             yield entry, path, status
-        inside = ((*entry, name) for name in sorted(names, reverse=True))
-        pending += [each for each in inside if each >= start[: len(each)]]
+        if names:
+            least, folder = start[: len(entry) + 1], path.rstrip("/")
+            inside = ((*entry, name) for name in sorted(names, reverse=True))
+            pending += [(e, f"{folder}/{os.fsdecode(e[-1])}") for e in inside if e >= least]
 
 
 def version(status: os.stat_result) -> str:

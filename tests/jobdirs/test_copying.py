@@ -16,7 +16,7 @@ from jobd.jobdirs.records import Collected, Partway, Staged, Transfer
 
 @pytest.fixture(autouse=True)
 def _shortest_slices(monkeypatch):
-    monkeypatch.setattr(copying, "_SLICE", 0)
+    monkeypatch.setattr(copying, "SLICE", 0)
     monkeypatch.setattr(collection, "_LEAST_TIME", 0)
     monkeypatch.setattr(copying, "_BLOCK", 1000)
 

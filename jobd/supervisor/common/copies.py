@@ -21,7 +21,7 @@ _TAKING_TURNS = 16  # If all did, none would finish until nearly all had.
 class _Queue:
     def __init__(self) -> None:
         self.new: deque[Job] = deque()
-        self.long: deque[Job] = deque()  # Each of these gets a call of its own.
+        self.long: deque[Job] = deque()  # Each gets a call of its own, unless they share it.
         self.calls: dict[Copy, bool] = {}  # Under way, and whether for a long one.
 
 
@@ -103,7 +103,8 @@ class Copies:
         if recent >= _CALLS or len(alike) >= _CALLS_WITH_OVERDUE:
             return False
         errands, busy = list[Errand](), list[Job]()
-        while waiting and len(errands) < (1 if is_long else _JOBS_IN_A_CALL):
+        most = self._gather(waiting) if is_long else _JOBS_IN_A_CALL
+        while waiting and len(errands) < most:
             if (job := waiting.popleft()) not in self._tokens:
                 continue
             if job.id in books.copying:  # A slice for its last attempt has yet to come back.
@@ -112,10 +113,27 @@ class Copies:
             books.copying.add(job.id)
             cursor = self._cursors.get(job)
             give_up = job.cancelled and cursor is not None
-            errands.append(Errand(job.id, job.number, self._tokens[job], cursor, give_up))
+            token = self._tokens[job]
+            errands.append(Errand(job.id, job.number, token, cursor, give_up, job.cancelled))
         waiting.extend(busy)
         if errands:
             call = Copy(self._backend, uid, self._collects, errands, books.now.steady)
             queue.calls[call] = is_long
             books.effects.append(call)
         return bool(errands)
+
+    def _gather(self, long: deque[Job]) -> int:
+        """Brings forward those that wait for the same input as the first. Says how many go now."""
+
+        def awaited(job: Job) -> tuple[str, ...]:
+            return self._cursors[job].awaited[:1] if job in self._cursors else ()
+
+        if not long or not (key := awaited(long[0])):
+            return 1
+        alike, others = (
+            [j for j in long if awaited(j) == key],
+            [j for j in long if awaited(j) != key],
+        )
+        long.clear()
+        long.extend(alike[:_JOBS_IN_A_CALL] + others + alike[_JOBS_IN_A_CALL:])
+        return min(len(alike), _JOBS_IN_A_CALL)

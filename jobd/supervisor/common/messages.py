@@ -70,6 +70,7 @@ class Errand(NamedTuple):
     token: str
     cursor: Cursor | None
     give_up: bool
+    cancelled: bool
 
 
 class Copy(Struct, frozen=True, eq=False):

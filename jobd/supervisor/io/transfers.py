@@ -31,6 +31,7 @@ def transfer(errand: Errand, content: Content, baseline: Row | None) -> Transfer
         renews=bool(baseline and (baseline["renew"] or errand.attempt == 1)),
         cursor=errand.cursor,
         give_up=errand.give_up,
+        cancelled=errand.cancelled,
     )
 
 
