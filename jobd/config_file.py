@@ -139,7 +139,7 @@ def _backend(name: str, table: object) -> object:
     if not isinstance(table, dict) or not isinstance(table.get("driver"), str):
         raise ConfigError(f'[backends.{name}] needs a driver, such as driver = "slurm"')
     for key in ("state_dir", "jobs_dir", "plugin_dirs", "default_backend"):
-        if key in table:
+        if key in table and not (key == "jobs_dir" and "ssh" in table):
             raise ConfigError(f"[backends.{name}] {key}: move it above the file's first table")
     return table
 

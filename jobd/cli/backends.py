@@ -41,13 +41,17 @@ def print_backends(backends: list[Json]) -> None:
         notes = (jobs, _workers(backend.get("workers")), _restraints(backend), backend["message"])
         return [
             backend["name"],
-            backend["driver"],
+            backend["driver"] + _where(backend.get("link")),
             "down" if not backend["up"] else _state(backend["restraints"]),
             f"{format_duration(round(backend['listing_age_seconds']))} ago",
             "; ".join(filter(None, notes)),
         ]
 
     print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], map(row, backends))
+
+
+def _where(link: Json | None) -> str:
+    return f" via {link['host'] or ','.join(link['hosts'])}" if link else ""
 
 
 def _workers(workers: Json | None) -> str | None:

@@ -11,13 +11,14 @@ from jobd.control.http import Response, json_response
 from jobd.control.service import Service
 from jobd.host.users import user_name
 from jobd.jobdirs.lookout import Fault
+from jobd.places.remote import Remote
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.store import StoreError
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
 from jobd.wire.units import format_duration
-from jobd.wire.views import BackendStatus, Status
+from jobd.wire.views import BackendStatus, LinkView, Status
 
 _MOST_FOLDERS_NAMED = 10
 
@@ -30,11 +31,14 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
     doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
     caps = backend.dispatcher.caps.views()
     apart = workers.among_jobs(service, name)
+    place = service.places.of_backend(name)
+    link = link_view(place) if isinstance(place, Remote) else None
+    outage = link.message if link else None
     return BackendStatus(
         name=name,
         driver=backend.info.settings.driver,
-        up=polling.up,
-        message=polling.trouble or service.drivers[name].defect(),
+        up=polling.up and not outage,
+        message=outage or polling.trouble or service.drivers[name].defect(),
         listing_age_seconds=round(now - polling.answered_at, 3),
         unconfirmed=len(doubts),
         oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
@@ -44,9 +48,23 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
         can=sorted([*has.verbs, *has.tasks]),
         queue_caps=[cap for cap in caps if not caller or caller.admin or cap.user == caller.name],
         workers=workers.summary(service, name),
+        link=link,
         remote=backend.info.place is not None,
         default=name == service.config.default_backend,
     )
+
+
+def link_view(place: Remote) -> LinkView:
+    host = place.link.host if place.link else None
+    return LinkView(place.name, list(place.settings.hosts), host, place.why_down)
+
+
+async def post_login(service: Service, call: Call) -> LinkView:
+    place = service.places.of_backend(service.backend(call.name).info.name)
+    if not isinstance(place, Remote):
+        raise JobdError(Code.INVALID, f"backend {call.name} is not reached over SSH")
+    await place.try_now()
+    return link_view(place)
 
 
 def readings(service: Service) -> metrics.Readings:

@@ -10,6 +10,7 @@ from jobd.control.hooking import read_hooks
 from jobd.daemon import settings
 from jobd.daemon.findings import Finding
 from jobd.daemon.probe import Target, probe
+from jobd.daemon.visiting import Visitor, visiting
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import DriverError
 from jobd.host.agents import AgentError, Agents, Hung
@@ -17,6 +18,7 @@ from jobd.jobdirs import soundings
 from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
 from jobd.jobdirs.lookout import no_answer
 from jobd.metrics import Metrics
+from jobd.places.remote import Remote
 from jobd.state.store import peek_identity
 from jobd.supervisor.io.effects import AGENT_MODULES
 from jobd.supervisor.io.loop import Inbox
@@ -30,20 +32,28 @@ def check(
 ) -> list[Finding]:
     """With `probe_timeout`, it also runs a job on each backend that passed, on `nodes` nodes."""
     config = settings.load(config_path)
-    findings, usable = anyio.run(_check, config, backend="trio")
-    can_probe = usable and all(each.ok for each in findings if each.subject == "jobs_dir")
-    if probe_timeout is not None and can_probe:
-        targets = {
-            name: Target(driver.settings, nodes if _is_remote(driver) else None, _limit(driver))
-            for name, driver in usable.items()
-        }
-        # A jobs_dir that is yet to be made will be on the file system of what is above it.
-        findings += probe(config, soundings.nearest(config.jobs_dir), targets, probe_timeout)
+    with visiting(config) as visitor:
+        findings, usable = anyio.run(_check, config, visitor, backend="trio")
+        can_probe = usable and all(each.ok for each in findings if each.subject == "jobs_dir")
+        if probe_timeout is not None and can_probe:
+            targets = {
+                name: Target(
+                    driver.settings,
+                    nodes if _is_batch(driver) else None,
+                    _limit(driver),
+                    driver.context.accounts.is_remote,
+                )
+                for name, driver in usable.items()
+            }
+            # A jobs_dir that is yet to be made will be on the file system of what is above it.
+            findings += probe(
+                config, soundings.nearest(config.jobs_dir), targets, probe_timeout, visitor
+            )
     source = find(config_path) or "none, so the defaults; name a service's with --config"
     return [Finding("configuration", True, source), *findings]
 
 
-def _is_remote(driver: Driver) -> bool:
+def _is_batch(driver: Driver) -> bool:
     """Whether its jobs run on a batch system's nodes, inside the frame."""
     return driver.capabilities.slots is None and not driver.capabilities.worker
 
@@ -53,22 +63,36 @@ def _limit(driver: Driver) -> str | None:
     return None if driver.capabilities.worker else "5m"
 
 
-async def _check(config: Config) -> tuple[list[Finding], dict[str, Driver]]:
+async def _check(config: Config, visitor: Visitor) -> tuple[list[Finding], dict[str, Driver]]:
     """Also the backends that can be used."""
     usable = {}
     agents = Agents(AGENT_MODULES)
     try:
         here = settings.own_place(config, "check", agents)
-        drivers = settings.make_backends(config, "check", here, Inbox(), Metrics()).drivers
-        pipes = any(map(_is_remote, drivers.values()))
+        places = {name: visitor.place(name) for name in visitor.settings}
+        drivers, remote = settings.make_backends(config, "check", here, Inbox(), Metrics(), places)
+        pipes = any(_is_batch(driver) for name, driver in drivers.items() if name not in remote)
         findings = [_check_folder("state_dir", config.state_dir)]
         findings.append(await _check_jobs_dir(config, agents, pipes))
-        for name, driver in drivers.items():
+
+        async def check_drivers(place: Remote | None) -> None:
+            for name in (name for name in drivers if remote.get(name) is place):
+                try:
+                    findings.append(Finding(f"backend {name}", True, await drivers[name].check()))
+                    usable[name] = drivers[name]
+                except (DriverError, AgentError) as error:
+                    findings.append(Finding(f"backend {name}", False, str(error)))
+
+        await check_drivers(None)
+        instance, _ = peek_identity(config.database) or ("", None)
+        for name, place in places.items():
             try:
-                findings.append(Finding(f"backend {name}", True, await driver.check()))
-                usable[name] = driver
-            except (DriverError, AgentError) as error:
-                findings.append(Finding(f"backend {name}", False, str(error)))
+                async with place.visit():
+                    findings += await visitor.look_round(place, instance)
+                    if name in visitor.roots:
+                        await check_drivers(place)
+            except AgentError as error:
+                findings.append(Finding(f"ssh to {name}", False, str(error)))
     finally:
         await agents.aclose()
     findings += [_check_application(name, each) for name, each in config.applications.items()]

@@ -7,7 +7,7 @@ import secrets
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from jobd import __version__
 from jobd.client import last_run
 from jobd.config import Access, Config, ConfigError
 from jobd.config_file import lends_root
-from jobd.control import audit, health, hiring, http, router
+from jobd.control import audit, health, hiring, http, router, uploads
 from jobd.control.access import Door, Stranger
 from jobd.control.hooking import HookHost, read_hooks
 from jobd.control.listeners import Listeners
@@ -30,17 +30,18 @@ from jobd.daemon.differences import NEEDS_A_RESTART, differences
 from jobd.daemon.edits import ConfigWatch
 from jobd.daemon.settings import StartError
 from jobd.drivers.base import Driver
+from jobd.drivers.contract import Changed
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.host.processes import boot_id
 from jobd.host.systemd import ServiceManager
 from jobd.jobdirs import stamp
 from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
-from jobd.places.place import Here, Places
+from jobd.places.place import Here, Place, Places
 from jobd.state import reads, writes
 from jobd.state.job import Caller
 from jobd.state.store import Store
-from jobd.supervisor.common.messages import Touched
+from jobd.supervisor.common.messages import Reported, Touched
 from jobd.supervisor.common.site import BackendInfo, Site, Traits
 from jobd.supervisor.core import Misconfigured
 from jobd.supervisor.io.effects import AGENT_MODULES, Effects
@@ -72,32 +73,43 @@ class Origin(NamedTuple):
 class Fleet:
     """The drivers in force. `drivers` is one dictionary for good, so that all see a reload."""
 
-    def __init__(self, tasks: TaskGroup, here: Here) -> None:
+    def __init__(self, tasks: TaskGroup, here: Here, inbox: Inbox) -> None:
         self.drivers: dict[str, Driver] = {}
         self.places = Places(here)
         self._tasks = tasks
-        self._running: tuple[anyio.CancelScope, anyio.Event] | None = None
+        self._inbox = inbox
+        self._running: dict[Driver | Place, tuple[anyio.CancelScope, anyio.Event]] = {}
 
     async def switch(self, backends: settings.Backends) -> None:
-        if self._running is not None:  # A local driver must let go of its runners first.
-            self._running[0].cancel()
-            await self._running[1].wait()
+        """Places that stay keep their links."""
+        # A local driver must let go of its runners first.
+        ending = [each for each in self._running if each not in backends.remote.values()]
+        for each in ending:
+            self._running[each][0].cancel()
+        for each in ending:
+            await self._running.pop(each)[1].wait()
         self.drivers.clear()
         self.drivers.update(backends.drivers)
         self.places.remote = backends.remote
-        self._running = anyio.CancelScope(), anyio.Event()
-        self._tasks.start_soon(self._run, backends, *self._running)
+        for place in backends.remote.values():
+            self._start(place, partial(place.run, partial(self._reached, place)))
+        for driver in backends.drivers.values():
+            self._start(driver, driver.run)
 
-    async def _run(
-        self, backends: settings.Backends, scope: anyio.CancelScope, stopped: anyio.Event
-    ) -> None:
-        with scope:
-            async with anyio.create_task_group() as tasks:
-                for place in set(backends.remote.values()):
-                    tasks.start_soon(place.run)
-                for driver in backends.drivers.values():
-                    tasks.start_soon(driver.run)
-        stopped.set()
+    def _start(self, part: Driver | Place, work: Callable[[], Awaitable[None]]) -> None:
+        async def run(scope: anyio.CancelScope, stopped: anyio.Event) -> None:
+            with scope:
+                await work()
+            stopped.set()
+
+        if part not in self._running:
+            self._running[part] = anyio.CancelScope(), anyio.Event()
+            self._tasks.start_soon(run, *self._running[part])
+
+    def _reached(self, place: Place) -> None:
+        for backend, its in self.places.remote.items():
+            if its is place:
+                self._inbox.post(Reported(backend, Changed()))
 
 
 class Daemon:
@@ -138,7 +150,7 @@ class Daemon:
         await self._open_up()
         self._here = settings.own_place(config, self._instance, self._agents)
         tasks.start_soon(self._here.lookout.run)
-        self._fleet = Fleet(tasks, self._here)
+        self._fleet = Fleet(tasks, self._here, self._inbox)
         await self._fleet.switch(backends := self._make_backends(config))
         drivers, places = self._fleet.drivers, self._fleet.places
         supervisor = Supervisor(self._site(config, backends), store, self._inbox, self._metrics)
@@ -169,6 +181,7 @@ class Daemon:
         await tasks.start(supervisor.run, effects)
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         tasks.start_soon(self._service.listeners.run)
+        tasks.start_soon(uploads.expire, self._service)
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()
         self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
@@ -188,8 +201,9 @@ class Daemon:
         self._stopping.set()
 
     def _make_backends(self, config: Config) -> settings.Backends:
+        kept = self._fleet.places.remote
         return settings.make_backends(
-            config, self._instance, self._here, self._inbox, self._metrics
+            config, self._instance, self._here, self._inbox, self._metrics, kept
         )
 
     def _site(self, config: Config, backends: settings.Backends) -> Site:

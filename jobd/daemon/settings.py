@@ -1,6 +1,7 @@
 """From a configuration file to checked settings and drivers, with nothing yet made on disk."""
 
 import os
+from collections.abc import Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -64,8 +65,15 @@ class Backends(NamedTuple):
 
 
 def make_backends(
-    config: Config, instance: str, here: Here, inbox: Inbox, metrics: Metrics
+    config: Config,
+    instance: str,
+    here: Here,
+    inbox: Inbox,
+    metrics: Metrics,
+    kept: Mapping[str, Place] = {},
 ) -> Backends:
+    """A place in `kept` is used again if its settings are the same, so that its link stays up."""
+
     def report(backend: str, news: Report) -> None:
         inbox.post(Reported(backend, news))
 
@@ -75,7 +83,12 @@ def make_backends(
     for name, table in sorted(config.backends.items(), key=_is_for_workers):
         state_dir = os.path.join(config.state_dir, "backends", name)
         table, far = split_remote(name, table, config.plugin_dirs)
-        place = Remote(name, far, instance, state_dir, here) if far else here
+        place: Place = here
+        if far:
+            _refuse_other_users(name, config)
+            old = kept.get(name)
+            is_same = isinstance(old, Remote) and (old.name, old.settings) == (name, far)
+            place = kept[name] if is_same else Remote(name, far, instance, state_dir, here)
         context = Context(
             name=name,
             instance=instance,
@@ -91,6 +104,16 @@ def make_backends(
         if its := remote.get(hiring.on) if hiring else place if far else None:
             remote[name] = its
     return Backends({name: made[name] for name in config.backends}, remote)
+
+
+def _refuse_other_users(backend: str, config: Config) -> None:
+    access = config.access
+    # With nothing said, a root daemon runs its administrators' jobs as them.
+    if access.run_as == "caller" or (not access.run_as and access.admins and os.geteuid() == 0):
+        raise ConfigError(
+            f"[backends.{backend}] ssh: jobs there all run as one account, but this daemon runs "
+            'jobs as their callers; use a daemon of your own, or one with run_as = "daemon"'
+        )
 
 
 def _is_for_workers(backend: tuple[str, dict[str, object]]) -> bool:

@@ -19,6 +19,7 @@ from jobd.host.users import become
 T = TypeVar("T")
 
 HEADER = struct.Struct("!I")
+FENCED = "this link's name has gone from jobs_dir"
 
 
 class Call(msgspec.Struct):
@@ -40,13 +41,34 @@ def frame(message: msgspec.Struct) -> bytes:
 class _Channel:
     replies: BinaryIO | None = None
     progress_at = 0.0
+    fence: str | None = None
+
+
+def set_fence(path: str | None) -> None:
+    """At the far end of a link: the name that the next link takes away before it does any work."""
+    _Channel.fence = path
+
+
+def check_fence() -> None:
+    """Exits if a later link has taken over, without tidying up, which could undo its work."""
+    if _Channel.fence is None:
+        return
+    folder, name = os.path.split(_Channel.fence)
+    with suppress(OSError):
+        if name in os.listdir(folder):  # A mount's cache would go on answering for the name alone.
+            return
+    if _Channel.replies is not None:
+        send(_Channel.replies, frame(Reply(error=FENCED)))
+    os._exit(1)
 
 
 def progress() -> None:
     """Restarts the call's deadline. Long work calls it often; outside an agent it does nothing."""
-    if _Channel.replies is not None and time.monotonic() - _Channel.progress_at > 0.2:
+    if time.monotonic() - _Channel.progress_at > 0.2:
         _Channel.progress_at = time.monotonic()
-        send(_Channel.replies, HEADER.pack(0))
+        if _Channel.replies is not None:
+            send(_Channel.replies, HEADER.pack(0))
+        check_fence()
 
 
 def send(replies: BinaryIO, data: bytes) -> None:
@@ -68,6 +90,7 @@ def _answer(call: Call) -> Reply:
         function, kinds = _find(call.module, call.function)
         given = msgspec.msgpack.decode(call.arguments, type=list[msgspec.Raw])
         values = [msgspec.msgpack.decode(v, type=k) for v, k in zip(given, kinds, strict=False)]
+        check_fence()
         return Reply(msgspec.Raw(msgspec.msgpack.encode(function(*values))))
     except Exception as error:
         return Reply(error=(str(error) or repr(error)).encode(errors="replace").decode())
@@ -97,7 +120,6 @@ def received(requests: BinaryIO, kind: type[T]) -> Iterator[T]:
 
 def main(uid: str, *modules: str) -> None:
     requests, replies = take_channel()
-    _Channel.replies = replies
     for module in modules:
         importlib.import_module(module)
     if int(uid) != os.geteuid():
@@ -105,6 +127,11 @@ def main(uid: str, *modules: str) -> None:
         os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(nowhere, 2)
     become(int(uid))
+    serve(requests, replies)
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    _Channel.replies = replies
     for call in received(requests, Call):
         send(replies, frame(_answer(call)))
 

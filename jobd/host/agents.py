@@ -6,6 +6,7 @@ So the daemon never follows a user's link, and a hung mount cannot stall its loo
 import inspect
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -52,15 +53,15 @@ class Agents:
 
     def __init__(self, modules: Sequence[str] = ()) -> None:
         self._modules = tuple(modules)
-        self._idle: defaultdict[_Kind, list[Agent]] = defaultdict(list)
+        self._idle: defaultdict[_Kind, list[Conversation]] = defaultdict(list)
         # Killed and not yet dead, by user and function, so that a hung mount stops no listing.
-        self._stuck: defaultdict[tuple[int, object], list[Process]] = defaultdict(list)
-        self._busy: dict[Agent, tuple[int, object]] = {}
+        self._stuck: defaultdict[tuple[int, object], list[Conversation]] = defaultdict(list)
+        self._busy: dict[Conversation, tuple[int, object]] = {}
 
     @property
     def stuck(self) -> int:
         """How many agents have been killed, and have not died."""
-        return sum(each.returncode is None for some in self._stuck.values() for each in some)
+        return sum(each.is_alive for some in self._stuck.values() for each in some)
 
     def silences(self, function: object) -> list[tuple[int, float]]:
         """For each call of it that is under way: the user, and when its agent was last heard."""
@@ -76,7 +77,7 @@ class Agents:
         Callers bound how many calls they make at once, so that hung ones hold up no others.
         """
         stuck = self._stuck[uid, function]
-        stuck[:] = [process for process in stuck if process.returncode is None]
+        stuck[:] = [each for each in stuck if each.is_alive]
         if len(stuck) >= _MOST_STUCK:
             raise Hung("earlier agents hang and cannot be killed; a mount may be hung")
         signature, result_type = _signature(function)
@@ -91,7 +92,7 @@ class Agents:
             reply = await agent.ask(request, deadline)
         except BaseException:
             await agent.kill()
-            stuck.append(agent.process)
+            stuck.append(agent)
             raise
         finally:
             del self._busy[agent]
@@ -117,40 +118,36 @@ class Agents:
             while pool and pool[0].heard_at < unused_since:
                 await pool.pop(0).kill()
 
-    async def _take(self, kind: _Kind) -> "Agent":
-        (uid, modules), pool = kind, self._idle[kind]
+    async def _take(self, kind: _Kind) -> "Conversation":
+        pool = self._idle[kind]
         while pool:
             agent = pool.pop()
-            if agent.process.returncode is None:
+            if agent.is_alive:
                 return agent
             await agent.kill()
+        return await self._start(*kind)
+
+    async def _start(self, uid: int, modules: tuple[str, ...]) -> "Conversation":
         env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         return await Agent.start(["-S", "-m", "jobd.host.agent", str(uid), *modules], env)
 
 
-class Agent:
-    """A Python process that exchanges framed messages with this one."""
+class Conversation(ABC):
+    """Framed messages to and from an agent, wherever it is."""
 
-    def __init__(self, process: Process) -> None:
-        assert process.stdin is not None
-        assert process.stdout is not None
-        self.process = process
+    def __init__(self, replies: BufferedByteReceiveStream) -> None:
         self.heard_at = 0.0  # Or when it was last asked, if that is later.
-        self._requests = process.stdin
-        self._replies = BufferedByteReceiveStream(process.stdout)
+        self._replies = replies
 
-    @classmethod
-    async def start(cls, arguments: Sequence[str], env: dict[str, str]) -> "Agent":
-        # The daemon's own import path, so that agents run the same code however it was started.
-        env = env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
-        try:
-            process = await anyio.open_process(
-                [sys.executable, "-P", *arguments], stdin=PIPE, stdout=PIPE, stderr=None, cwd="/",
-                env=env, start_new_session=True,
-            )  # fmt: skip
-        except OSError as error:
-            raise AgentError(f"cannot start an agent: {error}") from None
-        return cls(process)
+    @property
+    @abstractmethod
+    def is_alive(self) -> bool: ...
+
+    @abstractmethod
+    async def send(self, message: bytes) -> None: ...
+
+    @abstractmethod
+    async def kill(self) -> None: ...
 
     async def ask(self, request: bytes, deadline: float) -> Reply:
         self.heard_at = anyio.current_time()
@@ -169,14 +166,42 @@ class Agent:
         self.heard_at = anyio.current_time()
         return reply
 
-    async def send(self, message: bytes) -> None:
-        await self._requests.send(message)
-
     async def receive(self) -> bytes:
         size = HEADER.unpack(await self._replies.receive_exactly(HEADER.size))[0]
         if size > _MAX_REPLY:
             raise AgentError(f"an agent's answer of {size} bytes is too large")
         return await self._replies.receive_exactly(size)
+
+
+class Agent(Conversation):
+    """A Python process that exchanges framed messages with this one."""
+
+    def __init__(self, process: Process) -> None:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        super().__init__(BufferedByteReceiveStream(process.stdout))
+        self.process = process
+        self._requests = process.stdin
+
+    @classmethod
+    async def start(cls, arguments: Sequence[str], env: dict[str, str]) -> "Agent":
+        # The daemon's own import path, so that agents run the same code however it was started.
+        env = env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
+        try:
+            process = await anyio.open_process(
+                [sys.executable, "-P", *arguments], stdin=PIPE, stdout=PIPE, stderr=None, cwd="/",
+                env=env, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise AgentError(f"cannot start an agent: {error}") from None
+        return cls(process)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.process.returncode is None
+
+    async def send(self, message: bytes) -> None:
+        await self._requests.send(message)
 
     async def kill(self) -> None:
         with suppress(ProcessLookupError):

@@ -29,11 +29,12 @@ def prepare(
     _insist_on_room(layout, token)
     answers: list[Ready | Trouble] = []
     for preparation in preparations:
+        progress()  # First, since after a pause it also finds that another link has taken over.
         make_folder(layout.job_dir(preparation.job, token), layout.home)
         if preparation.script is not None:
             replace_file(layout.script(preparation.job, token), scripts[preparation.script], 0o700)
-        answers.append(_lay_attrs(layout, preparation) or _make_workdir(layout, preparation))
         progress()
+        answers.append(_lay_attrs(layout, preparation) or _make_workdir(layout, preparation))
     return answers
 
 

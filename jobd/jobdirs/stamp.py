@@ -71,8 +71,9 @@ def check(layout: Layout, *, make_home: bool = False) -> None:
             os.mkdir(layout.home, 0o700)
         home = os.lstat(layout.home)
     # Where `jobs_dir` is open to all, another user could have got there first.
-    if not stat.S_ISDIR(home.st_mode) or home.st_uid != layout.uid:
-        raise Unusable(f"{layout.home} is not a directory owned by uid {layout.uid}; move it away")
+    uid = os.geteuid()  # That is the owner, or at a remote place the account that stands for them.
+    if not stat.S_ISDIR(home.st_mode) or home.st_uid != uid:
+        raise Unusable(f"{layout.home} is not a directory owned by uid {uid}; move it away")
     if home.st_mode & 0o077:
         os.chmod(layout.home, stat.S_IMODE(home.st_mode) & ~0o077)
 

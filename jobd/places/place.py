@@ -25,8 +25,8 @@ class Place(ABC):
     @abstractmethod
     def layout(self, uid: int) -> Layout: ...
 
-    async def run(self) -> None:  # noqa: B027
-        """Background work, for as long as it is in the configuration."""
+    async def run(self, on_link: Callable[[], None]) -> None:  # noqa: B027
+        """Background work, for as long as it is in the configuration. It tells of each new link."""
 
     async def work(
         self, uid: int, job: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs

@@ -330,6 +330,13 @@ class WorkersView(Struct, frozen=True, kw_only=True):
     cpus_used: int
 
 
+class LinkView(Struct):
+    backend: str  # Whose link it is. Workers share that of the backend that they run on.
+    hosts: list[str]  # As `ssh` takes them.
+    host: str | None  # The one that it is connected to. Null while it is down.
+    message: str | None  # Why it is down.
+
+
 class BackendStatus(Struct, kw_only=True):
     name: str
     driver: str
@@ -344,6 +351,7 @@ class BackendStatus(Struct, kw_only=True):
     can: list[str]  # The controls and tasks that its driver has.
     queue_caps: list[QueueCap] = []
     workers: WorkersView | None = None
+    link: LinkView | None = None
     remote: bool = False  # It is reached over SSH, so a job's `cwd` is a path there.
     default: bool = False  # The configuration names it for jobs that name none.
 
