@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from jobd.cli import main
 from jobd.cli.command import Args, Command, Exit, Failure, Option
-from jobd.cli.connect import connect
+from jobd.cli.connect import Daemon, connect
 from jobd.cli.output import full_name, printable
 from jobd.wire.errors import JobdError
 from jobd.wire.states import CONFIRMED_GONE, State
@@ -167,13 +167,18 @@ def _undescribed(words: Iterable[str]) -> Offers:
     return dict.fromkeys(map(str, words), "")
 
 
+def _daemon() -> Daemon:
+    """A press of Tab must neither start a daemon nor ask for a password."""
+    return connect(revive=False, logs_in=False)
+
+
 def _names(route: str) -> Offers:
-    answer = connect(revive=False).get_list(route, timeout=_PATIENCE_SECONDS)
+    answer = _daemon().get_list(route, timeout=_PATIENCE_SECONDS)
     return _undescribed(item["name"] for item in answer)
 
 
 def _jobs(name: str) -> Offers:
     states = [state for state in State if state not in CONFIRMED_GONE]
     query = {"state": ["failed"] if name in ("retry", "remove") else states, "limit": _MOST_JOBS}
-    jobs = connect(revive=False).get("/v1/jobs", query, _PATIENCE_SECONDS)["jobs"]
+    jobs = _daemon().get("/v1/jobs", query, _PATIENCE_SECONDS)["jobs"]
     return {str(job["id"]): f"{full_name(job)}, {job['state']}" for job in jobs}

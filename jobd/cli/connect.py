@@ -58,9 +58,9 @@ class Daemon:
         return seconds > 0
 
 
-def connect(*, revive: bool = True) -> Daemon:
+def connect(*, revive: bool = True, logs_in: bool = True) -> Daemon:
     """Each request is made once, and fails at once if there is no daemon and none has died."""
-    daemon = Daemon(Link(discovery.find()))
+    daemon = Daemon(Link(discovery.find(logs_in=logs_in)))
     if not revive:
         daemon.link.start_daemon = None
     return daemon

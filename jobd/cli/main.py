@@ -75,6 +75,7 @@ COMMANDS = {
         "stop": "service.stop",
         "reload": "service.reload",
         "status": "service.status",
+        "login": "login.login",
         "backup": "backup.backup",
         "check": "serve.check",
         "install-service": "install.install_service",
@@ -155,6 +156,10 @@ def _dispatch(words: list[str]) -> int:
             from jobd.cli.completion import complete
 
             return complete(typed)
+        case ["__relay"]:
+            from jobd.client.relay import serve
+
+            return serve()
         case ["help", *name]:
             words = [*name, "--help"]
     if verbs_of(noun := words[0]):

@@ -9,7 +9,6 @@ from jobd.cli.connect import connect
 from jobd.cli.events import what_was_done
 from jobd.cli.output import print_fields, print_json, print_json_array, print_line, say
 from jobd.client.connection import REPLY_SECONDS, Json, ReplyLost
-from jobd.client.discovery import is_running
 from jobd.client.retrying import deadline_in, time_left
 from jobd.client.steps import run
 from jobd.wire.states import FINAL
@@ -70,13 +69,14 @@ def stop(args: Args) -> int:
     """
     deadline = deadline_in(args.timeout)
     patience = min(max(time_left(deadline), 1), REPLY_SECONDS)
+    link = connect().link
     try:
-        found = run(connect().link.stop(dict, reply_seconds=patience))
+        found = run(link.stop(dict, reply_seconds=patience))
     except ReplyLost as error:
         if time_left(deadline):
             raise
         raise TimeoutError(error.message) from None
-    while is_running(found["pid"]):
+    while link.address.has_process(found["pid"]):
         if not time_left(deadline):
             raise TimeoutError(f"the daemon (pid {found['pid']}) is still stopping")
         time.sleep(0.02)

@@ -4,11 +4,11 @@ import os
 import re
 from contextlib import suppress
 
+from jobd.cli import outlook
 from jobd.cli.command import Args, Failure, Option, integer, number, pair, require_utf8
 from jobd.cli.output import say
 from jobd.cli.selection import id_words
 from jobd.client.connection import Json
-from jobd.wire import surroundings
 from jobd.wire.placeholders import ALL, NUMBERS, escape, with_numbers, words_in
 from jobd.wire.states import FAILURES, Reason
 
@@ -36,11 +36,11 @@ JOB = (
     Option("--dry-run", None, "show what would be submitted, and submit nothing"),
 )
 FILES = (
-    Option("--cwd", "DIR", "run in this directory (default: the current one)"),
+    Option("--cwd", "DIR", "run here (default: the current one); over SSH, a path there"),
     Option("--scratch", None, "run in a new working directory of its own"),
     Option("--input", "PATH", "copy this into the working directory; may be repeated", many=True),
     Option("--creates", "PATH", "a result, without which it fails; may be repeated", many=True),
-    Option("--collect-to", "DIR", "with --scratch, copy results here (default: the current one)"),
+    Option("--collect-to", "DIR", "where scratch or remote results go (default: the current one)"),
     Option("--stdout", "PATH", "write output here; {id}, {index} and {attempt} are filled in"),
     Option("--stderr", "PATH", "likewise for errors"),
     Option("--keep", None, "exempt the working directory from clean-up"),
@@ -138,11 +138,12 @@ def given_fields(args: Args) -> Json:
 
 def as_defaults(given: Json) -> Json:
     """Returns the fields, completed with the caller's directory and surroundings."""
-    here = {} if given.get("scratch") else {"cwd": "."}
-    spec = _with_absolute_paths(here | given, given)
-    if here and "cwd" not in given:
-        spec["submit_dir"] = spec["cwd"]
-    return spec | surroundings.of_this_process() | {"base_env": environment()}
+    spec = _with_absolute_paths(given, given)
+    if outlook.is_far():
+        return spec
+    if not (given.get("scratch") or "cwd" in given):
+        spec["cwd"] = spec["submit_dir"] = _directory(".")
+    return spec | outlook.daemon().link.address.surroundings() | {"base_env": environment()}
 
 
 def over_defaults(spec: Json, given: Json) -> Json:
@@ -153,12 +154,19 @@ def over_defaults(spec: Json, given: Json) -> Json:
         # The defaults' paths were worked out for the other kind of directory.
         spec = {key: given[key] for key in _OUTPUTS if key in given} | spec
         if not scratch:
-            spec = {"cwd": ".", "scratch": False} | spec
-    return _with_absolute_paths(spec | {"scratch": scratch} if scratch else spec, given)
+            spec = {"scratch": False} | spec
+    if "backend" in spec and "cwd" in given and not scratch:
+        spec = {"cwd": given["cwd"]} | spec  # Its meaning depends on the backend.
+    spec = _with_absolute_paths(spec | {"scratch": scratch} if scratch else spec, given)
+    if default and not (scratch or "cwd" in spec or outlook.is_far()):
+        spec["cwd"] = _directory(".")
+    return spec
 
 
 def script_path(path: str) -> Json:
     """The field by which a retry finds the script's file again, unless that was only a stream."""
+    if outlook.is_far():
+        return {}
     with suppress(Failure):
         if os.path.isfile(path) and not re.match("/(dev/(fd/|stdin)|proc/)", path) and path != "-":
             return {"script_path": _absolute(path, "script")}
@@ -168,13 +176,17 @@ def script_path(path: str) -> Json:
 def _with_absolute_paths(spec: Json, given: Json) -> Json:
     """Values of the wrong type are left for the daemon to refuse."""
     spec = dict(spec)
-    if isinstance(spec.get("cwd"), str):
-        spec["cwd"] = _absolute(spec["cwd"], "cwd")
-        if not os.path.isdir(spec["cwd"]):
-            raise Failure(f"cannot run in {spec['cwd']}: there is no such directory")
     if isinstance(spec.get("inputs"), list):
         waits = any(spec.get(key) or given.get(key) for key in DEPENDENCIES)
         spec["inputs"] = [_input(p, waits) if isinstance(p, str) else p for p in spec["inputs"]]
+    if outlook.is_far():
+        return _for_the_far_side(spec, given)
+    if isinstance(cwd := spec.get("cwd"), str):
+        if outlook.is_remote(spec.get("backend", given.get("backend"))):
+            here = spec.setdefault("submit_dir", _absolute(".", "submit_dir"))
+            spec["cwd"] = f"{cwd}/" if cwd == here else cwd  # Or it would not count as chosen.
+        else:
+            spec["cwd"] = _directory(cwd)
     if isinstance(spec.get("collect_to"), str):
         spec["collect_to"] = _absolute(spec["collect_to"], "collect_to")
     elif spec.get("scratch") and (spec.get("creates") or given.get("creates")):
@@ -188,6 +200,27 @@ def _with_absolute_paths(spec: Json, given: Json) -> Json:
         if isinstance(spec.get(key), str) and not spec.get("scratch"):
             spec[key] = _absolute_pattern(spec[key], key, ALL)
     return spec
+
+
+def _for_the_far_side(spec: Json, given: Json) -> Json:
+    """All paths but the inputs are the daemon's, so none is completed from here."""
+    for key in ("cwd", "collect_to", "container"):
+        if not isinstance(path := spec.get(key), str) or path.startswith("/"):
+            continue
+        if key == "cwd" and outlook.is_remote(spec.get("backend", given.get("backend"))):
+            continue
+        if key != "container" or not _is_uri(path):
+            raise Failure(
+                f"--{key.replace('_', '-')} {path}: the daemon does not have this machine's files,"
+                " so give a full path on its side"
+            )
+    return spec
+
+
+def _directory(path: str) -> str:
+    if not os.path.isdir(path := _absolute(path, "cwd")):
+        raise Failure(f"cannot run in {path}: there is no such directory")
+    return path
 
 
 def _absolute_pattern(pattern: str, field: str, words: str) -> str:

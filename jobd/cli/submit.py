@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 
-from jobd.cli import spec_files, spec_options
+from jobd.cli import outlook, spec_files, spec_options
 from jobd.cli.command import JSON, Args, Command, Exit, Failure, Option
 from jobd.cli.connect import Daemon, connect, connect_patiently
 from jobd.cli.output import print_json, print_json_array, print_line, say
@@ -126,7 +126,7 @@ def _report(resumed: Json, lines: list[int], keep_off_stdout: bool) -> None:
 def send(batch: Json, script: str | None) -> Json:
     """Submits the batch, passes on the daemon's notices, and returns its receipt."""
     try:
-        receipt = _post(connect(), batch, repeatable=False)
+        receipt = _post(outlook.daemon(), batch, repeatable=False)
     except ReplyLost as error:
         receipt = _send_again(batch, error)
     except JobdError as error:
@@ -135,6 +135,10 @@ def send(batch: Json, script: str | None) -> Json:
         raise
     for notice in receipt["notices"]:
         say(notice)
+    specs = (batch["defaults"], *batch["jobs"])
+    if outlook.is_far() and receipt["ids"] and any(spec.get("creates") for spec in specs):
+        first = re.split("[-,]", receipt["ids"][0])[0]
+        say(f"results stay on the daemon's side; `jobd fetch {first}` copies that job's here")
     return receipt
 
 

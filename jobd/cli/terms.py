@@ -46,9 +46,11 @@ def _afresh(args: Args) -> Json:
     options = {"refresh": args.refresh, "env": dict(args.env or ()), "to": args.to}
     given = {name: value for name, value in options.items() if value}
     if args.refresh:
-        from jobd.cli import spec_options
+        from jobd.cli import outlook, spec_options
 
-        given["base_env"] = spec_options.environment()
+        if not outlook.is_far():
+            outlook.daemon()  # This raises if it could not tell.
+            given["base_env"] = spec_options.environment()
     return given
 
 

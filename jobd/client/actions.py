@@ -10,7 +10,7 @@ from functools import partial
 
 from jobd.client import connection as http
 from jobd.client.connection import Connection
-from jobd.wire.places import socket_address
+from jobd.wire.places import SSH, socket_address
 
 
 class Exchange:
@@ -26,13 +26,21 @@ class Exchange:
             return connection.exchange(*self._request)
 
     async def perform_async(self) -> bytes:
-        import anyio
+        import anyio.abc
+        import anyio.to_thread
 
         path = self._via.path if isinstance(self._via, Connection) else self._via
         method, route, body, timeout = self._request
         try:
-            with anyio.fail_after(timeout), socket_address(path) as address:
-                stream = await anyio.connect_unix(address)
+            if path.startswith(SSH):
+                from jobd.client import tunnel
+
+                connect = partial(tunnel.to(path).connect, timeout)
+                connected = await anyio.to_thread.run_sync(connect, abandon_on_cancel=True)
+                stream = await anyio.abc.UNIXSocketStream.from_socket(connected)
+            else:
+                with anyio.fail_after(timeout), socket_address(path) as address:
+                    stream = await anyio.connect_unix(address)
         except OSError as error:
             raise http.cannot_connect(path, error) from None
         try:

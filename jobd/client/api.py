@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import batches, discovery, given, paging, typed
+from jobd.client import batches, discovery, given, paging, sharing, typed
 from jobd.client.connection import Unreachable
 from jobd.client.job import AsyncJob, BaseJob, Job
 from jobd.client.launch import LaunchError, launch
@@ -18,8 +18,9 @@ from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.operating import Operating
 from jobd.client.overviews import Overviews
 from jobd.client.steps import Steps, Stream
+from jobd.client.surroundings import away_from_caller, back_to_caller
 from jobd.client.typed import TypedLink, Which, selector
-from jobd.wire import surroundings
+from jobd.wire import places
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.spec import Cancel, Operation, Spec
 from jobd.wire.units import parse_ids
@@ -52,8 +53,9 @@ class BaseClient(Operating, Overviews, Generic[J]):
         about jobs starts it again if it has died. A request rides out an outage of `patience`
         seconds; waiting and following ride out any.
         """
-        address = discovery.find() if socket is None else discovery.Address(os.fspath(socket))
-        address.socket = os.path.abspath(address.socket)
+        address = discovery.find() if socket is None else discovery.named(os.fspath(socket))
+        if not address.socket.startswith(places.SSH):
+            address.socket = os.path.abspath(address.socket)
         self._link = TypedLink(address, given.seconds(patience))
         self._link.start_daemon = _start_daemon if start else None
         self._link.on_notice = partial(log.warning, "%s")
@@ -80,19 +82,32 @@ class BaseClient(Operating, Overviews, Generic[J]):
     @call
     def plan(self, specs: Iterable[Spec]) -> Steps[list[Plan]]:
         """Returns what would be submitted, and stores nothing."""
-        body = [replace(given.spec(spec), dry_run=True) for spec in specs]
-        return self._link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
+        link, placed = self._link, (yield from self._placed(list(specs)))
+        batch = {"jobs": [replace(spec, dry_run=True) for spec in placed], "defaults": {}}
+        body = (yield from sharing.with_uploads(link, batch))["jobs"]
+        plans = link.post("/v1/jobs", list[Plan], body, repeatable=True, starts_daemon=True)
+        return (yield from plans)
+
+    def _placed(self, specs: list[Spec]) -> Steps[list[Spec]]:
+        """Returns them with as much of this process's directory as means something to the jobs."""
+        specs = [*map(given.spec, specs)]
+        if (yield from sharing.of(self._link)) == discovery.Sharing.NONE:
+            return [*map(away_from_caller, specs)]
+        remote: set[str | None] = set()
+        if any(spec.cwd and spec.creates and not spec.submit_dir for spec in specs):
+            remote = yield from sharing.remote_backends(self._link)
+        return [back_to_caller(spec, spec.backend in remote) for spec in specs]
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
         if not specs:
             return []
         if any(spec.dry_run for spec in specs):
             raise JobdError(Code.INVALID, "a dry run makes no job, so use plan")
-        unique = uuid.uuid4().hex
+        unique, specs = uuid.uuid4().hex, (yield from self._placed(specs))
         # With `resume`, a repeat finds the first request's jobs by what they do.
         keyed = [
             replace(spec, key=f"{unique}/{item}") if spec.key is None and not spec.resume else spec
-            for item, spec in enumerate(map(given.spec, specs))
+            for item, spec in enumerate(specs)
         ]
         receipt = yield from self._send(keyed)
         for notice in receipt.notices:
@@ -100,7 +115,7 @@ class BaseClient(Operating, Overviews, Generic[J]):
         return [number for ids in receipt.ids for span in parse_ids(ids) for number in span]
 
     def _send(self, specs: list[Spec]) -> Steps[Receipt]:
-        defaults = surroundings.of_this_process()
+        defaults = self._link.address.surroundings()
         # An environment is most of a spec's size, so what is common is sent once.
         sent_once: dict[str, None] = {}
         for name in ("base_env", "submit_dir"):

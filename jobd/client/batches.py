@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from jobd.client import sharing
 from jobd.client.connection import Json
 from jobd.client.link import Link
 from jobd.client.steps import Steps, T
@@ -18,6 +19,7 @@ _OLDER = (
 def send(
     link: Link, kind: type[T], batch: Json, say: Callable[[str], None], *, repeatable: bool
 ) -> Steps[T]:
+    batch = yield from sharing.with_uploads(link, batch)
     lacks_surroundings = False
     while True:
         try:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.places import socket_address
+from jobd.wire.places import SSH, socket_address
 
 TYPE_CHECKING = False  # This spares the command line from importing `typing`.
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Connection:
         reused = self._socket is not None
         sock = self.open(timeout)
         try:
-            sock.sendall(request, _socket.MSG_NOSIGNAL)
+            sock.sendall(request, getattr(_socket, "MSG_NOSIGNAL", 0))
         except ConnectionError:
             # A request that was not sent whole was not carried out. An old socket was closed
             # while it lay idle; on a new one, the daemon's early refusal is there to be read.
@@ -113,6 +113,10 @@ def quote(text: str) -> str:
 
 
 def _connect(path: str, timeout: float) -> _socket.socket:
+    if path.startswith(SSH):
+        from jobd.client import tunnel
+
+        return tunnel.to(path).connect(timeout)
     deadline = time.monotonic() + timeout
     sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     sock.settimeout(timeout)

@@ -8,6 +8,8 @@ from jobd.client.connection import Json
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import version
 
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY  # Only Linux has O_PATH.
+
 
 class Destination:
     """Files arrive one after another, each in order. One gets its name only when it is whole."""
@@ -79,13 +81,13 @@ class Destination:
         names = path.split("/")
         if "\0" in path or not {"", ".", ".."}.isdisjoint(names):
             raise JobdError(Code.INTERNAL, f"the daemon named the file {path!r}, which is unsafe")
-        folder = os.open(self.folder, os.O_PATH | os.O_DIRECTORY)
+        folder = os.open(self.folder, _FOLDER)
         try:
             for name in names[:-1]:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
                 try:
-                    inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                    inner = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
                 except NotADirectoryError as error:
                     raise OSError(error.errno, f"{name} is a link or a file") from None
                 os.close(folder)

@@ -5,10 +5,18 @@ import os
 import re
 
 from jobd.client import last_run, site
-from jobd.client.connection import Json
+from jobd.client.connection import Json, Unreachable
 from jobd.wire import places
 from jobd.wire.errors import JobdError
 from jobd.wire.text import decode_text, plain_key
+
+
+class Sharing:
+    """How much of a client's files its daemon has."""
+
+    ALL = "all"
+    SOME = "some"  # Its directory, as on another login host. Each input has to be compared.
+    NONE = "none"
 
 
 class Address:
@@ -16,8 +24,22 @@ class Address:
 
     def __init__(self, socket: str, state_dir: str | None = None) -> None:
         self.socket = socket
-        self.state_dir = state_dir
+        self._state_dir = state_dir
+        self.sharing: str | None = None  # `sharing.py` finds out, when that matters.
+        self.login_failure = ""  # Why the host that has the daemon could not be reached by ssh.
         self.seen = False  # A daemon that has once shown itself here is worth waiting for.
+
+    @property
+    def state_dir(self) -> str | None:
+        return self._state_dir
+
+    def surroundings(self) -> Json:
+        """The spec fields for this process's umask, limits and group, if they mean anything."""
+        if self.sharing == Sharing.NONE:
+            return {}
+        from jobd.wire import surroundings
+
+        return surroundings.of_this_process(is_relayed=self.socket.startswith(places.SSH))
 
     def other_host(self) -> str | None:
         """Returns the daemon's host if it is not this one, as can happen with shared homes."""
@@ -31,6 +53,15 @@ class Address:
 
     def last_run(self) -> Json:
         return last_run.read(self.state_dir, self.socket) if self.state_dir else {}
+
+    def forget_run(self) -> None:
+        """After this, a daemon that has died is not started again unasked."""
+        if self.state_dir and not self.other_host():
+            last_run.forget(self.state_dir)
+
+    def has_process(self, pid: int) -> bool:
+        """Whether that process runs on the daemon's host."""
+        return is_running(pid)
 
     def meant_to_run_here(self) -> bool:
         """Whether the user's own daemon last ran on this host, and nobody has stopped it."""
@@ -47,14 +78,16 @@ class Address:
         return not self.other_host() and (os.path.exists(self.socket) or self.locked_here())
 
     def with_advice(self, error: JobdError) -> str:
-        return f"{error.message}; {self.advice()}"
+        return f"{error.message}; {advice}" if (advice := self.advice()) else error.message
 
     def advice(self) -> str:
         """Tells the user what to do when no daemon answers."""
+        failure = self.login_failure and f" ({self.login_failure})"
+        go_there = f"so run jobd there{failure}"
         if host := self.other_host():
-            return f"your daemon is on the host {host}, so run jobd there{self.way_to_service()}"
+            return f"your daemon is on the host {host}, {go_there}{self.way_to_service()}"
         if (host := self.last_run().get("host")) not in (None, os.uname().nodename):
-            return f"your daemon died on the host {host}, so run jobd there{self.way_to_service()}"
+            return f"your daemon died on the host {host}, {go_there}{self.way_to_service()}"
         if host:
             return (
                 "it has died; outside a job, `jobd list` or `jobd serve --detach` starts it again"
@@ -89,22 +122,48 @@ class Address:
             return {}
 
 
-def find() -> Address:
+def find(*, logs_in: bool = True) -> Address:
     """JOBD_SOCKET, else the user's own daemon, else the system's, else where their own would be.
 
     The user's own daemon counts even if it does not answer, or is on another host. Every daemon has
     its own job 7, so turning to the system's could cancel the wrong one. Only a site that forbids
     private daemons overrules that. This raises JobdError if the site's file is bad.
     """
-    if named := os.environ.get("JOBD_SOCKET"):
-        return Address(named)
+    if name := os.environ.get("JOBD_SOCKET"):
+        if name.startswith(places.SSH) and not logs_in:
+            raise Unreachable(f"reaching {name} takes a login")
+        return named(name)
     service, rules = Address(places.SYSTEM_SOCKET), site.read()
     if not rules.private_daemons:
         return service
     own = configured_in(places.user_config())
-    if os.path.exists(own.socket) or not rules.has_service():
+    is_theirs = os.path.exists(own.socket) or not rules.has_service()
+    if not (is_theirs or own.other_host() or own.meant_to_run_here()):
+        return service
+    return _on_its_host(own) if logs_in else own
+
+
+def named(socket: str) -> Address:
+    if not socket.startswith(places.SSH):
+        return Address(socket)
+    from jobd.client.remote import RemoteAddress
+
+    return RemoteAddress(socket)
+
+
+def _on_its_host(own: Address) -> Address:
+    """Goes by ssh to a daemon that runs, or has died, on another host with the same home."""
+    if (host := own.other_host() or own.last_run().get("host")) in (None, os.uname().nodename):
         return own
-    return own if own.other_host() or own.meant_to_run_here() else service
+    from jobd.client.remote import RemoteAddress
+
+    try:
+        there = RemoteAddress(f"{places.SSH}{host}{own.socket}", Sharing.SOME)
+        there.log_in()
+    except JobdError as error:
+        own.login_failure = error.message
+        return own
+    return there
 
 
 def configured_in(path: str) -> Address:

@@ -1,6 +1,5 @@
 """From the values that programs give, such as timedeltas and jobs, to those that are sent."""
 
-import os
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, overload
@@ -43,11 +42,6 @@ def spec(given: Spec) -> Spec:
     for name in _DEPENDENCIES:
         if (value := getattr(given, name)) != ():
             changes[name] = _ids(value)
-    if given.collect_to:
-        changes["collect_to"] = os.path.abspath(given.collect_to)
-    in_scratch = given.scratch or given.cwd is None
-    if in_scratch and (given.creates or given.notify) and given.submit_dir is None:
-        changes["submit_dir"] = os.getcwd()
     return replace(given, **changes) if changes else given
 
 

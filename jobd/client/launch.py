@@ -1,6 +1,5 @@
 """Starting the user's own daemon when there is none."""
 
-import fcntl
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from contextlib import closing
 from jobd.client import last_run, site
 from jobd.client.connection import Connection, Json, Unreachable
 from jobd.client.discovery import Address
+from jobd.client.remote import RemoteAddress
 from jobd.wire import places
 from jobd.wire.errors import JobdError
 
@@ -30,6 +30,13 @@ def launch(address: Address, state_dir: str, config: str | None = None) -> int |
     One that died is started as it was before, unless `config` names another file. If the user
     stops it meanwhile, it stays stopped.
     """
+    if isinstance(address, RemoteAddress):
+        try:
+            return address.launch()
+        except JobdError as error:
+            raise LaunchError(error.message) from None
+    import fcntl  # A client of a daemon elsewhere may be on a system that lacks it.
+
     # The site may have made its rule since a client was created.
     if address.socket != places.SYSTEM_SOCKET and (why := site.read().refusal()):
         raise LaunchError(why)

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 
-from jobd.client import last_run
 from jobd.client.actions import BlockingCall, Exchange, Pause
 from jobd.client.connection import REPLY_SECONDS, Connection, Json, ReplyLost, Unreachable, target
 from jobd.client.discovery import Address
@@ -49,6 +48,12 @@ class Link:
         vars(copy).update(vars(self), deadline=deadline_in(timeout))
         return copy
 
+    def with_patience(self, seconds: float) -> "Link":
+        """Returns a copy that rides out an outage of at least that long."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), patience=max(self.patience, seconds))
+        return copy
+
     def get(self, route: str, kind: type[T], query: Json | None = None, **options: Any) -> Steps[T]:
         reply = yield from self.exchange("GET", target(route, query or {}), **options)
         return self.decode(reply, kind)
@@ -62,8 +67,7 @@ class Link:
         try:
             return (yield from self.post("/v1/stop", kind, revives=False, **options))
         except Unreachable:
-            if self.address.state_dir and not self.address.other_host():
-                last_run.forget(self.address.state_dir)
+            self.address.forget_run()
             raise
 
     def pass_on_notices(self, reply: object) -> None:

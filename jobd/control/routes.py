@@ -15,6 +15,7 @@ from jobd.control import (
     openapi,
     outputs,
     submitting,
+    uploads,
     usage,
 )
 from jobd.control.calls import (
@@ -116,6 +117,16 @@ ROUTES = {
         files.list_files, "List its files", listings.Listing, takes=listings.ListFiles),
     "POST /v1/jobs/{id}/files/read": _users(
         files.read_files, "Read its files", takes=listings.ReadFiles),
+    "GET /v1/host": _users(uploads.get_host, "The daemon's host", listings.HostView),
+    "POST /v1/host/files": _users(
+        uploads.post_host_files, "Versions of files there", list[str | None],
+        takes=listings.HostFiles),
+    "POST /v1/uploads": _users(
+        uploads.begin, "Look uploads up", list[listings.UploadView], takes=listings.Uploads),
+    "POST /v1/uploads/write": _users(
+        uploads.write, "Send pieces of uploads", dict[str, str], takes=listings.WriteUploads),
+    "POST /v1/uploads/finish": _users(
+        uploads.finish, "Verify uploads", dict[str, str], takes=listings.Uploads),
     "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.WaitResult, takes=spec.Wait),
     **_job_routes(),
     "GET /v1/logs": _users(
@@ -133,6 +144,7 @@ ROUTES = {
             partial(backends.order, kind), f"backend {verb}", ObjType.BACKEND, kind)
         for verb, kind in _BACKEND_ORDERS.items()
     },
+    f"POST {_BACKEND}/login": _admins(health.post_login, "Try its link now", v.LinkView),
     f"POST {_BACKEND}/native": _managed(
         backends.native, "backend native", ObjType.BACKEND, m.Native),
     **{

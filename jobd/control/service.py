@@ -47,6 +47,8 @@ class Service(Struct, kw_only=True):
     config_notices: Callable[[Caller], Awaitable[list[str]]]
     # By user. It is held from looking at a user's earlier jobs until more are live in their place.
     reruns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
+    # By owner. It is held for any work on their uploads.
+    uploading: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     recent: Recent = field(default_factory=Recent)
     log_readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(8))
     large_submission: anyio.Lock = field(default_factory=anyio.Lock)

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from jobd.admission.request import Admission
-from jobd.control import dry_runs
+from jobd.control import dry_runs, uploads
 from jobd.control.calls import Call, typed
 from jobd.control.resuming import Resumption
 from jobd.control.service import Service
@@ -120,7 +120,7 @@ async def _admit(
     # These two are checked once and then shared, since they are most of each spec's size.
     base = typed(defaults, Spec)
     defaults = {name: defaults[name] for name in defaults if name not in ("base_env", "limits")}
-    is_dry = set()
+    is_dry, inputs = set(), set[str]()
     for first in range(0, len(given), _SPECS_FOR_A_HOOK_CALL):
         specs = []
         for item, fields in enumerate(given[first : first + _SPECS_FOR_A_HOOK_CALL], first):
@@ -135,11 +135,14 @@ async def _admit(
         for item, (spec, asked) in enumerate(zip(changed, specs, strict=True), first):
             with _at(item):
                 await admission.admit(spec, asked)
+            inputs.update(spec.inputs)
             if admission.jobs > SMALL_SUBMISSION or admission.stored > SMALL_BODY:
                 await turn.go_alone()
             await turn.give_way()
     admission.finish()
     await _check_dependencies(service, call, admission)
+    if True not in is_dry:
+        await uploads.require(service, call.caller, inputs)
     return admission, True in is_dry
 
 

@@ -77,14 +77,17 @@ def _load_if_whole(folder: str, name: str, digest: bytes) -> Callable[[], object
         return function
 
 
-def script(python: str | None, function: bytes) -> str:
-    """A shell script whose last line, which the shell never reaches, is the call."""
+def script(python: str | None, function: bytes, python_there: str | None = None) -> str:
+    """A shell script whose last line, which the shell never reaches, is the call.
+
+    `python_there` is that of a daemon which has none of this machine's files.
+    """
     # The call is pickled twice, since the function's modules are found only once the path is set.
-    path = [os.path.abspath(folder) for folder in sys.path]
+    path = [] if python_there else [os.path.abspath(folder) for folder in sys.path]
     data = pickle.dumps((path, sys.version_info[:2], function))
     # Whatever is printed goes to stderr, which leaves the real stdout for the outcome.
     start = f'exec "$python" -P -m {__name__} "$0" 3>&1 >&2'
-    choice = f"python={shlex.quote(python or sys.executable)}"
+    choice = f"python={shlex.quote(python or python_there or sys.executable)}"
     if python is None:
         choice += "\npython=${JOBD_PYTHON:-$python}"
     return f"#!/bin/sh\n{choice}\n{_LIBRARY}\n{start}\n{base64.b64encode(data).decode()}\n"

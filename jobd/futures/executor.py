@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import os
-import pwd
 import threading
 import uuid
 from collections import deque
@@ -14,10 +13,12 @@ from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import given
+from jobd.client import given, sharing
 from jobd.client.api import Client
+from jobd.client.connection import Json
 from jobd.client.follower import Follower
 from jobd.client.retrying import deadline_in, time_left
+from jobd.client.steps import run
 from jobd.client.surroundings import in_callers_place
 from jobd.futures import call
 from jobd.futures.future import Future, note_start, update, withdraw
@@ -112,7 +113,8 @@ class Executor(concurrent.futures.Executor):
         view = job.show()
         if LABEL not in view.labels:
             raise JobdError(Code.INVALID, f"job {job_id} was not made by an Executor")
-        if view.user != (self._spec.for_user or _own_name()):
+        host = run(sharing.far_host(self._client._link))
+        if view.user != (self._spec.for_user or (host["user"] if host else _own_name())):
             message = f"job {job_id} is {view.user}'s, and to unpickle its result runs their code"
             raise JobdError(Code.FORBIDDEN, message)
         future = Future[Any](job)
@@ -131,13 +133,16 @@ class Executor(concurrent.futures.Executor):
 
     def _submit(self, named: object, calls: list[Callable[[], T]]) -> list[Future[T]]:
         name = self._spec.name or getattr(named, "__name__", type(named).__name__)
-        model = in_callers_place(replace(self._spec, name=name))
+        link, model = self._client._link, replace(self._spec, name=name)
+        if not (host := run(sharing.far_host(link))):
+            is_remote = bool(model.cwd) and model.backend in run(sharing.remote_backends(link))
+            model = in_callers_place(model, cwd_is_elsewhere=is_remote)
         self._tidy_once()
         specs: list[Spec] = []
         futures: list[Future[T]] = []
         try:
             # All are pickled first, so that one that cannot be leaves no job behind.
-            specs.extend(self._spec_for(model, one) for one in calls)
+            specs.extend(self._spec_for(model, one, host) for one in calls)
             with self._submitting:
                 if self._shut_down:
                     raise RuntimeError("cannot schedule new futures after shutdown")
@@ -152,14 +157,14 @@ class Executor(concurrent.futures.Executor):
             raise
         return futures
 
-    def _spec_for(self, model: Spec, function: Callable[[], object]) -> Spec:
+    def _spec_for(self, model: Spec, function: Callable[[], object], host: Json | None) -> Spec:
         data, labels, inputs = call.pickled(function, "call"), {LABEL: "script"}, model.inputs
         if len(data) > call.MAX_IN_SCRIPT:
             path = self._spool.put(data)
             data = call.by_way_of_input(path.name, data)
             labels = {LABEL: "file", FILE_LABEL: path.name}
             inputs = (*inputs, placeholders.escape(str(path), placeholders.NUMBERS))
-        script = call.script(self._python, data)
+        script = call.script(self._python, data, host["python"] if host else None)
         return replace(model, script=script, inputs=inputs, labels=model.labels | labels)
 
     def _tidy_once(self) -> None:
@@ -184,6 +189,8 @@ class Executor(concurrent.futures.Executor):
 
 
 def _own_name() -> str:
+    import pwd  # A client of a daemon elsewhere may be on a system that lacks it.
+
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:

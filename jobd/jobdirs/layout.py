@@ -48,6 +48,13 @@ class Layout(Struct, frozen=True):
     def log(self, job: int, attempt: int, stream: str) -> str:
         return f"{self.home}/logs/{job // SHARD_SIZE}/{job}.{attempt}.{stream}"
 
+    def upload(self, owner: int, name: str) -> str:
+        """`owner` sent it, who is not `uid` where all jobs run as the daemon's user."""
+        return f"{self.home}/uploads/{owner}/{name}"
+
+    def upload_draft(self, owner: int, name: str) -> str:
+        return f"{self.upload(owner, name)}.draft"
+
     def submission(self, token: str) -> str:
         """The frame and its data, for as long as an attempt of this submission may run."""
         return f"{self.home}/submissions/{token}"

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from jobd.host.agent import progress
+from jobd.host.agent import check_fence, progress
 from jobd.jobdirs import stamp
 from jobd.jobdirs.files import identify, same_identity
 from jobd.jobdirs.layout import STREAMS, Layout
@@ -73,6 +73,13 @@ def discard_attrs(layout: Layout, jobs: list[int]) -> None:
     _discard(layout, [f"{layout.attrs_folder}/{name}" for name in found])
 
 
+def discard_uploads(layout: Layout, owner: int, ids: list[str]) -> None:
+    """Removes uploads that no job names, and their drafts. It fails as the above do."""
+    stamp.check(layout)
+    paths = (layout.upload, layout.upload_draft)
+    _discard(layout, [path(owner, each) for each in ids for path in paths])
+
+
 def discard_draft(path: str) -> None:
     """Removes what jobd has copied so far of a result. Raises OSError if it cannot."""
     folder, name = os.path.split(path)
@@ -121,12 +128,15 @@ def _delete(home: str, path: str, identity: str = UNSEEN, only_if_empty: bool = 
             found = identify(name, parent)
             if found is None or not same_identity(found, identity):
                 raise _Kept(path, "it is not the directory that jobd made")
+        check_fence()  # After a pause, the name could be that of a retried job's new directory.
         if _try_to_remove(parent, name):
             return
         if only_if_empty:
             raise _Kept(path, "it is not empty")
         with _entered(parent, name) as top:
+            check_fence()
             _Tree(top).empty(path)
+        check_fence()
         os.rmdir(name, dir_fd=parent)
 
 

@@ -1,11 +1,14 @@
-"""The requests and answers of the routes that list and read a job's files."""
+"""The requests and answers of the routes that list and read a job's files, and take uploads."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from jobd.wire.files import MAX_PARTS, MAX_READ
-from jobd.wire.spec import Bounded, Path, Word
+from jobd.wire.spec import END, Bounded, Path, Word
+from jobd.wire.uploads import MAX_UPLOADS, MAX_WRITE
+
+UploadId = Annotated[str, Meta(pattern=f"^[0-9a-f]{{64}}{END}")]
 
 
 class ListFiles(Struct, forbid_unknown_fields=True):
@@ -39,3 +42,42 @@ class ReadFiles(Struct, forbid_unknown_fields=True):
     """The answer is these parts' bytes, one after another."""
 
     parts: Annotated[tuple[Part, ...], Meta(max_length=MAX_PARTS)]
+
+
+class HostView(Struct):
+    """By this a client tells whether it has the daemon's files."""
+
+    name: str
+    view: str  # Its boot, its mounts and its root.
+    stamp_file: str
+    stamp: str  # What that holds.
+    python: str
+    user: str  # Who the caller is there.
+
+
+class HostFiles(Struct, forbid_unknown_fields=True):
+    paths: Annotated[tuple[Path, ...], Meta(max_length=MAX_PARTS)]
+
+
+class Uploads(Struct, forbid_unknown_fields=True):
+    ids: Annotated[tuple[UploadId, ...], Meta(max_length=MAX_UPLOADS)]
+
+
+class UploadView(Struct):
+    id: str
+    path: str  # Of its folder. A spec's `inputs` name what is in that.
+    whole: bool
+
+
+class Piece(Struct, forbid_unknown_fields=True):
+    upload: UploadId
+    path: Path
+    kind: Literal["file", "program", "folder", "link"] = "file"
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    length: Annotated[int, Meta(ge=0, le=MAX_WRITE)] = 0
+
+
+class WriteUploads(Struct, forbid_unknown_fields=True):
+    """The body's first line. These pieces' bytes follow it, one after another."""
+
+    pieces: Annotated[tuple[Piece, ...], Meta(max_length=MAX_PARTS)]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 SYSTEM_SOCKET = "/run/jobd/jobd.sock"
 SITE_FILE = "/etc/jobd/site.conf"
+SSH = "ssh://"  # In place of a socket's path, this begins the name of a host.
 SOCKET_NAME = "jobd.sock"
 _MAX_ADDRESS = 107
 

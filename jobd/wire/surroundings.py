@@ -19,11 +19,23 @@ LIMITS = {
 }
 
 
-def of_this_process() -> dict[str, object]:
-    """Returns them as the fields of a spec."""
+def of_this_process(is_relayed: bool = False) -> dict[str, object]:
+    """Returns them as the fields of a spec. A process behind a relay has to name its group."""
     soft = {name: resource.getrlimit(number)[0] for name, number in LIMITS.items()}
     limits = {name: UNLIMITED if n == resource.RLIM_INFINITY else n for name, n in soft.items()}
-    return {"umask": f"{_umask():03o}", "limits": limits, "group": True}
+    return {
+        "umask": f"{_umask():03o}",
+        "limits": limits,
+        "group": os.getegid() if is_relayed and _has_changed_group() else True,
+    }
+
+
+def _has_changed_group() -> bool:
+    import pwd
+
+    with suppress(KeyError):
+        return pwd.getpwuid(os.geteuid()).pw_gid != os.getegid()
+    return False
 
 
 def _umask() -> int:

@@ -33,6 +33,16 @@ def user(tmp_path):
 
 
 @pytest.fixture
+def refusing_ssh(tmp_path, monkeypatch):
+    """Returns a PATH, which is also this process's, whose ssh lets nobody in anywhere."""
+    (ssh := tmp_path / "refusing/ssh").parent.mkdir()
+    ssh.write_text("#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n")
+    ssh.chmod(0o755)
+    monkeypatch.setenv("PATH", path := f"{ssh.parent}:{os.environ['PATH']}")
+    return path
+
+
+@pytest.fixture
 def tag(request):
     """A label that only this test's jobs have."""
     return {"test": request.node.name}

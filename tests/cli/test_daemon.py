@@ -85,7 +85,8 @@ def test_a_stopped_service_does_not_make_users_start_their_own(tmp_path, monkeyp
     assert (discovery.find().socket, discovery.find().state_dir) == (places.SYSTEM_SOCKET, None)
 
 
-def test_a_daemon_on_another_host_is_named(user):
+def test_a_daemon_on_another_host_is_named(user, refusing_ssh):
+    user.env["PATH"] = refusing_ssh
     (user.root / "state/jobd").mkdir(parents=True)
     with (user.root / "state/jobd/daemon.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -82,7 +82,7 @@ def test_a_host_is_known_with_or_without_its_domain(rules, monkeypatch, here, na
     assert ("ask an administrator" if same else named) in discovery.find().advice()
 
 
-def test_only_a_ban_turns_a_user_from_a_daemon_on_another_host(rules, tmp_path):
+def test_only_a_ban_turns_a_user_from_a_daemon_on_another_host(rules, tmp_path, refusing_ssh):
     """Its socket is not seen from here, as when it is in that host's /tmp."""
     (tmp_path / "run").mkdir()
     (tmp_path / "state/jobd").mkdir(parents=True)

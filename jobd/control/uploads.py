@@ -1,0 +1,151 @@
+"""The routes for clients that have other files than the daemon, and the expiry of their uploads."""
+
+import logging
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from contextlib import asynccontextmanager
+from typing import ParamSpec, TypeVar
+
+import anyio
+
+from jobd.control.calls import Call
+from jobd.control.service import Service
+from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.jobdirs import removal, uploads
+from jobd.jobdirs.layout import STAMP, Layout
+from jobd.state import uploads as rows
+from jobd.state.job import Caller
+from jobd.state.store import StoreError
+from jobd.wire.errors import Code, JobdError
+from jobd.wire.files import view_of_files
+from jobd.wire.listings import HostFiles, HostView, Uploads, UploadView, WriteUploads
+from jobd.wire.uploads import MAX_SIZE, MAX_WRITE, UNUSED_SECONDS, named_by
+
+P = ParamSpec("P")
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 3600
+
+
+async def get_host(service: Service, call: Call) -> HostView:
+    layout = service.here.layout(call.caller.runs_as)
+    stamp = f"{layout.root}/{STAMP}", layout.stamp
+    return HostView(os.uname().nodename, view_of_files(), *stamp, sys.executable, call.caller.name)
+
+
+async def post_host_files(service: Service, call: Call) -> list[str | None]:
+    paths = call.body(HostFiles).paths
+    if any("\0" in path or not path.startswith("/") for path in paths):
+        raise JobdError(Code.INVALID, "paths: each must be absolute, and hold no NUL character")
+    async with service.log_readers:
+        return await _ask(service, call.caller.runs_as, uploads.versions, list(paths))
+
+
+async def begin(service: Service, call: Call) -> list[UploadView]:
+    ids, owner = list(call.body(Uploads).ids), call.caller.uid
+    async with _holding(service, call.caller, ids) as layout:
+        whole = await _ask(service, layout.uid, uploads.are_whole, layout, owner, ids)
+    paths = (layout.upload(owner, each) for each in ids)
+    return [*map(UploadView, ids, paths, whole)]
+
+
+async def write(service: Service, call: Call) -> dict[str, str]:
+    head, _, data = bytes(call.request.body).partition(b"\n")
+    pieces = list(call._replace(request=call.request._replace(body=head)).body(WriteUploads).pieces)
+    if len(data) > MAX_WRITE:
+        raise JobdError(Code.TOO_LARGE, f"one write may hold {MAX_WRITE >> 20} MiB")
+    if (length := sum(piece.length for piece in pieces)) != len(data):
+        raise JobdError(Code.INVALID, f"the pieces have {length:,} bytes, but {len(data):,} came")
+    for piece in pieces:
+        if "\0" in piece.path or not {"", ".", ".."}.isdisjoint(piece.path.split("/")):
+            raise JobdError(Code.INVALID, f"{piece.path!r} is not a plain path inside an upload")
+        if piece.offset + piece.length > MAX_SIZE:
+            raise JobdError(Code.TOO_LARGE, f"an upload may hold {MAX_SIZE >> 30} GiB")
+    async with _holding(service, call.caller, {piece.upload for piece in pieces}) as layout:
+        why = await _ask(service, layout.uid, uploads.write, layout, call.caller.uid, pieces, data)
+    if why:
+        raise JobdError(Code.CONFLICT, why)
+    return {}
+
+
+async def finish(service: Service, call: Call) -> dict[str, str]:
+    ids, owner = list(call.body(Uploads).ids), call.caller.uid
+    async with _holding(service, call.caller, ids) as layout:
+        if wrong := await _ask(service, layout.uid, uploads.finish, layout, owner, ids):
+            await _ask(service, layout.uid, removal.discard_uploads, layout, owner, wrong)
+            message = "what was sent does not match the upload's id, or is past its limits"
+            raise JobdError(Code.CONFLICT, message, ids.index(wrong[0]))
+    return {}
+
+
+async def require(service: Service, caller: Caller, inputs: Iterable[str]) -> None:
+    """Refuses uploads that are not the caller's or not whole, and keeps the rest from expiring."""
+    if not (named := {found for path in inputs if (found := named_by(path))}):
+        return
+    if any(owner != caller.uid for owner, _ in named):
+        raise JobdError(Code.FORBIDDEN, "inputs: an upload is private to whoever sent it")
+    ids = [each for _, each in named]
+    async with _holding(service, caller, ids) as layout:
+        whole = await _ask(service, layout.uid, uploads.are_whole, layout, caller.uid, ids)
+    if not all(whole):
+        message = f"inputs: the upload {ids[whole.index(False)]} has expired or was not finished"
+        raise JobdError(Code.EXPIRED, message)
+
+
+async def expire(service: Service) -> None:
+    """Runs for as long as the daemon does."""
+    while True:
+        try:
+            await _sweep(service, time.time() - UNUSED_SECONDS)
+        except StoreError as error:
+            log.warning("cannot expire uploads: %s", error)
+        await anyio.sleep(_SWEEP_SECONDS)
+
+
+async def _sweep(service: Service, cutoff: float) -> None:
+    if not (unused := await service.store.read(rows.unused_since(cutoff), False)):
+        return
+    # A job that is stored after this has first made its uploads recent, which `doom` respects.
+    named = set(map(named_by, await service.store.read(rows.inputs_of_jobs(), False)))
+    due = defaultdict(list)
+    for uid, owner, each in unused:
+        if (owner, each) not in named:
+            due[uid, owner].append(each)
+    for (uid, owner), ids in due.items():
+        try:
+            async with service.uploading[owner]:
+                await service.store.commit([rows.doom(owner, ids, cutoff)])
+                await _remove_doomed(service, service.here.layout(uid), owner, ids)
+        except JobdError as error:
+            log.warning("cannot expire the uploads of uid %d: %s", owner, error)
+
+
+async def _remove_doomed(
+    service: Service, layout: Layout, owner: int, ids: Collection[str]
+) -> None:
+    if doomed := await service.store.read(rows.doomed_among(owner, ids)):
+        await _ask(service, layout.uid, removal.discard_uploads, layout, owner, doomed)
+        await service.store.commit([rows.removed(owner, doomed)])
+
+
+@asynccontextmanager
+async def _holding(service: Service, caller: Caller, ids: Collection[str]) -> AsyncIterator[Layout]:
+    """Notes that they are in use. What is half removed goes first, or it could pass for whole."""
+    layout = service.here.layout(caller.runs_as)
+    async with service.uploading[caller.uid]:
+        await _remove_doomed(service, layout, caller.uid, ids)
+        await service.store.commit([rows.wanted(layout.uid, caller.uid, ids, time.time())])
+        yield layout
+
+
+async def _ask(
+    service: Service, uid: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    try:
+        return await service.here.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
+    except AgentError as error:
+        raise JobdError(Code.UNAVAILABLE, f"cannot use the daemon's files: {error}") from None

@@ -1,0 +1,190 @@
+"""Clients of a daemon behind SSH. A stand-in for ssh runs the far command in another home."""
+
+import asyncio
+import hashlib
+import json
+import os
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import jobd
+from jobd.wire import places
+from tests.harness import ApiError, Daemon, until
+
+SSH = """#!/bin/sh
+echo $$ >>{logins}
+for word; do host=$command; command=$word; done
+case $host in
+locked) echo "locked: Permission denied (publickey)." >&2; exit 255;;
+bare) path=/nowhere;;
+*) path={bin}:/usr/bin:/bin;;
+esac
+printf 'Welcome!\\nNo line end'
+shell=$(command -v csh || echo /bin/sh)
+cd {home} && exec env -i HOME={home}/$host PATH=$path $shell -c "$command"
+"""
+WITHOUT_LINUX = """
+import os, sys
+sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource"]))
+del os.O_PATH
+def refuse(event, arguments):
+    assert not (event == "open" and str(arguments[0]).startswith("/proc")), arguments
+sys.addaudithook(refuse)
+"""
+
+
+class Desk(Daemon):
+    def __init__(self, root):
+        super().__init__(root / "desk")
+        self._logins, programs = root / "logins", root / "bin"
+        self._logins.touch()
+        programs.mkdir()
+        (root / "far/login").mkdir(parents=True)
+        ssh = SSH.format(logins=self._logins, bin=programs, home=root / "far")
+        for name, text in ("ssh", ssh), ("jobd", f'#!/bin/sh\nexec {sys.executable} -m jobd "$@"'):
+            (programs / name).write_text(text)
+            (programs / name).chmod(0o755)
+        path = f"{programs}:{os.environ['PATH']}"
+        self.env |= {"JOBD_SOCKET": "ssh://login", "PATH": path, "SECRET": "mine"}
+        self.program = [sys.executable, "-c", f"{WITHOUT_LINUX}\nimport jobd.__main__"]
+
+    def logins(self):
+        return [*map(int, self._logins.read_text().split())]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    if os.path.exists(os.path.dirname(places.SYSTEM_SOCKET)):
+        pytest.skip("commands would go to this machine's own jobd")
+    desk = Desk(tmp_path_factory.mktemp("ssh"))
+    assert "`jobd serve` starts one" in desk.jobd("list", status=3).stderr
+    assert "started a daemon for you" in desk.jobd("submit", "true").stderr
+    yield desk
+    desk.jobd("stop")
+
+
+def test_a_job_gets_the_inputs_and_nothing_else_of_this_machine(desk):
+    (desk.root / "tree/empty").mkdir(parents=True)
+    (desk.root / "tree/{id}").write_bytes(large := os.urandom(9 << 20))
+    (desk.root / "tree/tool").write_text("#!/bin/sh\necho ${SECRET-unset} $PWD; sha256sum tree/to")
+    (desk.root / "tree/tool").chmod(0o755)
+    (desk.root / "tree/to").symlink_to("{id}")
+    before = len(desk.logins())
+    secret, folder, digest, _ = desk.jobd("run", "--input", "tree", "tree/tool").stdout.split()
+    assert (secret, digest) == ("unset", hashlib.sha256(large).hexdigest())
+    assert "/far/login/" in folder
+    assert Path(folder, "tree/empty").is_dir()
+    assert len(desk.logins()) == before + 1
+    assert "full path on its side" in desk.jobd("submit", "--cwd", ".", "true", status=2).stderr
+    assert "gone" in desk.jobd("submit", "--input", "gone", "true", status=2).stderr
+
+
+def test_resume_goes_by_what_the_inputs_hold(desk):
+    def submit():
+        words = ("--resume", "--input", "in{index}", "--array", "1-2", "--creates", "out")
+        done = desk.jobd("submit", *words, "--shell", "cat in? >out")
+        desk.jobd("wait", done.stdout.strip())
+        return done
+
+    for index in "12":
+        (desk.root / f"in{index}").write_text(index)
+    assert "jobd fetch" in submit().stderr
+    (desk.root / "in1").touch()
+    assert "2 done" in submit().stderr
+    (desk.root / "in1").write_text("3")
+    desk.jobd("fetch", submit().stdout.split("-")[0])
+    assert (desk.root / "out").read_text() == "3"
+
+
+def test_a_run_outlasts_a_lost_link(desk, tmp_path):
+    gate = f"echo begun; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo ended"
+    with desk.spawn("run", "--shell", gate) as running:
+        assert running.stdout.readline() == "begun\n"
+        os.kill(desk.logins()[-1], signal.SIGKILL)
+        (tmp_path / "go").touch()
+        assert running.communicate(timeout=60)[0] == "ended\n"
+    assert running.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("host", "words"), [("locked", "Permission denied"), ("bare", "jobd is not on the PATH")]
+)
+def test_a_failed_login_is_explained_and_not_repeated(desk, monkeypatch, host, words):
+    monkeypatch.setenv("PATH", desk.env["PATH"])
+    before = len(desk.logins())
+    with pytest.raises(jobd.Unreachable, match=words):
+        jobd.Client(f"ssh://{host}", patience=0.2).status()
+    assert len(desk.logins()) == before + 1
+
+
+def test_an_option_cannot_pass_for_a_host():
+    with pytest.raises(jobd.JobdError, match="not of the form"):
+        jobd.Client("ssh://-V")
+
+
+def test_python_clients_share_one_login(desk):
+    program = """
+import jobd
+job = jobd.Client().submit(jobd.Spec(command=("cat", "note"), inputs=("note",)))
+job.wait()
+with jobd.Executor() as pool:
+    future = pool.submit(len, bytes(12 << 20))
+    print(job.logs().decode(), future.exception() or jobd.Executor().future(future.job.id).result())
+"""
+    (desk.root / "note").write_text("hello")
+    before, python = len(desk.logins()), Daemon(desk.root)
+    python.env, python.program = desk.env, [sys.executable, "-c", WITHOUT_LINUX + program]
+    assert python.jobd().stdout == f"hello {12 << 20}\n"
+    assert len(desk.logins()) == before + 1
+
+
+def test_tasks_share_one_login(desk, monkeypatch):
+    async def both():
+        client = jobd.AsyncClient("ssh://login")
+        job = await client.submit(jobd.Spec(command=("true",), hold=True))
+        return await asyncio.gather(job.wait(), job.cancel())
+
+    monkeypatch.setenv("PATH", desk.env["PATH"])
+    before = len(desk.logins())
+    assert [view.state for view in asyncio.run(both())] == ["cancelled"] * 2
+    assert len(desk.logins()) == before + 1
+
+
+def upload(daemon, text, sent=None, path="f"):
+    line = f"file {hashlib.sha256(text).hexdigest()} {path}\0"
+    name, sent = hashlib.sha256(line.encode()).hexdigest(), sent or text
+    head = json.dumps({"pieces": [{"upload": name, "path": path, "length": len(sent)}]})
+    daemon.api("POST", "/v1/uploads/write", head.encode() + b"\n" + sent)
+    daemon.api("POST", "/v1/uploads/finish", {"ids": [name]})
+    return Path(daemon.api("POST", "/v1/uploads", {"ids": [name]})[0]["path"], path)
+
+
+def test_bad_uploads_are_refused(shared):
+    with pytest.raises(ApiError, match="does not match"):
+        upload(shared, b"meant", sent=b"other, and longer")
+    with pytest.raises(ApiError, match="not a plain path"):
+        upload(shared, b"meant", path="../f")
+    path = upload(shared, b"meant")
+    with pytest.raises(ApiError, match="private"):
+        shared.submit("true", inputs=[str(path).replace(f"uploads/{os.geteuid()}", "uploads/77")])
+    with pytest.raises(ApiError, match="not finished"):
+        shared.submit("true", inputs=[f"{path.parent.parent}/{'0' * 64}/f"])
+
+
+def test_an_upload_expires_unless_a_job_can_be_retried_with_it(make_daemon):
+    daemon = make_daemon().start()
+    named, unused, recent, half_gone = (upload(daemon, bytes([n])) for n in range(4))
+    daemon.ended(daemon.submit("false", inputs=[str(named)]))
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.root / "state/jobd.db")) as store, store:
+        store.execute("UPDATE uploads SET used_at = 0 WHERE id != ?", [recent.parent.name])
+        store.execute("UPDATE uploads SET doomed = 1 WHERE id = ?", [half_gone.parent.name])
+    half_gone.unlink()
+    daemon.start()
+    until(lambda: len(daemon.sql("SELECT * FROM uploads")) == 2)
+    assert set(unused.parent.parent.iterdir()) == {named.parent, recent.parent}
