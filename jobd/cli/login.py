@@ -42,21 +42,22 @@ def _link_of(name: str, backends: list[Json]) -> Json:
 
 
 def _folder(status: Json, backend: str) -> str:
-    folder = os.path.join(status["state_dir"], "backends", backend)
-    is_here = status["host"] == os.uname().nodename and os.path.isdir(folder)
-    if not (is_here and os.stat(folder).st_uid == os.geteuid()):
+    state_dir = status["state_dir"]
+    is_here = status["host"] == os.uname().nodename and os.path.isdir(state_dir)
+    if not (is_here and os.stat(state_dir).st_uid == os.geteuid()):
         raise Failure(f"run this as the daemon's own user, on {status['host']}", Exit.FAILED)
+    os.makedirs(folder := os.path.join(state_dir, "backends", backend), 0o700, exist_ok=True)
     return folder
 
 
 def _log_in(hosts: list[str], folder: str) -> None:
-    def stands(host: str) -> bool:
-        argv = ssh.through(ssh.socket_name(host), "-O", "check")
+    def tell(host: str, order: str) -> bool:
+        argv = ssh.through(ssh.socket_name(host), "-O", order)
         return subprocess.run(argv, cwd=folder, capture_output=True).returncode == 0
 
     for host in hosts:
-        if not stands(host):
-            subprocess.run(ssh.log_in(host), cwd=folder, stdout=subprocess.DEVNULL)
-        if stands(host):
+        tell(host, "exit")  # One that stands is of no use, since the link is down.
+        subprocess.run(ssh.log_in(host), cwd=folder, stdout=subprocess.DEVNULL)
+        if tell(host, "check"):
             return
     raise Failure(f"could not log in to {' or '.join(hosts)}", Exit.FAILED)

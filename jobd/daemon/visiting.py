@@ -47,14 +47,14 @@ class Visitor:
             self._lend(name, self._folder, state_dir)
 
     async def look_round(self, place: Remote, instance: str) -> list[Finding]:
-        """The place is being visited."""
+        """The place is being visited. `instance` is empty if the database does not show it yet."""
         facts, name, uid = place.accounts.facts, place.name, os.geteuid()
         root, fault = place.layout(uid).root, None
-        stamped = Notes.read(_own(self._config.state_dir, name), instance).stamped
+        notes = Notes.read(_own(self._config.state_dir, name), instance)
         try:
             found = await place.work(uid, 0, soundings.nearest, f"{root}/{STAMP}")
-            if stamped or found == f"{root}/{STAMP}":
-                fault = await place.work(uid, 0, soundings.sound_root, root, instance)
+            if notes.stamped or found == f"{root}/{STAMP}":
+                fault = await place.work(uid, 0, soundings.sound_root, root, notes.instance)
                 found = root
             fault = fault or await place.work(uid, 0, soundings.sound_features, root, True)
         except AgentError as error:

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct
 
-from jobd.host.agent import progress
+from jobd.host.agent import check_fence, progress
 from jobd.jobdirs import attrs, stamp
 from jobd.jobdirs.files import identify, make_folder, replace_file
 from jobd.jobdirs.layout import Layout
@@ -29,12 +29,13 @@ def prepare(
     _insist_on_room(layout, token)
     answers: list[Ready | Trouble] = []
     for preparation in preparations:
-        progress()  # First, since after a pause it also finds that another link has taken over.
+        check_fence()  # Made again after a purge, the directory would lack the claim that voided it.
         make_folder(layout.job_dir(preparation.job, token), layout.home)
         if preparation.script is not None:
             replace_file(layout.script(preparation.job, token), scripts[preparation.script], 0o700)
-        progress()
+        check_fence()
         answers.append(_lay_attrs(layout, preparation) or _make_workdir(layout, preparation))
+        progress()
     return answers
 
 

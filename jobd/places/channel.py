@@ -42,10 +42,14 @@ done
 echo {lack}
 exit 1
 """
+# It reads with no buffer, which would take some of what follows the text.
 _FIRST = f"""\
 import os, sys
 os.write(1, {_GREETING!r})
-exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+size, text = int(sys.stdin.buffer.raw.readline()), b""
+while len(text) < size:
+    text += os.read(0, size - len(text)) or sys.exit(1)
+exec(text)
 """
 _PYTHONS = " ".join(["python3", *(f"python3.{minor}" for minor in range(11, 20)), "python"])
 

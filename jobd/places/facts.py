@@ -43,12 +43,13 @@ class Notes(Struct):
 
     @classmethod
     def read(cls, folder: str, instance: str) -> "Notes":
+        """Another database's count for nothing. With an empty `instance`, any will do."""
         try:
             with open(f"{folder}/place.json", "rb") as file:
                 notes = msgspec.json.decode(file.read(), type=cls)
         except (OSError, msgspec.DecodeError):
             return cls(instance)
-        return notes if notes.instance == instance else cls(instance)
+        return notes if instance in ("", notes.instance) else cls(instance)
 
     def write(self, folder: str) -> None:
         replace_file(path := f"{folder}/place.json", msgspec.json.encode(self))

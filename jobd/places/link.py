@@ -72,8 +72,11 @@ class Link(Agents):
                 async with anyio.create_task_group() as tasks:
                     for work in (self._write, self._read, self._listen_for_silence, self.run):
                         tasks.start_soon(work)
+                    try:
+                        await anyio.sleep_forever()
+                    finally:  # Before the pool closes, which would wait for word of each agent.
+                        self.lose(f"the link to {self.host} was closed")
         finally:
-            self.lose(f"the link to {self.host} was closed")
             self._outbox.close()
             self._unsent.close()
             await self._channel.aclose()

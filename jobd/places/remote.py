@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import ParamSpec, TypeVar
 
 import anyio
+import msgspec
 from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
@@ -91,7 +92,9 @@ class Remote(Place):
         except AgentError as error:
             if str(error) == FENCED:
                 link.lose(f"{FENCED} on {link.host}")  # The next link will find out why.
-            raise AgentError(link.why_lost or last_words(str(error).encode())) from None
+            raise type(error)(link.why_lost or last_words(str(error).encode())) from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise AgentError(f"{link.host} sent what jobd cannot read: {error}") from None
 
     async def channel(self, module: str, function: str) -> Opening:
         """How to start a far function on the second session. It is the same until `lost`."""
@@ -128,6 +131,7 @@ class Remote(Place):
                     on_link()
                     this_try.set()
                     self._next_try.set()
+                    self._next_try = anyio.Event()
                     await self._carry(link)
                     pause = 0.5
                 with anyio.move_on_after(pause):

@@ -14,7 +14,7 @@ from jobd.wire import login
 
 START_SECONDS = 120.0  # Start-up files on a busy login host can be this slow.
 _ASKING_SECONDS = 10.0
-_REFUSALS = re.compile(r"Permission denied \(|Too many authentication failures|password.*expired")
+_REFUSALS = re.compile(r"Permission denied \(|Too many authentication failures")
 
 
 class LoginRefused(AgentError):
