@@ -21,6 +21,10 @@ class Accounts:
     def user_name(self, uid: int) -> str:
         return users.user_name(uid)
 
+    def user_id(self, uid: int) -> int:
+        """The number by which the place knows that user."""
+        return uid
+
     def login_environment(self, uid: int) -> dict[str, str]:
         return users.login_environment(uid)
 

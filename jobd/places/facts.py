@@ -81,6 +81,9 @@ class FarAccounts(Accounts):
     def user_name(self, uid: int) -> str:
         return self.facts.user
 
+    def user_id(self, uid: int) -> int:
+        return self.facts.uid
+
     def login_environment(self, uid: int) -> dict[str, str]:
         return {"PATH": os.defpath} | self.facts.environment
 

@@ -185,7 +185,7 @@ class SlurmDriver(QueueDriver[Job]):
     # Observing
 
     def owner_name(self, uid: int) -> str:
-        return str(uid)
+        return str(self.context.accounts.user_id(uid))
 
     async def observe(self, attempts: Sequence[Tracked]) -> Listing:
         await anyio.sleep_until(self._resting_until)
@@ -194,13 +194,15 @@ class SlurmDriver(QueueDriver[Job]):
     async def find(
         self, attempts: Sequence[Tracked], more_owners: Iterable[int] = ()
     ) -> tuple[list[Finding[Job]], Rows[Job]]:
-        roots = [each for each in attempts if each.uid == 0]
+        await self.await_accounts()
+        roots = [each for each in attempts if self.context.accounts.user_id(each.uid) == 0]
         self._for_root = [_question(roots, 0)] if roots else []
         return await super().find(attempts, more_owners)
 
     async def list_owners(self, uids: Sequence[int]) -> Rows[Job]:
         """The controller filters by one id, or by one user but root. Otherwise it sends all."""
         now, poll = anyio.current_time(), self.settings.poll_interval
+        uids = list(dict.fromkeys(map(self.context.accounts.user_id, uids)))
         questions = [f"--user={uid}" for uid in uids if uid != 0] + self._for_root
         too_many = len(questions) > _MOST_QUESTIONS or "--user=0" in questions
         if too_many or (0 in uids and now >= self._table_due):
@@ -218,12 +220,13 @@ class SlurmDriver(QueueDriver[Job]):
             row.job: row
             for job in ids
             for row in listed.in_job(job)
-            if row.owner == str(uid) and row.progress is not Progress.ENDED
+            if row.owner == self.owner_name(uid) and row.progress is not Progress.ENDED
             if not (row.token or row.certain)
         }
         for row in list(unmarked.values())[:_SCRIPTS_AT_ONCE]:
             await self._slurm.read_script(row)
-        again = await self._slurm.squeue("--array", _question(attempts, uid), strict=True)
+        question = _question(attempts, self.context.accounts.user_id(uid))
+        again = await self._slurm.squeue("--array", question, strict=True)
         again.absent.update(ids)
         return again
 
@@ -234,9 +237,9 @@ class SlurmDriver(QueueDriver[Job]):
     ) -> None:
         """Adds usage, and the outcomes of jobs that the controller has forgotten."""
         ends = [(each, end) for each in attempts if isinstance(end := seen[each.job], Gone)]
-        records = await self._history.recall([_key(each, end.native_id) for each, end in ends])
+        records = await self._history.recall([self._key(each, end.native_id) for each, end in ends])
         for attempt, end in ends:
-            record = records.get(_key(attempt, end.native_id))
+            record = records.get(self._key(attempt, end.native_id))
             seen[attempt.job] = accounting.explained(end, record, attempt.started)
         await self._cancel_spares(attempts, listed)
 
@@ -276,12 +279,15 @@ class SlurmDriver(QueueDriver[Job]):
     # Asking
 
     async def usage(self, attempts: Sequence[Tracked]) -> Mapping[int, Usage]:
-        ended = {_key(each, each.native_id): each.job for each in attempts if each.exited}
+        ended = {self._key(each, each.native_id): each.job for each in attempts if each.exited}
         records = await self._history.fetch(ended)
         found = {job: records[key].usage for key, job in ended.items() if key in records}
         if live := [each for each in attempts if not each.exited]:
             found |= await self._live_usage(live)
         return {job: usage for job, usage in found.items() if usage != Usage()}
+
+    def _key(self, attempt: Tracked, native_id: str | None) -> accounting.Key:
+        return native_id or "", self.context.accounts.user_id(attempt.uid), job_name(attempt.token)
 
     async def _live_usage(self, attempts: Sequence[Tracked]) -> dict[int, Usage]:
         findings, _ = await self.find(attempts)
@@ -351,7 +357,3 @@ class SlurmDriver(QueueDriver[Job]):
 def _question(attempts: Sequence[Tracked], uid: int) -> str:
     job, *others = {each.handle and each.handle["id"] for each in attempts}
     return f"--jobs={job}" if job and not others else f"--user={uid}"
-
-
-def _key(attempt: Tracked, native_id: str | None) -> accounting.Key:
-    return native_id or "", attempt.uid, job_name(attempt.token)
