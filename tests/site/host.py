@@ -3,9 +3,10 @@
 import os
 import signal
 import subprocess
-import sysconfig
 from contextlib import suppress
 from pathlib import Path
+
+import anyio
 
 import jobd
 from tests.clusters.generations import MACHINE_PATH
@@ -124,7 +125,7 @@ class Host:
         uptime = Path("/proc/uptime").read_text().partition(".")[0]
         argv = [
             *_UNSHARE.split(), f"--boottime=-{uptime}", "bash", Path(__file__).with_name("init.sh"),
-            self._site.directory, self.name, jobd.__path__[0], sysconfig.get_path("purelib"),
+            self._site.directory, self.name, jobd.__path__[0], Path(anyio.__file__).parents[1],
         ]  # fmt: skip
         if FREEZER.exists():
             self._cgroup.mkdir(parents=True, exist_ok=True)
