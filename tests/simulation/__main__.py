@@ -8,6 +8,7 @@ from functools import partial
 from multiprocessing import Pool
 
 from tests.simulation.packed import PackedWorld
+from tests.simulation.remote import RemoteWorld
 from tests.simulation.world import World
 
 
@@ -24,9 +25,12 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
     parser.add_argument("--often", action="append", default=[], help="a fault to make common")
-    parser.add_argument("--workers", action="store_true", help="run the jobs in workers")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--workers", action="store_true", help="run the jobs in workers")
+    kinds.add_argument("--remote", action="store_true", help="reach the cluster over a link")
     arguments = parser.parse_args()
-    one = partial(run, PackedWorld if arguments.workers else World, tuple(arguments.often))
+    kind = PackedWorld if arguments.workers else RemoteWorld if arguments.remote else World
+    one = partial(run, kind, tuple(arguments.often))
     logging.disable()
     began, lives, failures, faults = time.monotonic(), 0, 0, Counter()
     with Pool() as pool:

@@ -59,7 +59,7 @@ class Daemon:
         here = Here(files, cache(partial(Layout, "/jobs", "stamp")))
         here.lookout = files
         self._effects = Effects(
-            ports.Store(self.read), Places(here), {info.name: its for info, its in backends},
+            ports.Store(self.read), self._places(here), {info.name: its for info, its in backends},
             nobody, nobody, self._hire,
         )  # fmt: skip
         self.core = None
@@ -68,6 +68,9 @@ class Daemon:
     def _backends(self, settings):
         """Each with its driver."""
         return [(BackendInfo(BACKEND, settings, ports.CAN), ports.Driver(self.batch))]
+
+    def _places(self, place):
+        return Places(place)
 
     async def _hire(self, asked):
         raise Violation("a worker was asked for, on a site that has none")
@@ -155,7 +158,10 @@ class Daemon:
                 self._count_call(getattr(done.value, "effect", None), -1)
                 self.post(done.value, core)
         else:
-            self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)
+            self._send(call, effect, core)
+
+    def _send(self, call, effect, core):
+        self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)
 
     def _make(self, call, effect, core):
         answer = error = None
