@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from jobd.host.agent import progress
 from jobd.jobdirs import trees
+from jobd.jobdirs.files import write_at
 from jobd.jobdirs.records import Cursor
 from jobd.jobdirs.trees import Entry, reading
 
@@ -99,37 +99,35 @@ class Copier:
         return True
 
     def _copy_file(self, path: str, status: os.stat_result, target: str) -> bool:
-        version, cursor = (status.st_size, status.st_mtime_ns), self.cursor
-        offset = 0
-        with suppress(FileNotFoundError):
-            there = os.lstat(target)
-            # The time is set last, so it marks a copy that is whole.
-            if (there.st_size, there.st_mtime_ns) == version:
-                self.cursor = replace(cursor, copied=cursor.copied + status.st_size)
-                return True
-            if (there.st_size, version) == (cursor.offset, cursor.version) and cursor.offset:
-                offset = cursor.offset
-            else:
-                os.unlink(target)
-        flags = os.O_WRONLY | os.O_NOFOLLOW | (0 if offset else os.O_CREAT | os.O_EXCL)
-        with open(os.open(target, flags, self._mode(status)), "wb") as copy:
-            copy.seek(offset)
-            for block in _blocks(path, offset):
-                offset += copy.write(block)
-                copied = self.cursor.copied + len(block)
+        version, copied = (status.st_size, status.st_mtime_ns), self.cursor.copied
+        if (opened := self._open(target, status)) is None:
+            self.cursor = replace(self.cursor, copied=copied + status.st_size)
+            return True
+        copy, offset = opened
+        try:
+            for block in trees.blocks(path, offset, status.st_size, _BLOCK):
+                write_at(copy, block, offset)
+                offset, copied = offset + len(block), copied + len(block)
                 self.cursor = replace(self.cursor, copied=copied, offset=offset, version=version)
-                progress()
                 if offset < status.st_size and self._is_late():
                     return False
-            copy.flush()
-            self._written(copy.fileno())
+            self._written(copy)
+        finally:
+            os.close(copy)
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
         return True
 
-
-def _blocks(path: str, offset: int) -> Iterator[bytes]:
-    # Without blocking, in case a named pipe has taken the file's place.
-    with reading(path), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-        file.seek(offset)
-        while block := file.read(_BLOCK):
-            yield block
+    def _open(self, target: str, status: os.stat_result) -> tuple[int, int] | None:
+        """The copy, and how much of it there is. None if it is whole."""
+        new, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._mode(status)
+        try:
+            return os.open(target, new, mode), 0
+        except FileExistsError:
+            there, cursor = os.lstat(target), self.cursor
+        # The time is set last, so it marks a copy that is whole.
+        if (there.st_size, there.st_mtime_ns) == (version := (status.st_size, status.st_mtime_ns)):
+            return None
+        if (there.st_size, version) == (cursor.offset, cursor.version) and cursor.offset:
+            return os.open(target, os.O_WRONLY | os.O_NOFOLLOW), cursor.offset
+        os.unlink(target)
+        return os.open(target, new, mode), 0

@@ -44,6 +44,12 @@ def replace_file(path: str, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
+def write_at(file: int, data: bytes, offset: int) -> None:
+    while data:
+        written = os.pwrite(file, data, offset)
+        data, offset = data[written:], offset + written
+
+
 def sync(path: str) -> None:
     """Flushes a file, or a folder's entries, to the disk."""
     file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

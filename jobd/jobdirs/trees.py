@@ -38,7 +38,7 @@ def readable(text: str) -> str:
 
 
 def below(top: str, entry: Entry) -> str:
-    return os.path.join(top, *map(os.fsdecode, entry))
+    return f"{top.rstrip('/')}/{os.fsdecode(b'/'.join(entry))}" if entry else top
 
 
 def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_result]]:
@@ -63,6 +63,23 @@ def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_resu
             least, folder = start[: len(entry) + 1], path.rstrip("/")
             inside = ((*entry, name) for name in sorted(names, reverse=True))
             pending += [(e, f"{folder}/{os.fsdecode(e[-1])}") for e in inside if e >= least]
+
+
+def blocks(path: str, offset: int, size: int, most: int) -> Iterator[bytes]:
+    """A file from `offset` on, in blocks of at most so many bytes. `size` saves a last read."""
+    try:
+        # Without blocking, in case a named pipe has taken the file's place.
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            while block := os.pread(file, most, offset):
+                yield block
+                if (offset := offset + len(block)) == size:
+                    return
+                progress()
+        finally:
+            os.close(file)
+    except OSError as error:
+        raise Unreadable(path, error) from None
 
 
 def version(status: os.stat_result) -> str:

@@ -73,7 +73,7 @@ def _folder(transfer: Transfer, cursor: Cursor) -> str:
 def parcel(layout: Layout, transfer: Transfer, cursor: Cursor) -> Parcel:
     there = os.fsencode(transfer.cwd or layout.workdir(transfer.job))
     tops = [(b"%d" % n, b"%s/%s" % (there, name)) for n, name in enumerate(cursor.sources)]
-    return Parcel(os.fsencode(_folder(transfer, cursor)), tops, transfer.umask, is_strict=False)
+    return Parcel(os.fsencode(_folder(transfer, cursor)), tops, transfer.umask, is_result=True)
 
 
 def why_linked(transfer: Transfer) -> str | None:
@@ -99,6 +99,20 @@ def discard(transfers: list[Transfer]) -> None:
 
 def deliver(jobs: list[tuple[Transfer, Cursor]]) -> list[Transferred]:
     """Runs on this machine, and puts results that have arrived whole in their places."""
+    try:
+        _sync(jobs)
+    except OSError:
+        discard([transfer for transfer, _ in jobs])  # A second sync would not say what was lost.
+        raise
+    changed: set[str] = set()
+    answers = [_deliver(transfer, cursor, changed) for transfer, cursor in jobs]
+    for folder in changed:
+        sync(folder)
+        progress()
+    return answers
+
+
+def _sync(jobs: list[tuple[Transfer, Cursor]]) -> None:
     arrived = (trees.walk(f"{_folder(*job)}/{whole_name()}") for job in jobs)
     some = list(islice(chain.from_iterable(arrived), _FEW + 1))
     if len(some) > _FEW:
@@ -107,12 +121,6 @@ def deliver(jobs: list[tuple[Transfer, Cursor]]) -> list[Transferred]:
     else:
         for path in (path for _, path, status in some if not stat.S_ISLNK(status.st_mode)):
             sync(path)
-    changed: set[str] = set()
-    answers = [_deliver(transfer, cursor, changed) for transfer, cursor in jobs]
-    for folder in changed:
-        sync(folder)
-        progress()
-    return answers
 
 
 def _deliver(transfer: Transfer, cursor: Cursor, changed: set[str]) -> Transferred:

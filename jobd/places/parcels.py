@@ -11,7 +11,6 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from jobd.host.agent import progress
 from jobd.jobdirs import trees
 from jobd.jobdirs.copying import FIRST_LOOK, SLICE
 
@@ -49,7 +48,9 @@ class Parcel(Struct, frozen=True):
     folder: bytes  # At the receiving end. Its name changes whenever they do.
     tops: list[tuple[bytes, bytes]]  # Each one's name in that folder, and its path at the sender.
     umask: int = 0o077
-    is_strict: bool = True  # A socket or a pipe among them is a fault, and is not passed over.
+    is_result: bool = (
+        False  # A socket or a pipe among them is passed over, and they will be synced.
+    )
     at: Position = Position()
 
 
@@ -117,7 +118,7 @@ def _send(out: BinaryIO, parcel: Parcel, until: float) -> bool:
                 with trees.reading(path):
                     link = os.readlink(os.fsencode(path))
                 _put(out, Kind.LINK, top, 0, name, link)
-            elif parcel.is_strict:
+            elif not parcel.is_result:
                 raise trees.odd(path)
             else:
                 continue
@@ -130,28 +131,16 @@ def _send_file(
     offset: int, until: float,
 ) -> bool:  # fmt: skip
     kind, size, mode = Kind.CHECK if checks else Kind.FILE, status.st_size, status.st_mode & 0o777
-    try:
-        # Without blocking, in case a named pipe has taken the file's place.
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError as error:
-        raise trees.Unreadable(path, error) from None
-    try:
-        while True:
-            try:
-                data = os.pread(file, min(BLOCK, size - offset), offset)
-                if not data and size:
-                    raise OSError(errno.EAGAIN, "it changed while it was being copied")
-            except OSError as error:
-                raise trees.Unreadable(path, error) from None
-            checksum, when = zlib.crc32(data, zlib.crc32(name)), status.st_mtime_ns
-            head = PIECE.pack(kind, top, mode, offset, size, when, checksum, len(name), len(data))
-            out.write(head + name)
-            if not checks:
-                out.write(data)
-            if (offset := offset + len(data)) == size:
-                return True
-            progress()
-            if time.monotonic() >= until:
-                return False
-    finally:
-        os.close(file)
+    when = status.st_mtime_ns
+    for block in trees.blocks(path, offset, size, BLOCK) if size else [b""]:
+        data = block[: size - offset]  # It may have grown.
+        checksum = zlib.crc32(data, zlib.crc32(name))
+        out.write(PIECE.pack(kind, top, mode, offset, size, when, checksum, len(name), len(data)))
+        out.write(name)
+        if not checks:
+            out.write(data)
+        if (offset := offset + len(data)) == size:
+            return True
+        if time.monotonic() >= until:
+            return False
+    raise trees.Unreadable(path, OSError(errno.EAGAIN, "it changed while it was being copied"))

@@ -17,9 +17,10 @@ from typing import BinaryIO, NamedTuple
 from jobd.host.processes import boot_id
 from jobd.jobdirs import removal
 from jobd.jobdirs.copying import SLICE
-from jobd.jobdirs.files import umask
+from jobd.jobdirs.files import umask, write_at
 from jobd.places.parcels import BLOCK, PIECE, Failed, Kind, Outcome, Parcel, Position, Whole
 
+_WRITE_BACK = 32 * BLOCK
 _NOT_NAMES = frozenset((b"", b".", b".."))
 
 
@@ -130,7 +131,7 @@ class Receiver:
 class _Draft:
     def __init__(self, path: bytes, parcel: Parcel) -> None:
         self.at = parcel.at
-        self._path, self._tops = path, parcel.tops
+        self._path, self._tops, self._is_result = path, parcel.tops, parcel.is_result
         self._file: int | None = None
         self._parent = path  # The last folder that was found to be one, as were all above it.
 
@@ -189,9 +190,10 @@ class _Draft:
         file, data, offset = self._file, piece.data, piece.offset
         if piece.kind == Kind.CHECK and not _fits(piece, os.pread(file, piece.length, offset)):
             return False
-        while data:
-            written = os.pwrite(file, data, offset)
-            data, offset = data[written:], offset + written
+        write_at(file, data, offset)
+        if self._is_result and offset and not offset % _WRITE_BACK:
+            # This starts the disk on it, so that the sync at the end has little left to wait for.
+            os.posix_fadvise(file, offset - _WRITE_BACK, _WRITE_BACK, os.POSIX_FADV_DONTNEED)
         if piece.offset + piece.length >= piece.size:
             if not is_new:
                 os.ftruncate(file, piece.size)

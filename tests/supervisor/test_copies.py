@@ -43,6 +43,14 @@ def test_quick_jobs_go_ahead_of_slow_copies_in_one_array(rig, restart):
     assert rig.database.execute("SELECT count(*) FROM attempts").fetchone()[0] == 30
 
 
+def test_jobs_that_await_the_same_input_share_their_calls(rig):
+    rig.max_array = 100
+    rig.restart("one")
+    rig.add("one", files=Files.INPUTS, indices=range(30))
+    answer(rig, lambda job: Partway(Cursor(9, awaited=("shared" if job != 7 else "own",))))
+    assert sorted(len(call.errands) for call in rig.take(messages.Copy)) == [1, 29]
+
+
 def test_copies_that_hang_hold_up_no_job(rig):
     for _ in range(8):
         rig.add("one", files=Files.INPUTS)
