@@ -8,12 +8,10 @@ from jobd.cli.command import Exit
 from jobd.cli.output import say
 from jobd.client import discovery, waiting
 from jobd.client.connection import Connection, Json, Unreachable
-from jobd.client.link import LAST_REPLY_SECONDS, Link
+from jobd.client.link import LAST_REPLY_SECONDS, PATIENCE_SECONDS, Link
 from jobd.client.retrying import time_left
 from jobd.client.steps import iterate, run
 from jobd.wire.errors import Code, JobdError
-
-_PATIENCE_SECONDS = 60
 
 
 class Daemon:
@@ -69,7 +67,7 @@ def connect(*, revive: bool = True, logs_in: bool = True) -> Daemon:
 def connect_patiently(timeout: float | None = None, *, must_be_up: bool = True) -> Daemon:
     """Requests go on through restarts. With `must_be_up`, a daemon has to be there now."""
     address = discovery.find()
-    link = Link(address, _PATIENCE_SECONDS).persisting(timeout)
+    link = Link(address, PATIENCE_SECONDS).persisting(timeout)
     link.on_outage = lambda error: say(f"{error.message}; still trying")
     daemon = Daemon(link)
     if must_be_up:

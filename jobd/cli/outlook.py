@@ -40,5 +40,5 @@ def _ask(question: Callable[[Link], Steps[T]]) -> T | None:
     try:
         return run(question(daemon().link))
     except Unreachable as error:
-        _failures.append(error)
+        _failures.append(Unreachable(error.message))  # No reply to a submission has been lost.
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from jobd.client import sharing
-from jobd.client.connection import Json
+from jobd.client.connection import Json, ReplyLost, Unreachable
 from jobd.client.link import Link
 from jobd.client.steps import Steps, T
 from jobd.wire.errors import JobdError
@@ -19,7 +19,10 @@ _OLDER = (
 def send(
     link: Link, kind: type[T], batch: Json, say: Callable[[str], None], *, repeatable: bool
 ) -> Steps[T]:
-    batch = yield from sharing.with_uploads(link, batch)
+    try:
+        batch = yield from sharing.with_uploads(link, batch)
+    except ReplyLost as error:  # It must not seem that the jobs may have been stored.
+        raise Unreachable(error.message) from None
     lacks_surroundings = False
     while True:
         try:

@@ -13,6 +13,7 @@ from jobd.client.steps import Any, Steps, T
 from jobd.wire.errors import Code, JobdError
 
 LONG_POLL_SECONDS = 20
+PATIENCE_SECONDS = 60  # For a daemon that is restarting.
 _CHANGE_SECONDS = 600  # This is time enough for the daemon to store or change a million jobs.
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
 LAST_REPLY_SECONDS = 2.0
@@ -31,6 +32,9 @@ class Link:
     event_page: type = dict
     wait_result: type = dict
     results: type = dict
+    host_view: type = dict
+    upload_views: type = list
+    versions: type = list
 
     def __init__(self, address: Address, patience: float = 0) -> None:
         self.address = address

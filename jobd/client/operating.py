@@ -51,6 +51,11 @@ class Operating:
     # The rest is for administrators.
 
     @call
+    def reconnect(self, backend: str) -> Steps[v.LinkView]:
+        """Has the daemon try a remote backend's link now, and returns how that stands."""
+        return self._link.post(_route("backends", backend, "login"), v.LinkView, repeatable=True)
+
+    @call
     def drain_backend(
         self,
         backend: str,

@@ -2,12 +2,13 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
-from jobd.client.connection import Json, ReplyLost, Unreachable
+from jobd.client.connection import Json, ReplyLost
 from jobd.client.discovery import Sharing
-from jobd.client.link import Link
-from jobd.client.steps import Any, Steps
+from jobd.client.link import PATIENCE_SECONDS, Link, field
+from jobd.client.steps import Any, Steps, T
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import MAX_PARTS, version, view_of_files
 
@@ -24,50 +25,50 @@ def of(link: Link) -> Steps[str]:
 
 def _ask(link: Link) -> Steps[str]:
     try:
-        host = yield from _get(link, "/v1/host")
+        host = yield from _host(link)
     except JobdError as error:
         if error.code is not Code.NOT_FOUND:
             raise
-        name = (yield from _get(link, "/v1/status"))["host"]  # An older daemon says no more.
+        name = (yield from link.get("/v1/status", dict))["host"]  # An older daemon says no more.
         return Sharing.ALL if name == os.uname().nodename else Sharing.NONE
-    if (view := view_of_files()) and view == host["view"]:
+    if (view := view_of_files()) and view == field(host, "view"):
         return Sharing.ALL
     try:
         here = os.stat(folder := os.getcwd())
     except OSError:
         return Sharing.NONE
     device = _device_of_stamp(host)
-    if host["name"] != os.uname().nodename:
+    if field(host, "name") != os.uname().nodename:
         if device is None:
             return Sharing.NONE
         if device == here.st_dev:  # The daemon's mount may not show a new folder yet.
             return Sharing.SOME
-    elif device is None and view.split()[:1] != host["view"].split()[:1]:
+    elif device is None and view.split()[:1] != field(host, "view").split()[:1]:
         return Sharing.NONE  # It is another machine of the same name.
     [there] = yield from _versions_there(link, [folder])
     is_same = there is None or there.partition(":")[0] == str(here.st_ino)
     return Sharing.SOME if is_same else Sharing.NONE
 
 
-def _device_of_stamp(host: Json) -> int | None:
+def _device_of_stamp(host: object) -> int | None:
     """The stamp on `jobs_dir` is random, so whoever can read it has that very file system."""
-    with suppress(OSError), open(host["stamp_file"], "rb") as file:
-        if file.read(4096).strip() == host["stamp"].strip().encode():
+    with suppress(OSError), open(field(host, "stamp_file"), "rb") as file:
+        if file.read(4096).strip() == field(host, "stamp").strip().encode():
             return os.fstat(file.fileno()).st_dev
     return None
 
 
 def remote_backends(link: Link) -> Steps[set[str | None]]:
     """Those on which a chosen directory is a path behind SSH. None stands for the default one."""
-    backends = yield from _get(link, "/v1/backends")
+    backends = yield from _look(link, lambda via: via.get("/v1/backends", list, starts_daemon=True))
     names = {each["name"] for each in backends if each.get("remote")}
     default = next((each for each in backends if each.get("default")), backends and backends[0])
     return names | {None} if default and default["name"] in names else names
 
 
-def far_host(link: Link) -> Steps[Json | None]:
-    """What the daemon says of its host, if that has none of this one's files."""
-    return (yield from _get(link, "/v1/host")) if (yield from of(link)) == Sharing.NONE else None
+def far_host(link: Link) -> Steps[Any]:
+    """What the daemon says of its host, if that has none of this one's files. Otherwise None."""
+    return (yield from _host(link)) if (yield from of(link)) == Sharing.NONE else None
 
 
 def with_uploads(link: Link, batch: Json) -> Steps[Json]:
@@ -105,18 +106,19 @@ def _version(path: str) -> str:
 def _versions_there(link: Link, paths: list[str]) -> Steps[list[str | None]]:
     found: list[str | None] = []
     for start in range(0, len(paths), MAX_PARTS):
-        body = json.dumps({"paths": paths[start : start + MAX_PARTS]}).encode()
-        found += yield from _look(link, "POST", "/v1/host/files", body)
+        body = {"paths": paths[start : start + MAX_PARTS]}
+        found += yield from link.post(
+            "/v1/host/files", link.versions, body, repeatable=True, starts_daemon=True
+        )
     return found
 
 
-def _get(link: Link, route: str) -> Steps[Any]:
-    return _look(link, "GET", route, b"")
+def _host(link: Link) -> Steps[Any]:
+    return _look(link, lambda via: via.get("/v1/host", link.host_view, starts_daemon=True))
 
 
-def _look(link: Link, method: str, route: str, body: bytes) -> Steps[Any]:
-    try:
-        reply = yield from link.exchange(method, route, body, repeatable=True, starts_daemon=True)
-    except ReplyLost as error:  # It must not seem that the submission may have been stored.
-        raise Unreachable(error.message) from None
-    return json.loads(reply)
+def _look(link: Link, request: Callable[[Link], Steps[T]]) -> Steps[T]:
+    """A daemon that dies under the question is waited for, as it would be under a keyed job."""
+    with suppress(ReplyLost):
+        return (yield from request(link))
+    return (yield from request(link.with_patience(PATIENCE_SECONDS)))

@@ -12,6 +12,7 @@ from jobd.client.connection import Json
 from jobd.client.link import Link, unexpected_answer
 from jobd.client.steps import Steps, T
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.listings import HostView, UploadView
 from jobd.wire.spec import OPERATIONS, Cancel, Operation, Selector
 from jobd.wire.states import FINAL, State
 from jobd.wire.units import format_ids
@@ -33,6 +34,7 @@ class TypedLink(Link):
     """A link that sends specs and operations, and reads replies as views."""
 
     job_page, event_page, wait_result, results = JobPage, EventPage, WaitResult, Results
+    host_view, upload_views, versions = HostView, list[UploadView], list[str | None]
 
     def encode(self, body: object) -> bytes:
         try:

@@ -8,15 +8,14 @@ from contextlib import contextmanager
 
 from jobd.client.actions import BlockingCall
 from jobd.client.connection import Json
-from jobd.client.link import Link
-from jobd.client.steps import Steps
+from jobd.client.link import PATIENCE_SECONDS, Link, field
+from jobd.client.steps import Any, Steps
 from jobd.wire import uploads
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import MAX_PARTS
 from jobd.wire.placeholders import NUMBERS, escape, pieces, with_numbers, words_in
 
 _WRITE = uploads.MAX_WRITE // 2  # On a slow link, more would not arrive in the daemon's time.
-_PATIENCE_SECONDS = 60
 
 
 class Input:
@@ -53,15 +52,15 @@ class Input:
 
 def send(link: Link, inputs: list[Input], dry_run: bool) -> Steps[dict[str, str]]:
     """Returns what is to stand in a spec in place of each one's pattern."""
-    link = link.with_patience(_PATIENCE_SECONDS)
+    link = link.with_patience(PATIENCE_SECONDS)
     for each in inputs:
         yield BlockingCall(each.survey)
     distinct, folders = list({each.id: each for each in inputs}.values()), dict[str, str]()
     for start in range(0, len(distinct), uploads.MAX_UPLOADS):
         some = distinct[start : start + uploads.MAX_UPLOADS]
-        views = yield from _post(link, "/v1/uploads", some)
-        folders |= {view["id"]: escape(view["path"], NUMBERS) for view in views}
-        missing = [each for each, view in zip(some, views, strict=True) if not view["whole"]]
+        views = yield from _look_up(link, some)
+        folders |= {field(view, "id"): escape(field(view, "path"), NUMBERS) for view in views}
+        missing = [each for each, view in zip(some, views, strict=True) if not field(view, "whole")]
         if missing and not dry_run:
             yield from _write(link, missing)
     return {each.pattern: f"{folders[each.id]}/{each.inside}" for each in inputs}
@@ -75,7 +74,8 @@ def _write(link: Link, inputs: list[Input]) -> Steps[None]:
             break
         yield from link.exchange("POST", "/v1/uploads/write", body, repeatable=True)
     try:
-        yield from _post(link, "/v1/uploads/finish", inputs)
+        body = link.encode({"ids": [each.id for each in inputs]})
+        yield from link.exchange("POST", "/v1/uploads/finish", body, repeatable=True)
     except JobdError as error:
         if error.code is not Code.CONFLICT or error.item is None:
             raise
@@ -83,16 +83,17 @@ def _write(link: Link, inputs: list[Input]) -> Steps[None]:
         raise JobdError(Code.CONFLICT, message) from None
 
 
-def _post(link: Link, route: str, inputs: list[Input]) -> Steps[list[Json]]:
-    body = json.dumps({"ids": [each.id for each in inputs]}).encode()
+def _look_up(link: Link, inputs: list[Input]) -> Steps[Any]:
+    body, kind = {"ids": [each.id for each in inputs]}, link.upload_views
     try:
-        reply = yield from link.exchange("POST", route, body, repeatable=True, starts_daemon=True)
+        return (
+            yield from link.post("/v1/uploads", kind, body, repeatable=True, starts_daemon=True)
+        )
     except JobdError as error:
         if not error.message.startswith("there is no route"):
             raise
         message = "the daemon cannot see your inputs, and is too old to be sent them; restart it"
         raise JobdError(Code.UNSUPPORTED, message) from None
-    return list(json.loads(reply))
 
 
 def _bodies(inputs: Iterable[Input]) -> Iterator[bytes]:

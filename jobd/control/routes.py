@@ -124,9 +124,8 @@ ROUTES = {
     "POST /v1/uploads": _users(
         uploads.begin, "Look uploads up", list[listings.UploadView], takes=listings.Uploads),
     "POST /v1/uploads/write": _users(
-        uploads.write, "Send pieces of uploads", dict[str, str], takes=listings.WriteUploads),
-    "POST /v1/uploads/finish": _users(
-        uploads.finish, "Verify uploads", dict[str, str], takes=listings.Uploads),
+        uploads.write, "Send pieces of uploads", takes=listings.WriteUploads),
+    "POST /v1/uploads/finish": _users(uploads.finish, "Verify uploads", takes=listings.Uploads),
     "POST /v1/jobs/wait": _users(jobs.wait, "Wait for jobs to end", v.WaitResult, takes=spec.Wait),
     **_job_routes(),
     "GET /v1/logs": _users(

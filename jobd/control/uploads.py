@@ -12,6 +12,7 @@ from typing import ParamSpec, TypeVar
 import anyio
 
 from jobd.control.calls import Call
+from jobd.control.http import Response
 from jobd.control.service import Service
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import removal, uploads
@@ -29,6 +30,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 3600
+_DONE = Response(b"", content_type="application/octet-stream")
 
 
 async def get_host(service: Service, call: Call) -> HostView:
@@ -53,7 +55,7 @@ async def begin(service: Service, call: Call) -> list[UploadView]:
     return [*map(UploadView, ids, paths, whole)]
 
 
-async def write(service: Service, call: Call) -> dict[str, str]:
+async def write(service: Service, call: Call) -> Response:
     head, _, data = bytes(call.request.body).partition(b"\n")
     pieces = list(call._replace(request=call.request._replace(body=head)).body(WriteUploads).pieces)
     if len(data) > MAX_WRITE:
@@ -69,17 +71,17 @@ async def write(service: Service, call: Call) -> dict[str, str]:
         why = await _ask(service, layout.uid, uploads.write, layout, call.caller.uid, pieces, data)
     if why:
         raise JobdError(Code.CONFLICT, why)
-    return {}
+    return _DONE
 
 
-async def finish(service: Service, call: Call) -> dict[str, str]:
+async def finish(service: Service, call: Call) -> Response:
     ids, owner = list(call.body(Uploads).ids), call.caller.uid
     async with _holding(service, call.caller, ids) as layout:
         if wrong := await _ask(service, layout.uid, uploads.finish, layout, owner, ids):
             await _ask(service, layout.uid, removal.discard_uploads, layout, owner, wrong)
             message = "what was sent does not match the upload's id, or is past its limits"
             raise JobdError(Code.CONFLICT, message, ids.index(wrong[0]))
-    return {}
+    return _DONE
 
 
 async def require(service: Service, caller: Caller, inputs: Iterable[str]) -> None:

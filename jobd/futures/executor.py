@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from jobd.client import given, sharing
 from jobd.client.api import Client
-from jobd.client.connection import Json
 from jobd.client.follower import Follower
 from jobd.client.retrying import deadline_in, time_left
 from jobd.client.steps import run
@@ -25,6 +24,7 @@ from jobd.futures.future import Future, note_start, update, withdraw
 from jobd.futures.spool import FILE_LABEL, LABEL, Spool
 from jobd.wire import placeholders
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.listings import HostView
 from jobd.wire.spec import Cancel, Selector, Spec
 from jobd.wire.states import FINAL
 from jobd.wire.views import JobView
@@ -114,7 +114,7 @@ class Executor(concurrent.futures.Executor):
         if LABEL not in view.labels:
             raise JobdError(Code.INVALID, f"job {job_id} was not made by an Executor")
         host = run(sharing.far_host(self._client._link))
-        if view.user != (self._spec.for_user or (host["user"] if host else _own_name())):
+        if view.user != (self._spec.for_user or (host.user if host else _own_name())):
             message = f"job {job_id} is {view.user}'s, and to unpickle its result runs their code"
             raise JobdError(Code.FORBIDDEN, message)
         future = Future[Any](job)
@@ -157,14 +157,14 @@ class Executor(concurrent.futures.Executor):
             raise
         return futures
 
-    def _spec_for(self, model: Spec, function: Callable[[], object], host: Json | None) -> Spec:
+    def _spec_for(self, model: Spec, function: Callable[[], object], host: HostView | None) -> Spec:
         data, labels, inputs = call.pickled(function, "call"), {LABEL: "script"}, model.inputs
         if len(data) > call.MAX_IN_SCRIPT:
             path = self._spool.put(data)
             data = call.by_way_of_input(path.name, data)
             labels = {LABEL: "file", FILE_LABEL: path.name}
             inputs = (*inputs, placeholders.escape(str(path), placeholders.NUMBERS))
-        script = call.script(self._python, data, host["python"] if host else None)
+        script = call.script(self._python, data, host.python if host else None)
         return replace(model, script=script, inputs=inputs, labels=model.labels | labels)
 
     def _tidy_once(self) -> None:

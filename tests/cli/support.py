@@ -34,6 +34,11 @@ def label(tag):
     return f"--label=test={tag['test']}"
 
 
+def ok(reply):
+    body = json.dumps(reply)
+    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
 def answered(unstarted, words, *replies):
     """Runs a command against a stand-in that gives these replies, as JSON or as raw bytes."""
     unstarted.socket.unlink(missing_ok=True)
@@ -45,12 +50,7 @@ def answered(unstarted, words, *replies):
             with server.accept()[0] as link:
                 for reply in replies:
                     link.recv(1 << 16)
-                    if not isinstance(reply, bytes):
-                        body = json.dumps(reply)
-                        reply = (
-                            f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-                        )
-                    link.sendall(reply)
+                    link.sendall(reply if isinstance(reply, bytes) else ok(reply))
             output = process.communicate(timeout=60)
     return subprocess.CompletedProcess(words, process.returncode, *output)
 

@@ -159,8 +159,10 @@ def upload(daemon, text, sent=None, path="f"):
     line = f"file {hashlib.sha256(text).hexdigest()} {path}\0"
     name, sent = hashlib.sha256(line.encode()).hexdigest(), sent or text
     head = json.dumps({"pieces": [{"upload": name, "path": path, "length": len(sent)}]})
-    daemon.api("POST", "/v1/uploads/write", head.encode() + b"\n" + sent)
-    daemon.api("POST", "/v1/uploads/finish", {"ids": [name]})
+    for step, body in ("write", head.encode() + b"\n" + sent), ("finish", {"ids": [name]}):
+        status, reply = daemon.request("POST", f"/v1/uploads/{step}", body)
+        if status != 200:
+            raise ApiError(status, json.loads(reply)["error"])
     return Path(daemon.api("POST", "/v1/uploads", {"ids": [name]})[0]["path"], path)
 
 

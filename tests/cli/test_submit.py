@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from tests.cli.support import label
+from jobd.wire.files import view_of_files
+from tests.cli.support import label, ok
 from tests.harness import LOCAL, asked
 
 AWKWARD = ["two words", "'\"", "$HOME", "100%", "a\nb", "zażółć 日本", "", "--", "--name"]
@@ -204,6 +205,8 @@ def submit_and_lose_the_reply(daemon, *options):
         listener.settimeout(60)
         submit = daemon.spawn("submit", *options, "true")
         with listener.accept()[0] as connection:
+            assert connection.recv(1 << 20).startswith(b"GET /v1/host ")
+            connection.sendall(ok({"view": view_of_files()}))
             connection.recv(1 << 20)
     return submit
 

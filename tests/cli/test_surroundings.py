@@ -85,7 +85,10 @@ def test_a_daemon_from_before_an_upgrade_still_takes_jobs(unstarted):
     error = json.dumps({"error": {"code": "invalid", "message": "unknown key 'umask'"}})
     refusal = f"HTTP/1.1 400 Bad\r\nContent-Length: {len(error)}\r\n\r\n{error}".encode()
     receipt = {"ids": ["7"], "notices": [], "plans": []}
-    done = answered(unstarted, ["submit", "true"], refusal, receipt)
+    unknown = json.dumps({"error": {"code": "not-found", "message": "there is no route"}})
+    no_route = f"HTTP/1.1 404 No\r\nContent-Length: {len(unknown)}\r\n\r\n{unknown}".encode()
+    status = {"host": os.uname().nodename}
+    done = answered(unstarted, ["submit", "true"], no_route, status, refusal, receipt)
     assert (done.returncode, done.stdout) == (0, "7\n")
     assert "lack your umask" in done.stderr
 

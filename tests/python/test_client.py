@@ -100,9 +100,9 @@ def test_cancelling_an_abandoned_job_is_no_success(make_daemon):
 
 def test_a_submit_whose_reply_is_lost_makes_one_job(connect, shared):
     name = uuid.uuid4().hex
-    with reply_dropper(shared, drops=2) as (socket, answered):
+    with reply_dropper(shared, drops=2, only="POST") as (socket, answered):
         job = connect(socket).submit(sh("true", name=name, hold=True))
-    assert answered == ["POST /v1/batches"] * 3
+    assert answered == ["GET /v1/host", *["POST /v1/batches"] * 3]
     assert [view["id"] for view in shared.jobs(f"name={name}")] == [job.id]
 
 

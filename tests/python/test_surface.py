@@ -13,6 +13,7 @@ import pytest
 import jobd
 from jobd import hooks, operations, views
 from jobd.client import link
+from jobd.client.discovery import Sharing
 from jobd.control.routes import ROUTES
 from jobd.wire.spec import OPERATIONS, Modify
 from tests.python.support import ROOT, examples, sh, user_env
@@ -54,11 +55,16 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
     names, source = ["localhost"], "def hook(event): pass"
     changes = [kind(dry_run=True) for kind in OPERATIONS.values() if kind is not Modify]
     changes.append(Modify(priority=1))
+    # The daemon has another file by this name, so it is uploaded.
+    elsewhere, own_file = jobd.Client(daemon.socket), "/proc/self/cmdline"
+    elsewhere._link.address.sharing = Sharing.SOME
     calls = [
+        (elsewhere.submit, sh("true", inputs=(own_file,), hold=True)),
         (partial(job.fetch, to=daemon.root / "fetched"),),
         *((job.apply, operation) for operation in changes),
         *((client.apply, job, operation) for operation in changes),
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
+        (client.reconnect, "here"),
         (client.failures,), (client.tails, job), (client.batches,),
         (client.jobs,), (client.events,), (client.usage,), (client.status,), (client.health,),
         (client.metrics,), (client.openapi,), (client.backends,), (client.nodes, "here"),

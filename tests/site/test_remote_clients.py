@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobd.wire.places import SYSTEM_SOCKET
 from tests.harness import until
 
 BY_SSH = {"user": "ann", "env": {"JOBD_SOCKET": "ssh://login"}}
@@ -44,11 +45,37 @@ def test_a_run_outlasts_a_hung_link_and_a_killed_daemon(site):
     waiter = site.desk.spawn("jobd", "run", "--shell", gate, **BY_SSH)
     assert waiter.stdout.readline() == "begun\n"
     site.desk.cut()
-    assert "still trying" in waiter.stderr.readline()
+    assert any("still trying" in line for line in waiter.stderr)
     site.login.sh("kill -9 $(jobd status | awk '/^process/ {print $2}')", user="ann")
     site.desk.heal()
     site.login.sh("touch /tmp/go")
     assert (waiter.communicate(timeout=120)[0], waiter.returncode) == ("ended\n", 0)
+
+
+@pytest.mark.soak
+def test_a_service_takes_each_users_uploads_and_ctrl_c_costs_no_login(site):
+    service = site.daemon("root").start()
+    for user in ("ann", "bob"):
+        site.desk.sh("echo same >f", user=user)
+        as_user = BY_SSH | {"user": user}
+        assert site.desk.sh("jobd run --input f stat -c %U f", **as_user) == f"{user}\n"
+    [anns] = service.seen_by("ann").show(1)["inputs"]
+    site.login.run("cat", anns, user="bob", status=1)
+    refusal = site.login.sh(
+        f"""echo '{{"command": ["true"], "inputs": ["{anns}"]}}' |
+            curl -s --unix-socket {SYSTEM_SOCKET} http://jobd/v1/jobs -d @-""",
+        user="bob",
+    )
+    assert "private" in refusal
+
+    before = logins(site)
+    line = "echo $$; exec setsid jobd run --shell 'echo begun; sleep 600'"
+    running = site.desk.spawn("sh", "-c", line, **BY_SSH)
+    group = running.stdout.readline().strip()
+    assert running.stdout.readline() == "begun\n"
+    site.desk.run("kill", "-INT", "--", f"-{group}")
+    assert running.wait(120) == 130
+    assert (service.show(3)["state"], logins(site)) == ("cancelled", before + 1)
 
 
 @pytest.mark.soak
