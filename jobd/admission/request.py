@@ -290,7 +290,7 @@ class Admission:
             return asked, origin
         login = await remote.login_environment(accounts, origin.uid)
         cwd = remote.directory(spec, login.get("HOME", "/"))
-        return asked, replace(origin, env=login, cwd=cwd, cwd_is_chosen=True, accounts=accounts)
+        return asked, replace(origin, env=login, cwd=cwd, cwd_is_chosen=True)
 
     def _exported(self, wishes: ScriptWishes, base_env: _Variables | None) -> str | None:
         """A remote job has no `base_env`. It gets its account's variables when it is sent."""

@@ -3,7 +3,6 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.terms import Resources
 
 
@@ -39,7 +38,6 @@ class Origin(Struct, frozen=True, kw_only=True):
     is_array: bool = False  # The spec makes it one, whatever the script says.
     script_name: str = ""  # That of its file, if the caller has said.
     names_output: bool = False  # The spec names a file for either stream.
-    accounts: Accounts = OWN_ACCOUNTS  # Of the place where that command would have run.
 
 
 class ScriptWishes(Booking, frozen=True, kw_only=True):

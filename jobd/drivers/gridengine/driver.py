@@ -151,6 +151,7 @@ class GridEngineDriver(QueueDriver[Entry]):
             raise DriverError(f"cannot read qsub's default options: {error}") from None
         setting = scripts.Setting(
             origin=origin,
+            accounts=self.context.accounts,
             site=await self._known_site(),
             request_files=files,
             texts=texts,

@@ -14,6 +14,7 @@ from jobd.drivers.gridengine.options import CLEAR, UNFIT_IN_NAMES, Option
 from jobd.drivers.gridengine.shells import Start
 from jobd.drivers.gridengine.site import Site
 from jobd.drivers.gridengine.syntax import Files
+from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.placeholders import ALL, INDEX, escape, pieces, variable
 from jobd.wire.units import parse_array
 
@@ -40,6 +41,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     """What qsub would know besides the script."""
 
     origin: Origin
+    accounts: Accounts = OWN_ACCOUNTS
     site: Site | None = None
     request_files: Sequence[str] = ()
     texts: Mapping[str, str] = {}  # Of those and other files, as `defaults.read` gave them.
@@ -61,7 +63,7 @@ def read_script(script: str, setting: Setting | None = None) -> ScriptWishes | N
 class _Reading:
     def __init__(self, script: str, setting: Setting) -> None:
         self._script, self._setting, self._origin = script, setting, setting.origin
-        self._home = self._origin.accounts.login_environment(self._origin.uid).get("HOME", "/")
+        self._home = self._setting.accounts.login_environment(self._origin.uid).get("HOME", "/")
         self._notices: list[str] = []
         self._options = self._all_options()
         self._values = {option.name: option.value for option in self._options}
@@ -208,13 +210,13 @@ class _Reading:
 
     def _expanded(self, pattern: str) -> str:
         """Grid Engine's pattern for a path, in jobd's placeholders."""
-        if re.match("~[^/]", pattern) and self._origin.accounts.is_remote:
+        if re.match("~[^/]", pattern) and self._setting.accounts.is_remote:
             raise ValueError(f"{pattern}: on a remote backend, write that home's path in full")
         if pattern.startswith("~"):
             pattern = os.path.expanduser(re.sub("^~(?=/|$)", "$HOME", pattern))
         values = _AT_RUN_TIME | {
             "HOME": escape(self._home),
-            "USER": self._origin.accounts.user_name(self._origin.uid),
+            "USER": self._setting.accounts.user_name(self._origin.uid),
             "$": "$",
         }
         names = "|".join(map(re.escape, values))

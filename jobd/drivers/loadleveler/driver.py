@@ -78,7 +78,7 @@ class LoadLevelerDriver(QueueDriver[Step]):
     read_script = staticmethod(scripts.read_script)
 
     async def reader_for(self, origin: Origin) -> Reader:
-        return partial(scripts.read_script, origin=origin)
+        return partial(scripts.read_script, origin=origin, accounts=self.context.accounts)
 
     def read_booking(self, resources: Resources) -> Booking:
         return keywords.booking(resources.directives, resources.native)

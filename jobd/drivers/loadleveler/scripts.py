@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.loadleveler import keywords
 from jobd.drivers.loadleveler.keywords import Keywords
+from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.placeholders import escape, variable
 
 # The parts of a job's id, which is known only on the node.
@@ -31,11 +32,13 @@ _ON_THE_NODE = {
 _NOWHERE = Origin()
 
 
-def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
+def read_script(
+    script: str, origin: Origin = _NOWHERE, accounts: Accounts = OWN_ACCOUNTS
+) -> ScriptWishes | None:
     if (step := keywords.only_step(script)) is None:
         return None
-    account = origin.accounts.login_environment(origin.uid)
-    known = _known_variables(step, origin, account)
+    account = accounts.login_environment(origin.uid)
+    known = _known_variables(step, origin, account, accounts.host)
     wishes = {name: step.pop(name) for name in _CARRIED_OUT if name in step}
     notices = [
         f"# @ {name} = {value} is ignored: {keywords.RESERVED[name]}"
@@ -81,8 +84,9 @@ def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
     )
 
 
-def _known_variables(step: Keywords, origin: Origin, account: dict[str, str]) -> dict[str, str]:
-    hostname = origin.accounts.host
+def _known_variables(
+    step: Keywords, origin: Origin, account: dict[str, str], hostname: str
+) -> dict[str, str]:
     host, _, domain = hostname.partition(".")
     program = step.get("executable") or origin.script_name or "script"
     own = {name: text for name, text in step.items() if name in ("class", "comment", "step_name")}

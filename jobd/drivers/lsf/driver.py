@@ -88,7 +88,7 @@ class LsfDriver(QueueDriver[Record]):
     read_script = staticmethod(scripts.read_script)
 
     async def reader_for(self, origin: Origin) -> Reader:
-        return partial(scripts.read_script, origin=origin)
+        return partial(scripts.read_script, origin=origin, accounts=self.context.accounts)
 
     def read_booking(self, resources: Resources) -> Booking:
         return options.booking(resources.directives, resources.native)

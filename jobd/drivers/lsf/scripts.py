@@ -10,6 +10,7 @@ from jobd.drivers.contract import Origin, ScriptWishes
 from jobd.drivers.directives import find_directives, single_line
 from jobd.drivers.lsf import options
 from jobd.drivers.lsf.options import Option
+from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.placeholders import INDEX, escape, variable
 from jobd.wire.units import parse_array
 
@@ -35,13 +36,15 @@ _NOTICES = {
 _NOWHERE = Origin()
 
 
-def read_script(script: str, origin: Origin = _NOWHERE) -> ScriptWishes | None:
+def read_script(
+    script: str, origin: Origin = _NOWHERE, accounts: Accounts = OWN_ACCOUNTS
+) -> ScriptWishes | None:
     if not re.search(r"(?m)^#BSUB(?=\s|$)", script):
         return None
     given, notices = _options_in(script)
     wishes: dict[str, str] = {}
     kept = []
-    for option in [*_defaults(origin, given), *given]:
+    for option in [*_defaults(origin, accounts.user_name(origin.uid), given), *given]:
         if option.name in _CARRIED_OUT:
             wishes[option.name] = option.value or ""
         elif option.name in _OVERRIDDEN:
@@ -112,13 +115,12 @@ def _words(line: str) -> Iterator[str]:
             yield double or single or bare
 
 
-def _defaults(origin: Origin, given: list[Option]) -> Iterator[Option]:
+def _defaults(origin: Origin, user: str, given: list[Option]) -> Iterator[Option]:
     values = {name: origin.env.get(variable) for name, variable in _DEFAULTS.items()}
     project = (values | dict(given))["P"] or "default"
     for name, value in values.items():
         if value and name not in dict(given):
             if name == "g":
-                user = origin.accounts.user_name(origin.uid)
                 value = value.replace("%p", project).replace("%u", user)
             yield Option(name, single_line(f"value of {_DEFAULTS[name]}", value))
 

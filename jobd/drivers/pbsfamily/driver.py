@@ -128,11 +128,12 @@ class FamilyDriver(QueueDriver[Fields]):
         if self.site.current.server is None:
             with anyio.move_on_after(_SITE_PATIENCE), suppress(DriverError):
                 await self.site.read()
-        site, env = self.site.current, {**origin.accounts.environ, **self.settings.env}
+        accounts = self.context.accounts
+        site, env = self.site.current, {**accounts.environ, **self.settings.env}
         servers = (site.server, env.get("PBS_DEFAULT"), env.get("PBS_SERVER"))
         who = Submitter(
             origin=origin,
-            login=await run_sync(origin.accounts.login_environment, origin.uid),
+            login=await run_sync(accounts.login_environment, origin.uid),
             servers=[name for name in servers if name],
             defaults=site.qsub_defaults if site.server or not self.dialect.has_defaults else None,
         )

@@ -39,7 +39,7 @@ async def vet(
     if wishes.queue not in (None, size.queue):
         notices.append(f"the script's queue {wishes.queue} is ignored: it runs where a worker does")
     # The batch system would give a job that inherits nothing the variables of a login.
-    login = {} if wishes.inherits else origin.accounts.login_environment(origin.uid)
+    login = {} if wishes.inherits else parent.context.accounts.login_environment(origin.uid)
     wishes = replace(
         await _with_whole_paths(system, origin, wishes),
         notices=(*wishes.notices, *notices),
