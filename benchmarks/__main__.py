@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from benchmarks import clusters, costs, local, mounts, scale, workers
+from benchmarks import clusters, costs, local, mounts, remote, scale, transfers, workers
 from benchmarks.rig import report
 
 PARTS = {
@@ -20,6 +20,8 @@ PARTS = {
     "slurm-tracking": clusters.tracking,
     "network-mount": mounts.short_jobs,
     "workers": workers.everything,
+    "remote-jobs": remote.small_jobs,
+    "transfers": transfers.rates,
     "many-jobs": scale.many_jobs,
     "sweep": scale.sweep,
     "dependencies": costs.dependencies,
