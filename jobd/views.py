@@ -11,6 +11,7 @@ from jobd.wire.views import (
     FailureView,
     HookView,
     JobView,
+    LinkView,
     LogPart,
     NativeView,
     Node,
@@ -30,7 +31,7 @@ from jobd.wire.views import (
 
 __all__ = [
     "AttemptView", "Attrib", "BackendStatus", "BatchView", "ErrorView", "EventView", "FailureView",
-    "HookView", "JobView", "LogPart", "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView",
-    "Queue", "QueueCap", "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow",
-    "WaitResult", "WorkdirState", "WorkersView",
+    "HookView", "JobView", "LinkView", "LogPart", "ManagementEvent", "NativeView", "Node", "Plan",
+    "PolicyView", "Queue", "QueueCap", "ResourcesView", "Restraints", "Result", "Status", "Usage",
+    "UsageRow", "WaitResult", "WorkdirState", "WorkersView",
 ]  # fmt: skip

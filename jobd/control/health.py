@@ -62,7 +62,7 @@ def link_view(place: Remote) -> LinkView:
 async def post_login(service: Service, call: Call) -> LinkView:
     place = service.places.of_backend(service.backend(call.name).info.name)
     if not isinstance(place, Remote):
-        raise JobdError(Code.INVALID, f"backend {call.name} is not reached over SSH")
+        raise JobdError(Code.UNSUPPORTED, f"backend {call.name} is not reached over SSH")
     await place.try_now()
     return link_view(place)
 

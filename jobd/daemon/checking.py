@@ -19,6 +19,7 @@ from jobd.jobdirs.applications import OPTIONAL_SCRIPTS, find_script
 from jobd.jobdirs.lookout import no_answer
 from jobd.metrics import Metrics
 from jobd.places.remote import Remote
+from jobd.places.ssh import NoSession
 from jobd.state.store import peek_identity
 from jobd.supervisor.io.effects import AGENT_MODULES
 from jobd.supervisor.io.loop import Inbox
@@ -32,7 +33,7 @@ def check(
 ) -> list[Finding]:
     """With `probe_timeout`, it also runs a job on each backend that passed, on `nodes` nodes."""
     config = settings.load(config_path)
-    with visiting(config) as visitor:
+    with visiting(config, probe_timeout is not None) as visitor:
         findings, usable = anyio.run(_check, config, visitor, backend="trio")
         can_probe = usable and all(each.ok for each in findings if each.subject == "jobs_dir")
         if probe_timeout is not None and can_probe:
@@ -92,7 +93,9 @@ async def _check(config: Config, visitor: Visitor) -> tuple[list[Finding], dict[
                     if name in visitor.roots:
                         await check_drivers(place)
             except AgentError as error:
-                findings.append(Finding(f"ssh to {name}", False, str(error)))
+                hint = ". If a daemon is using that login, `jobd stop` frees it for this check"
+                words = str(error) + hint * (NoSession.WORDS in str(error))
+                findings.append(Finding(f"ssh to {name}", False, words))
     finally:
         await agents.aclose()
     findings += [_check_application(name, each) for name, each in config.applications.items()]

@@ -26,8 +26,8 @@ from jobd.wire.login import socket_name
 class Visitor:
     """It borrows the daemon's logins where they stand, and keeps any of its own in `folder`."""
 
-    def __init__(self, config: Config, folder: str) -> None:
-        self._config, self._folder = config, folder
+    def __init__(self, config: Config, folder: str, probes: bool) -> None:
+        self._config, self._folder, self._probes = config, folder, probes
         self.roots: dict[str, str] = {}  # By backend: the folder there that a probe can use.
         self.settings = {
             name: far
@@ -39,7 +39,9 @@ class Visitor:
 
     def place(self, name: str) -> Remote:
         here = Here(Agents(), lambda uid: Layout(self._config.jobs_dir, "check", uid))
-        return Remote(name, self.settings[name], "check", _own(self._folder, name), here)
+        place = Remote(name, self.settings[name], "check", _own(self._folder, name), here)
+        place.needs_both_sessions = self._probes
+        return place
 
     def lend(self, state_dir: str) -> None:
         """Lets a probe's daemon use the same logins."""
@@ -72,6 +74,7 @@ class Visitor:
     async def remove(self, name: str, folder: str) -> None:
         """For a probe's own `jobs_dir`, once its jobs are confirmed gone. Raises AgentError."""
         place, argv, done = self.place(name), ["rm", "-rf", "--", folder], None
+        place.needs_both_sessions = False
         async with place.visit():
             env = place.accounts.login_environment(os.geteuid())
             done = await place.work(os.geteuid(), 0, commands.run, argv, env, FILE_DEADLINE / 2)
@@ -94,9 +97,9 @@ class Visitor:
 
 
 @contextmanager
-def visiting(config: Config) -> Iterator[Visitor]:
+def visiting(config: Config, probes: bool) -> Iterator[Visitor]:
     with tempfile.TemporaryDirectory(prefix="jobd-check-") as folder:
-        visitor = Visitor(config, folder)
+        visitor = Visitor(config, folder, probes)
         try:
             yield visitor
         finally:

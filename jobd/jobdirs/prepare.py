@@ -29,7 +29,7 @@ def prepare(
     _insist_on_room(layout, token)
     answers: list[Ready | Trouble] = []
     for preparation in preparations:
-        check_fence()  # Made again after a purge, the directory would lack the claim that voided it.
+        check_fence()  # If made again after a purge, it would lack the claim that voided it.
         make_folder(layout.job_dir(preparation.job, token), layout.home)
         if preparation.script is not None:
             replace_file(layout.script(preparation.job, token), scripts[preparation.script], 0o700)

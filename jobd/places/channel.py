@@ -13,7 +13,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from jobd.host.agents import AgentError
 from jobd.places.settings import RemoteSettings
-from jobd.places.ssh import Login, last_words
+from jobd.places.ssh import Login, NoSession, last_words
 from jobd.wire import login
 
 T = TypeVar("T")
@@ -52,10 +52,6 @@ while len(text) < size:
 exec(text)
 """
 _PYTHONS = " ".join(["python3", *(f"python3.{minor}" for minor in range(11, 20)), "python"])
-
-
-class NoSession(AgentError):
-    """The login has as many sessions as the server allows."""
 
 
 def command(via: Login, folder: str, settings: RemoteSettings) -> list[str]:
@@ -122,8 +118,7 @@ class Channel:
         printed, self._printed = self._printed, b""
         if _GREETING in seen:
             return
-        if b"Session open refused" in printed:
-            raise NoSession(f"{self.host} allows no more sessions on this login")
+        NoSession.raise_if_in(printed, self.host)
         words = last_words(printed or seen) or "the session ended without a word"
         raise AgentError(f"cannot start Python on {self.host}: {words}")
 

@@ -20,14 +20,14 @@ from jobd.host.agents import AgentError
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Transfer, Transferred
 from jobd.places import far_hub, shipping
-from jobd.places.channel import Channel, NoSession, command
+from jobd.places.channel import Channel, command
 from jobd.places.facts import FarAccounts, Notes
 from jobd.places.ferry import Opening
 from jobd.places.link import Link
 from jobd.places.place import Here, Place
 from jobd.places.porter import Porter
 from jobd.places.settings import RemoteSettings
-from jobd.places.ssh import START_SECONDS, Login, LoginRefused, Logins, last_words
+from jobd.places.ssh import START_SECONDS, Login, LoginRefused, Logins, NoSession, last_words
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,6 +53,7 @@ class Remote(Place):
         self.logins = Logins(name, state_dir)
         self.why_down: str | None = f"still connecting to {settings.hosts[0]}"
         self.link: Link | None = None
+        self.needs_both_sessions = True  # The second is for files.
         self._notes = Notes.read(state_dir, instance)
         self.accounts = FarAccounts(self._notes, self.ready, lambda: self.why_down)
         self._here = here
@@ -188,16 +189,21 @@ class Remote(Place):
         raise AgentError("; ".join(dict.fromkeys(troubles)))
 
     async def _connect_to(self, host: str, via: Login | None, takes_over: bool) -> Link:
-        if via is not None:
+        if via is None:
+            return await self._open(await self._log_in(host), takes_over)
+        try:
+            return await self._open(via, takes_over)
+        except NoSession as crowded:
+            self._without_session += 1
+            if self.logins.owns(via) and self._without_session < _MOST_WITHOUT_SESSION:
+                raise
+            self._without_session = 0
+            await self.logins.give_up(host)
             try:
-                return await self._open(via, takes_over)
-            except NoSession:
-                self._without_session += 1
-                if self.logins.owns(via) and self._without_session < _MOST_WITHOUT_SESSION:
-                    raise
-                self._without_session = 0
-                await self.logins.give_up(host)
-        return await self._open(await self._log_in(host), takes_over)
+                via = await self._log_in(host)
+            except AgentError as error:
+                raise AgentError(f"{crowded}, and {error}") from None
+        return await self._open(via, takes_over)
 
     async def _log_in(self, host: str) -> Login:
         notes, hosts = self._notes, self.settings.hosts
@@ -222,6 +228,8 @@ class Remote(Place):
                 root = facts.expand(self.settings.jobs_dir)
                 fence = f"{root}/.links/{self.name}/{secrets.token_hex(8)}" if takes_over else None
                 bundles = await shipping.become(channel, facts, folder, far_hub.serve, fence)
+                if self.needs_both_sessions and not self.logins.owns(via):
+                    await self.logins.insist_on_room(via)
                 await self._take_over(channel, root, fence)
             if waiting.cancelled_caught:
                 raise AgentError(f"{via.host} did not get through its start-up files and `setup`")

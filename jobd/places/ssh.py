@@ -21,6 +21,17 @@ class LoginRefused(AgentError):
     """Trying again soon could get the account or this machine locked out."""
 
 
+class NoSession(AgentError):
+    """The login has as many sessions as the server allows."""
+
+    WORDS = "allows no more sessions on the login that stands"
+
+    @classmethod
+    def raise_if_in(cls, printed: bytes, host: str) -> None:
+        if b"Session open refused" in printed:
+            raise cls(f"{host} {cls.WORDS}")
+
+
 class Login(NamedTuple):
     host: str
     socket: str  # From the backend's folder.
@@ -59,6 +70,11 @@ class Logins:
         if b"Host key verification failed" in printed:
             raise AgentError(f"the host key of {host} is unknown or has changed; {mend} to see it")
         raise AgentError(f"cannot log in to {host}: {words}")
+
+    async def insist_on_room(self, via: Login) -> None:
+        """For one more session, which whoever else uses that login may have taken."""
+        _, printed = await self._run([*login.through(via.socket, "-T"), "exit"], START_SECONDS)
+        NoSession.raise_if_in(printed, via.host)
 
     def owns(self, via: Login) -> bool:
         """One that is only linked to is another daemon's."""

@@ -145,6 +145,8 @@ async def test_the_users_own_login_is_used_if_it_stands(sshd, make_place):
     sshd.authorized_keys.write_text("")
     async with running(place):
         assert await shell(place, "echo in") == "in"
+        # Its one spare session would leave none for files.
+        assert "allows no more sessions" in await refusal(make_place(sshd))
 
 
 async def test_a_missing_mount_is_not_stamped_again(sshd, make_place):
@@ -162,12 +164,14 @@ async def test_a_missing_mount_is_not_stamped_again(sshd, make_place):
 @pytest.mark.parametrize("late", ["whole prepare", "rest of a prepare", "removal"])
 async def test_a_frozen_agent_does_nothing_once_another_link_has_taken_over(sshd, make_place, late):
     async def call_late():
+        work = prepare.prepare, layout, "token", [*map(prepare.Preparation, range(2, 100_000))], {}
+        if late == "removal":
+            work = removal.remove, layout, [removal.Removal(1, made.identity)]
         with pytest.raises(AgentError):
-            if late == "removal":
-                await old.work(UID, 1, removal.remove, layout, [removal.Removal(1, made.identity)])
-            else:
-                jobs = [prepare.Preparation(job) for job in range(2, 100_000)]
-                await old.work(UID, 2, prepare.prepare, layout, "token", jobs, {})
+            await old.work(UID, 1, *work)
+
+    def has_children(pid):
+        return bool(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
     def folders():
         return set(Path(layout.home).glob("*/*/*"))
@@ -176,8 +180,7 @@ async def test_a_frozen_agent_does_nothing_once_another_link_has_taken_over(sshd
         layout = old.layout(UID)
         first = [prepare.Preparation(1)]
         [made] = await old.work(UID, 1, prepare.prepare, layout, "token", first, {})
-        both = sshd.processes(FAR_PYTHONS)
-        [agent] = [p for p in both if not Path(f"/proc/{p}/task/{p}/children").read_text()]
+        [agent] = [pid for pid in sshd.processes(FAR_PYTHONS) if not has_children(pid)]
         if late != "rest of a prepare":
             os.kill(agent, signal.SIGSTOP)
         tasks.start_soon(call_late)
