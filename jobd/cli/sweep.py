@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
-from jobd.cli import sheets, shell_text
+from jobd.cli import outlook, sheets, shell_text
 from jobd.cli.command import Failure
 from jobd.cli.output import say
 from jobd.cli.spec_files import label
@@ -87,7 +87,13 @@ class _Sweep:
         self._labels = list(islice(unlabelled, max(room, 0)))
         self._results: dict[str, int] = {}  # These two have the line that first named each.
         self._outputs: dict[str, int] | None = None
-        if given.keys() & {"stdout", "stderr"} and not given.get("scratch"):
+        # Whether each job has a directory of its own, and whether its results then leave that.
+        is_far = "cwd" not in given and outlook.is_far()
+        self._is_scratch = bool(given.get("scratch")) or is_far
+        if "creates" in given and not self._is_scratch and "cwd" not in given:
+            self._is_scratch = outlook.is_remote(given.get("backend"))
+        self._results_meet = "creates" in given and (not is_far or "collect_to" in given)
+        if given.keys() & {"stdout", "stderr"} and not self._is_scratch:
             self._outputs = {}
         self._advise()
 
@@ -147,8 +153,8 @@ class _Sweep:
         return _texts(spec.get(name) or self._given.get(name))
 
     def _note_results(self, line: int, spec: Json) -> None:
-        is_scratch = self._given.get("scratch")
-        for path in self._field(spec, "creates") if "creates" in self._given else ():
+        is_scratch = self._is_scratch
+        for path in self._field(spec, "creates") if self._results_meet else ():
             # Each scratch job makes these on its own, and they are merged.
             may_be_shared = is_scratch and re.search(r"[*?[]|/$", path)
             if may_be_shared or "id" in words_in(path):

@@ -9,6 +9,7 @@ from jobd.client.connection import Json, ReplyLost
 from jobd.client.discovery import Sharing
 from jobd.client.link import PATIENCE_SECONDS, Link, field
 from jobd.client.steps import Any, Steps, T
+from jobd.wire import places
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import MAX_PARTS, version, view_of_files
 
@@ -31,19 +32,23 @@ def _ask(link: Link) -> Steps[str]:
             raise
         name = (yield from link.get("/v1/status", dict))["host"]  # An older daemon says no more.
         return Sharing.ALL if name == os.uname().nodename else Sharing.NONE
-    if (view := view_of_files()) and view == field(host, "view"):
+    ours, theirs = view_of_files().split(), field(host, "view").split()
+    # systemd gives the service mounts of its own, but only to keep it from writing to the system.
+    compared = 2 if link.address.socket == places.SYSTEM_SOCKET else 3
+    is_same_host = field(host, "name") == os.uname().nodename
+    if is_same_host and ours and ours[:compared] == theirs[:compared]:
         return Sharing.ALL
     try:
         here = os.stat(folder := os.getcwd())
     except OSError:
         return Sharing.NONE
     device = _device_of_stamp(host)
-    if field(host, "name") != os.uname().nodename:
+    if not is_same_host:
         if device is None:
             return Sharing.NONE
         if device == here.st_dev:  # The daemon's mount may not show a new folder yet.
             return Sharing.SOME
-    elif device is None and view.split()[:1] != field(host, "view").split()[:1]:
+    elif device is None and ours[:1] != theirs[:1]:
         return Sharing.NONE  # It is another machine of the same name.
     [there] = yield from _versions_there(link, [folder])
     is_same = there is None or there.partition(":")[0] == str(here.st_ino)

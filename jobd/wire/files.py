@@ -17,6 +17,6 @@ def view_of_files() -> str:
     try:
         with open("/proc/sys/kernel/random/boot_id") as file:
             boot, root = file.read().strip(), os.stat("/")
-        return f"{boot} {os.readlink('/proc/self/ns/mnt')} {root.st_dev}:{root.st_ino}"
+        return f"{boot} {root.st_dev}:{root.st_ino} {os.readlink('/proc/self/ns/mnt')}"
     except OSError:
         return ""

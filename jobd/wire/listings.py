@@ -48,7 +48,7 @@ class HostView(Struct):
     """By this a client tells whether it has the daemon's files."""
 
     name: str
-    view: str  # Its boot, its mounts and its root.
+    view: str  # Three words, for its boot, its root and its mounts.
     stamp_file: str
     stamp: str  # What that holds.
     python: str

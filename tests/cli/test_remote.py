@@ -101,6 +101,15 @@ def test_resume_goes_by_what_the_inputs_hold(desk):
     assert (desk.root / "out").read_text() == "3"
 
 
+def test_the_rows_of_a_sweep_may_name_their_results_alike(desk):
+    for name in "ab":
+        (desk.root / name).write_text(name)
+    words = ("--each", "-", "--input", "{line}", "--creates", "copy", "cp", "{line}", "copy")
+    desk.jobd("wait", ids := desk.jobd("submit", *words, input="a\nb\n").stdout.strip())
+    desk.jobd("fetch", ids.split("-")[1])
+    assert (desk.root / "copy").read_text() == "b"
+
+
 def test_a_run_outlasts_a_lost_link(desk, tmp_path):
     gate = f"echo begun; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo ended"
     with desk.spawn("run", "--shell", gate) as running:

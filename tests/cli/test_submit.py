@@ -206,7 +206,7 @@ def submit_and_lose_the_reply(daemon, *options):
         submit = daemon.spawn("submit", *options, "true")
         with listener.accept()[0] as connection:
             assert connection.recv(1 << 20).startswith(b"GET /v1/host ")
-            connection.sendall(ok({"view": view_of_files()}))
+            connection.sendall(ok({"name": os.uname().nodename, "view": view_of_files()}))
             connection.recv(1 << 20)
     return submit
 

@@ -59,7 +59,8 @@ def test_a_service_takes_each_users_uploads_and_ctrl_c_costs_no_login(site):
         site.desk.sh("echo same >f", user=user)
         as_user = BY_SSH | {"user": user}
         assert site.desk.sh("jobd run --input f stat -c %U f", **as_user) == f"{user}\n"
-    [anns] = service.seen_by("ann").show(1)["inputs"]
+    anns = site.login.sh(f"ls {service.settings['jobs_dir']}/$(id -u)/uploads/*/*/f", user="ann")
+    anns = anns.strip()
     site.login.run("cat", anns, user="bob", status=1)
     refusal = site.login.sh(
         f"""echo '{{"command": ["true"], "inputs": ["{anns}"]}}' |
