@@ -145,7 +145,7 @@ class Channel:
             )
         except _LOST:
             await self._lost()
-        except (anyio.DelimiterNotFound, ValueError, msgspec.DecodeError) as error:
+        except (anyio.DelimiterNotFound, ValueError, RecursionError, msgspec.DecodeError) as error:
             raise AgentError(f"{self.host} sent what jobd cannot read: {error}") from None
 
     async def aclose(self) -> None:

@@ -1,5 +1,7 @@
 """The keys that make a batch backend remote."""
 
+import re
+
 from jobd.config import Table
 
 
@@ -10,8 +12,10 @@ class RemoteSettings(Table, frozen=True, kw_only=True):
     python: str | None = None  # By default, the first there that is new enough.
 
     def __post_init__(self) -> None:
-        if not self.hosts or any(not host or host.startswith("-") for host in self.hosts):
-            raise ValueError("ssh must name a host as `ssh` takes it, or a list of them")
+        if not self.hosts or not all(re.fullmatch(r"[^-\s\0][^\s\0]*", h) for h in self.hosts):
+            raise ValueError(
+                "ssh must name a host as `ssh` takes it, or a list of them, and no options"
+            )
         if not self.jobs_dir.startswith(("/", "~/")):
             raise ValueError(f"jobs_dir must begin with / or ~/, and {self.jobs_dir!r} does not")
 

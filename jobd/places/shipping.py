@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -130,7 +131,7 @@ def _libraries(facts: Facts, wheels: Path) -> Iterator[list[Bundle]]:
                 names = [name for name in wheel.namelist() if not name.endswith("/")]
                 if core in names:
                     yield [Bundle("msgspec", {name: wheel.read(name) for name in names})]
-        except (OSError, zipfile.BadZipFile) as error:
+        except (OSError, zipfile.BadZipFile, zlib.error) as error:
             raise AgentError(f"cannot read {path}: {error}; delete it") from None
 
 

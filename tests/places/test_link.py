@@ -199,6 +199,21 @@ async def test_a_frozen_agent_does_nothing_once_another_link_has_taken_over(sshd
 
 
 @pytest.mark.soak
+async def test_two_first_contacts_at_once_through_a_jump_host(sshd, make_place):
+    async def visit():
+        async with (place := make_place(sshd, "inner")).visit():
+            assert await shell(place, "echo in") == "in"
+
+    sshd.config.write_text(f"Host inner\nProxyJump far\n{sshd.config.read_text()}")
+    async with anyio.create_task_group() as tasks:
+        await make_place(sshd).logins.make("inner")
+        tasks.start_soon(visit)
+        tasks.start_soon(visit)
+    kinds = sorted(each.name.partition("-")[0] for each in (sshd.home / ".cache/jobd").iterdir())
+    assert (kinds, sshd.logins) == (["jobd", "msgspec"], 2)
+
+
+@pytest.mark.soak
 async def test_a_hung_link_is_noticed_and_comes_back_without_a_login(sshd, make_place):
     async with running(make_place(sshd)) as place:
         sshd.hang()
