@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
+import anyio
 import pytest
 
 COMMIT = "e726f89"
 FORMAT = 1  # Of its database.
+_DEPENDENCIES = Path(anyio.__file__).parents[1]
 
 
 def build_wheel(folder):
@@ -36,5 +37,5 @@ def install(wheel, folder, python=sys.executable, dependencies=None):
     pip = [sys.executable, "-m", "pip", "--python", own, "install", *options]
     subprocess.run([*pip, wheel], check=True)
     [packages] = folder.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(f"{dependencies or sysconfig.get_path('purelib')}\n")
+    (packages / "dependencies.pth").write_text(f"{dependencies or _DEPENDENCIES}\n")
     return own
