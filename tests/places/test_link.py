@@ -137,6 +137,7 @@ async def test_an_unknown_host_key_is_not_accepted(sshd, make_place):
     assert (sshd.logins, (sshd.folder / "known_hosts").read_text()) == (0, "")
 
 
+@pytest.mark.soak
 async def test_the_users_own_login_is_used_if_it_stands(sshd, make_place):
     with sshd.config.open("a") as config:
         config.write(f"ControlPath {sshd.folder}/%C\nControlMaster auto\nControlPersist 60\n")
@@ -161,7 +162,9 @@ async def test_a_missing_mount_is_not_stamped_again(sshd, make_place):
         await eventually(lambda: place.link)
 
 
-@pytest.mark.parametrize("late", ["whole prepare", "rest of a prepare", "removal"])
+@pytest.mark.parametrize(
+    "late", ["rest of a prepare", "removal", pytest.param("whole prepare", marks=pytest.mark.soak)]
+)
 async def test_a_frozen_agent_does_nothing_once_another_link_has_taken_over(sshd, make_place, late):
     async def call_late():
         work = prepare.prepare, layout, "token", [*map(prepare.Preparation, range(2, 100_000))], {}

@@ -17,6 +17,7 @@ def check(daemon, *options, status=0):
     return {each["subject"]: each["message"] for each in json.loads(done.stdout)}
 
 
+@pytest.mark.soak
 def test_one_login_serves_through_a_reload_a_check_and_a_restart(sshd, make_remote_daemon):
     daemon = make_remote_daemon(jobs_dir="~/my jobs").start()
     until(lambda: link(daemon)["host"])
