@@ -90,14 +90,10 @@ def small_jobs(scale: int) -> None:
         report(f"DPDispatcher, {count:,} jobs, with its defaults", str(peer[30]))
         report("... asking every second", str(peer[1]))
         best = min(run.seconds for run in peer.values())
-        for backend, how, goal, other in (
-            ("hpc", "directly", 2, count // 10),
-            ("packed", "through workers", 10, count * 10),
-        ):
+        for backend, how, goal in (("hpc", "directly", 2), ("packed", "through workers", 10)):
             run = bench.measure(partial(bench.jobd, backend), count)
             times = best / run.seconds
             report(f"jobd, {how}", str(run), "one login", run.logins <= 1)
             report("... beside the faster", f"{times:.1f} times", f"{goal} times", times >= goal)
-            report(
-                f"... with {other:,} jobs", str(bench.measure(partial(bench.jobd, backend), other))
-            )
+            fewer = bench.measure(partial(bench.jobd, backend), count // 10)
+            report(f"... with {count // 10:,} jobs", str(fewer))

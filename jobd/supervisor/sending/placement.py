@@ -22,6 +22,7 @@ from jobd.wire.terms import Resources
 _HORIZON = 0.5  # Seconds of work that a worker is given ahead, besides twice its lag.
 _PACE_MEMORY = 0.5
 _MOST_AHEAD = 5000
+_REMOTE_ROUNDS = 8  # Each delivery over a link costs several calls, so a worker there gets more.
 _STALE = 1.0  # A job is moved only after it has waited for so long, besides that lag.
 _NOTHING = Room()
 
@@ -129,6 +130,8 @@ class Placement:
         self._steering = steering
         self._loads = defaultdict[Worker, _Load](_Load)
         self._moving: set[int] = set()
+        parent = books.site.backends.get(terms.on)
+        self._least_rounds = _REMOTE_ROUNDS if parent and parent.place else 0
 
     def is_too_large(self, lane: Lane) -> bool:
         """A retry can ask for more, and a reload can shrink the workers."""
@@ -167,7 +170,8 @@ class Placement:
             return candidates[0].worker, candidates[0].free
         for worker, size, taken, free, _ in candidates:
             pace = self._loads[worker].pace(self._books.now.steady)
-            ahead = min(int(pace * (_HORIZON + 2 * worker.lag)), _MOST_AHEAD)
+            least = self._least_rounds * how_many_fit(wanted, size)
+            ahead = min(max(int(pace * (_HORIZON + 2 * worker.lag)), least), _MOST_AHEAD)
             room = how_many_fit(wanted, size, taken, times=2) + ahead
             # Topping up only when a good part is gone makes the letters large.
             if free > 0 or room >= max(1, (how_many_fit(wanted, size) + ahead) // 3):
