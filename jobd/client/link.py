@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 
-from jobd.client import last_run
 from jobd.client.actions import BlockingCall, Exchange, Pause
 from jobd.client.connection import REPLY_SECONDS, Connection, Json, ReplyLost, Unreachable, target
 from jobd.client.discovery import Address
@@ -14,6 +13,7 @@ from jobd.client.steps import Any, Steps, T
 from jobd.wire.errors import Code, JobdError
 
 LONG_POLL_SECONDS = 20
+PATIENCE_SECONDS = 60  # For a daemon that is restarting.
 _CHANGE_SECONDS = 600  # This is time enough for the daemon to store or change a million jobs.
 # A request made at the deadline still gets this long, so that a timeout of 0 means "look once".
 LAST_REPLY_SECONDS = 2.0
@@ -32,6 +32,9 @@ class Link:
     event_page: type = dict
     wait_result: type = dict
     results: type = dict
+    host_view: type = dict
+    upload_views: type = list
+    versions: type = list
 
     def __init__(self, address: Address, patience: float = 0) -> None:
         self.address = address
@@ -49,6 +52,12 @@ class Link:
         vars(copy).update(vars(self), deadline=deadline_in(timeout))
         return copy
 
+    def with_patience(self, seconds: float) -> "Link":
+        """Returns a copy that rides out an outage of at least that long."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), patience=max(self.patience, seconds))
+        return copy
+
     def get(self, route: str, kind: type[T], query: Json | None = None, **options: Any) -> Steps[T]:
         reply = yield from self.exchange("GET", target(route, query or {}), **options)
         return self.decode(reply, kind)
@@ -62,8 +71,7 @@ class Link:
         try:
             return (yield from self.post("/v1/stop", kind, revives=False, **options))
         except Unreachable:
-            if self.address.state_dir and not self.address.other_host():
-                last_run.forget(self.address.state_dir)
+            self.address.forget_run()
             raise
 
     def pass_on_notices(self, reply: object) -> None:

@@ -11,13 +11,14 @@ from jobd.control.http import Response, json_response
 from jobd.control.service import Service
 from jobd.host.users import user_name
 from jobd.jobdirs.lookout import Fault
+from jobd.places.remote import Remote
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.store import StoreError
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
 from jobd.wire.units import format_duration
-from jobd.wire.views import BackendStatus, Status
+from jobd.wire.views import BackendStatus, LinkView, Status
 
 _MOST_FOLDERS_NAMED = 10
 
@@ -30,11 +31,14 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
     doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
     caps = backend.dispatcher.caps.views()
     apart = workers.among_jobs(service, name)
+    place = service.places.of_backend(name)
+    link = link_view(place) if isinstance(place, Remote) else None
+    outage = link.message if link else None
     return BackendStatus(
         name=name,
         driver=backend.info.settings.driver,
-        up=polling.up,
-        message=polling.trouble or service.drivers[name].defect(),
+        up=polling.up and not outage,
+        message=outage or polling.trouble or service.drivers[name].defect(),
         listing_age_seconds=round(now - polling.answered_at, 3),
         unconfirmed=len(doubts),
         oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
@@ -44,7 +48,23 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
         can=sorted([*has.verbs, *has.tasks]),
         queue_caps=[cap for cap in caps if not caller or caller.admin or cap.user == caller.name],
         workers=workers.summary(service, name),
+        link=link,
+        remote=backend.info.place is not None,
+        default=name == service.config.default_backend,
     )
+
+
+def link_view(place: Remote) -> LinkView:
+    host = place.link.host if place.link else None
+    return LinkView(place.name, list(place.settings.hosts), host, place.why_down)
+
+
+async def post_login(service: Service, call: Call) -> LinkView:
+    place = service.places.of_backend(service.backend(call.name).info.name)
+    if not isinstance(place, Remote):
+        raise JobdError(Code.UNSUPPORTED, f"backend {call.name} is not reached over SSH")
+    await place.try_now()
+    return link_view(place)
 
 
 def readings(service: Service) -> metrics.Readings:
@@ -54,8 +74,8 @@ def readings(service: Service) -> metrics.Readings:
         backends,
         store_up=service.supervisor.store_trouble is None,
         removals_pending=core.cleaner.backlog,
-        jobs_dir_up=service.lookout.fault is None,
-        failing_folders=len(service.lookout.folder_faults()),
+        jobs_dir_up=service.here.lookout.fault is None,
+        failing_folders=len(service.here.lookout.folder_faults()),
     )
 
 
@@ -66,11 +86,11 @@ def _jobs_dir_problems(service: Service, caller: Caller) -> list[str]:
         lasted = format_duration(max(1, round(anyio.current_time() - fault.since)))
         return f"{subject} has been unusable for {lasted}: {fault.words}"
 
-    if fault := service.lookout.fault:
+    if fault := service.here.lookout.fault:
         return [problem("jobs_dir", fault)]
     problems = [
         problem(f"{user_name(uid)}'s own folder in jobs_dir", fault)
-        for uid, fault in sorted(service.lookout.folder_faults().items())
+        for uid, fault in sorted(service.here.lookout.folder_faults().items())
         if caller.admin or uid == caller.runs_as
     ]
     if more := len(problems[_MOST_FOLDERS_NAMED:]):

@@ -13,10 +13,8 @@ from jobd.control.listeners import Listeners
 from jobd.control.recent import Recent
 from jobd.control.viewer import Viewer
 from jobd.drivers.base import Driver
-from jobd.host.agents import Agents
-from jobd.jobdirs.layout import Layout
-from jobd.jobdirs.lookout import Lookout
 from jobd.metrics import Metrics
+from jobd.places.place import Here, Places
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.queries import Filter
@@ -38,9 +36,8 @@ class Service(Struct, kw_only=True):
     hooks: HookHost
     listeners: Listeners
     drivers: Mapping[str, Driver]
-    agents: Agents
-    lookout: Lookout
-    layout: Callable[[int], Layout]
+    here: Here
+    places: Places
     metrics: Metrics
     started: float  # On the steady clock.
     stop: Callable[[], None]
@@ -50,6 +47,8 @@ class Service(Struct, kw_only=True):
     config_notices: Callable[[Caller], Awaitable[list[str]]]
     # By user. It is held from looking at a user's earlier jobs until more are live in their place.
     reruns: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
+    # By owner. It is held for any work on their uploads.
+    uploading: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     recent: Recent = field(default_factory=Recent)
     log_readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(8))
     large_submission: anyio.Lock = field(default_factory=anyio.Lock)

@@ -7,7 +7,7 @@ import secrets
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from jobd import __version__
 from jobd.client import last_run
 from jobd.config import Access, Config, ConfigError
 from jobd.config_file import lends_root
-from jobd.control import audit, health, hiring, http, router
+from jobd.control import audit, health, hiring, http, router, uploads
 from jobd.control.access import Door, Stranger
 from jobd.control.hooking import HookHost, read_hooks
 from jobd.control.listeners import Listeners
@@ -30,17 +30,18 @@ from jobd.daemon.differences import NEEDS_A_RESTART, differences
 from jobd.daemon.edits import ConfigWatch
 from jobd.daemon.settings import StartError
 from jobd.drivers.base import Driver
+from jobd.drivers.contract import Changed
 from jobd.host.agents import FILE_DEADLINE, AgentError, Agents
 from jobd.host.processes import boot_id
 from jobd.host.systemd import ServiceManager
 from jobd.jobdirs import stamp
-from jobd.jobdirs.lookout import Lookout
 from jobd.jobdirs.watch import Watchers
 from jobd.metrics import Metrics
+from jobd.places.place import Here, Place, Places
 from jobd.state import reads, writes
 from jobd.state.job import Caller
 from jobd.state.store import Store
-from jobd.supervisor.common.messages import Touched
+from jobd.supervisor.common.messages import Reported, Touched
 from jobd.supervisor.common.site import BackendInfo, Site, Traits
 from jobd.supervisor.core import Misconfigured
 from jobd.supervisor.io.effects import AGENT_MODULES, Effects
@@ -72,28 +73,43 @@ class Origin(NamedTuple):
 class Fleet:
     """The drivers in force. `drivers` is one dictionary for good, so that all see a reload."""
 
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self, tasks: TaskGroup, here: Here, inbox: Inbox) -> None:
         self.drivers: dict[str, Driver] = {}
+        self.places = Places(here)
         self._tasks = tasks
-        self._running: tuple[anyio.CancelScope, anyio.Event] | None = None
+        self._inbox = inbox
+        self._running: dict[Driver | Place, tuple[anyio.CancelScope, anyio.Event]] = {}
 
-    async def switch(self, drivers: dict[str, Driver]) -> None:
-        if self._running is not None:  # A local driver must let go of its runners first.
-            self._running[0].cancel()
-            await self._running[1].wait()
+    async def switch(self, backends: settings.Backends) -> None:
+        """Places that stay keep their links."""
+        # A local driver must let go of its runners first.
+        ending = [each for each in self._running if each not in backends.remote.values()]
+        for each in ending:
+            self._running[each][0].cancel()
+        for each in ending:
+            await self._running.pop(each)[1].wait()
         self.drivers.clear()
-        self.drivers.update(drivers)
-        self._running = anyio.CancelScope(), anyio.Event()
-        self._tasks.start_soon(self._run, drivers, *self._running)
+        self.drivers.update(backends.drivers)
+        self.places.remote = backends.remote
+        for place in backends.remote.values():
+            self._start(place, partial(place.run, partial(self._reached, place)))
+        for driver in backends.drivers.values():
+            self._start(driver, driver.run)
 
-    async def _run(
-        self, drivers: dict[str, Driver], scope: anyio.CancelScope, stopped: anyio.Event
-    ) -> None:
-        with scope:
-            async with anyio.create_task_group() as tasks:
-                for driver in drivers.values():
-                    tasks.start_soon(driver.run)
-        stopped.set()
+    def _start(self, part: Driver | Place, work: Callable[[], Awaitable[None]]) -> None:
+        async def run(scope: anyio.CancelScope, stopped: anyio.Event) -> None:
+            with scope:
+                await work()
+            stopped.set()
+
+        if part not in self._running:
+            self._running[part] = anyio.CancelScope(), anyio.Event()
+            self._tasks.start_soon(run, *self._running[part])
+
+    def _reached(self, place: Place) -> None:
+        for backend, its in self.places.remote.items():
+            if its is place:
+                self._inbox.post(Reported(backend, Changed()))
 
 
 class Daemon:
@@ -110,7 +126,6 @@ class Daemon:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._obey_signals, tasks)
             tasks.start_soon(self._agents.run)
-            self._fleet = Fleet(tasks)
             await self._start(tasks)
             self._note_run()
             tasks.start_soon(self._beat)
@@ -129,16 +144,17 @@ class Daemon:
             tasks.cancel_scope.cancel()
 
     async def _start(self, tasks: TaskGroup) -> None:
-        config, store, drivers = self._config, self._store, self._fleet.drivers
+        config, store = self._config, self._store
         configured = await read_hooks(config)
         self._instance = await self._claim_jobs_dir()
         await self._open_up()
-        layout = settings.layouts(config, self._instance)
-        lookout = Lookout(self._agents, layout)
-        tasks.start_soon(lookout.run)
-        await self._fleet.switch(self._make_drivers(config))
-        supervisor = Supervisor(self._site(config, drivers), store, self._inbox, self._metrics)
-        viewer = Viewer(store, supervisor, layout)
+        self._here = settings.own_place(config, self._instance, self._agents)
+        tasks.start_soon(self._here.lookout.run)
+        self._fleet = Fleet(tasks, self._here, self._inbox)
+        await self._fleet.switch(backends := self._make_backends(config))
+        drivers, places = self._fleet.drivers, self._fleet.places
+        supervisor = Supervisor(self._site(config, backends), store, self._inbox, self._metrics)
+        viewer = Viewer(store, supervisor, places)
         hooks = HookHost(store, supervisor, viewer, self._metrics)
         hooks.configured = configured
         self._service = Service(
@@ -149,9 +165,8 @@ class Daemon:
             hooks=hooks,
             listeners=Listeners(store, supervisor),
             drivers=drivers,
-            agents=self._agents,
-            lookout=lookout,
-            layout=layout,
+            here=self._here,
+            places=places,
             metrics=self._metrics,
             started=anyio.current_time(),
             stop=self._stop_for_good,
@@ -162,10 +177,11 @@ class Daemon:
         await hooks.refresh(store.commit)  # Before the first step, which a hook may have a say in.
         await audit.record_interrupted(store)
         hire = partial(hiring.hire, self._service)
-        effects = Effects(store, self._agents, lookout, drivers, layout, watchers, hooks, hire)
+        effects = Effects(store, places, drivers, watchers, hooks, hire)
         await tasks.start(supervisor.run, effects)
         tasks.start_soon(hooks.run)  # Only now, since what they are told comes from its books.
         tasks.start_soon(self._service.listeners.run)
+        tasks.start_soon(uploads.expire, self._service)
         with anyio.move_on_after(_FIRST_LISTING):
             await supervisor.first_listings()
         self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
@@ -184,19 +200,23 @@ class Daemon:
         last_run.forget(self._config.state_dir)
         self._stopping.set()
 
-    def _make_drivers(self, config: Config) -> dict[str, Driver]:
-        return settings.make_drivers(
-            config, self._instance, self._agents, self._inbox, self._metrics
+    def _make_backends(self, config: Config) -> settings.Backends:
+        kept = self._fleet.places.remote
+        return settings.make_backends(
+            config, self._instance, self._here, self._inbox, self._metrics, kept
         )
 
-    def _site(self, config: Config, drivers: dict[str, Driver]) -> Site:
+    def _site(self, config: Config, backends: settings.Backends) -> Site:
+        places = {name: place.name for name, place in backends.remote.items()}
         return Site(
             host=os.uname().nodename,
             boot_id=boot_id(),
             config=config,
             backends={
-                name: BackendInfo(name, d.settings, d.capabilities, Traits.of(d.capabilities))
-                for name, d in drivers.items()
+                name: BackendInfo(
+                    name, d.settings, d.capabilities, Traits.of(d.capabilities), places.get(name)
+                )
+                for name, d in backends.drivers.items()
             },
             new_token=lambda: self._instance + secrets.token_hex(6),
             has_rank_hook=lambda: self._service.hooks.runner.has("preempt_rank"),
@@ -249,7 +269,8 @@ class Daemon:
         for name in NEEDS_A_RESTART:
             if getattr(config, name) != getattr(self._config, name):
                 raise ConfigError(f"a change to {name} needs a restart")
-        hooks, drivers = await read_hooks(config), self._make_drivers(config)
+        hooks, backends = await read_hooks(config), self._make_backends(config)
+        drivers = backends.drivers
         changes = list(
             differences(caller, (self._config, service.hooks.configured), (config, hooks))
         )
@@ -258,10 +279,10 @@ class Daemon:
         async def switch() -> None:
             service.hooks.configured = hooks
             await service.hooks.refresh(self._store.commit)
-            await self._fleet.switch(drivers)
+            await self._fleet.switch(backends)
             self._config = service.config = config
 
-        await service.supervisor.reload(self._site(config, drivers), switch)
+        await service.supervisor.reload(self._site(config, backends), switch)
         self._door.forget()
         self._metrics.expect(drivers, (n for n, d in drivers.items() if d.capabilities.worker))
         await self._open_up()

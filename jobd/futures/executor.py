@@ -2,8 +2,6 @@
 
 import concurrent.futures
 import os
-import pwd
-import sys
 import threading
 import uuid
 from collections import deque
@@ -15,16 +13,18 @@ from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
-from jobd.client import given
+from jobd.client import given, sharing
 from jobd.client.api import Client
 from jobd.client.follower import Follower
 from jobd.client.retrying import deadline_in, time_left
+from jobd.client.steps import run
 from jobd.client.surroundings import in_callers_place
 from jobd.futures import call
 from jobd.futures.future import Future, note_start, update, withdraw
 from jobd.futures.spool import FILE_LABEL, LABEL, Spool
 from jobd.wire import placeholders
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.listings import HostView
 from jobd.wire.spec import Cancel, Selector, Spec
 from jobd.wire.states import FINAL
 from jobd.wire.views import JobView
@@ -42,8 +42,9 @@ _REQUEST_BYTES = 32 << 20  # Well within what the daemon takes at once.
 class Executor(concurrent.futures.Executor):
     """Runs each call as a job. `spec` says where, and with what resources.
 
-    `python` is the interpreter on the compute nodes, by default this one. The daemon runs at most
-    `max_workers` of the calls at once, and goes on doing so after this process has exited.
+    `python` is the interpreter on the compute nodes: by default this one, or on a remote backend
+    the one that jobd uses there. The daemon runs at most `max_workers` of the calls at once, and
+    goes on doing so after this process has exited.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class Executor(concurrent.futures.Executor):
         self._client = client or Client()
         self._spool = Spool(self._client._link.address.socket)
         self._tidied = False
-        self._python = python or sys.executable
+        self._python = python
         self._follower = Follower(self._client)
         self._unfinished: set[Future[Any]] = set()
         self._submitting = threading.Lock()
@@ -112,7 +113,8 @@ class Executor(concurrent.futures.Executor):
         view = job.show()
         if LABEL not in view.labels:
             raise JobdError(Code.INVALID, f"job {job_id} was not made by an Executor")
-        if view.user != (self._spec.for_user or _own_name()):
+        host = run(sharing.far_host(self._client._link))
+        if view.user != (self._spec.for_user or (host.user if host else _own_name())):
             message = f"job {job_id} is {view.user}'s, and to unpickle its result runs their code"
             raise JobdError(Code.FORBIDDEN, message)
         future = Future[Any](job)
@@ -131,13 +133,16 @@ class Executor(concurrent.futures.Executor):
 
     def _submit(self, named: object, calls: list[Callable[[], T]]) -> list[Future[T]]:
         name = self._spec.name or getattr(named, "__name__", type(named).__name__)
-        model = in_callers_place(replace(self._spec, name=name))
+        link, model = self._client._link, replace(self._spec, name=name)
+        if not (host := run(sharing.far_host(link))):
+            is_remote = bool(model.cwd) and model.backend in run(sharing.remote_backends(link))
+            model = in_callers_place(model, cwd_is_elsewhere=is_remote)
         self._tidy_once()
         specs: list[Spec] = []
         futures: list[Future[T]] = []
         try:
             # All are pickled first, so that one that cannot be leaves no job behind.
-            specs.extend(self._spec_for(model, one) for one in calls)
+            specs.extend(self._spec_for(model, one, host) for one in calls)
             with self._submitting:
                 if self._shut_down:
                     raise RuntimeError("cannot schedule new futures after shutdown")
@@ -152,14 +157,14 @@ class Executor(concurrent.futures.Executor):
             raise
         return futures
 
-    def _spec_for(self, model: Spec, function: Callable[[], object]) -> Spec:
+    def _spec_for(self, model: Spec, function: Callable[[], object], host: HostView | None) -> Spec:
         data, labels, inputs = call.pickled(function, "call"), {LABEL: "script"}, model.inputs
         if len(data) > call.MAX_IN_SCRIPT:
             path = self._spool.put(data)
             data = call.by_way_of_input(path.name, data)
             labels = {LABEL: "file", FILE_LABEL: path.name}
             inputs = (*inputs, placeholders.escape(str(path), placeholders.NUMBERS))
-        script = call.script(self._python, data)
+        script = call.script(self._python, data, host.python if host else None)
         return replace(model, script=script, inputs=inputs, labels=model.labels | labels)
 
     def _tidy_once(self) -> None:
@@ -184,6 +189,8 @@ class Executor(concurrent.futures.Executor):
 
 
 def _own_name() -> str:
+    import pwd  # A client of a daemon elsewhere may be on a system that lacks it.
+
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:

@@ -20,6 +20,10 @@ class Unreadable(Exception):
         self.path, self.errno, self.why = path, error.errno, error.strerror
 
 
+def odd(path: str) -> Unreadable:
+    return Unreadable(path, OSError(0, "it is not a file, a directory or a link"))
+
+
 @contextmanager
 def reading(path: str) -> Iterator[None]:
     try:
@@ -34,7 +38,7 @@ def readable(text: str) -> str:
 
 
 def below(top: str, entry: Entry) -> str:
-    return os.path.join(top, *map(os.fsdecode, entry))
+    return f"{top.rstrip('/')}/{os.fsdecode(b'/'.join(entry))}" if entry else top
 
 
 def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_result]]:
@@ -44,17 +48,38 @@ def walk(top: str, start: Entry = ()) -> Iterator[tuple[Entry, str, os.stat_resu
     """
     with reading(top):
         top = os.path.realpath(top, strict=True)
-    pending: list[Entry] = [()]
+    pending: list[tuple[Entry, str]] = [((), top)]
     while pending:
-        path = below(top, entry := pending.pop())
-        with reading(path):
+        entry, path = pending.pop()
+        try:
             status = fresh_status(path)
             names = os.listdir(os.fsencode(path)) if stat.S_ISDIR(status.st_mode) else []
+        except OSError as error:
+            raise Unreadable(path, error) from None
         progress()
         if entry >= start:
             yield entry, path, status
-        inside = ((*entry, name) for name in sorted(names, reverse=True))
-        pending += [each for each in inside if each >= start[: len(each)]]
+        if names:
+            least, folder = start[: len(entry) + 1], path.rstrip("/")
+            inside = ((*entry, name) for name in sorted(names, reverse=True))
+            pending += [(e, f"{folder}/{os.fsdecode(e[-1])}") for e in inside if e >= least]
+
+
+def blocks(path: str, offset: int, size: int, most: int) -> Iterator[bytes]:
+    """A file from `offset` on, in blocks of at most so many bytes. `size` saves a last read."""
+    try:
+        # Without blocking, in case a named pipe has taken the file's place.
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            while block := os.pread(file, most, offset):
+                yield block
+                if (offset := offset + len(block)) == size:
+                    return
+                progress()
+        finally:
+            os.close(file)
+    except OSError as error:
+        raise Unreadable(path, error) from None
 
 
 def version(status: os.stat_result) -> str:

@@ -9,7 +9,7 @@ import pytest
 from jobd.admission.scripts import MAX_SCRIPT
 from jobd.config import Limits
 from jobd.state.queries import filter_for
-from jobd.wire import files, limits
+from jobd.wire import files, limits, uploads
 from jobd.wire.spec import Selector
 from tests.harness import ApiError
 
@@ -39,7 +39,7 @@ def test_the_manual_states_every_limit():
         MAX_SCRIPT, "MAX_DIRECTIVES", "MAX_DIRECTIVE",
         "MAX_ATTRS_SIZE", "MAX_ATTRS", "MAX_ATTR_KEY", "MAX_ATTR_VALUE", "MAX_ATTRS_HISTORY",
         usual.max_connections, usual.max_connections_per_user, "MAX_WISHES", "PATIENCE",
-        "SLOWEST_RATE", "LOG_PART", files.MAX_LISTED,
+        "SLOWEST_RATE", "LOG_PART", files.MAX_LISTED, uploads.MAX_UPLOADS,
     ]  # fmt: skip
     assert stated == [vars(limits).get(each, each) for each in in_order]
     assert set(filter(str.isupper, vars(limits))) <= set(in_order)

@@ -8,6 +8,7 @@ from itertools import count
 from jobd.config import BackendSettings, Cleanup, Config, Duration, DurationOrNever
 from jobd.drivers.contract import DriverError, Verb
 from jobd.jobdirs.layout import Layout
+from jobd.places.place import Here, Places
 from jobd.state import reads
 from jobd.state.schema import upgrade_scripts
 from jobd.supervisor.common import messages
@@ -55,9 +56,11 @@ class Daemon:
             new_token=lambda: f"t{next(tokens)}",
         )
         files, nobody = ports.Files(disk), ports.Nobody()
+        here = Here(files, cache(partial(Layout, "/jobs", "stamp")))
+        here.lookout = files
         self._effects = Effects(
-            ports.Store(self.read), files, files, {info.name: its for info, its in backends},
-            cache(partial(Layout, "/jobs", "stamp")), nobody, nobody, self._hire,
+            ports.Store(self.read), self._places(here), {info.name: its for info, its in backends},
+            nobody, nobody, self._hire,
         )  # fmt: skip
         self.core = None
         self.start()
@@ -65,6 +68,9 @@ class Daemon:
     def _backends(self, settings):
         """Each with its driver."""
         return [(BackendInfo(BACKEND, settings, ports.CAN), ports.Driver(self.batch))]
+
+    def _places(self, place):
+        return Places(place)
 
     async def _hire(self, asked):
         raise Violation("a worker was asked for, on a site that has none")
@@ -152,7 +158,10 @@ class Daemon:
                 self._count_call(getattr(done.value, "effect", None), -1)
                 self.post(done.value, core)
         else:
-            self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)
+            self._send(call, effect, core)
+
+    def _send(self, call, effect, core):
+        self.clock.after(self.clock.delay(0.05), self._make, call, effect, core)
 
     def _make(self, call, effect, core):
         answer = error = None

@@ -70,6 +70,7 @@ class Errand(NamedTuple):
     token: str
     cursor: Cursor | None
     give_up: bool
+    cancelled: bool
 
 
 class Copy(Struct, frozen=True, eq=False):
@@ -187,10 +188,12 @@ class Discard(Struct, frozen=True):
     uid: int
     tokens: Sequence[str]
     jobs: Sequence[int]
+    place: str | None = None
 
 
 class Remove(Struct, frozen=True):
     jobs: Sequence[int]
+    place: str | None = None
 
 
 class FindExpired(Struct, frozen=True):
