@@ -4,6 +4,7 @@ They run in the backend's folder under `state_dir`, since a socket's whole path 
 """
 
 import hashlib
+import re
 
 SOCKET_PREFIX = "ssh-"
 
@@ -16,6 +17,16 @@ _OPTIONS = (
     # What a user has set up for working at a terminal would only be in the way.
     "ClearAllForwardings=yes",
     "RemoteCommand=none",
+)
+
+_DENIED = re.compile(r"Permission denied \(|Too many authentication|Host key verification")
+_BEFORE_LOGIN = re.compile(
+    r"(?m)^(ssh: connect to host |ssh: Could not resolve hostname |banner exchange: "
+    r"|(kex|ssh)_exchange_identification: |Connection timed out during banner exchange)"
+)
+_NETWORK_FAULT = re.compile(
+    r"Connection (refused|timed out|reset)|No route to host|Network is unreachable|Broken pipe"
+    r"|Timeout, server .* not responding|Connection to .* timed out|closed by UNKNOWN port"
 )
 
 
@@ -33,3 +44,15 @@ def through(socket: str, *options: str) -> list[str]:
     """It uses that login or fails. Left to itself, `ssh` would quietly log in afresh."""
     path = socket.replace("%", "%%")
     return ["ssh", "-F", "/dev/null", "-oProxyCommand=false", "-S", path, *options, "shared"]
+
+
+def is_refusal(printed: str) -> bool:
+    """Whether a failed `ssh` that printed this must not be repeated soon, as sites lock accounts.
+
+    Only a fault of the network is known to be harmless. Behind a jump host, a refusal by that host
+    is followed by what looks like one.
+    """
+    if _DENIED.search(printed):
+        return True
+    last = printed.strip().rpartition("\n")[2]  # A banner may say anything.
+    return not (_BEFORE_LOGIN.search(printed) or _NETWORK_FAULT.search(last))
