@@ -221,6 +221,9 @@ class Hindered(Struct, frozen=True, tag=True):
     """It may work later, as when a disk is full."""
 
     message: str
+    lacks_room: bool = False  # In `jobs_dir`, whether on its disk or in a quota.
 
 
-Transferred = Partway | Staged | Collected | Missing | Hindered | Trouble
+StageAnswer = Partway | Staged | Hindered | Trouble
+CollectAnswer = Partway | Collected | Missing | Hindered | Trouble
+Transferred = StageAnswer | CollectAnswer

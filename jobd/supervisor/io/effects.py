@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Sized
+from types import UnionType
 from typing import Protocol, TypeVar
 
 from jobd.drivers.base import Driver
@@ -32,7 +33,15 @@ from jobd.jobdirs import (
     soundings,
     stamp,
 )
-from jobd.jobdirs.records import Markers, Ready, Transferred, Trouble, WrapperOutput
+from jobd.jobdirs.records import (
+    CollectAnswer,
+    Markers,
+    Ready,
+    StageAnswer,
+    Transferred,
+    Trouble,
+    WrapperOutput,
+)
 from jobd.jobdirs.watch import Watchers
 from jobd.places.place import Places
 from jobd.state import reads
@@ -68,6 +77,25 @@ class Advisers(Protocol):
 
 
 Hirer = Callable[[messages.Hire], Awaitable[str | None]]  # It answers with any refusal.
+
+
+async def _one_each(
+    asked: Sized,
+    work: Awaitable[Sequence[T]],
+    kinds: UnionType | type = object,
+    sliced: bool = False,
+) -> list[T]:
+    """Another machine or a plugin may answer anything, and the core relies on what it is given.
+
+    Work that is `sliced` answers for the first item, and for as many more as it has time for.
+    """
+    answers = list(await work)
+    if not (1 if sliced else len(asked)) <= len(answers) <= len(asked):
+        raise AgentError(f"there were {len(answers)} answers to {len(asked)} requests")
+    for answer in answers:
+        if not isinstance(answer, kinds):
+            raise AgentError(f"the answer {type(answer).__name__} does not fit its request")
+    return answers
 
 
 class Effects:
@@ -167,7 +195,8 @@ class Effects:
 
     async def _inspect(self, effect: messages.Inspect) -> list[Markers | Trouble]:
         place, uid, asked = self._places.of_backend(effect.backend), effect.uid, effect.inspections
-        return await place.work(uid, asked[0].job, markers.inspect, place.layout(uid), list(asked))
+        work = place.work(uid, asked[0].job, markers.inspect, place.layout(uid), list(asked))
+        return await _one_each(asked, work)
 
     async def _observe(self, effect: messages.Observe) -> messages.Observed:
         """The nodes are asked about after the jobs, so their states are no older than any end."""
@@ -184,7 +213,11 @@ class Effects:
         baselines = await self._store.read(reads.baselines(ids))
         asked = [transfers.transfer(e, content, baselines.get(e.job)) for e in effect.errands]
         place = self._places.of_backend(effect.backend)
-        return await (place.collect if effect.collects else place.stage)(effect.uid, asked)
+        if effect.collects:
+            return await _one_each(
+                asked, place.collect(effect.uid, asked), CollectAnswer, sliced=True
+            )
+        return await _one_each(asked, place.stage(effect.uid, asked), StageAnswer, sliced=True)
 
     async def _notify(self, effect: messages.Notify) -> str | None:
         uid, asked, ends = await self._store.read(reads.notification(effect.name))
@@ -202,7 +235,7 @@ class Effects:
         parcel, place = effect.parcel, self._places.of_backend(effect.backend)
         content = await self._store.read(reads.content([job for job, _ in parcel.jobs]))
         described = [(job, content.jobs[job].description) for job, _ in parcel.jobs]
-        answers = await place.work(
+        work = place.work(
             parcel.uid,
             parcel.jobs[0][0],
             prepare.prepare,
@@ -214,6 +247,7 @@ class Effects:
             ],
             {each.script: content.blobs[each.script] for _, each in described if each.script},
         )
+        answers = await _one_each(parcel.jobs, work)
         recipes = [content.jobs[job] for job, _ in parcel.jobs]
         if (slots := launches.slots(self._drivers[effect.backend], recipes)) is None:
             return answers
@@ -230,10 +264,7 @@ class Effects:
             launches.submission(p, place.layout(p.uid), content, login(p.uid))
             for p in effect.parcels
         ]
-        answers = list(await self._drivers[effect.backend].submit(submissions))
-        if len(answers) != len(submissions):
-            raise DriverError(f"the driver gave {len(answers)} answers to {len(submissions)}")
-        return answers
+        return await _one_each(submissions, self._drivers[effect.backend].submit(submissions))
 
     async def _control(self, effect: messages.Control) -> dict[int, ErrorView] | None:
         try:
@@ -313,7 +344,7 @@ class Effects:
             by_owner[facts.uid].append(order)
         for uid, removals in by_owner.items():
             work = place.work(uid, removals[0].job, removal.remove, place.layout(uid), removals)
-            answer = await self._try("clean-up", work)
+            answer = await self._try("clean-up", _one_each(removals, work))
             for position, each in enumerate(removals):
                 results[each.job] = answer if isinstance(answer, Trouble) else answer[position]
         return results
