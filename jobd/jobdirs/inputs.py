@@ -13,7 +13,6 @@ from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Cursor, Hindered, Partway, Staged, Transfer, Transferred, Trouble
 
 _PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
-TOO_DEEP = Trouble("an input is nested too deeply to copy")
 
 
 def stage(layout: Layout, transfers: list[Transfer]) -> list[Transferred]:
@@ -29,9 +28,14 @@ def stage_one(layout: Layout, transfer: Transfer, until: float, names: Names) ->
     except trees.Unreadable as error:
         return unreadable(error)
     except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            return TOO_DEEP
-        return Hindered(trees.readable(f"jobs_dir cannot be used: {error}"))
+        return unwritable(error.errno, str(error))
+
+
+def unwritable(number: int | None, why: str) -> Trouble | Hindered:
+    if number == errno.ENAMETOOLONG:
+        return Trouble("an input is nested too deeply to copy")
+    lacks_room = number in (errno.ENOSPC, errno.EDQUOT)
+    return Hindered(trees.readable(f"jobs_dir cannot be used: {why}"), lacks_room)
 
 
 def unreadable(error: trees.Unreadable) -> Trouble | Hindered:

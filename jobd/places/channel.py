@@ -13,7 +13,8 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from jobd.host.agents import AgentError
 from jobd.places.settings import RemoteSettings
-from jobd.places.ssh import Login, NoSession, last_words
+from jobd.places.ssh import Login, NoSession
+from jobd.places.words import last_words
 from jobd.wire import login
 
 T = TypeVar("T")

@@ -6,6 +6,7 @@ transfer. With a new channel it knows nothing, and compares what has arrived bef
 
 import fcntl
 import os
+import selectors
 import subprocess
 import time
 from contextlib import suppress
@@ -21,10 +22,12 @@ from jobd.jobdirs.files import umask
 from jobd.places import parcels
 from jobd.places.parcels import Failed, Outcome, Parcel, Position
 from jobd.places.receiving import Garbled, Receiver, read_exactly
+from jobd.places.words import last_words
 
 _PIPE = 1 << 20
 _BUFFER = 1 << 16
 _MAX_REPLY = 1 << 26
+_LOOK = 0.25
 
 
 class Opening(Struct, frozen=True):
@@ -34,6 +37,7 @@ class Opening(Struct, frozen=True):
     env: dict[str, str]
     first: bytes  # Is written to it.
     greeting: bytes  # All that it prints up to the end of this is noise.
+    patience: float  # For so many seconds, start-up files may keep it from greeting.
 
 
 class _Order(Struct, frozen=True):
@@ -83,8 +87,8 @@ class _Ferry:
     def __init__(self, opening: Opening) -> None:
         self.opening = opening
         self.process = subprocess.Popen(
-            opening.argv, _BUFFER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=opening.env,
-            preexec_fn=die_with_parent,
+            opening.argv, _BUFFER, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE, env=opening.env, preexec_fn=die_with_parent,
         )  # fmt: skip
         self._out, self._in = (
             cast(BinaryIO, self.process.stdin),
@@ -123,11 +127,27 @@ class _Ferry:
                 self._positions[parcel.folder] = outcome
 
     def _greet(self) -> None:
-        self._out.write(self.opening.first)
-        self._out.flush()
-        greeting, heard = self.opening.greeting, b""
-        while heard != greeting:
-            heard = (heard + read_exactly(self._in, 1))[-len(greeting) :]
+        with suppress(BrokenPipeError):  # What it has printed says why.
+            self._out.write(self.opening.first)
+            self._out.flush()
+        until, errors = (
+            time.monotonic() + self.opening.patience,
+            cast(BinaryIO, self.process.stderr),
+        )
+        heard = {self._in.fileno(): b"", errors.fileno(): b""}
+        with errors, selectors.PollSelector() as pipes:
+            for pipe in heard:
+                pipes.register(pipe, selectors.EVENT_READ)
+            while self.opening.greeting not in heard[self._in.fileno()]:
+                if not pipes.get_map() or time.monotonic() > until:
+                    why = "start-up files took too long" if pipes.get_map() else "it was closed"
+                    words = last_words(heard[errors.fileno()])
+                    raise ConnectionError(f"{why}: {words}" if words else why)
+                progress()
+                for key, _ in pipes.select(_LOOK):
+                    if not (data := os.read(key.fd, _BUFFER)):
+                        pipes.unregister(key.fd)
+                    heard[key.fd] = heard[key.fd][-_BUFFER:] + data
         self._is_greeted = True
 
     def _claim_here(self, parcel: Parcel) -> Outcome:

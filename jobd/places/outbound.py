@@ -1,9 +1,9 @@
 """Staging for a remote place. Inputs go to a cache there, and each job's are copied from that."""
 
+import functools
 import hashlib
 import os
 from contextlib import suppress
-from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,15 +27,11 @@ class Survey(Struct, frozen=True):
     refusal: Trouble | None = None
 
 
-def _cache(layout: Layout) -> str:
-    return f"{layout.home}/inputs"
-
-
-def parcels(layout: Layout, transfer: Transfer, cursor: Cursor) -> dict[str, Parcel]:
+def parcels(cache: str, transfer: Transfer, cursor: Cursor) -> dict[str, Parcel]:
     """Those that the job waits for, by their keys."""
     return {
         key: Parcel(
-            os.fsencode(f"{_cache(layout)}/{key}"),
+            os.fsencode(f"{cache}/{key}"),
             [(os.fsencode(inputs.name_of(source)), os.fsencode(source))],
         )
         for key, source in zip(cursor.keys, transfer.inputs, strict=False)
@@ -47,7 +43,7 @@ def survey(transfers: list[Transfer]) -> list[Survey]:
     """Runs on this machine. Answers for as many as there is time for."""
     names = Names()
 
-    @cache
+    @functools.cache
     def look(sources: tuple[str, ...]) -> tuple[str, int]:
         return trees.survey(list(sources))
 
@@ -73,16 +69,16 @@ def survey(transfers: list[Transfer]) -> list[Survey]:
     return in_slices(transfers, work)
 
 
-def stage(layout: Layout, jobs: list[tuple[Transfer, Survey]]) -> list[Transferred]:
+def stage(layout: Layout, cache: str, jobs: list[tuple[Transfer, Survey]]) -> list[Transferred]:
     """Runs there. A job whose inputs have yet to come is partway, and says what it awaits."""
     stamp.check(layout, make_home=True)
-    make_folder(_cache(layout), layout.home)
+    make_folder(cache, layout.home)
     names = Names()
-    return in_slices(jobs, lambda job, until: _stage(layout, *job, until, names))
+    return in_slices(jobs, lambda job, until: _stage(layout, cache, *job, until, names))
 
 
 def _stage(
-    layout: Layout, transfer: Transfer, seen: Survey, until: float, names: Names
+    layout: Layout, cache: str, transfer: Transfer, seen: Survey, until: float, names: Names
 ) -> Transferred:
     if seen.refusal:
         return seen.refusal
@@ -91,35 +87,35 @@ def _stage(
         return inputs.stage_one(layout, replace(transfer, inputs=(), collect_to=None), until, names)
     if seen.fault:
         return seen.fault
-    if awaited := _missing(layout, cursor):
+    if awaited := _missing(cache, cursor):
         return Partway(replace(cursor, awaited=awaited))
     cached = tuple(
-        f"{_cache(layout)}/{key}/{whole_name()}/{inputs.name_of(source)}"
+        f"{cache}/{key}/{whole_name()}/{inputs.name_of(source)}"
         for key, source in zip(cursor.keys, transfer.inputs, strict=True)
     )
     if cursor.awaited:
         cursor = replace(cursor, awaited=(), copied=0)
     answer = inputs.stage_one(layout, replace(transfer, inputs=cached, cursor=cursor), until, names)
-    if isinstance(answer, Trouble) and (awaited := _missing(layout, cursor)):
+    if isinstance(answer, Trouble) and (awaited := _missing(cache, cursor)):
         return Partway(replace(cursor, awaited=awaited))  # They expired just as it began.
     return answer
 
 
-def _missing(layout: Layout, cursor: Cursor) -> tuple[str, ...]:
+def _missing(cache: str, cursor: Cursor) -> tuple[str, ...]:
     """It also marks the others as in use."""
     missing = []
     for key in dict.fromkeys(cursor.keys):
         with suppress(FileNotFoundError):
-            os.utime(f"{_cache(layout)}/{key}")
-        if not os.path.isdir(f"{_cache(layout)}/{key}/{whole_name()}"):
+            os.utime(f"{cache}/{key}")
+        if not os.path.isdir(f"{cache}/{key}/{whole_name()}"):
             missing.append(key)
     return tuple(missing)
 
 
-def expire(layout: Layout, age: float) -> None:
+def expire(layout: Layout, folder: str, age: float) -> None:
     """Runs there, and removes the inputs that no job has asked for in so many seconds."""
     stamp.check(layout)
-    if not os.path.isdir(folder := _cache(layout)):
+    if not os.path.isdir(folder):
         return
     os.utime(folder)
     now = os.stat(folder).st_mtime  # By the file server's clock, which set the others.

@@ -1,6 +1,5 @@
 """Staging and collecting for a remote place. Each step is one call for all the jobs in a slice."""
 
-import errno
 import os
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -39,6 +38,8 @@ _Answers = list[Transferred | None]  # None for a job that there was no time for
 
 class Link(Protocol):
     """What the porter needs of a remote place."""
+
+    name: str
 
     def layout(self, uid: int) -> Layout: ...
 
@@ -83,7 +84,12 @@ class Porter:
     async def _expire(self, uid: int, age: float) -> None:
         with suppress(AgentError):
             await self._link.ready()
-            await self._link.work(uid, 0, outbound.expire, self._link.layout(uid), age)
+            layout = self._link.layout(uid)
+            await self._link.work(uid, 0, outbound.expire, layout, self._cache(layout), age)
+
+    def _cache(self, layout: Layout) -> str:
+        """Backends can share an account and a `jobs_dir`, and would take each other's drafts."""
+        return f"{layout.home}/inputs/{self._link.name}"
 
     async def stage(self, uid: int, transfers: list[Transfer]) -> list[Transferred]:
         try:
@@ -92,18 +98,21 @@ class Porter:
             raise  # One job's files may be the cause, so each is then tried alone.
         except AgentError as error:
             return [Hindered(str(error))] * len(transfers)
-        if any(isinstance(each, Hindered) for each in answers):
+        if any(isinstance(each, Hindered) and each.lacks_room for each in answers):
             await self._expire(uid, _KEPT_IF_FULL)
         return answers
 
     async def _stage(self, uid: int, transfers: list[Transfer]) -> _Answers:
         await self._link.ready()
         layout, first = self._link.layout(uid), transfers[0]
+        cache = self._cache(layout)
         surveys = await self._here.call(uid, FILE_DEADLINE, outbound.survey, transfers)
         jobs = list(zip(transfers, surveys, strict=False))
-        answers: _Answers = [*await self._link.work(uid, first.job, outbound.stage, layout, jobs)]
+        answers: _Answers = [
+            *await self._link.work(uid, first.job, outbound.stage, layout, cache, jobs)
+        ]
         waiting = {n: cursor for n, cursor in _cursors(answers).items() if cursor.awaited}
-        wanted = {n: outbound.parcels(layout, transfers[n], waiting[n]) for n in waiting}
+        wanted = {n: outbound.parcels(cache, transfers[n], waiting[n]) for n in waiting}
         parcels = {key: parcel for some in wanted.values() for key, parcel in some.items()}
         outcomes = await self._carry(uid, first, list(parcels.values()), outward=True)
         supplied: dict[int, tuple[Transfer, outbound.Survey]] = {}
@@ -116,7 +125,7 @@ class Porter:
                 answers[n] = _unsupplied(cursor, own) if not n or any(own.values()) else None
         if supplied:
             jobs = list(supplied.values())
-            staged = await self._link.work(uid, first.job, outbound.stage, layout, jobs)
+            staged = await self._link.work(uid, first.job, outbound.stage, layout, cache, jobs)
             for n, answer in zip(supplied, staged, strict=False):
                 answers[n] = answer
         return answers
@@ -205,19 +214,17 @@ def _is_unsuccessful_end(transfer: Transfer, answer: Transferred) -> bool:
 
 def _believed(transfer: Transfer, answer: Transferred) -> Transferred:
     """Only this machine says where results are, and whether any are to come."""
-    if isinstance(answer, Missing | Hindered | Trouble):
-        return answer
-    return answer if isinstance(answer, Partway) and transfer.collect_to else Collected([])
+    if isinstance(answer, Collected) or (isinstance(answer, Partway) and not transfer.collect_to):
+        return Collected([])
+    return answer
 
 
 def _unsupplied(cursor: Cursor, outcomes: dict[str, Outcome | None]) -> Transferred:
     for outcome in outcomes.values():
         if isinstance(outcome, Failed) and outcome.unread is not None:
             return inputs.unreadable(outcome.unreadable())
-        if isinstance(outcome, Failed) and outcome.errno == errno.ENAMETOOLONG:
-            return inputs.TOO_DEEP
         if isinstance(outcome, Failed):
-            return Hindered(f"jobs_dir cannot be used: {outcome.why}")
+            return inputs.unwritable(outcome.errno, outcome.why)
     awaited = tuple(key for key, each in outcomes.items() if not isinstance(each, Whole))
     copied = sum(each.copied for each in outcomes.values() if isinstance(each, Position))
     return Partway(replace(cursor, awaited=awaited, copied=max(copied, cursor.copied)))

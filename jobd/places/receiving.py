@@ -150,6 +150,9 @@ class _Draft:
             with suppress(FileExistsError):
                 os.mkdir(path, piece.mode & 0o777 | 0o700)
         elif piece.kind == Kind.LINK:
+            if self._is_result and _may_lead_out(piece.data, len(entry) - 1):
+                link = os.fsdecode(b"/".join((self._tops[piece.top][1], *entry)))
+                raise OSError(errno.EXDEV, f"the link {link!r} leads out of its result")
             with suppress(FileNotFoundError):
                 os.unlink(path)
             os.symlink(piece.data, path)
@@ -200,6 +203,16 @@ class _Draft:
             os.utime(file, ns=(piece.time, piece.time))
             self.close()
         return True
+
+
+def _may_lead_out(target: bytes, depth: int) -> bool:
+    """Here it would lead to this machine's files, which a later job could send away or replace.
+
+    A `..` after a name is not followed up, since that name may be another link.
+    """
+    names = [name for name in target.split(b"/") if name not in (b"", b".")]
+    ups = names.count(b"..")
+    return target.startswith(b"/") or ups > depth or b".." in names[ups:]
 
 
 def _fits(piece: _Piece, data: bytes) -> bool:

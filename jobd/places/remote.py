@@ -27,7 +27,8 @@ from jobd.places.link import Link
 from jobd.places.place import Here, Place
 from jobd.places.porter import Porter
 from jobd.places.settings import RemoteSettings
-from jobd.places.ssh import START_SECONDS, Login, LoginRefused, Logins, NoSession, last_words
+from jobd.places.ssh import START_SECONDS, Login, LoginRefused, Logins, NoSession
+from jobd.places.words import last_words
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -240,7 +241,10 @@ class Remote(Place):
             await channel.aclose()
             raise
         self._opening = lambda module, function: Opening(
-            argv, dict(os.environ), *shipping.opening(bundles, module, function, fence)
+            argv,
+            dict(os.environ),
+            *shipping.opening(bundles, module, function, fence),
+            START_SECONDS,
         )
         return Link(channel)
 

@@ -20,7 +20,7 @@ from jobd.host.agents import AgentError
 from jobd.places.channel import Channel
 from jobd.places.facts import Facts
 from jobd.places.far_boot import MANIFEST, OLDEST_MSGSPEC, SERVING
-from jobd.places.ssh import last_words
+from jobd.places.words import last_words
 
 WHEELS = "wheels"  # In the backend's folder under `state_dir`.
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import anyio
 
 from jobd.host.agents import AgentError
+from jobd.places.words import last_words
 from jobd.wire import login
 
 START_SECONDS = 120.0  # Start-up files on a busy login host can be this slow.
 _ASKING_SECONDS = 10.0
-_REFUSALS = re.compile(r"Permission denied \(|Too many authentication failures")
 
 
 class LoginRefused(AgentError):
@@ -35,13 +35,6 @@ class NoSession(AgentError):
 class Login(NamedTuple):
     host: str
     socket: str  # From the backend's folder.
-
-
-def last_words(printed: bytes) -> str:
-    """The end of what the far side printed, as one line that is safe on a terminal."""
-    lines = printed[-2000:].decode(errors="replace").splitlines()
-    text = "; ".join([*filter(None, (" ".join(line.split()) for line in lines))][-3:])
-    return "".join(each if each.isprintable() else "?" for each in text[-600:])
 
 
 class Logins:
@@ -65,10 +58,10 @@ class Logins:
             return Login(host, socket)
         words = last_words(printed) or ("no answer" if status is None else f"ssh exited {status}")
         mend = f"run `jobd login {self._backend}`"
-        if _REFUSALS.search(printed.decode(errors="replace")):
-            raise LoginRefused(f"{host} refused the login ({words}); {mend}")
         if b"Host key verification failed" in printed:
             raise AgentError(f"the host key of {host} is unknown or has changed; {mend} to see it")
+        if login.is_refusal(printed.decode(errors="replace")):
+            raise LoginRefused(f"{host} refused the login ({words}); {mend}")
         raise AgentError(f"cannot log in to {host}: {words}")
 
     async def insist_on_room(self, via: Login) -> None:

@@ -10,6 +10,7 @@ import zipfile
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -129,6 +130,24 @@ async def test_each_step_that_fails_is_explained(sshd, make_place, monkeypatch, 
     async with place.visit():
         assert await shell(place, "echo mended") == "mended"
     assert not (sshd.home / "jobd-jobs").exists()
+
+
+async def test_an_expired_account_is_tried_once_on_one_host(make_place, tmp_path):
+    (ssh := tmp_path / "ssh").write_text(
+        f"""#!/bin/sh
+[ "$1" = -G ] && exit
+echo tried >>{tmp_path}/tries
+echo 'Your account has expired; please contact your system administrator.' >&2
+echo 'Connection closed by 127.0.0.1 port 22' >&2
+exit 255
+"""
+    )
+    ssh.chmod(0o755)
+    for _ in ("at first", "after a restart"):
+        words = await refusal(make_place(SimpleNamespace(path=str(tmp_path)), ("one", "two")))
+        assert "account has expired" in words
+        assert words.endswith("run `jobd login hpc`")
+    assert (tmp_path / "tries").read_text() == "tried\n"
 
 
 async def test_an_unknown_host_key_is_not_accepted(sshd, make_place):

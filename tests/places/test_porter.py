@@ -1,5 +1,6 @@
 """Files go to a remote place and come back. Here its far end is a process on two pipes."""
 
+import errno
 import io
 import os
 import shutil
@@ -48,7 +49,7 @@ class Sides:
         self.home.mkdir()
         stamp.create(str(folder / "far"), "stamp")
         self._layout = Layout(str(folder / "far"), "stamp", os.geteuid())
-        self.cache = Path(self._layout.home, "inputs")
+        self.name, self.cache = "hpc", Path(self._layout.home, "inputs/hpc")
         self.agents, self.calls, self.is_up, self.sent = self, Counter(), True, 0
         self.porter = Porter(self, self)
         self.porter._ferry = self
@@ -78,7 +79,7 @@ class Sides:
             raise AgentError("the link is down")
 
     async def channel(self, module, function):
-        return ferry.Opening([sys.executable, "-c", self._program], {}, b"", b"hello\n")
+        return ferry.Opening([sys.executable, "-c", self._program], {}, b"", b"hello\n", 60)
 
     async def call(self, uid, deadline, function, *args):
         self.calls[function.__name__] += 1
@@ -119,7 +120,7 @@ def sides(tmp_path, monkeypatch):
 def fill(tree):
     (tree / "a/deep").mkdir(parents=True)
     (tree / "empty").mkdir()
-    (tree / "a/link").symlink_to("/nowhere")
+    (tree / "a/link").symlink_to("../nowhere")
     (tree / "nothing").touch(0o755)
     for name in ("a/deep/file", "a.b", os.fsdecode(b"\xff\n"), "z"):
         (tree / name).write_bytes(os.urandom(BLOCK * 5 // 2))
@@ -198,7 +199,7 @@ def test_a_broken_collection_goes_on_from_what_is_still_right(sides):
     sides.is_up, sides.sent = True, 0
     assert sides.finish("collect", job) == Collected([bytes(sides.home / "tree")])
     assert same(tree, sides.home / "tree")
-    assert (sides.sent - len("/nowhere"), os.listdir(sides.home)) == (4 * BLOCK, ["tree"])
+    assert (sides.sent - len("../nowhere"), os.listdir(sides.home)) == (4 * BLOCK, ["tree"])
 
 
 def test_a_broken_input_resumes_and_holds_up_no_small_job(sides):
@@ -251,23 +252,83 @@ def test_the_cache_expires_only_what_no_job_asks_for(sides):
     for entry in sides.cache.iterdir():
         os.utime(entry, (0, 0))
     sides.once("stage", sides.job(2, "used"))
-    outbound.expire(sides.layout(), 3600)
+    outbound.expire(sides.layout(), str(sides.cache), 3600)
     assert [each.name for each in sides.cache.glob("*/*/*")] == ["used"]
     shutil.rmtree(sides.cache)
     assert isinstance(sides.finish("stage", sides.job(3, "used")), Staged)
 
 
-def test_no_result_is_written_through_a_link_that_an_earlier_one_brought(sides, tmp_path):
+def test_no_result_is_written_through_a_link(sides, tmp_path):
     (outside := tmp_path / "outside").mkdir()
-    (sides.workdir(1) / "out").mkdir()
-    (sides.workdir(1) / "out/link").symlink_to(outside)
-    assert isinstance(sides.finish("collect", sides.job(1, creates=("out",))), Collected)
+    (sides.home / "out").mkdir()
+    (sides.home / "out/link").symlink_to(outside)
     (sides.workdir(2) / "out/link").mkdir(parents=True)
     (sides.workdir(2) / "out/link/file").touch()
     for result in ("out", "out/link/file", "out/*/*"):
         assert "is a link" in sides.finish("collect", sides.job(2, creates=(result,))).message
     assert "is a link" in sides.finish("stage", sides.job(3, creates=("out/link/x",))).message
     assert (os.listdir(outside), os.listdir(sides.home)) == ([], ["out"])
+
+
+def test_a_link_that_leads_out_of_its_result_is_not_made(sides):
+    (out := sides.workdir(1) / "out").mkdir()
+    (out / "a").mkdir()
+    (out / "a/top").symlink_to("..")
+    job = sides.job(1, creates=("out",))
+    for target in (sides.home / "private", "../../private", "top/../private"):
+        (out / "a/x").symlink_to(target)
+        answer = sides.finish("collect", job)
+        assert isinstance(answer, Trouble)
+        assert answer.message.endswith(f"the link '{out}/a/x' leads out of its result")
+        assert os.listdir(sides.home) == []
+        (out / "a/x").unlink()
+    assert isinstance(sides.finish("collect", job), Collected)
+    assert os.readlink(sides.home / "out/a/top") == ".."
+
+
+def test_two_backends_on_one_account_keep_their_drafts_apart(sides):
+    sides.slices(0)
+    (sides.home / "large").write_bytes(os.urandom(3 * BLOCK))
+    for job, sides.name in enumerate(("hpc", "gpu")):
+        assert sides.once("stage", sides.job(job, "large"))[0].cursor.copied == BLOCK
+    assert len(list(sides.cache.parent.glob("*/*/*/large"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("number", "purges"), [(errno.ENOSPC, 1), (errno.EDQUOT, 1), (errno.EIO, 0)]
+)
+def test_only_a_lack_of_room_purges_the_cache(sides, monkeypatch, number, purges):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    (sides.home / "in").touch()
+    monkeypatch.setattr(copying.Copier, "run", fail)
+    assert isinstance(sides.finish("stage", sides.job(1, "in")), Hindered)
+    assert sides.calls["expire"] == purges
+
+
+def test_slow_start_up_files_are_waited_for_and_a_failure_is_explained(tmp_path, monkeypatch):
+    def carry(start_up, patience=60):
+        argv = [
+            "sh",
+            "-c",
+            f'{start_up}; exec "$@"',
+            "sh",
+            sys.executable,
+            "-c",
+            FAR_END.format(1, 1),
+        ]
+        return ferry.carry(ferry.Opening(argv, {}, b"", b"hello\n", patience), [], True)
+
+    # These start-up files end only after the agent has reported progress three times.
+    beats = tmp_path / "beats"
+    monkeypatch.setattr(ferry, "progress", lambda: beats.write_text(beats.read_text() + "x"))
+    beats.touch()
+    assert carry(f"seq 30000 >&2; until grep -q xxx {beats}; do sleep 0.05; done", 20) == {}
+    with pytest.raises(ConnectionError, match="start-up files took too long"):
+        carry("read never", patience=0)
+    with pytest.raises(ConnectionError, match=r"it was closed: Session open refused\?$"):
+        carry(r"printf 'Session open refused\033' >&2; exit 255")
 
 
 def test_a_result_that_was_not_declared_is_refused(sides):
