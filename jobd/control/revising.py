@@ -122,8 +122,8 @@ class Revisions:
             raise JobdError(Code.REFUSED, str(error)) from None
         old = f"on {job.place}" if job.place else "on this machine"
         self.notices[
-            f"it starts afresh in a new working directory, with only its inputs; its old one {old}"
-            " is left behind, and jobd will not remove that"
+            f"its working directory {old} is left behind, and jobd will not remove that; it starts"
+            " with only its inputs, unless an earlier move left a directory where it now goes"
         ] = None
         return spec
 
