@@ -28,12 +28,9 @@ def is_far() -> bool:
 
 
 def is_remote(backend: object) -> bool:
-    return isinstance(backend, str | None) and backend in _remote_backends()
-
-
-@cache
-def _remote_backends() -> set[str | None]:
-    return _ask(sharing.remote_backends) or set()
+    if not isinstance(backend, str | None):
+        return False
+    return bool(_ask(lambda link: sharing.is_remote(link, backend)))
 
 
 def _ask(question: Callable[[Link], Steps[T]]) -> T | None:

@@ -9,6 +9,7 @@ from jobd.cli.command import Args, Failure, Option, integer, number, pair, requi
 from jobd.cli.output import say
 from jobd.cli.selection import id_words
 from jobd.client.connection import Json
+from jobd.client.sharing import as_chosen
 from jobd.wire.placeholders import ALL, NUMBERS, escape, with_numbers, words_in
 from jobd.wire.states import FAILURES, Reason
 
@@ -184,7 +185,7 @@ def _with_absolute_paths(spec: Json, given: Json) -> Json:
     if isinstance(cwd := spec.get("cwd"), str):
         if outlook.is_remote(spec.get("backend", given.get("backend"))):
             here = spec.setdefault("submit_dir", _absolute(".", "submit_dir"))
-            spec["cwd"] = f"{cwd}/" if cwd == here else cwd  # Or it would not count as chosen.
+            spec["cwd"] = as_chosen(cwd, here)
         else:
             spec["cwd"] = _directory(cwd)
     if isinstance(spec.get("collect_to"), str):
@@ -240,6 +241,11 @@ def _input(pattern: str, may_come_later: bool) -> str:
     pattern = _absolute_pattern(pattern, "input", NUMBERS)
     if not may_come_later and not words_in(pattern, NUMBERS):
         _existing(with_numbers(pattern, 0, 0, None), "input")
+    elif outlook.is_far():
+        from jobd.client.uploading import Input
+
+        if not Input(pattern).sources():  # It would be taken for the daemon's file of that name.
+            raise Failure(f"cannot send the input {pattern}: there is no such file on this machine")
     return pattern
 
 

@@ -18,7 +18,7 @@ from jobd.client.methods import Awaiting, Blocking, call, stream
 from jobd.client.operating import Operating
 from jobd.client.overviews import Overviews
 from jobd.client.steps import Steps, Stream
-from jobd.client.surroundings import away_from_caller, back_to_caller
+from jobd.client.surroundings import back_to_caller
 from jobd.client.typed import TypedLink, Which, selector
 from jobd.wire import places
 from jobd.wire.errors import Code, JobdError
@@ -91,12 +91,10 @@ class BaseClient(Operating, Overviews, Generic[J]):
     def _placed(self, specs: list[Spec]) -> Steps[list[Spec]]:
         """Returns them with as much of this process's directory as means something to the jobs."""
         specs = [*map(given.spec, specs)]
-        if (yield from sharing.of(self._link)) == discovery.Sharing.NONE:
-            return [*map(away_from_caller, specs)]
-        remote: set[str | None] = set()
-        if any(spec.cwd and spec.creates and not spec.submit_dir for spec in specs):
-            remote = yield from sharing.remote_backends(self._link)
-        return [back_to_caller(spec, spec.backend in remote) for spec in specs]
+        if (yield from sharing.of(self._link)) != discovery.Sharing.NONE:
+            for at, spec in enumerate(specs):
+                specs[at] = yield from back_to_caller(self._link, spec)
+        return specs
 
     def _submit(self, specs: list[Spec]) -> Steps[list[int]]:
         if not specs:

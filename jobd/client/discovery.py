@@ -26,6 +26,7 @@ class Address:
         self.socket = socket
         self._state_dir = state_dir
         self.sharing: str | None = None  # `sharing.py` finds out, when that matters.
+        self.remote_backends: tuple[float, dict[str | None, bool]] = 0.0, {}  # Likewise, and when.
         self.login_failure = ""  # Why the host that has the daemon could not be reached by ssh.
         self.seen = False  # A daemon that has once shown itself here is worth waiting for.
 
@@ -140,7 +141,8 @@ def find(*, logs_in: bool = True) -> Address:
     is_theirs = os.path.exists(own.socket) or not rules.has_service()
     if not (is_theirs or own.other_host() or own.meant_to_run_here()):
         return service
-    return _on_its_host(own) if logs_in else own
+    # A thousand jobs that each ran a command would make a thousand logins.
+    return _on_its_host(own) if logs_in and "JOBD_TOKEN" not in os.environ else own
 
 
 def named(socket: str) -> Address:

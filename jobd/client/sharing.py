@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,14 +14,27 @@ from jobd.wire import places
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import MAX_PARTS, version, view_of_files
 
+_OVERRIDE = "JOBD_SHARED_FILES"
+_NOT_SHARED = (
+    "the daemon does not seem to have this directory, so jobs run elsewhere, without your"
+    f" environment; set {_OVERRIDE} to all if it has your files, or to none to hide this"
+)
+_BACKENDS_SECONDS = 30  # A reload may change the backends.
+
 
 def of(link: Link) -> Steps[str]:
     """Returns one of `Sharing`. A client finds out once."""
     address = link.address
+    if told := os.environ.get(_OVERRIDE):
+        if told not in (Sharing.ALL, Sharing.SOME, Sharing.NONE):
+            raise JobdError(Code.INVALID, f"{_OVERRIDE} must be all, some or none, not {told!r}")
+        address.sharing = told
     if address.sharing is None:
         # The user's own daemon runs on this host, or is about to be started here.
         is_here = address.locked_here() or not os.path.exists(address.socket)
         address.sharing = Sharing.ALL if address.state_dir and is_here else (yield from _ask(link))
+        if address.sharing == Sharing.NONE and link.on_notice:
+            link.on_notice(_NOT_SHARED)
     return address.sharing
 
 
@@ -30,8 +44,7 @@ def _ask(link: Link) -> Steps[str]:
     except JobdError as error:
         if error.code is not Code.NOT_FOUND:
             raise
-        name = (yield from link.get("/v1/status", dict))["host"]  # An older daemon says no more.
-        return Sharing.ALL if name == os.uname().nodename else Sharing.NONE
+        return Sharing.ALL  # An older daemon takes every path for its own.
     ours, theirs = view_of_files().split(), field(host, "view").split()
     # systemd gives the service mounts of its own, but only to keep it from writing to the system.
     compared = 2 if link.address.socket == places.SYSTEM_SOCKET else 3
@@ -43,15 +56,13 @@ def _ask(link: Link) -> Steps[str]:
     except OSError:
         return Sharing.NONE
     device = _device_of_stamp(host)
-    if not is_same_host:
-        if device is None:
-            return Sharing.NONE
-        if device == here.st_dev:  # The daemon's mount may not show a new folder yet.
-            return Sharing.SOME
-    elif device is None and ours[:1] != theirs[:1]:
-        return Sharing.NONE  # It is another machine of the same name.
+    if not is_same_host and device == here.st_dev:
+        return Sharing.SOME  # The daemon's mount may not show a new folder yet.
     [there] = yield from _versions_there(link, [folder])
-    is_same = there is None or there.partition(":")[0] == str(here.st_ino)
+    if there is None:  # It may not look there, so a common file system or kernel has to do.
+        is_same = device is not None or ours[:1] == theirs[:1]
+    else:
+        is_same = there.partition(":")[0] == str(here.st_ino)
     return Sharing.SOME if is_same else Sharing.NONE
 
 
@@ -63,12 +74,23 @@ def _device_of_stamp(host: object) -> int | None:
     return None
 
 
-def remote_backends(link: Link) -> Steps[set[str | None]]:
-    """Those on which a chosen directory is a path behind SSH. None stands for the default one."""
-    backends = yield from _look(link, lambda via: via.get("/v1/backends", list, starts_daemon=True))
-    names = {each["name"] for each in backends if each.get("remote")}
-    default = next((each for each in backends if each.get("default")), backends and backends[0])
-    return names | {None} if default and default["name"] in names else names
+def is_remote(link: Link, backend: str | None) -> Steps[bool]:
+    """Whether a chosen directory is a path behind SSH there. None stands for the default one."""
+    asked_at, known = link.address.remote_backends
+    if backend not in known or time.monotonic() > asked_at + _BACKENDS_SECONDS:
+        found = yield from _look(
+            link, lambda via: via.get("/v1/backends", list, starts_daemon=True)
+        )
+        default = next((each for each in found if each.get("default")), found and found[0])
+        known = {backend: False, None: bool(default and default.get("remote"))}
+        known |= {each["name"]: bool(each.get("remote")) for each in found}
+        link.address.remote_backends = time.monotonic(), known
+    return known[backend]
+
+
+def as_chosen(cwd: str, submit_dir: str) -> str:
+    """On a remote backend, a `cwd` that only repeats `submit_dir` would not count as chosen."""
+    return f"{cwd}/" if cwd == submit_dir else cwd
 
 
 def far_host(link: Link) -> Steps[Any]:
@@ -81,17 +103,17 @@ def with_uploads(link: Link, batch: Json) -> Steps[Json]:
     if (sharing := (yield from of(link))) == Sharing.ALL:
         return batch
     from jobd.client import uploading
-    from jobd.wire.uploads import named_by
 
     batch = dict(json.loads(link.encode(batch)))
     specs = [batch["defaults"], *batch["jobs"]]
     lists = [spec["inputs"] for spec in specs if isinstance(spec.get("inputs"), list)]
     # What is not a path is left for the daemon to refuse.
     paths = (path for each in lists for path in each if isinstance(path, str) and "\0" not in path)
-    inputs = [uploading.Input(path) for path in dict.fromkeys(paths) if path and not named_by(path)]
+    inputs = [uploading.Input(path) for path in dict.fromkeys(paths) if path]
+    # A full path that leads nowhere here is the daemon's own, or will be made by another job.
+    here = {each: min(found.values()) for each in inputs if (found := each.sources())}
+    inputs = [each for each in inputs if each in here or not os.path.isabs(each.pattern)]
     if sharing == Sharing.SOME:
-        # One that is not here yet will be made by another job.
-        here = {each: min(found.values()) for each in inputs if (found := each.sources())}
         there = yield from _versions_there(link, list(here.values()))
         pairs = zip(here.items(), there, strict=True)
         inputs = [each for (each, path), theirs in pairs if _version(path) != theirs]

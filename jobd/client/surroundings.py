@@ -5,36 +5,40 @@ import os
 
 from msgspec.structs import replace
 
+from jobd.client import sharing
+from jobd.client.discovery import Sharing
+from jobd.client.link import Link
+from jobd.client.steps import Steps
 from jobd.wire.spec import Spec
 
 
-def in_callers_place(spec: Spec, cwd_is_elsewhere: bool = False) -> Spec:
-    """Returns the spec with this process's directory and environment, unless it has its own."""
+def in_callers_place(link: Link, spec: Spec) -> Steps[Spec]:
+    """Returns the spec with this process's directory and environment, unless it has its own.
+
+    They mean nothing to a daemon that has other files.
+    """
+    if (yield from sharing.of(link)) == Sharing.NONE:
+        return spec
     cwd = None if spec.scratch else os.path.abspath(spec.cwd or ".")
-    cwd = spec.cwd if cwd and spec.cwd and cwd_is_elsewhere else cwd
+    if cwd and spec.cwd and (yield from sharing.is_remote(link, spec.backend)):
+        cwd = spec.cwd
     submit_dir = spec.submit_dir or (None if spec.cwd else cwd)
     base_env = _environment() if spec.base_env is None else spec.base_env
     return replace(spec, cwd=cwd, base_env=base_env, submit_dir=submit_dir)
 
 
-def back_to_caller(spec: Spec, is_remote: bool) -> Spec:
+def back_to_caller(link: Link, spec: Spec) -> Steps[Spec]:
     """Returns the spec with the directory that its results come back to."""
     if spec.collect_to:
         spec = replace(spec, collect_to=os.path.abspath(spec.collect_to))
-    is_away = spec.scratch or spec.cwd is None or is_remote
-    if not (is_away and (spec.creates or spec.notify) and spec.submit_dir is None):
+    if not (spec.creates or spec.notify) or spec.submit_dir is not None:
+        return spec
+    if spec.scratch or spec.cwd is None:
+        return replace(spec, submit_dir=os.getcwd())
+    if not (yield from sharing.is_remote(link, spec.backend)):
         return spec
     here = os.getcwd()
-    # A `cwd` that only repeats `submit_dir` would not count as chosen.
-    cwd = f"{here}/" if is_remote and spec.cwd and os.fspath(spec.cwd) == here else spec.cwd
-    return replace(spec, cwd=cwd, submit_dir=here)
-
-
-def away_from_caller(spec: Spec) -> Spec:
-    """Undoes `in_callers_place`, for a daemon that has other files."""
-    cwd = None if spec.cwd == spec.submit_dir else spec.cwd
-    base_env = None if spec.base_env and spec.base_env == _environment() else spec.base_env
-    return replace(spec, cwd=cwd, base_env=base_env, submit_dir=None, script_path=None)
+    return replace(spec, cwd=sharing.as_chosen(os.fspath(spec.cwd), here), submit_dir=here)
 
 
 def _environment() -> dict[str, str]:

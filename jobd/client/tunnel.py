@@ -15,18 +15,17 @@ import time
 from contextlib import suppress
 
 from jobd.client.connection import REPLY_SECONDS, Json, Unreachable
+from jobd.client.refusals import Refusals, pause_after
 from jobd.client.switchboard import GREETING, Switchboard, in_background
 from jobd.wire.errors import Code, JobdError
+from jobd.wire.login import is_refusal
 
 _FORM = r"ssh://((?:\w[^/\s]*@)?\w[\w.-]*)(?::([0-9]{1,5}))?(/.*)?"
 _OPTIONS = (
     "RemoteCommand=none", "ClearAllForwardings=yes", "ConnectTimeout=20", "ServerAliveInterval=10",
 )  # fmt: skip
 _NO_JOBD = 127
-# Trying again soon would not help with these, and sites lock out those who do.
-_REFUSED = r"Permission denied|Host key verification|Too many authentication"
 _PAUSE, _LONGEST_PAUSE = 1.0, 20.0
-_PAUSE_IF_REFUSED, _LONGEST_IF_REFUSED = 30.0, 900.0
 
 _tunnels: dict[tuple[int, str], "Tunnel"] = {}
 is_relay = False  # This process carries another host's requests, which must not go round a circle.
@@ -89,8 +88,10 @@ class Tunnel:
         with self._turn:
             login = self._login
             if login is None or (login.ended_at and time.monotonic() >= self._next_try(login)):
+                refusals = Refusals(f"{self.host}-{self._port}" if self._port else self.host)
+                refusals.insist_on_pause()
                 self._failures = 0 if login is None or login.worked else self._failures + 1
-                login = self._login = _Login(self.host, self._command())
+                login = self._login = _Login(self.host, self._command(), refusals)
         if not login.settled.wait(timeout):
             raise Unreachable(f"the login to {self.host} is taking too long")
         if login.ended_at:
@@ -100,10 +101,9 @@ class Tunnel:
     def _next_try(self, last: "_Login") -> float:
         if last.worked:
             return last.began_at + _PAUSE
-        first, most = _PAUSE, _LONGEST_PAUSE
         if last.was_refused:
-            first, most = _PAUSE_IF_REFUSED, _LONGEST_IF_REFUSED
-        return last.ended_at + min(first * 2.0 ** min(self._failures, 10), most)
+            return last.ended_at + pause_after(self._failures + 1)
+        return last.ended_at + min(_PAUSE * 2.0 ** min(self._failures, 10), _LONGEST_PAUSE)
 
     def _command(self) -> list[str]:
         if not (ssh := shutil.which("ssh")):
@@ -117,19 +117,27 @@ class Tunnel:
             " exec jobd __relay"
         )
         options = [word for option in _OPTIONS for word in ("-o", option)]
+        # With nobody to ask, ssh would send empty passwords, and each counts as a failure.
+        options += [] if _has_terminal() else ["-o", "BatchMode=yes"]
         options += ["-p", self._port] if self._port else []
         # ssh needs the terminal for its prompts, but must outlive a Ctrl-C that cancels a job.
         deaf = ["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"]
         return [*deaf, ssh, "-T", *options, self.host, f"exec /bin/sh -c '{there}'"]
 
 
+def _has_terminal() -> bool:
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0):
+        return True
+    return False
+
+
 class _Login:
-    def __init__(self, host: str, command: list[str]) -> None:
+    def __init__(self, host: str, command: list[str], refusals: Refusals) -> None:
         self.settled = threading.Event()  # It works, or has failed.
         self.worked = self.was_refused = False
         self.began_at, self.ended_at = time.monotonic(), 0.0
         self.failure = f"the link to {host} was lost"
-        self._host, self._owner = host, os.getpid()
+        self._host, self._owner, self._refusals = host, os.getpid(), refusals
         self._numbers = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[Json | None]] = {}
         # A pipe would be held open by a master that ssh leaves behind.
@@ -165,6 +173,7 @@ class _Login:
     def _run(self) -> None:
         self.worked = any(line.endswith(GREETING) for line in self._output)
         if self.worked:
+            self._refusals.forget()
             self.settled.set()
             self._board.run(self._answered)
             self._end()
@@ -190,7 +199,7 @@ class _Login:
         self._complaints.seek(0)
         said, host = self._complaints.read().decode(errors="replace"), self._host
         last = said.strip().rpartition("\n")[2] or f"ssh exited with status {status}"
-        self.was_refused = status != 255 or bool(re.search(_REFUSED, said))
+        self.was_refused = status != 255 or is_refusal(said)
         if status == _NO_JOBD:
             self.failure = (
                 f"jobd is not on the PATH that ssh gets on {host}; install it there, or link it"
@@ -200,5 +209,7 @@ class _Login:
             self.failure = f"the jobd on {host} is too old to be reached by ssh; upgrade it"
         elif status == 255:
             self.failure = f"cannot log in to {host}: {last}"
+            if self.was_refused:
+                self._refusals.note(self.failure)
         else:
             self.failure = f"jobd did not start on {host}: {last}"

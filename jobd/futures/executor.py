@@ -134,9 +134,7 @@ class Executor(concurrent.futures.Executor):
     def _submit(self, named: object, calls: list[Callable[[], T]]) -> list[Future[T]]:
         name = self._spec.name or getattr(named, "__name__", type(named).__name__)
         link, model = self._client._link, replace(self._spec, name=name)
-        if not (host := run(sharing.far_host(link))):
-            is_remote = bool(model.cwd) and model.backend in run(sharing.remote_backends(link))
-            model = in_callers_place(model, cwd_is_elsewhere=is_remote)
+        host, model = run(sharing.far_host(link)), run(in_callers_place(link, model))
         self._tidy_once()
         specs: list[Spec] = []
         futures: list[Future[T]] = []

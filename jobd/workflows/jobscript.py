@@ -5,7 +5,6 @@ import re
 import shlex
 from typing import Any
 
-from jobd.client.surroundings import in_callers_place
 from jobd.wire.decoding import convert
 from jobd.wire.spec import Spec
 
@@ -51,7 +50,7 @@ def spec_of(script: bytes) -> Spec:
     if extra := str(resources.get("slurm_extra", "")).strip():
         fields["native"] = [_unwrapped(extra), *fields.get("native", ())]
     fields |= {"script": script.decode("latin-1"), "script_encoding": "latin-1"}
-    return in_callers_place(convert(fields, Spec, from_text=True))
+    return convert(fields, Spec, from_text=True)
 
 
 def _unwrapped(options: str) -> str:

@@ -13,6 +13,7 @@ from jobd.client.api import Client
 from jobd.client.connection import ReplyLost
 from jobd.client.follower import Follower
 from jobd.client.retrying import is_temporary
+from jobd.client.steps import run
 from jobd.client.surroundings import in_callers_place
 from jobd.wire.decoding import convert
 from jobd.wire.errors import Code, JobdError
@@ -90,7 +91,7 @@ class JobdExecutor(psij.JobExecutor):
                 fields[name.removeprefix(_PREFIX)] = value
         spec = convert(fields, Spec)
         spec.labels = spec.labels | _LABELS
-        return in_callers_place(spec)
+        return run(in_callers_place(self._client._link, spec))
 
     def _update(self, job: psij.Job, view: JobView | None) -> None:
         """PSI/J's states only move forward, so a job that waits for a retry stays ACTIVE."""

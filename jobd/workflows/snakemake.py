@@ -37,12 +37,15 @@ def submit() -> int:
 
 def _submit(path: str) -> int:
     from jobd.client.api import Client
+    from jobd.client.steps import run
+    from jobd.client.surroundings import in_callers_place
     from jobd.workflows.jobscript import spec_of
 
     try:
         with open(path, "rb") as file:
             spec = spec_of(file.read())
-        [job] = Client(patience=_OUTAGE_SECONDS).submit_many([spec])
+        client = Client(patience=_OUTAGE_SECONDS)
+        [job] = client.submit_many([run(in_callers_place(client._link, spec))])
     except (OSError, ValueError, JobdError) as error:
         _say(f"cannot submit {path}: {getattr(error, 'strerror', None) or error}")
         return 1

@@ -87,8 +87,7 @@ def test_a_daemon_from_before_an_upgrade_still_takes_jobs(unstarted):
     receipt = {"ids": ["7"], "notices": [], "plans": []}
     unknown = json.dumps({"error": {"code": "not-found", "message": "there is no route"}})
     no_route = f"HTTP/1.1 404 No\r\nContent-Length: {len(unknown)}\r\n\r\n{unknown}".encode()
-    status = {"host": os.uname().nodename}
-    done = answered(unstarted, ["submit", "true"], no_route, status, refusal, receipt)
+    done = answered(unstarted, ["submit", "true"], no_route, refusal, receipt)
     assert (done.returncode, done.stdout) == (0, "7\n")
     assert "lack your umask" in done.stderr
 
