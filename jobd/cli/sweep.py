@@ -20,6 +20,7 @@ _PATHS = {
     "stderr": ALL,
 }  # fmt: skip
 _FIELDS = ("command", "shell", "name", "env", "labels", *_PATHS)
+_USED_WHERE_IT_RUNS = ("command", "env", "cwd", "creates")
 _OPTIONS = {"command": "the command", "labels": "--label", "inputs": "--input"}
 _SHELLS = ("sh", "dash", "bash", "ksh", "zsh")
 _MAX_LABELS, _MAX_LABEL = 256, 4096
@@ -73,12 +74,11 @@ class _Sweep:
         if words & {"id", "attempt"}:
             self.shared["templated"] = True
             later |= {"command": NUMBERS, "env": NUMBERS}
-        variables = os.environ | {k: v for k, v in given.get("env", {}).items() if "{" not in v}
         self._fills: dict[str, list[Fill]] = {}
         for field, texts in parsed.items():
             with _reading(field):
                 if later.get(field) != ALL:
-                    texts = [with_environment(parts, variables) for parts in texts]
+                    texts = self._with_environment(field, texts)
                 self._fills[field] = [
                     filler(parts, later.get(field), field == "creates") for parts in texts
                 ]
@@ -96,6 +96,19 @@ class _Sweep:
         if given.keys() & {"stdout", "stderr"} and not self._is_scratch:
             self._outputs = {}
         self._advise()
+
+    def _with_environment(self, field: str, texts: list[Parts]) -> list[Parts]:
+        variables = {k: v for k, v in self._given.get("env", {}).items() if "{" not in v}
+        words = (slot.word for parts in texts for _, slot in parts if slot)
+        names = (word.removeprefix("env:") for word in words if word.startswith("env:"))
+        name = next((name for name in names if name not in variables), None)
+        is_for_there = name and field in _USED_WHERE_IT_RUNS
+        if is_for_there and (outlook.is_far() or outlook.is_remote(self._given.get("backend"))):
+            raise ValueError(
+                f"{{env:{name}}} would be this machine's, but the job runs on another; give it"
+                f" with --env {name}=VALUE, or use --shell to read it there"
+            )
+        return [with_environment(parts, os.environ | variables) for parts in texts]
 
     def _take_values_out_of_shell_text(self, parsed: dict[str, list[Parts]]) -> None:
         command = parsed["command"]
