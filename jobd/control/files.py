@@ -1,14 +1,12 @@
 """The routes that list and read a job's files."""
 
 import os
-from collections.abc import Callable, Iterable
-from typing import ParamSpec, TypeVar
+from collections.abc import Iterable
 
 from jobd.control.calls import Call
 from jobd.control.http import Response
 from jobd.control.jobs import get_job
 from jobd.control.service import Service
-from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import fetching
 from jobd.places.place import Place
 from jobd.state import queries, summaries
@@ -19,8 +17,7 @@ from jobd.wire.states import WorkdirState
 from jobd.wire.units import format_size
 from jobd.wire.views import JobView
 
-P = ParamSpec("P")
-T = TypeVar("T")
+_FILES = "the job's files"
 
 
 async def list_files(service: Service, call: Call) -> Listing:
@@ -31,7 +28,7 @@ async def list_files(service: Service, call: Call) -> Listing:
         message = f"job {job.id} declared no results and worked in {job.cwd}; name what to fetch"
         raise JobdError(Code.INVALID, message)
     paths = list(named or job.creates or ["."])
-    found = await _ask(service, place, uid, fetching.list_files, job.cwd, paths)
+    found = await service.ask(place, uid, _FILES, fetching.list_files, job.cwd, paths)
     if isinstance(found, str):
         raise JobdError(Code.REFUSED, found)
     return found
@@ -43,7 +40,7 @@ async def read_files(service: Service, call: Call) -> Response:
     _check(part.path for part in parts)
     if sum(part.length for part in parts) > MAX_READ:
         raise JobdError(Code.TOO_LARGE, f"one read may ask for {format_size(MAX_READ)} in all")
-    found = await _ask(service, place, uid, fetching.read_parts, job.cwd, parts)
+    found = await service.ask(place, uid, _FILES, fetching.read_parts, job.cwd, parts)
     if isinstance(found, fetching.BadPart):
         raise JobdError(Code.CONFLICT, found.message, found.position)
     return Response(found, content_type="application/octet-stream")
@@ -69,18 +66,3 @@ async def _job_and_owner(service: Service, call: Call) -> tuple[JobView, int, Pl
             message += f"; any results that were collected are in {job.collect_to}"
         raise JobdError(Code.EXPIRED, message)
     return job, uid, service.places.named(row["place"])
-
-
-async def _ask(
-    service: Service,
-    place: Place,
-    uid: int,
-    function: Callable[P, T],
-    *args: P.args,
-    **kwargs: P.kwargs,
-) -> T:
-    try:
-        async with service.log_readers:
-            return await place.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
-    except AgentError as error:
-        raise JobdError(Code.UNAVAILABLE, f"cannot read the job's files: {error}") from None

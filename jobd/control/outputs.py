@@ -12,7 +12,6 @@ from jobd.control.calls import Call, JobsQuery, LogsQuery, ManyLogsQuery
 from jobd.control.http import Response
 from jobd.control.service import Service
 from jobd.control.viewer import description_from
-from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import logs
 from jobd.jobdirs.records import Trouble
 from jobd.places.place import Place
@@ -110,24 +109,19 @@ def _time_to_settle(service: Service, attempt: Row) -> float:
 
 async def _read_chunk(service: Service, output: _Output, offset: int) -> bytes:
     """Just after an attempt's end, it waits for any output that this host does not see yet."""
-    uid, file = output.uid, output.file
-    part = file.path, offset, _LOG_CHUNK
+    file = output.file
+    whose, part = (output.place, output.uid, file.path), (file.path, offset, _LOG_CHUNK)
 
     async def read() -> bytes | Trouble | logs.Short:
-        call = output.place.agents.call
         if file.live:
-            return await call(uid, FILE_DEADLINE, logs.read_live, *part, file.job_dir)
+            return await service.ask(*whose, logs.read_live, *part, file.job_dir)
         if file.just_ended:
-            return await call(uid, FILE_DEADLINE, logs.read_ended, *part, file.job_dir, file.stream)
-        return await call(uid, FILE_DEADLINE, logs.read, *part)
+            return await service.ask(*whose, logs.read_ended, *part, file.job_dir, file.stream)
+        return await service.ask(*whose, logs.read, *part)
 
     while True:
         overdue = anyio.current_time() >= output.settled_at
-        try:
-            async with service.log_readers:
-                found = await read()
-        except AgentError as error:
-            raise JobdError(Code.UNAVAILABLE, f"cannot read {file.path}: {error}") from None
+        found = await read()
         if isinstance(found, bytes):
             return found
         if isinstance(found, Trouble):
@@ -150,7 +144,9 @@ async def _read_parts(service: Service, rows: list[Row], query: ManyLogsQuery) -
     for (uid, _), outputs in by_user.items():
         while outputs:
             asked, outputs, now = outputs, [], anyio.current_time()
-            answers = await _ask(service, asked[0].place, uid, [each.file for each in asked], query)
+            answers = await _parts(
+                service, asked[0].place, uid, [each.file for each in asked], query
+            )
             for output, found in zip(asked, answers, strict=True):
                 part = parts[output.job]
                 if isinstance(found, logs.Part):
@@ -165,16 +161,14 @@ async def _read_parts(service: Service, rows: list[Row], query: ManyLogsQuery) -
     return [*parts.values()]
 
 
-async def _ask(
+async def _parts(
     service: Service, place: Place, uid: int, files: list[logs.File], query: ManyLogsQuery
 ) -> list[logs.Part | Trouble | logs.Short]:
+    how = query.tail, query.within, LOG_PART
     try:
-        async with service.log_readers:
-            return await place.agents.call(
-                uid, FILE_DEADLINE, logs.read_parts, files, query.tail, query.within, LOG_PART
-            )
-    except AgentError as error:
-        return [Trouble(f"cannot read {file.path}: {error}") for file in files]
+        return await service.ask(place, uid, "its output", logs.read_parts, files, *how)
+    except JobdError as error:
+        return [Trouble(str(error))] * len(files)
 
 
 def _why_short(output: _Output, found: logs.Short) -> str:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
+from typing import ParamSpec, TypeVar
 
 import anyio
 from msgspec import Struct, field
@@ -13,8 +14,9 @@ from jobd.control.listeners import Listeners
 from jobd.control.recent import Recent
 from jobd.control.viewer import Viewer
 from jobd.drivers.base import Driver
+from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.metrics import Metrics
-from jobd.places.place import Here, Places
+from jobd.places.place import Here, Place, Places
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.queries import Filter
@@ -26,6 +28,9 @@ from jobd.wire.errors import Code, JobdError
 from jobd.wire.management import ManagementEvent
 from jobd.wire.spec import Selector
 from jobd.wire.states import State
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Service(Struct, kw_only=True):
@@ -50,7 +55,10 @@ class Service(Struct, kw_only=True):
     # By owner. It is held for any work on their uploads.
     uploading: defaultdict[int, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
     recent: Recent = field(default_factory=Recent)
-    log_readers: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(8))
+    # By the name of the place, so that one which hangs holds up no other.
+    readers: defaultdict[str | None, anyio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: anyio.Semaphore(8))
+    )
     large_submission: anyio.Lock = field(default_factory=anyio.Lock)
     rehearsing: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(2))
     settings_lock: anyio.Lock = field(default_factory=anyio.Lock)
@@ -64,6 +72,22 @@ class Service(Struct, kw_only=True):
 
     async def states(self, where: Filter) -> dict[int, State]:
         return await self.store.read(queries.states(where), quick=where.few_jobs)
+
+    async def ask(
+        self,
+        place: Place,
+        uid: int,
+        what: str,
+        function: Callable[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Has an agent read files for a client. `what` names them, in case it cannot."""
+        try:
+            async with self.readers[place.name]:
+                return await place.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
+        except AgentError as error:
+            raise JobdError(Code.UNAVAILABLE, f"cannot read {what}: {error}") from None
 
     def backend(self, name: str) -> Backend:
         backends = self.supervisor.core.backends
