@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
+from itertools import pairwise
 from typing import ParamSpec, TypeVar
 
 import anyio
@@ -20,10 +22,12 @@ from jobd.jobdirs.layout import STAMP, Layout
 from jobd.state import uploads as rows
 from jobd.state.job import Caller
 from jobd.state.store import StoreError
+from jobd.wire import placeholders
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.files import view_of_files
 from jobd.wire.listings import HostFiles, HostView, Uploads, UploadView, WriteUploads
-from jobd.wire.uploads import MAX_SIZE, MAX_WRITE, UNUSED_SECONDS, named_by
+from jobd.wire.placeholders import NUMBERS
+from jobd.wire.uploads import MAX_SIZE, MAX_WRITE, UNUSED_SECONDS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +47,7 @@ async def post_host_files(service: Service, call: Call) -> list[str | None]:
     paths = call.body(HostFiles).paths
     if any("\0" in path or not path.startswith("/") for path in paths):
         raise JobdError(Code.INVALID, "paths: each must be absolute, and hold no NUL character")
-    async with service.log_readers:
+    async with service.readers[service.here.name]:
         return await _ask(service, call.caller.runs_as, uploads.versions, list(paths))
 
 
@@ -86,16 +90,41 @@ async def finish(service: Service, call: Call) -> Response:
 
 async def require(service: Service, caller: Caller, inputs: Iterable[str]) -> None:
     """Refuses uploads that are not the caller's or not whole, and keeps the rest from expiring."""
-    if not (named := {found for path in inputs if (found := named_by(path))}):
+    layout = service.here.layout(caller.runs_as)
+    if not (ids := [*{found for path in inputs if (found := _named_by(path, layout, caller.uid))}]):
         return
-    if any(owner != caller.uid for owner, _ in named):
-        raise JobdError(Code.FORBIDDEN, "inputs: an upload is private to whoever sent it")
-    ids = [each for _, each in named]
     async with _holding(service, caller, ids) as layout:
         whole = await _ask(service, layout.uid, uploads.are_whole, layout, caller.uid, ids)
     if not all(whole):
         message = f"inputs: the upload {ids[whole.index(False)]} has expired or was not finished"
         raise JobdError(Code.EXPIRED, message)
+
+
+def _named_by(pattern: str, layout: Layout, owner: int) -> str | None:
+    """The id of the upload that an input leads into. Raises if it could reach another's."""
+    names = _names_in(pattern)
+    own = _names_in(layout.upload(owner, ""))
+    way = own[:-1]  # To the folder that holds every owner's.
+    if len(names) < len(way) - 2 or not all(map(_may_be, names, way)):
+        return None
+    *start, last = (placeholders.with_numbers(name, 0, 0, None) for name in names[: len(own) + 1])
+    is_fixed = not any(placeholders.words_in(name, NUMBERS) for name in names[: len(own) + 1])
+    if is_fixed and start == own and re.fullmatch("[0-9a-f]{64}", last):
+        return last
+    why = "an upload is private to whoever sent it, and is named by its own full path"
+    raise JobdError(Code.FORBIDDEN, f"inputs: {pattern} could hold others' uploads; {why}")
+
+
+def _names_in(path: str) -> list[str]:
+    return [*filter(None, os.path.normpath(path).split("/"))]
+
+
+def _may_be(pattern: str, name: str) -> bool:
+    if "{" not in pattern:
+        return pattern == name
+    parts = placeholders.pieces(pattern, NUMBERS)
+    wild = "".join(re.escape(text) + ("[0-9]+" if word else "") for text, word in parts)
+    return re.fullmatch(wild, name) is not None
 
 
 async def expire(service: Service) -> None:
@@ -112,10 +141,12 @@ async def _sweep(service: Service, cutoff: float) -> None:
     if not (unused := await service.store.read(rows.unused_since(cutoff), False)):
         return
     # A job that is stored after this has first made its uploads recent, which `doom` respects.
-    named = set(map(named_by, await service.store.read(rows.inputs_of_jobs(), False)))
+    paths = await service.store.read(rows.inputs_of_jobs(), False)
+    # The start of a path is not compared, since `jobs_dir` may have had another name.
+    named = {pair for path in paths for pair in pairwise(_names_in(path))}
     due = defaultdict(list)
     for uid, owner, each in unused:
-        if (owner, each) not in named:
+        if (str(owner), each) not in named:
             due[uid, owner].append(each)
     for (uid, owner), ids in due.items():
         try:

@@ -55,6 +55,10 @@ class Layout(Struct, frozen=True):
     def upload_draft(self, owner: int, name: str) -> str:
         return f"{self.upload(owner, name)}.draft"
 
+    def upload_tally(self, owner: int, name: str) -> str:
+        """It holds the number of bytes in the draft, which would be slow to count at each write."""
+        return f"{self.upload(owner, name)}.size"
+
     def submission(self, token: str) -> str:
         """The frame and its data, for as long as an attempt of this submission may run."""
         return f"{self.home}/submissions/{token}"

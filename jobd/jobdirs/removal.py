@@ -76,7 +76,7 @@ def discard_attrs(layout: Layout, jobs: list[int]) -> None:
 def discard_uploads(layout: Layout, owner: int, ids: list[str]) -> None:
     """Removes uploads that no job names, and their drafts. It fails as the above do."""
     stamp.check(layout)
-    paths = (layout.upload, layout.upload_draft)
+    paths = (layout.upload, layout.upload_draft, layout.upload_tally)
     _discard(layout, [path(owner, each) for each in ids for path in paths])
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from jobd.host.agent import progress
 from jobd.jobdirs import stamp
@@ -22,19 +23,50 @@ def are_whole(layout: Layout, owner: int, ids: list[str]) -> list[bool]:
 def write(layout: Layout, owner: int, pieces: list[Piece], data: bytes) -> str | None:
     """It may be repeated. Returns the reason if a piece does not fit what came before."""
     stamp.check(layout, make_home=True)
-    rest = memoryview(data)
+    sizes: dict[str, int] = {}
+    try:
+        return _write_pieces(layout, owner, pieces, memoryview(data), sizes)
+    finally:
+        for upload, size in sizes.items():
+            Path(layout.upload_tally(owner, upload)).write_text(str(size))
+
+
+def _write_pieces(
+    layout: Layout, owner: int, pieces: list[Piece], rest: memoryview, sizes: dict[str, int]
+) -> str | None:
     for piece in pieces:
         contents, rest = rest[: piece.length], rest[piece.length :]
         try:
             if not os.path.isdir(layout.upload(owner, piece.upload)):
                 make_folder(draft := layout.upload_draft(owner, piece.upload), layout.home)
+                if piece.upload not in sizes:
+                    sizes[piece.upload] = _tally(layout.upload_tally(owner, piece.upload))
+                size = sizes[piece.upload] + _growth(draft, piece)
+                if size > uploads.MAX_SIZE:
+                    return f"an upload may hold {uploads.MAX_SIZE >> 30} GiB"
                 _write(draft, piece, contents)
+                sizes[piece.upload] = size
         except OSError as error:
             if error.errno not in (*LASTING, errno.ENOENT):
                 raise
             return f"cannot write {piece.path}: {error.strerror}"
         progress()
     return None
+
+
+def _tally(path: str) -> int:
+    """One that a crash has spoiled starts again, and `finish` still holds the limit."""
+    with suppress(FileNotFoundError, ValueError):
+        return int(Path(path).read_text())
+    return 0
+
+
+def _growth(draft: str, piece: Piece) -> int:
+    """A piece that is repeated adds nothing."""
+    held = 0
+    with suppress(OSError):
+        held = os.lstat(f"{draft}/{piece.path}").st_size
+    return max(piece.offset + piece.length - held, 0)
 
 
 def _write(draft: str, piece: Piece, contents: memoryview) -> None:
@@ -74,6 +106,7 @@ def finish(layout: Layout, owner: int, ids: list[str]) -> list[str]:
         for path in (*(entry.source for entry in held if entry.kind != "link"), draft):
             sync(path)
             progress()
+        Path(layout.upload_tally(owner, each)).unlink(missing_ok=True)
         os.rename(draft, final)
     if len(wrong) < len(ids):
         folder = os.path.dirname(layout.upload(owner, ids[0]))

@@ -6,7 +6,6 @@ sent again and keeps its path, by which `resume` knows the job.
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 
@@ -71,9 +70,3 @@ def digest(held: Iterable[Entry], on_progress: Callable[[], None] = lambda: None
             on_progress()
         whole.update(os.fsencode(f"{entry.kind} {contents.hexdigest()} {entry.path}\0"))
     return whole.hexdigest()
-
-
-def named_by(path: str) -> tuple[int, str] | None:
-    """The owner and the id of the upload that a path leads into."""
-    found = re.search(r"/uploads/([0-9]{1,10})/([0-9a-f]{64})(/|$)", os.path.normpath(path))
-    return (int(found[1]), found[2]) if found else None

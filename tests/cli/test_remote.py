@@ -13,11 +13,18 @@ from pathlib import Path
 import pytest
 
 import jobd
+from jobd.cli import sweep
+from jobd.cli.command import Failure
+from jobd.jobdirs import uploads
+from jobd.jobdirs.layout import Layout
 from jobd.wire import places
+from jobd.wire.listings import Piece
+from jobd.wire.login import is_refusal
 from tests.harness import ApiError, Daemon, until
 
 SSH = """#!/bin/sh
 echo $$ >>{logins}
+echo "$*" >{logins}.words
 for word; do host=$command; command=$word; done
 case $host in
 locked) echo "locked: Permission denied (publickey)." >&2; exit 255;;
@@ -123,12 +130,76 @@ def test_a_run_outlasts_a_lost_link(desk, tmp_path):
 @pytest.mark.parametrize(
     ("host", "words"), [("locked", "Permission denied"), ("bare", "jobd is not on the PATH")]
 )
-def test_a_failed_login_is_explained_and_not_repeated(desk, monkeypatch, host, words):
+def test_a_failed_login_is_explained_and_not_repeated(desk, monkeypatch, tmp_path, host, words):
     monkeypatch.setenv("PATH", desk.env["PATH"])
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     before = len(desk.logins())
     with pytest.raises(jobd.Unreachable, match=words):
         jobd.Client(f"ssh://{host}", patience=0.2).status()
     assert len(desk.logins()) == before + 1
+
+
+def test_the_next_command_does_not_repeat_a_refused_login(desk):
+    def attempt():
+        env = desk.env | {"JOBD_SOCKET": "ssh://locked"}
+        return desk.jobd("list", env=env, status=3, start_new_session=True).stderr
+
+    before = len(desk.logins())
+    assert "Permission denied" in attempt()
+    assert "BatchMode=yes" in (desk.root.parent / "logins.words").read_text()
+    [note] = desk.root.glob(".local/state/jobd/refused-*")
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"count": 9}))
+    assert str(note) in attempt()
+    assert len(desk.logins()) == before + 1
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"at": 0}))
+    attempt()
+    assert len(desk.logins()) == before + 2
+
+
+def test_a_command_in_a_job_does_not_go_to_another_login_host(desk, tmp_path):
+    (tmp_path / "jobd").mkdir()
+    (tmp_path / "jobd/daemon.lock").write_text('{"host": "locked", "pid": 1}')
+    env = desk.env | {"JOBD_SOCKET": "", "XDG_STATE_HOME": str(tmp_path)}
+    before = len(desk.logins())
+    assert "host locked" in desk.jobd("list", env=env | {"JOBD_TOKEN": "1-a"}, status=3).stderr
+    assert len(desk.logins()) == before
+    assert "Permission denied" in desk.jobd("list", env=env, status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("said", "is_refused"),
+    [
+        ("ssh: connect to host far port 22: Connection refused", False),
+        ("kex_exchange_identification: read: Connection reset by peer\nConnection closed", False),
+        ("Your account has expired\nConnection closed by 127.0.0.1 port 22", True),
+        ("jump: Permission denied (publickey).\nkex_exchange_identification: closed", True),
+        ("", True),
+    ],
+)
+def test_only_a_network_error_is_no_refusal(said, is_refused):
+    assert is_refusal(said) == is_refused
+
+
+def test_a_sweep_takes_no_variable_from_this_machine(desk):
+    words = ("--dry-run", "--each", "-", "echo", "{line}", "{env:SECRET}")
+    assert "--env SECRET=" in desk.jobd("submit", *words, input="a\n", status=2).stderr
+    assert "given" in desk.jobd("submit", "--env", "SECRET=given", *words, input="a\n").stdout
+
+
+def test_nor_does_one_for_a_remote_backend(monkeypatch, tmp_path):
+    monkeypatch.setattr(sweep.outlook, "is_far", lambda: False)
+    monkeypatch.setattr(sweep.outlook, "is_remote", lambda backend: backend == "hpc")
+    monkeypatch.setenv("SECRET", "mine")
+    (table := tmp_path / "rows.txt").write_text("a\n")
+    given = {"command": ["echo", "{line}", "{env:SECRET}"]}
+    assert next(sweep.read(str(table), given)[1])[1]["command"] == ["echo", "a", "mine"]
+    with pytest.raises(Failure, match="--env SECRET="):
+        sweep.read(str(table), given | {"backend": "hpc"})
+
+
+def test_an_input_that_is_to_come_is_not_taken_for_the_daemons(desk):
+    words = ("submit", "--after", "1", "--input", "later", "true")
+    assert "no such file on this machine" in desk.jobd(*words, status=2).stderr
 
 
 def test_an_option_cannot_pass_for_a_host():
@@ -185,6 +256,31 @@ def test_bad_uploads_are_refused(shared):
         shared.submit("true", inputs=[str(path).replace(f"uploads/{os.geteuid()}", "uploads/77")])
     with pytest.raises(ApiError, match="not finished"):
         shared.submit("true", inputs=[f"{path.parent.parent}/{'0' * 64}/f"])
+
+
+def test_only_the_daemons_own_folder_holds_uploads(shared, tmp_path):
+    path = upload(shared, b"meant")
+    name, owner = path.parent.name, path.parents[1]
+    above = [*map(str, path.parents[1:5])]
+    for wide in (*above, f"{owner}{{index}}/{name}", f"{owner.parent}/{{index}}/{name}/f"):
+        with pytest.raises(ApiError, match="private"):
+            shared.submit("true", inputs=[wide])
+    (alike := tmp_path / f"uploads/42/{name}").mkdir(parents=True)
+    (alike / "a.txt").touch()
+    shared.jobd("run", "--scratch", "--input", alike / "a.txt", "cat", "a.txt")
+
+
+def test_a_draft_cannot_grow_past_the_limit(shared, monkeypatch):
+    def write(path):
+        piece = Piece(upload="a" * 64, path=path, length=4)
+        return uploads.write(layout, os.geteuid(), [piece], b"four")
+
+    host = shared.api("GET", "/v1/host")
+    layout = Layout(os.path.dirname(host["stamp_file"]), host["stamp"], os.geteuid())
+    monkeypatch.setattr("jobd.wire.uploads.MAX_SIZE", 10)
+    assert [write(path) for path in "aabb"] == [None] * 4
+    assert "may hold" in write("c")
+    assert sorted(os.listdir(layout.upload_draft(os.geteuid(), "a" * 64))) == ["a", "b"]
 
 
 def test_an_upload_expires_unless_a_job_can_be_retried_with_it(make_daemon):
