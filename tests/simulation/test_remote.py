@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.mark.parametrize(
-    "seeds", [[1], pytest.param(range(2, 30), marks=pytest.mark.soak)], ids=["one", "many"]
+    "seeds", [[1, 4], pytest.param(range(2, 30), marks=pytest.mark.soak)], ids=["few", "many"]
 )
 def test_the_promises_hold(seeds):
     faults = sum((RemoteWorld(seed).run().clock.faults for seed in seeds), Counter())

@@ -55,10 +55,24 @@ def then(rig, job, nodes, markers, seen=None, settle=True):
 
 def test_with_all_nodes_up_a_cancel_is_confirmed_at_once_by_one_survey(rig):
     jobs = [cancelled(rig) for _ in range(3)]
-    rig.look(Present(Phase.LEAVING), Markers(CLAIM), after=1)
+    exited = Markers(CLAIM, False, OBEYED)
+    rig.look(Present(Phase.LEAVING), exited)
     assert rig.surveys == 0
-    then(rig, jobs[0], survey(n3=Health.DOWN), Markers(CLAIM, False, OBEYED), settle=False)
+    then(rig, jobs[0], survey(n3=Health.DOWN), exited, settle=False)
     assert ([*map(rig.state, jobs)], rig.surveys) == (["cancelled"] * 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("health", "result"),
+    [(Health.UP, ("cancelled", "requested")), (Health.DOWN, ("cancelling", "node-down"))],
+)
+def test_a_survey_from_before_the_exit_was_read_is_taken_again(rig, health, result):
+    job, exited = cancelled(rig), Markers(CLAIM, False, OBEYED)
+    rig.look(Present(Phase.LEAVING), Markers(CLAIM), after=1)
+    rig.survey = survey()
+    rig.look(Gone(), exited, after=2)
+    assert (rig.state(job), rig.surveys) == ("cancelling", 1)
+    assert then(rig, job, survey(n2=health), exited, settle=False) == result
 
 
 @pytest.mark.parametrize("health", [Health.DOWN, Health.COULD_NOT_KILL])

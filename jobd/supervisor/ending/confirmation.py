@@ -35,8 +35,8 @@ class Proof:
     """How far one attempt has got. Once it is `complete`, it is evidence for the gate."""
 
     __slots__ = (
-        "_listed_at", "_next", "_nodes", "_written_off", "attempt", "complete", "findings",
-        "settled_at", "survey",
+        "_had_exited", "_listed_at", "_next", "_nodes", "_written_off", "attempt", "complete",
+        "findings", "settled_at", "survey",
     )  # fmt: skip
 
     def __init__(self, attempt: Attempt) -> None:
@@ -49,7 +49,7 @@ class Proof:
         self._nodes.start_again()
         self._next = _Next.LISTING
         self._listed_at = 0.0
-        self._written_off = False
+        self._written_off = self._had_exited = False
         self.survey: NodeSurvey | Trouble = _NOT_ASKED
         self.findings = _NO_FINDINGS
         self.settled_at: float | None = None
@@ -65,7 +65,7 @@ class Proof:
             return False  # The frame could have started just after this listing.
         if self._next is _Next.PROBE_RESULT:
             return False  # The probe under way belongs to an earlier listing.
-        self._next, self._listed_at = _Next.PROBE, began
+        self._next, self._listed_at, self._had_exited = _Next.PROBE, began, asked.exited
         self._written_off, self.survey = gone.node_down, survey or _NOT_ASKED
         return True
 
@@ -110,7 +110,8 @@ class Proof:
         if found.cannot_tell:
             return Reason.BACKEND_DOWN
         if markers.exit is not None and not found.may_linger:
-            return None
+            # It may have exited only after that survey, and since one of its nodes was cut off.
+            return Reason.STILL_LISTED if len(where.nodes) > 1 and not self._had_exited else None
         if self.settled_at is None:
             self.settled_at = now + settings.settle
             return Reason.SETTLING

@@ -278,6 +278,9 @@ class Tracker:
         if doubt is None:
             self._conclude(trail, Proved(trail.proof))
             return
+        if doubt is Reason.STILL_LISTED:  # It takes only another listing, with its survey.
+            self.polling.want(now)
+            return
         here = found.claim.boot_id == self._site.boot_id and self._info.place is None
         if doubt is Reason.NODE_DOWN and found.lock_held and here and trail.outcome is None:
             doubt = Reason.LOCK_HELD  # This very kernel has the lock, so the listing was wrong.
