@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from jobd.jobdirs.records import Markers
 from jobd.wire import spec
 from jobd.wire.terms import Resources
-from tests.supervisor.rig import CLAIM, RUNNING, SUSPENDED
+from tests.supervisor.rig import CLAIM, QUEUED, RUNNING, SUSPENDED
 
 STARTED = Markers(CLAIM)
 AS_SENT = replace(RUNNING, time_limit=10)
@@ -38,6 +38,13 @@ def test_a_limit_that_was_changed_in_the_batch_system_is_followed(rig, job, list
     assert (rig.state(job), rig.row(job)["resources"]) == ("running", '{"time_limit":9.5}')
     rig.look(extended, STARTED, after=100)
     assert rig.state(job) == state
+
+
+def test_a_waiting_copy_does_not_take_an_extension_back(rig, job):
+    rig.look(replace(RUNNING, time_limit=600), STARTED, after=20)
+    for _ in range(2):
+        rig.look(replace(QUEUED, time_limit=10), STARTED, after=20)
+    assert rig.state(job) == "running"
 
 
 def test_time_is_added_once_and_to_the_limit_that_it_really_has(rig, job):

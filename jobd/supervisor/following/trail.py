@@ -237,7 +237,8 @@ class Trail:
             self.attrs_at = self._books.now.steady
         if seen.run_time is not None:
             self.clock.correct(seen.run_time, listing_began)
-        if is_current and seen.time_limit is not None:
+        # A row that waits is a copy's, which has not had the changes made to the running one.
+        if is_current and seen.time_limit is not None and seen.phase not in WAITING_PHASES:
             self._follow_limit(seen.time_limit)
 
     def _follow_limit(self, listed: float) -> None:
