@@ -1,7 +1,9 @@
 """What the production effects call, answered by the simulated world and on its clock."""
 
 from jobd.drivers.contract import Capabilities, Verb
+from jobd.host.agents import AgentError
 from jobd.jobdirs import collection, inputs, markers, prepare, removal
+from jobd.jobdirs.records import Trouble
 
 CAN = Capabilities(verbs=frozenset(Verb), time_limit_unit=60)
 
@@ -32,6 +34,12 @@ class Files:
         self._disk = disk
 
     async def call(self, uid, job, function, layout, *arguments):
+        answer = await self._do(function, *arguments)
+        if isinstance(answer, Trouble):
+            raise AgentError(answer.message)
+        return answer
+
+    async def _do(self, function, *arguments):
         match function:
             case prepare.prepare:
                 token, preparations, _ = arguments
