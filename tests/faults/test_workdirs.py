@@ -70,22 +70,20 @@ def test_a_link_in_its_place_is_left_alone(daemon, precious):
 
 
 def test_a_directory_whose_making_was_cut_short_is_not_forgotten(host, hosted):
-    (hosted.root / "input").write_text("data")
+    (hosted.root / "first").write_text("data")
     mount = host.network_mount(hosted.root / "slow")
     (hosted.root / "slow/input").touch()
     daemon = hosted.start()
     with mount.hung():
-        specs = [
-            {"command": ["true"], "inputs": [str(hosted.root / name)]}
-            for name in ("input", "slow/input")
-        ]
-        job = daemon.api("POST", "/v1/jobs", specs)[0]
-        until(lambda: os.path.exists(job["workdir"]))
+        inputs = [str(hosted.root / name) for name in ("first", "slow/input")]
+        [job] = daemon.api("POST", "/v1/jobs", [{"command": ["true"], "inputs": inputs}])
+        until(lambda: os.path.exists(f"{job['workdir']}.staging"))
         daemon.act(job["id"], "cancel")
         for agent in kin.children(daemon.process.pid, kin.AGENT):
             processes.send(agent, signal.SIGKILL)
         daemon.reach(job["id"], workdir_state="removed")
     assert not os.path.exists(job["workdir"])
+    assert not os.path.exists(f"{job['workdir']}.staging")
 
 
 @pytest.mark.timeout(180 + FILES // 1000)
