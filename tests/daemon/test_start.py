@@ -21,10 +21,16 @@ EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 def test_the_example_configuration_loads_with_every_line_in_force(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)  # It is the system service's.
     uncommented = re.sub(r"(?m)^#(?=[\w\[])", "", EXAMPLE.read_text())
-    (tmp_path / "all.toml").write_text(uncommented.replace("/opt/apps/blender", str(tmp_path)))
+    whole = uncommented.replace("/opt/apps/blender", str(tmp_path))
     (tmp_path / "startJob").touch(0o755)
-    for path in (EXAMPLE, tmp_path / "all.toml"):
-        assert load(str(path)).backends
+    assert load(str(EXAMPLE)).backends
+    # A backend behind SSH rules out running jobs as their callers, so each is tried in turn.
+    for text in (
+        whole.replace('run_as = "caller"', 'run_as = "daemon"'),
+        re.sub(r"(?s)\[backends\.hpc\].*?\n\n", "", whole),
+    ):
+        (tmp_path / "all.toml").write_text(text)
+        assert load(str(tmp_path / "all.toml")).backends
 
     tables = tomllib.loads(uncommented)
     assert set(config.Config.__struct_fields__) == tables.keys()

@@ -9,13 +9,22 @@ from jobd.wire.management import ReplyCode
 from tests.harness import ApiError
 from tests.service.support import EVERYTHING, GATE, audit, hook, reload
 
+# What the routes that take more than a selection need, by the end of their paths.
+BODIES = {
+    "/modify": {"priority": 1},
+    "/host/files": {"paths": []},
+    "/uploads": {"ids": []},
+    "/uploads/write": {"pieces": []},
+    "/uploads/finish": {"ids": []},
+}
+
 
 def requests_about(job):
     """Every route, aimed at that job in each way that the route allows."""
     for name, route in ROUTES.items():
         method, pattern = name.split()
         path = pattern.format(id=job, name="here")
-        options = {"priority": 1} if pattern.endswith("/modify") else {}
+        options = next((body for end, body in BODIES.items() if pattern.endswith(end)), {})
         if method == "POST" and pattern.startswith("/v1/jobs/") and "{id}" not in pattern:
             yield route, method, path, options | {"select": {"ids": str(job)}}, True
             yield route, method, path, options | EVERYTHING, False
