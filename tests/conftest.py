@@ -17,6 +17,9 @@ os.environ["PATH"] = CHOSEN.before(os.environ["PATH"])
 
 # A run in the background ignores this, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Likewise under nohup. A handler keeps this process alive, and children do not inherit it.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_report_header():
