@@ -5,12 +5,19 @@ import subprocess
 
 import pytest
 
-from jobd.cli import sweep
+from jobd.cli import outlook, sweep
 from jobd.cli.command import Failure
 from jobd.wire import placeholders
 
 CLEAN = "sample,rate\n007,0.5\nS 2,1\n"
 ODD = "a  b'\"; $(touch ran) `touch ran` * \\ {id} {{env:HOME}} $1\nEND\n-n"
+
+
+@pytest.fixture(autouse=True)
+def on_this_machine(monkeypatch):
+    """Asking where jobs run would start a daemon in the home of whoever runs the tests."""
+    monkeypatch.setattr(outlook, "is_far", lambda: False)
+    monkeypatch.setattr(outlook, "is_remote", lambda backend: False)
 
 
 @pytest.fixture
