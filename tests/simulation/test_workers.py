@@ -8,7 +8,7 @@ from jobd.supervisor.following.workers import Roster
 from jobd.supervisor.sending.hiring import Hirer
 from jobd.wire.states import Reason, State
 from tests.simulation.clock import Violation
-from tests.simulation.mutation import wrap
+from tests.simulation.mutation import seeds_for, wrap
 from tests.simulation.packed import PackedWorld
 from tests.simulation.world import FAULTY_FOR
 
@@ -90,6 +90,8 @@ def _breaks_a_promise(seed, often):
 def test_each_rule_is_needed(monkeypatch, remove_a_rule):
     often = RULES[remove_a_rule]
     remove_a_rule(monkeypatch)
-    seed = next(seed for seed in range(2, 30) if _breaks_a_promise(seed, often))
+    seed = next(
+        seed for seed in seeds_for(remove_a_rule, range(2, 30)) if _breaks_a_promise(seed, often)
+    )
     monkeypatch.undo()
     assert not _breaks_a_promise(seed, often)
