@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.clusters.fixtures import slurm_of
-from tests.clusters.generations import GENERATIONS, NEWEST
+from tests.clusters.generations import CHOSEN, GENERATIONS, NEWEST
 from tests.differential.both import Case, Native, compare
 
 FIRST_ID = 70_001  # So that a job's id can be told from any other number.
@@ -122,7 +122,13 @@ def native(slurm):
 
 
 @pytest.mark.timeout(420)
-@pytest.mark.parametrize("generation", GENERATIONS.values(), ids=list(GENERATIONS))
+@pytest.mark.parametrize(
+    "generation",
+    [
+        pytest.param(each, id=name, marks=() if each is CHOSEN else pytest.mark.soak)
+        for name, each in GENERATIONS.items()
+    ],
+)
 def test_scripts_behave_as_under_sbatch(generation, make_daemon, tmp_path):
     prolog = tmp_path / "prolog"
     prolog.write_text(PROLOG)
