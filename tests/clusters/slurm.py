@@ -99,6 +99,12 @@ class Slurm:
             raise RuntimeError(f"{' '.join(argv)} exited {done.returncode}: {done.stderr}")
         return done.stdout
 
+    def cap_queue(self, jobs: int) -> None:
+        """Limits root's queued jobs. It needs accounting, with limits enforced."""
+        limit = f"MaxSubmitJobs={jobs}"
+        self.run("sacctmgr", "-i", "modify", "user", "root", "set", limit)
+        wait_until(lambda: limit in self.run("scontrol", "show", "assoc_mgr"), limit)
+
     def hopeless(self) -> dict[str, str]:
         """Spec fields that every generation accepts and never runs. 24.11 refuses too many CPUs."""
         if not self._has_short_partition:

@@ -64,8 +64,7 @@ def test_jobs_wait_while_the_whole_cluster_is_full(make_daemon, tmp_path):
 def test_a_users_cap_is_learned_from_a_few_refusals(make_daemon, tmp_path):
     enforcing = {"AccountingStorageEnforce": "limits"}
     with Slurm(accounting=True, settings=enforcing) as slurm:
-        slurm.run("sacctmgr", "-i", "modify", "user", "root", "set", "MaxSubmitJobs=6")
-        until(lambda: "MaxSubmitJobs=6" in slurm.run("scontrol", "show", "assoc_mgr"))
+        slurm.cap_queue(6)
         daemon, shims = counting_daemon(make_daemon, slurm, tmp_path)
         set_partition(slurm, "DOWN")
         daemon.submit("true", array="1-40")
