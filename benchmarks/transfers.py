@@ -34,7 +34,7 @@ class _Bench:
         self._layout = remote.layout(os.geteuid())
         self._job, self._workdir = 0, ""
         # The peers have their login made beforehand too.
-        self._options = f"-F {sshd.config} -o ControlPath={sshd.folder}/peer"
+        self._options = f"-F {sshd.config} -o ControlPath={folder}/login"
         self._sh(f"ssh {self._options} -MNf far")
 
     def _sh(self, script: str) -> float:
