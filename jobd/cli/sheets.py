@@ -61,15 +61,18 @@ def _rows(text: str, separator: str, source: str, is_padded: bool) -> Iterator[R
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=is_padded, strict=True
     )
-    line = 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield line, [cell.strip() for cell in cells] if is_padded else cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        cause = "a quote is never closed" if "end of data" in str(error) else error
-        raise Failure(f"{source}, line {line}: {cause}") from None
+    while True:
+        line = reader.line_num + 1
+        # The yield stays outside: closed at exit, it would look for csv.Error when csv has gone.
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            cause = "a quote is never closed" if "end of data" in str(error) else error
+            raise Failure(f"{source}, line {line}: {cause}") from None
+        if cells is None:
+            return
+        if "".join(cells).strip():
+            yield line, [cell.strip() for cell in cells] if is_padded else cells
 
 
 def _header(text: str, separator: str, wanted: Set[str]) -> tuple[tuple[int, int], Row]:

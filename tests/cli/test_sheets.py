@@ -8,6 +8,7 @@ import pytest
 from jobd.cli import outlook, sweep
 from jobd.cli.command import Failure
 from jobd.wire import placeholders
+from tests.harness import JOBD
 
 CLEAN = "sample,rate\n007,0.5\nS 2,1\n"
 ODD = "a  b'\"; $(touch ran) `touch ran` * \\ {id} {{env:HOME}} $1\nEND\n-n"
@@ -138,3 +139,12 @@ def test_a_cell_is_one_literal_word_to_a_shell(specs, tmp_path, shell, text, sho
     done = subprocess.run(spec["command"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (shown.replace("V", ODD), "")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_sheet_that_is_left_half_read_prints_no_traceback(tmp_path):
+    (tmp_path / "s.csv").write_text(CLEAN)
+    words = ["submit", "--each", "s.csv", "--resume", "--creates", "out/{sample}", "fit", "{rate}"]
+    env = {"HOME": str(tmp_path), "JOBD_SOCKET": str(tmp_path / "none")}
+    done = subprocess.run([*JOBD, *words], cwd=tmp_path, env=env, capture_output=True, text=True)
+    [said] = done.stderr.splitlines()
+    assert "no daemon answers" in said
