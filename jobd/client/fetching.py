@@ -14,14 +14,8 @@ _Part = tuple[Json, int, int]  # A file of the listing, an offset and a length.
 
 
 def list_files(link: Link, job: int, paths: Sequence[object], kind: type[T]) -> Steps[T]:
-    route = f"/v1/jobs/{job}/files"
-    try:
-        return (yield from link.post(route, kind, {"paths": paths}, repeatable=True))
-    except JobdError as error:
-        if not error.message.startswith("there is no route"):
-            raise
-        message = "the daemon is older than this client, and cannot fetch files; restart it"
-        raise JobdError(Code.UNSUPPORTED, message) from None
+    route, body = f"/v1/jobs/{job}/files", {"paths": paths}
+    return link.post(route, kind, body, repeatable=True, if_lacking="cannot fetch files")
 
 
 def copy(link: Link, job: int, listing: Json, folder: str) -> Steps[Destination]:

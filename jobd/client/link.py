@@ -48,14 +48,15 @@ class Link:
 
     def persisting(self, timeout: float | None = None) -> "Link":
         """Returns a copy that outlasts any outage, and raises TimeoutError after `timeout`."""
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), deadline=deadline_in(timeout))
-        return copy
+        return self._but(deadline=deadline_in(timeout))
 
     def with_patience(self, seconds: float) -> "Link":
         """Returns a copy that rides out an outage of at least that long."""
+        return self._but(patience=max(self.patience, seconds))
+
+    def _but(self, **changes: float) -> "Link":
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self), patience=max(self.patience, seconds))
+        vars(copy).update(vars(self), **changes)
         return copy
 
     def get(self, route: str, kind: type[T], query: Json | None = None, **options: Any) -> Steps[T]:
@@ -91,11 +92,13 @@ class Link:
         revives: bool = True,
         reply_seconds: float | None = None,
         refusal_seconds: float = math.inf,
+        if_lacking: str | None = None,
     ) -> Steps[bytes]:
         """A POST that may have been carried out is made again only if it is `repeatable`.
 
         The user's own daemon is started again if it has died, unless `revives` is false. With
-        `starts_daemon`, it is started even if it was stopped or has never run.
+        `starts_daemon`, it is started even if it was stopped or has never run. `if_lacking` says
+        what a daemon cannot do that is too old to have the route.
         """
         address, on_outage = self.address, self.on_outage
         start, next_start = self.start_daemon if revives else None, 0.0
@@ -107,6 +110,9 @@ class Link:
             try:
                 reply: bytes = yield Exchange(connection, method, route, body, limit)
             except JobdError as error:
+                if if_lacking and _lacks_the_route(error):
+                    message = f"the daemon is older than this client, and {if_lacking}; restart it"
+                    raise JobdError(Code.UNSUPPORTED, message) from None
                 is_absent = isinstance(error, Unreachable) and not isinstance(error, ReplyLost)
                 is_due = is_absent and time.monotonic() >= next_start
                 if is_due and start and address.may_start(unasked=not starts_daemon):
@@ -145,6 +151,10 @@ class Link:
 def field(reply: object, name: str) -> Any:
     """Reads one field of a reply, whether that was decoded as plain JSON or as a view."""
     return reply[name] if isinstance(reply, dict) else getattr(reply, name)
+
+
+def _lacks_the_route(error: JobdError) -> bool:
+    return error.code is Code.METHOD_NOT_ALLOWED or error.message.startswith("there is no route")
 
 
 def unexpected_answer(cause: object) -> JobdError:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from jobd.client.connection import Json, target
 from jobd.client.link import LONG_POLL_SECONDS, Link, field
 from jobd.client.steps import Any, Steps, Stream
-from jobd.wire.errors import Code, JobdError
 from jobd.wire.units import parse_ids
 
 _PAGE_SIZE = 1000
@@ -46,13 +45,9 @@ def _paged(
     for ids in _split_ids(select.get("ids")):
         while True:
             query = query_for(select) | {"ids": ids, "after": after}
-            try:
-                page: object = yield from link.get(route, kind, query, reply_seconds=seconds)
-            except JobdError as error:
-                if error.code is Code.METHOD_NOT_ALLOWED or error.message.endswith(route):
-                    message = f"the daemon is older than this client, and lacks {route}; restart it"
-                    raise JobdError(Code.UNSUPPORTED, message) from None
-                raise
+            page: object = yield from link.get(
+                route, kind, query, reply_seconds=seconds, if_lacking=f"lacks {route}"
+            )
             entries, following = field(page, name), field(page, "next")
             for each in [page] if whole else entries:
                 yield (each,)

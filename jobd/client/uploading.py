@@ -84,16 +84,9 @@ def _write(link: Link, inputs: list[Input]) -> Steps[None]:
 
 
 def _look_up(link: Link, inputs: list[Input]) -> Steps[Any]:
-    body, kind = {"ids": [each.id for each in inputs]}, link.upload_views
-    try:
-        return (
-            yield from link.post("/v1/uploads", kind, body, repeatable=True, starts_daemon=True)
-        )
-    except JobdError as error:
-        if not error.message.startswith("there is no route"):
-            raise
-        message = "the daemon cannot see your inputs, and is too old to be sent them; restart it"
-        raise JobdError(Code.UNSUPPORTED, message) from None
+    route, body, kind = "/v1/uploads", {"ids": [each.id for each in inputs]}, link.upload_views
+    lack = "can neither see your inputs nor be sent them"
+    return link.post(route, kind, body, repeatable=True, starts_daemon=True, if_lacking=lack)
 
 
 def _bodies(inputs: Iterable[Input]) -> Iterator[bytes]:
