@@ -2,12 +2,13 @@
 
 import pytest
 
-from jobd.drivers.contract import Ending, Outcome
+from jobd.drivers.contract import Ending, Health, NodeSurvey, Outcome
 from jobd.jobdirs.records import Cause, Exit, Staged, Stopped
 from jobd.state.job import Files
 from jobd.supervisor.common import messages
 from jobd.wire import spec
 from jobd.wire.terms import Policy, Resources
+from jobd.wire.views import Usage
 from tests.supervisor.crew_rig import CrewRig
 
 PREEMPTIBLE = Policy(preemptible=True, grace=300)
@@ -134,6 +135,19 @@ def test_silence_moves_what_has_not_started_and_confirms_nothing(rig, restarts):
     assert rig.state(running) == "succeeded"
 
 
+def test_jobs_say_at_once_that_their_workers_node_is_down():
+    rig = CrewRig(most=1)
+    worker, (running, _, queued) = busy_worker(rig)
+    rig.survey = NodeSurvey(unlisted=Health.DOWN)
+    rig.end(worker, None)
+    rig.run(3)
+    assert (rig.state(running), rig.state(queued)) == ("running", "waiting")
+    assert rig.why(running)[0] == "backend-down"
+    for job in (running, queued):
+        assert f"worker, job {worker}," in rig.why(job)[1]
+        assert "`jobd node dead" in rig.why(job)[1]
+
+
 @pytest.mark.parametrize(("policy", "state"), [(Policy(), "failed"), (PREEMPTIBLE, "waiting")])
 def test_a_job_that_is_cut_off_runs_again_only_if_it_may(rig, policy, state):
     worker, (job, *_) = busy_worker(rig, policy=policy)
@@ -252,6 +266,30 @@ def test_a_job_whose_workers_keep_being_signalled_waits_longer_each_time(rig):
         rig.run(2)
         sent_again_at_once.append(rig.state(job) == "queued")
     assert (sent_again_at_once[0], sent_again_at_once[-1]) == (True, False)
+
+
+def cut_off(rig, job, seconds):
+    """Its worker is signalled, and nothing says why."""
+    while rig.state(job) != "queued":
+        for worker in rig.workers():
+            if rig.state(worker) != "running":
+                rig.boot(worker)
+        rig.run(5, pace=5)
+    rig.begin(job)
+    rig.complete(job, cause=Cause.WORKER_ENDED, usage=Usage(wall_seconds=seconds))
+    return rig.state(job)
+
+
+@pytest.mark.parametrize(
+    "runs", [[1] * 9, [1] * 5 + [600] + [1] * 9, [600] * 100], ids=["brief", "mixed", "long"]
+)
+def test_a_job_whose_workers_keep_being_signalled_fails_in_the_end(rig, runs):
+    [job] = rig.submit(policy=PREEMPTIBLE)
+    for seconds in runs[:-1]:
+        assert cut_off(rig, job, seconds) != "failed"
+    rig.reload()
+    assert (cut_off(rig, job, runs[-1]), rig.row(job)["reason"]) == ("failed", "signal")
+    assert "may be what ends them" in rig.row(job)["message"]
 
 
 def test_a_worker_cannot_be_retried_on_a_workers_backend(rig):

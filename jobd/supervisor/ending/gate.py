@@ -100,7 +100,8 @@ class Gate:
         if job.state in FINAL:
             self._cleaner.ended(job, None if job.unproven else result.retention)
         elif runs_again:
-            job.setbacks += result.setback
+            has_got_on = result.end is End.TO_RERUN and not result.setback
+            job.setbacks = 0 if has_got_on else job.setbacks + result.setback
             job.leave_attempt()
 
     def _count_time_in_workers(self, job: Job, attempt: Attempt) -> None:
@@ -115,7 +116,6 @@ class Gate:
         job.resources = retries.resources_after(job, failure.reason)
         job.not_before = self._books.now.wall + retries.delay(job)
         job.retries_used += 1
-        job.setbacks = 0
         self._books.save_terms(job)
         message = f"{failure.message}; retry {job.retries_used} of {job.policy.retries} follows"
         return Verdict(End.TO_RERUN, failure.reason, message)

@@ -33,6 +33,7 @@ class Verdict(Struct, frozen=True, gc=False):
 WITHDRAWN = Verdict(End.UNSTARTED, None, "it was taken back before it started")
 SUCCESS = Verdict(End.SUCCEEDED, retention=Retention.SUCCEEDED)
 _BRIEF = 120.0  # Seconds. Slurm, too, keeps a requeued job back for about so long.
+_MOST_UNDER_SUSPICION = 100  # Attempts.
 _FAILURES = {Cause.PREEMPTION: Ending.PREEMPTED, Cause.NODE_FAILURE: Ending.NODE_FAILURE}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 # Of the reasons for a worker's end.
@@ -184,10 +185,22 @@ def _cut_off(job: Job, exited: Exit | None, outcome: Outcome | None) -> Verdict 
         return failure(why, message)
     is_lost = exited is None and why in (Reason.LOST, Reason.EXIT)
     if (job.attempt and job.attempt.notice) or (job.policy.preemptible and not is_lost):
-        # A bare signal may be an eviction, but the job may also be what kills its workers.
-        pause = 0 if why in _NO_FAULT_OF_ITS_JOBS else _pause_if_brief(job, exited)
-        return Verdict(End.TO_RERUN, Reason.PREEMPTED, message, pause=pause)
+        if why in _NO_FAULT_OF_ITS_JOBS:
+            return Verdict(End.TO_RERUN, Reason.PREEMPTED, message)
+        return _under_suspicion(job, exited, message)
     return failure(Reason.SIGNAL if exited else Reason.LOST, message)
+
+
+def _under_suspicion(job: Job, exited: Exit | None, message: str) -> Verdict:
+    """A bare signal may be an eviction, but the job may also be what kills its workers.
+
+    True evictions often read so, and a long job can meet many. So long runs get more patience.
+    """
+    pause = _pause_if_brief(job, exited)
+    if (pause and job.setbacks >= MAX_SETBACKS) or job.number >= _MOST_UNDER_SUSPICION:
+        why = "too many of its workers have ended under it, and it may be what ends them"
+        return failure(Reason.SIGNAL, f"{message}; {why}")
+    return Verdict(End.TO_RERUN, Reason.PREEMPTED, message, setback=bool(pause), pause=pause)
 
 
 def _requeued(job: Job, exited: Exit | None) -> Verdict:

@@ -214,9 +214,14 @@ class Hirer:
             waits = f"it waits for a worker: job {coming.id} is {coming.state}"
             reason = reason if reason is Reason.BACK_OFF else Reason.CAPACITY
             return reason, f"{waits} ({why})" if why else waits
+        is_full = sum(map(len, jobs.values())) >= self._terms.most
+        stranded = next((job for job in jobs[owner] if job.reason is Reason.NODE_DOWN), None)
+        if is_full and stranded:
+            counts = f"a worker, job {stranded.id}, still counts towards max_workers"
+            return Reason.BACK_OFF, f"{counts}: {stranded.message}"
         for worker in self._workers_in(jobs[owner]):
             if trouble := worker.trouble or (worker.is_silent and "has gone silent"):
                 return Reason.BACK_OFF, f"its worker, job {worker.id}, {trouble}"
-        if sum(map(len, jobs.values())) >= self._terms.most:
+        if is_full:
             return Reason.CAPACITY, f"{self._backend} has as many workers as max_workers"
         return Reason.CAPACITY, "it waits for a worker"

@@ -113,7 +113,13 @@ class Backend:
             its_lane = self.dispatcher.lanes.of_active[job.id]
             return self.crew.hirer.why_waiting(its_lane, self._why_of)
         is_queued = job.state is State.QUEUED and job.stop is None
-        if self.crew and is_queued and (worker := self.crew.roster.holding(job.attempt)):
+        worker = self.crew.roster.holding(job.attempt) if self.crew else None
+        its_job = worker.job if worker and job.state is State.RUNNING else None
+        if its_job and its_job.reason is Reason.NODE_DOWN:
+            # The worker's silence would say so too, but only a minute or more later.
+            doubt = f"its worker, job {its_job.id}, is not confirmed gone: {its_job.message}"
+            return Reason.BACKEND_DOWN, doubt
+        if is_queued and worker:
             return Reason.CAPACITY, f"it waits for room in its worker, job {worker.id}"
         if job.state is not State.WAITING:
             return None
