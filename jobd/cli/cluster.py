@@ -11,7 +11,7 @@ from jobd.client.connection import Json, quote
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.units import format_duration, format_ids, format_size
 
-_BACKEND = Option("--backend", "NAME", "needed where several could be meant")
+_BACKEND = Option("--backend", "NAME", "which backend, if several could be meant")
 _LISTING = {"options": (Option("--backend", "NAME", "only this backend's"), JSON)}
 _NODES = Option("names", "NODE", "one or more nodes", many=True)
 _QUEUES = Option("names", "QUEUE", "one or more queues", many=True)

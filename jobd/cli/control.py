@@ -110,7 +110,7 @@ def suspend(args: Args) -> int:
 def resume(args: Args) -> int:
     """Let suspended jobs carry on.
 
-    Waits until they do.
+    Waits until they are running again.
     """
     change = Change("resume", args)
     daemon = connect_patiently(args.timeout)
@@ -141,7 +141,7 @@ def vacate(args: Args) -> int:
     usage="[OPTIONS] SIGNAL [ID...]\n[OPTIONS] --signal SIGNAL [ID...]",
     options={
         "options": (
-            Option("words", "SIGNAL", "its name, and then ids", many=True, offers=_SIGNALS),
+            Option("words", "SIGNAL", "its name, then job ids", many=True, offers=_SIGNALS),
             Option("-s --signal", "SIGNAL", "its name or number", parse_signal, offers=_SIGNALS),
             *COMMON,
         ),

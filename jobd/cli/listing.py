@@ -20,7 +20,7 @@ from jobd.wire.states import CONFIRMED_GONE, State
             Option(
                 "--columns",
                 "COLUMNS",
-                f"with commas between: {', '.join(columns.NAMES)}, label:KEY, attr:KEY",
+                f"a comma-separated list of: {', '.join(columns.NAMES)}, label:KEY, attr:KEY",
                 columns.read_columns,
                 offers=columns.NAMES,
             ),

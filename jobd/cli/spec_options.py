@@ -24,7 +24,7 @@ def _gpus(text: str) -> tuple[str, int]:
 
 
 JOB = (
-    Option("--name", "NAME", "a name to know it by (default: the program's)"),
+    Option("--name", "NAME", "the job's name (default: the program's)"),
     Option("--shell", "TEXT", "run this with sh -c, in place of a program"),
     Option("--script", "FILE", "run a copy of this script; - is stdin"),
     Option("--application", "NAME", "run this configured application, with these arguments"),
@@ -40,10 +40,10 @@ FILES = (
     Option("--cwd", "DIR", "run here (default: the current one); over SSH, a path there"),
     Option("--scratch", None, "run in a new working directory of its own"),
     Option("--input", "PATH", "copy this into the working directory; may be repeated", many=True),
-    Option("--creates", "PATH", "a result, without which it fails; may be repeated", many=True),
+    Option("--creates", "PATH", "a result that the job must make; may be repeated", many=True),
     Option("--collect-to", "DIR", "where scratch or remote results go (default: the current one)"),
     Option("--stdout", "PATH", "write output here; {id}, {index} and {attempt} are filled in"),
-    Option("--stderr", "PATH", "likewise for errors"),
+    Option("--stderr", "PATH", "write errors here, with the same placeholders"),
     Option("--keep", None, "exempt the working directory from clean-up"),
 )
 RESOURCES = (
@@ -68,9 +68,15 @@ RESOURCES = (
 )
 ORDER = (
     Option("--hold", None, "do not start it until `jobd release`"),
-    Option("--after", "ID", "once these jobs have succeeded; may be repeated", id_words, many=True),
-    Option("--after-any", "ID", "once these have ended, however", id_words, many=True),
-    Option("--after-failure", "ID", "only if one of these fails", id_words, many=True),
+    Option(
+        "--after",
+        "ID",
+        "start once these jobs have succeeded; may be repeated",
+        id_words,
+        many=True,
+    ),
+    Option("--after-any", "ID", "start once these have ended, in any way", id_words, many=True),
+    Option("--after-failure", "ID", "start only if one of these fails", id_words, many=True),
 )
 RETRIES = (
     Option("--retries", "N", "run it again up to N times if it fails", integer),
@@ -82,15 +88,17 @@ RETRIES = (
         many=True,
         offers=[each for each in FAILURES if each not in (Reason.REJECTED, Reason.DEPENDENCY)],
     ),
-    Option("--retry-delay", "T", "wait this long first, doubling each time (default: 1s)"),
-    Option("--retry-memory", "FACTOR", "multiply its memory after it ran out", number),
-    Option("--retry-time", "FACTOR", "multiply its time limit after it reached it", number),
+    Option("--retry-delay", "T", "wait this long before a retry, doubling each time (default: 1s)"),
+    Option("--retry-memory", "FACTOR", "multiply its memory if it ran out of memory", number),
+    Option("--retry-time", "FACTOR", "multiply its time limit if it ran out of time", number),
     Option("--retry-elsewhere", None, "avoid the nodes on which it failed"),
 )
 PREEMPTION = (
     Option("--preemptible", None, "make way for higher priorities, and carry on later"),
-    Option("--notice-signal", "SIGNAL", "how it is told to leave, or none (default: TERM)"),
-    Option("--grace", "T", "how long it then has (default: 1m)"),
+    Option(
+        "--notice-signal", "SIGNAL", "the signal that tells it to leave, or none (default: TERM)"
+    ),
+    Option("--grace", "T", "how long it has to leave (default: 1m)"),
     Option("--stall-limit", "T", "end it if its attributes do not change for this long"),
 )
 # Only `submit` has these.
@@ -98,7 +106,13 @@ MANY = (
     Option("--array", "RANGE", "a job for each $JOBD_INDEX in 1-100[:STEP][%LIMIT]"),
     Option("--max-running", "N", "run at most N of these jobs at once", integer),
     Option("--resume", None, "run only what is new, failed or out of date"),
-    Option("--after-each", "IDS", "each job after its counterpart in these", id_words, many=True),
+    Option(
+        "--after-each",
+        "IDS",
+        "start the nth job once the nth of these has succeeded",
+        id_words,
+        many=True,
+    ),
 )
 # Help shows the groups under these headings.
 GROUPS = {

@@ -18,7 +18,7 @@ _RESOURCES = (
     Option("--account", "NAME", "charge this account"),
 )
 _AFRESH = (
-    Option("--refresh", None, "with its script's file and your environment as they are now"),
+    Option("--refresh", None, "with its script, inputs and your environment as they are now"),
     Option("--env", "K=V", "with this variable set; may be repeated", pair, many=True),
     Option("--to", "BACKEND", "on this backend"),
 )
@@ -73,7 +73,7 @@ def retry(args: Args) -> int:
 
     Each keeps its id, and its earlier output. Jobs that failed only because they
     depended on these are reopened too, with their resources as they were. A job
-    runs with the script and environment that it was submitted with, unless you say
+    runs with the script, inputs and environment that it had before, unless you say
     --refresh. With --refresh, --env or --to, it is checked as a new job would be.
     """
     if args.to == "":
@@ -102,7 +102,7 @@ def retry(args: Args) -> int:
             Option("--priority", "N", "a new priority; higher goes first", integer),
             Option("--adjust-priority", "N", "add this to the priority", integer),
             Option("--preemptible", None, "let it make way for higher priorities"),
-            Option("--no-preemptible", None, "do not"),
+            Option("--no-preemptible", None, "do not let it make way"),
             Option("--attr", "K=V", "set an attribute; an empty value removes it", pair, many=True),
             Option("--native", "K=V", "a setting, by the batch system's name", pair, many=True),
         ),

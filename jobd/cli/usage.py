@@ -45,7 +45,7 @@ def _group(text: str) -> str:
                 offers=_GROUPS,
             ),
             Option("--since", "WHEN", "from a date, an RFC 3339 time, or this long ago (30d)"),
-            Option("--until", "WHEN", "up to then"),
+            Option("--until", "WHEN", "up to this time"),
             Option("--csv", None, "print CSV, for spreadsheets"),
             JSON,
         ),

@@ -15,7 +15,9 @@ def backend_down(name: str, trouble: str) -> str:
     return f"backend {name} cannot be read: {trouble}. Nothing is lost: {_RUN_CHECK}"
 
 
-def jobs_dir_unavailable(trouble: str) -> str:
+def jobs_dir_unavailable(trouble: str, is_remote: bool) -> str:
+    if is_remote:  # The link is then the likelier cause.
+        return f"{trouble}. jobd goes on by itself once it can reach the cluster and its jobs_dir"
     return f"{trouble}. Mount jobs_dir or mend its file server, and jobd goes on by itself"
 
 

@@ -241,7 +241,7 @@ class Tracker:
                 continue
             if isinstance(found, Trouble):
                 trail.proof.probe_failed()
-                message = advice.jobs_dir_unavailable(found.message)
+                message = advice.jobs_dir_unavailable(found.message, self._info.place is not None)
                 self._books.explain(trail.job, Reason.JOBS_DIR_UNAVAILABLE, message, log=True)
             else:
                 self._learn(trail, inspection, found)
