@@ -144,6 +144,12 @@ def _backend(name: str, table: object) -> object:
     return table
 
 
+def runs_jobs_as_callers(access: Access) -> bool:
+    # With nothing said, a root daemon runs its administrators' jobs as them.
+    by_default = not access.run_as and bool(access.admins) and os.geteuid() == 0
+    return access.run_as == "caller" or by_default
+
+
 def lends_root(access: Access) -> bool:
     """Whether other users' jobs would run as root."""
     return access.run_as == "daemon" and os.geteuid() == 0 and bool(access.users)

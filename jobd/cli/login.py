@@ -8,11 +8,12 @@ from jobd.cli.connect import connect_patiently
 from jobd.cli.output import print_line
 from jobd.client.connection import Json, quote
 from jobd.wire import login as ssh
+from jobd.wire.places import backend_folder
 
 
 @Command(
     usage="BACKEND",
-    options={"options": (Option("backend", "BACKEND", "one that has `ssh` in its table"),)},
+    options={"options": (Option("backend", "BACKEND", "the name of a remote backend"),)},
     examples=("jobd login hpc",),
 )
 def login(args: Args) -> int:
@@ -46,7 +47,7 @@ def _folder(status: Json, backend: str) -> str:
     is_here = status["host"] == os.uname().nodename and os.path.isdir(state_dir)
     if not (is_here and os.stat(state_dir).st_uid == os.geteuid()):
         raise Failure(f"run this as the daemon's own user, on {status['host']}", Exit.FAILED)
-    os.makedirs(folder := os.path.join(state_dir, "backends", backend), 0o700, exist_ok=True)
+    os.makedirs(folder := backend_folder(state_dir, backend), 0o700, exist_ok=True)
     return folder
 
 

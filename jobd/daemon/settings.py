@@ -20,6 +20,7 @@ from jobd.places.place import Here, Place
 from jobd.places.remote import Remote
 from jobd.supervisor.common.messages import Reported
 from jobd.supervisor.io.loop import Inbox
+from jobd.wire.places import backend_folder
 
 
 class StartError(Exception):
@@ -81,7 +82,7 @@ def make_backends(
     remote: dict[str, Place] = {}
     # Workers come last, since they need the backend that they run on.
     for name, table in sorted(config.backends.items(), key=_is_for_workers):
-        state_dir = os.path.join(config.state_dir, "backends", name)
+        state_dir = backend_folder(config.state_dir, name)
         table, far = split_remote(name, table, config.plugin_dirs)
         place: Place = here
         if far:
@@ -107,9 +108,7 @@ def make_backends(
 
 
 def _refuse_other_users(backend: str, config: Config) -> None:
-    access = config.access
-    # With nothing said, a root daemon runs its administrators' jobs as them.
-    if access.run_as == "caller" or (not access.run_as and access.admins and os.geteuid() == 0):
+    if config_file.runs_jobs_as_callers(config.access):
         raise ConfigError(
             f"[backends.{backend}] ssh: jobs there all run as one account, but this daemon runs "
             'jobs as their callers; use a daemon of your own, or one with run_as = "daemon"'

@@ -21,6 +21,7 @@ from jobd.places.remote import Remote
 from jobd.places.shipping import WHEELS
 from jobd.places.ssh import Logins
 from jobd.wire.login import socket_name
+from jobd.wire.places import backend_folder
 
 
 class Visitor:
@@ -39,7 +40,7 @@ class Visitor:
 
     def place(self, name: str) -> Remote:
         here = Here(Agents(), lambda uid: Layout(self._config.jobs_dir, "check", uid))
-        place = Remote(name, self.settings[name], "check", _own(self._folder, name), here)
+        place = Remote(name, self.settings[name], "check", backend_folder(self._folder, name), here)
         place.needs_both_sessions = self._probes
         return place
 
@@ -52,7 +53,7 @@ class Visitor:
         """The place is being visited. `instance` is empty if the database does not show it yet."""
         facts, name, uid = place.accounts.facts, place.name, os.geteuid()
         root, fault = place.layout(uid).root, None
-        notes = Notes.read(_own(self._config.state_dir, name), instance)
+        notes = Notes.read(backend_folder(self._config.state_dir, name), instance)
         try:
             found = await place.work(uid, 0, soundings.nearest, f"{root}/{STAMP}")
             if notes.stamped or found == f"{root}/{STAMP}":
@@ -86,14 +87,14 @@ class Visitor:
     async def leave(self) -> None:
         for name, settings in self.settings.items():
             for host in settings.hosts:
-                await Logins(name, _own(self._folder, name)).give_up(host)
+                await Logins(name, backend_folder(self._folder, name)).give_up(host)
 
     def _lend(self, name: str, lender: str, borrower: str) -> None:
-        (folder := Path(_own(borrower, name))).mkdir(0o700, parents=True)
+        (folder := Path(backend_folder(borrower, name))).mkdir(0o700, parents=True)
         for each in map(socket_name, self.settings[name].hosts):
-            if os.path.exists(socket := os.path.join(_own(lender, name), each)):
+            if os.path.exists(socket := os.path.join(backend_folder(lender, name), each)):
                 (folder / each).symlink_to(socket)
-        (folder / WHEELS).symlink_to(os.path.join(_own(lender, name), WHEELS))
+        (folder / WHEELS).symlink_to(os.path.join(backend_folder(lender, name), WHEELS))
 
 
 @contextmanager
@@ -104,7 +105,3 @@ def visiting(config: Config, probes: bool) -> Iterator[Visitor]:
             yield visitor
         finally:
             anyio.run(visitor.leave, backend="trio")
-
-
-def _own(state_dir: str, backend: str) -> str:
-    return os.path.join(state_dir, "backends", backend)

@@ -25,6 +25,15 @@ def user_state_dir() -> str:
     return _xdg("XDG_STATE_HOME", "~/.local/state")
 
 
+def backend_folder(state_dir: str, backend: str) -> str:
+    """A driver's own. `jobd login` leaves its socket there for the daemon."""
+    return os.path.join(state_dir, "backends", backend)
+
+
+def user_data_dir() -> str:
+    return _xdg("XDG_DATA_HOME", "~/.local/share")
+
+
 @contextmanager
 def socket_address(path: str) -> Iterator[str]:
     """A name for `path` that is short enough for bind() and connect()."""
