@@ -43,7 +43,7 @@ from jobd.drivers.contract import (
     Unsupported,
     Verb,
 )
-from jobd.drivers.directives import Directive, avoided, find_directives, identifier, single_line
+from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.plugins import API_VERSION
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import QueueDriver, Request
@@ -51,6 +51,7 @@ from jobd.host.commands import Completed
 from jobd.host.users import user_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import ArrayFacts, Claim, Launch
+from jobd.wire.directives import Directive, find_directives, single_line
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 

@@ -33,6 +33,7 @@ def bare_spec(of: Description, blobs: Mapping[str, bytes], backend: str) -> Spec
         umask=around.umask,
         limits={name: "unlimited" if n < 0 else n for name, n in around.limits.items()},
         array=of.array and of.array[1],
+        sbatch=of.sbatch,
         script_path=of.script_path,
         script_name=of.script_path and os.path.basename(of.script_path),
         **_script(blobs[of.script]) if of.script else {},

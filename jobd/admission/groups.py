@@ -10,7 +10,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from jobd.config import Config
-from jobd.host.users import needs_sg, primary_group
+from jobd.host.users import group_name, needs_sg, primary_group
 from jobd.state.job import Caller
 from jobd.wire.errors import Code, JobdError
 
@@ -39,13 +39,6 @@ def _own_group() -> int:
     return primary_group(os.geteuid())
 
 
-def name_of(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
-
-
 def _look_up(asked: int | str, caller: Caller) -> tuple[int | None, str | None]:
     gid = caller.gid if asked is True else _number(asked)
     try:
@@ -57,9 +50,10 @@ def _look_up(asked: int | str, caller: Caller) -> tuple[int | None, str | None]:
         return None, None
     listed = os.getgrouplist(account.pw_name, usual) if account else []
     if gid not in (caller.gid, *listed) and caller.uid != 0:
-        raise JobdError(Code.FORBIDDEN, f"group: you are not in the group {name_of(gid)}")
+        raise JobdError(Code.FORBIDDEN, f"group: you are not in the group {group_name(gid)}")
     if needs_sg(gid) and not (gid in listed and _can_use_sg(gid)):
-        words = f"the daemon cannot enter the group {name_of(gid)}; start it from within that group"
+        name = group_name(gid)
+        words = f"the daemon cannot enter the group {name}; start it from within that group"
         if asked is True:
             return None, f"the job will not have your group, since {words}"
         raise JobdError(Code.REFUSED, f"group: {words}")
@@ -78,7 +72,7 @@ def _number(group: int | str) -> int:
 
 
 def _can_use_sg(gid: int) -> bool:
-    if name_of(gid) == str(gid):
+    if group_name(gid) == str(gid):
         return False  # It takes only names.
     confined = "NoNewPrivs:\t1" in Path("/proc/self/status").read_text()
     return not confined and shutil.which("sg", path=os.defpath) is not None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from jobd.admission import groups, remote, results, specs
+from jobd.admission import groups, inputs, remote, results, specs
 from jobd.admission.routing import Route, Router
 from jobd.admission.scripts import Script, as_its_caller_reads, read_script
 from jobd.admission.together import Together
@@ -86,7 +86,7 @@ class Admission:
         self._names: set[tuple[str, str]] = set()  # Of the specs so far, each with its backend.
         self.together = Together()
         self.resumed: dict[int, Description] = {}  # The specs with `resume`, by position.
-        self._has_far_paths = False
+        self._has_far_paths = self._lacks_files = False
         self.jobs = 0
         self.stored = 0  # Bytes.
         self._terms: dict[object, _Terms] = {}
@@ -136,7 +136,7 @@ class Admission:
                 raise ValueError(f"the script's directory {wishes.cwd!r} needs a cwd to start from")
         if limit and spec.max_running:
             raise ValueError("max_running: its array has a limit already; give one of them")
-        env = wishes.env | spec.env
+        env, has_directives = wishes.env | spec.env, resources.scripted or spec.sbatch is not None
         stdout = spec.stdout or wishes.stdout
         description = Description(
             name=specs.name(spec, wishes.name),
@@ -154,7 +154,8 @@ class Admission:
             collect_to=results.collected_to(spec, cwd),
             templated=spec.templated,
             script_path=spec.script_path if script else None,
-            origin=(spec.cwd, spec.submit_dir) if resources.scripted and cwd else None,
+            origin=(spec.cwd, spec.submit_dir) if has_directives and cwd else None,
+            sbatch=spec.sbatch,
             labels=spec.labels,
             application=application,
             array=specs.array_facts(indices) if indices else None,
@@ -163,6 +164,8 @@ class Admission:
             env=self._blob(_encode(env)) if env else None,
             surroundings=self._surroundings(spec, wishes),
         )
+        if cwd is None and not self._lacks_files and (lack := inputs.notice(spec)):
+            self.notices[lack], self._lacks_files = None, True  # One row speaks for a sweep.
         self._note_names(route, description.name)
         self._note_ties(given, description, indices, base_env)
         body = _encode(description)
@@ -265,8 +268,11 @@ class Admission:
     async def _terms_of(self, spec: Spec, base_env: _Variables) -> _Terms:
         script, script_digest = self._script(spec)
         script = script and as_its_caller_reads(script, spec.base_env or {}, self._drivers.values())
+        if script and spec.sbatch is not None:
+            script = script._replace(dialect=None)  # Its lines have been read already.
         # The submit command's defaults apply only to a script with directives.
-        origin = _origin(spec, self.request.caller) if script and script.dialect else _NOWHERE
+        has_directives = script and (script.dialect or spec.sbatch is not None)
+        origin = _origin(spec, self.request.caller) if has_directives else _NOWHERE
         whence = script and (base_env.digest, *_circumstances(origin))
         # True would be taken for the group with the number 1.
         key = _what_terms_rest_on(spec), spec.group is True, script_digest, whence
@@ -382,4 +388,5 @@ def _origin(spec: Spec, caller: Caller) -> Origin:
         is_array=spec.array is not None,
         script_name=spec.script_name or "",
         names_output=bool(spec.stdout or spec.stderr),
+        sbatch=spec.sbatch,
     )

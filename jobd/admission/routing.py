@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobd.admission import groups
 from jobd.admission.scripts import Script, line_at_fault
+from jobd.drivers import as_if_slurm
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import DriverError, Origin, ScriptWishes, Vetting
+from jobd.host.users import group_name
 from jobd.wire.decoding import suggestion
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.terms import Resources
@@ -74,6 +75,7 @@ class Router:
                 continue
             objection = _undeclared(driver, booked) or vetting.objection
             if objection is None:
+                booked = replace(booked, scripted=_is_scripted(driver, origin, vetting))
                 route = _route(name, driver, booked, vetting, dialect)
                 notices = [f"it goes to {name}, and not to {each}" for each in unpacked[:1]]
                 route = route._replace(notices=[*notices, *route.notices])
@@ -85,7 +87,8 @@ class Router:
             unpacked += reasons[-1:] if driver.capabilities.worker else []
         if fallbacks:
             return fallbacks[0]
-        raise JobdError(Code.REFUSED, f"no backend can run this job. {'; '.join(reasons)}")
+        verdict = "the backend that you chose cannot" if named else "no backend can"
+        raise JobdError(Code.REFUSED, f"{verdict} run this job. {'; '.join(reasons)}")
 
     def _candidates(self, named: str | None, has_directives: bool) -> list[str]:
         if named is not None and named not in self._drivers:
@@ -105,6 +108,10 @@ async def _vet(
     driver: Driver, resources: Resources, script: Script | None, origin: Origin
 ) -> Vetting:
     try:
+        if as_if_slurm.applies(driver, origin):
+            return await as_if_slurm.vet(driver, origin, resources, script.text if script else "")
+        if origin.sbatch is not None:
+            return await driver.vet_from(origin, resources, "")
         if script is None:
             return await driver.vet(resources, None)
         vet = partial(driver.vet_from, origin) if script.dialect else driver.vet
@@ -115,6 +122,10 @@ async def _vet(
             raise ValueError(f"script: {place}{error}") from None
     except DriverError as error:
         return Vetting(str(error))
+
+
+def _is_scripted(driver: Driver, origin: Origin, vetting: Vetting) -> bool:
+    return vetting.wishes is not None and not as_if_slurm.applies(driver, origin)
 
 
 def _undeclared(driver: Driver, resources: Resources) -> str | None:
@@ -130,9 +141,8 @@ def _route(
     if dialect and vetting.wishes is None:
         notices.append(f"backend {name} ignores the script's {dialect} lines")
     if booked.group is not None and "group" not in driver.capabilities.resources:
-        group = groups.name_of(booked.group)
+        group = group_name(booked.group)
         notices.append(f"backend {name} runs jobs in their owner's usual group, and not in {group}")
         booked = replace(booked, group=None)
-    scripted = vetting.wishes is not None
-    booked = replace(booked, directives=wishes.directives, scripted=scripted, alone=vetting.alone)
+    booked = replace(booked, directives=wishes.directives, alone=vetting.alone)
     return Route(name, booked, wishes, notices, vetting.singleton)

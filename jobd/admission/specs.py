@@ -67,6 +67,8 @@ def check(spec: Spec) -> None:
     """Refuses a bad spec, and resolves outputs such as /dev/stdout in a good one, in place."""
     if spec.script is not None and spec.application is not None:
         raise ValueError("a job is a script or an application, not both")
+    if spec.sbatch is not None and spec.script is None:
+        raise ValueError("sbatch: these options are for a script")
     if spec.shell is not None and not (spec.script is None and spec.application is None):
         raise ValueError("shell: it stands in place of a script or an application")
     if spec.shell is not None and not spec.shell.strip():
@@ -79,6 +81,7 @@ def check(spec: Spec) -> None:
         raise ValueError("max_running_key: it needs max_running")
     _check_strings("command", spec.command)
     _check_strings("creates", spec.creates)
+    _check_strings("sbatch", spec.sbatch or ())
     check_variables("env", spec.env)
     if reserved := sorted(OWN_VARIABLES & spec.env.keys()):
         raise ValueError(f"env: jobd sets {reserved[0]} itself")

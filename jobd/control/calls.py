@@ -30,6 +30,25 @@ class EventsQuery(JobsQuery):
     wait: Annotated[float, Meta(ge=0, le=300)] = 0
 
 
+class SearchQuery(Selector):
+    """These fields are only for looking at jobs, since a search is too loose to act on."""
+
+    search: Annotated[str, Meta(max_length=1024)] = ""
+    batch: Cursor | None = None
+    cause: str | None = None
+    active_since: str | None = None  # Only jobs that had not ended by then.
+
+
+class BrowseQuery(SearchQuery):
+    after: Cursor = 0
+    before: Cursor | None = None  # With it, the entries come by falling id.
+    limit: Limit = 1000
+
+
+class ActivityQuery(SearchQuery):
+    seconds: Annotated[int, Meta(ge=60, le=366 * 86400)] = 3600
+
+
 class PageQuery(Struct, forbid_unknown_fields=True):
     after: Cursor = 0
     limit: Limit = 1000
@@ -55,8 +74,10 @@ class ManyLogsQuery(JobsQuery):
     within: Cursor | None = None  # Only so many bytes at the end.
 
 
-class BatchesQuery(JobsQuery):
+class BatchesQuery(BrowseQuery):
     live: bool = False  # Only submissions with a matching job that is not confirmed gone.
+    over: bool = False  # Only the others.
+    forecast: bool = False
 
 
 class Call(NamedTuple):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobd.admission import again
 from jobd.admission.request import Admission
 from jobd.admission.scripts import MAX_SCRIPT, read_script
-from jobd.control.service import Service
+from jobd.control.service import Service, unavailable
 from jobd.control.submitting import new_admission, through_hooks
 from jobd.control.viewer import description_from
 from jobd.host.agents import AgentError
@@ -81,7 +81,8 @@ class Revisions:
         is_own = job.owner == self._caller.uid
         owner = self._caller if is_own else Caller(job.owner, job.gid, job.user, False, job.uid)
         bare = again.bare_spec(of, content.blobs, job.backend)
-        from_script = await self._read_again(owner, bare) if job.resources.scripted else None
+        has_directives = job.resources.scripted or of.sbatch is not None
+        from_script = await self._read_again(owner, bare) if has_directives else None
         if from_script and from_script[0].cwd != of.cwd:
             raise JobdError(Code.REFUSED, "its script changes its directory; submit it anew")
         env = decode(content.blobs[of.env]) if of.env else {}
@@ -161,15 +162,13 @@ class Revisions:
 
 
 async def _read(service: Service, uid: int, path: str) -> dict[str, str]:
+    call = service.here.agents.call
+    with unavailable(f"cannot read {path}"):
+        data = await call(uid, _PATIENCE, inputs.read_file, path, 4 * MAX_SCRIPT)
+    if isinstance(data, Trouble):
+        raise JobdError(Code.REFUSED, data.message)
     try:
-        data = await service.here.agents.call(
-            uid, _PATIENCE, inputs.read_script, path, 4 * MAX_SCRIPT
-        )
-        if isinstance(data, Trouble):
-            raise JobdError(Code.REFUSED, data.message)
         return script_fields(data)
-    except AgentError as error:
-        raise JobdError(Code.UNAVAILABLE, f"cannot read {path}: {error}") from None
     except ValueError as error:
         raise JobdError(Code.INVALID, f"{path} {error}") from None
 

@@ -2,13 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 import anyio
 from msgspec import Struct, field
 
 from jobd.config import Config
+from jobd.control.calls import SearchQuery
 from jobd.control.hooking import HookHost
 from jobd.control.listeners import Listeners
 from jobd.control.recent import Recent
@@ -17,7 +19,7 @@ from jobd.drivers.base import Driver
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.metrics import Metrics
 from jobd.places.place import Here, Place, Places
-from jobd.state import queries
+from jobd.state import queries, searching
 from jobd.state.job import Caller
 from jobd.state.queries import Filter
 from jobd.state.store import Store
@@ -31,6 +33,15 @@ from jobd.wire.states import State
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+@contextmanager
+def unavailable(failure: str) -> Iterator[None]:
+    """Tells the client of an agent's trouble, after those words, as something that may pass."""
+    try:
+        yield
+    except AgentError as error:
+        raise JobdError(Code.UNAVAILABLE, f"{failure}: {error}") from None
 
 
 class Service(Struct, kw_only=True):
@@ -70,6 +81,15 @@ class Service(Struct, kw_only=True):
         except ValueError as error:
             raise JobdError(Code.INVALID, str(error)) from None
 
+    def search(self, query: SearchQuery, caller: Caller) -> Filter:
+        where = self.filter(query, caller)
+        try:
+            if query.active_since is not None:
+                where = searching.active(where, queries.moment_in(query.active_since, time.time()))
+            return searching.narrowed(where, query.search, query.batch, query.cause)
+        except ValueError as error:
+            raise JobdError(Code.INVALID, str(error)) from None
+
     async def states(self, where: Filter) -> dict[int, State]:
         return await self.store.read(queries.states(where), quick=where.few_jobs)
 
@@ -83,11 +103,9 @@ class Service(Struct, kw_only=True):
         **kwargs: P.kwargs,
     ) -> T:
         """Has an agent read files for a client. `what` names them, in case it cannot."""
-        try:
+        with unavailable(f"cannot read {what}"):
             async with self.readers[place.name]:
                 return await place.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
-        except AgentError as error:
-            raise JobdError(Code.UNAVAILABLE, f"cannot read {what}: {error}") from None
 
     def backend(self, name: str) -> Backend:
         backends = self.supervisor.core.backends

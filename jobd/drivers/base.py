@@ -6,7 +6,7 @@ Every call takes many jobs. An exception from a call, or an item left out of its
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from anyio.to_thread import run_sync
 from msgspec import Struct
@@ -17,6 +17,7 @@ from jobd.drivers.contract import (
     Action,
     Booking,
     Capabilities,
+    DriverError,
     Health,
     Listing,
     Mail,
@@ -32,7 +33,7 @@ from jobd.drivers.contract import (
     Unsupported,
     Vetting,
 )
-from jobd.host.agents import Calls
+from jobd.host.agents import FILE_DEADLINE, AgentError, Calls
 from jobd.jobdirs.layout import Layout
 from jobd.places.accounts import OWN_ACCOUNTS, Accounts
 from jobd.wire.spec import Spec
@@ -41,6 +42,7 @@ from jobd.wire.views import Node, Queue, Usage
 
 _LONG_SCRIPT = 16 * 1024  # A longer one is read in a thread, to keep the loop free.
 
+T = TypeVar("T")
 Reader = Callable[[str], ScriptWishes | None]
 
 
@@ -57,6 +59,13 @@ class Context(Struct, frozen=True, kw_only=True):
     parent: "Driver | None" = None  # For workers: the driver of the backend that they run on.
     # For the metrics: a command's name, its seconds, and whether it failed.
     timed: Callable[[str, float, bool], None] = lambda command, seconds, failed: None
+
+    async def work(self, uid: int, failure: str, function: Callable[..., T], *args: object) -> T:
+        """Does file work as that user. If the agent cannot, DriverError begins with `failure`."""
+        try:
+            return await self.agents.call(uid, FILE_DEADLINE, function, *args)
+        except AgentError as error:
+            raise DriverError(f"{failure}: {error}") from None
 
 
 class Driver(ABC):

@@ -35,6 +35,7 @@ from jobd.host import commands
 from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs import frame
 from jobd.jobdirs.records import Launch
+from jobd.wire.sbatch.lookalikes import without_look_alikes
 from jobd.wire.terms import Resources
 
 # What a batch driver calls in agents, which may be unable to import it once they are another user.
@@ -283,6 +284,7 @@ class BatchDriver(Driver):
         environment = {name: login[name] for name in _OF_THE_ACCOUNT if name in login}
         environment |= {name: own[name] for name in passed if name in own}
         environment |= self.settings.env | self.command_variables()
+        environment["PATH"] = without_look_alikes(environment["PATH"])
         if self.settings.bin_dir:
             environment["PATH"] = f"{self.settings.bin_dir}:{environment['PATH']}"
         return environment

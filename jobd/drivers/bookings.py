@@ -38,6 +38,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     is_array: bool = False  # The spec makes it one, whatever the script says.
     script_name: str = ""  # That of its file, if the caller has said.
     names_output: bool = False  # The spec names a file for either stream.
+    sbatch: tuple[str, ...] | None = None  # As in `Spec`.
 
 
 class ScriptWishes(Booking, frozen=True, kw_only=True):

@@ -1,48 +1,18 @@
-"""Reading the directives in a script, and checking what goes into jobd's own."""
+"""Reading the values in directives, and checking what goes into jobd's own."""
 
 import math
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
-from jobd.wire.limits import MAX_DIRECTIVE, MAX_DIRECTIVES
+from jobd.wire.directives import single_line
 from jobd.wire.terms import Resources
 
 _IDENTIFIER = re.compile(r"\w[\w.,@+:/-]*")
 # The most that a spec may give.
 _LONGEST_NAME = 1024
 _LONGEST_LIMIT = 100 * 365 * 86400
-
-
-class Directive(NamedTuple):
-    line: int
-    text: str  # What follows the prefix.
-    late: bool  # It comes after the first command, where most systems have stopped reading.
-
-
-def find_directives(script: str, prefix: str) -> list[Directive]:
-    """The lines that start with `prefix`, which is a regular expression."""
-    start = re.compile(prefix)
-    found: list[Directive] = []
-    late = False
-    for number, line in enumerate(script.split("\n"), 1):
-        if match := start.match(line):
-            if len(line) > MAX_DIRECTIVE or len(found) == MAX_DIRECTIVES:
-                most = f"{MAX_DIRECTIVES:,} directives of {MAX_DIRECTIVE >> 10} KiB each"
-                raise ValueError(f"line {number}: a script may have at most {most}")
-            found.append(Directive(number, line[match.end() :].strip(), late))
-        elif line.strip() and not line.lstrip().startswith("#"):
-            late = True
-    return found
-
-
-def late_notices(directives: list[Directive], prefix: str) -> list[str]:
-    late = [directive.line for directive in directives if directive.late]
-    if not late:
-        return []
-    return [f"{prefix} lines after the first command are ignored, from line {late[0]} on"]
 
 
 def by_name(*groups: tuple[str, str]) -> dict[str, str]:
@@ -100,17 +70,13 @@ def avoided(resources: Resources) -> list[str]:
     return [name for name in resources.avoid_nodes if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]
 
 
-def split_options(line: str, comments: bool) -> list[str]:
-    """A line's words, as a shell would read them."""
-    single_line("option", line)
-    try:
-        return shlex.split(line, comments)
-    except ValueError as error:
-        raise ValueError(f"cannot read {line!r}: {str(error).lower()}") from None
-
-
-def single_line(what: str, value: str) -> str:
-    """A line break would end the directive, and start another or a command."""
-    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
-        raise ValueError(f"the {what} {value!r} holds a line break or another control character")
-    return value
+def words_in_lines(lines: Iterable[str]) -> list[str]:
+    """As a shell would read each line, except that `#` starts no comment."""
+    words = []
+    for line in lines:
+        single_line("option", line)
+        try:
+            words += shlex.split(line)
+        except ValueError as error:
+            raise ValueError(f"cannot read {line!r}: {str(error).lower()}") from None
+    return words

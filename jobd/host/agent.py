@@ -62,6 +62,28 @@ def check_fence() -> None:
     os._exit(1)
 
 
+def fenced(path: str, parent: int | None = None) -> str:
+    """The same file, by a way through the fence. It leads nowhere once a later link has taken over.
+
+    So the kernel checks the fence in the very call that acts, and no freeze can come between the
+    two. `path` is absolute, or else lies in the open folder `parent`.
+    """
+    if _Channel.fence is None:
+        return path
+    return _detour(_Channel.fence) + (path if parent is None else f"/proc/self/fd/{parent}/{path}")
+
+
+def unfenced(message: str) -> str:
+    """For people, who have no use for the detour in the paths that it names."""
+    return message.replace(fenced(""), "")
+
+
+@cache
+def _detour(fence: str) -> str:
+    real = os.path.realpath(fence)
+    return real + "/.." * real.count("/")
+
+
 def progress() -> None:
     """Restarts the call's deadline. Long work calls it often; outside an agent it does nothing."""
     if time.monotonic() - _Channel.progress_at > 0.2:
@@ -93,7 +115,8 @@ def _answer(call: Call) -> Reply:
         check_fence()
         return Reply(msgspec.Raw(msgspec.msgpack.encode(function(*values))))
     except Exception as error:
-        return Reply(error=(str(error) or repr(error)).encode(errors="replace").decode())
+        check_fence()  # The cause may be that a path through it leads nowhere now.
+        return Reply(error=unfenced(str(error) or repr(error)).encode(errors="replace").decode())
 
 
 def take_channel() -> tuple[BinaryIO, BinaryIO]:

@@ -18,6 +18,13 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
 def primary_group(uid: int) -> int:
     try:
         return pwd.getpwuid(uid).pw_gid

@@ -198,6 +198,9 @@ def _launch(
     assignments = " ".join(f"{name}={value}" for name, value in values.items())
     if "PATH" in shared and "PATH" not in own:
         assignments += '\ninherit search_path PATH "$search_path"'
+    if launch.first_on_path:
+        assignments += f"\nsearch_path={quote(launch.first_on_path)}:$search_path"
+        command = f'"PATH=$search_path" {command}'
     return f"{assignments}\nset -- {_variables(own)} {command}"
 
 

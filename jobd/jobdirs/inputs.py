@@ -5,6 +5,7 @@ import os
 import stat
 from contextlib import suppress
 
+from jobd.host.agent import fenced, unfenced
 from jobd.jobdirs import results, stamp, trees
 from jobd.jobdirs.caches import Names
 from jobd.jobdirs.copying import Copier, in_slices
@@ -28,7 +29,7 @@ def stage_one(layout: Layout, transfer: Transfer, until: float, names: Names) ->
     except trees.Unreadable as error:
         return unreadable(error)
     except OSError as error:
-        return unwritable(error.errno, str(error))
+        return unwritable(error.errno, unfenced(str(error)))
 
 
 def unwritable(number: int | None, why: str) -> Trouble | Hindered:
@@ -60,14 +61,14 @@ def _stage(layout: Layout, transfer: Transfer, until: float, names: Names) -> Tr
     # `prepare` gives the copy its name once it is whole.
     folder = layout.workdir(transfer.job)
     if transfer.inputs and not os.path.lexists(folder):
-        make_folder(folder := layout.staging(transfer.job), layout.home)
+        make_folder(fenced(folder := layout.staging(transfer.job)), fenced(layout.home))
     if cursor is None and are_due(layout, transfer, None):
-        if why := objection(transfer.inputs, folder, names):
+        if why := objection(transfer, folder, names):
             return Trouble(why)
         fingerprint, total = trees.survey(list(transfer.inputs))
         if are_due(layout, transfer, fingerprint):
             cursor = Cursor(total, fingerprint)
-    pairs = [(each, f"{folder}/{name_of(each)}") for each in transfer.inputs]
+    pairs = [(each, fenced(f"{folder}/{name_of(each)}")) for each in transfer.inputs]
     if cursor and not (copy := Copier(cursor, until)).run(pairs):
         return Partway(copy.cursor)
     try:
@@ -100,24 +101,35 @@ def name_of(source: str) -> str:
     return os.path.basename(os.path.normpath(source))
 
 
-def objection(inputs: tuple[str, ...], folder: str, names: Names) -> str | None:
+def objection(transfer: Transfer, folder: str, names: Names) -> str | None:
+    """Links are followed here, since admission has seen only the paths' text."""
     sources: dict[str, str] = {}
-    for source in inputs:
+    folder, own = os.path.realpath(folder), os.path.realpath(transfer.uploads or "/")
+    every = os.path.dirname(own)
+    has_uploads = transfer.uploads is not None and os.path.isdir(every)
+    for source in transfer.inputs:
         if sources.setdefault(name_of(source), source) != source:
             return f"the inputs {sources[name_of(source)]} and {source} have the same name"
         with trees.reading(source):
             names.exists(source)  # A job on another host may just have made it.
             real = os.path.realpath(source, strict=True)
-        if os.path.commonpath([real, os.path.realpath(folder)]) == real:
+        if _holds(real, folder):
             return f"the input {source} contains the job's own working directory"
+        if has_uploads and (_holds(real, every) or _holds(every, real)) and not _holds(own, real):
+            why = "an upload is private to whoever sent it"
+            return f"the input {source} leads to others' uploads, and {why}"
     return None
 
 
-def read_script(path: str, most: int) -> bytes | Trouble:
-    """The file that a job's script came from, as it is now."""
+def _holds(folder: str, path: str) -> bool:
+    return os.path.commonpath([folder, path]) == folder
+
+
+def read_file(path: str, most: int) -> bytes | Trouble:
+    """The start of a file that a user has named, such as a script. A pipe cannot hold it up."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode) or path == os.devnull:
                 return file.read(most)
     except OSError as error:
         return Trouble(f"cannot read {path}: {error.strerror}")

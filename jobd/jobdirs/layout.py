@@ -4,6 +4,8 @@ import re
 
 from msgspec import Struct
 
+from jobd.wire.sbatch.lookalikes import LOOK_ALIKES
+
 STAMP = ".jobd"
 SHARD_SIZE = 1000
 STREAMS = ("out", "err")  # What `Layout.log` is called with, and so what a purge removes.
@@ -24,6 +26,10 @@ class Layout(Struct, frozen=True):
     def attrs_folder(self) -> str:
         """Apart from the markers, so that it can be watched for local jobs too."""
         return f"{self.home}/attrs"
+
+    @property
+    def slurm_tools(self) -> str:
+        return f"{self.home}/{LOOK_ALIKES}"
 
     def shard(self, job: int) -> str:
         """The watched folder that holds this job's job directories, among others'."""
@@ -48,9 +54,12 @@ class Layout(Struct, frozen=True):
     def log(self, job: int, attempt: int, stream: str) -> str:
         return f"{self.home}/logs/{job // SHARD_SIZE}/{job}.{attempt}.{stream}"
 
+    def uploads(self, owner: int) -> str:
+        """`owner` sent them, who is not `uid` where all jobs run as the daemon's user."""
+        return f"{self.home}/uploads/{owner}"
+
     def upload(self, owner: int, name: str) -> str:
-        """`owner` sent it, who is not `uid` where all jobs run as the daemon's user."""
-        return f"{self.home}/uploads/{owner}/{name}"
+        return f"{self.uploads(owner)}/{name}"
 
     def upload_draft(self, owner: int, name: str) -> str:
         return f"{self.upload(owner, name)}.draft"

@@ -14,6 +14,7 @@ from jobd.jobdirs import caches
 from jobd.jobdirs.files import fetch_size
 from jobd.jobdirs.markerfiles import EXITED, OPENED, STARTED, read_fields
 from jobd.jobdirs.records import Trouble
+from jobd.jobdirs.soundings import nearest
 
 # These come from a mount or a host that may recover. Clients retry them, and no other fault.
 _TEMPORARY = (
@@ -183,6 +184,4 @@ def _written(job_dir: str, stream: str) -> int:
 
 
 def _is_on_a_network_mount(path: str) -> bool:
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return network_file_system(path) is not None
+    return network_file_system(nearest(path)) is not None

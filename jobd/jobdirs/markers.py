@@ -11,7 +11,7 @@ from functools import cache
 import msgspec
 from msgspec.structs import replace
 
-from jobd.host.agent import progress
+from jobd.host.agent import fenced, progress
 from jobd.jobdirs import attrs, caches, stamp
 from jobd.jobdirs.files import sync
 from jobd.jobdirs.layout import Layout
@@ -22,6 +22,7 @@ from jobd.jobdirs.markerfiles import (
     FAILED,
     KILLED,
     LOCK,
+    NEAR_LIMIT,
     REQUEUED,
     STARTED,
     VACATE,
@@ -78,6 +79,8 @@ def _inspect(job_dir: str, inspection: Inspection, own_cache_time: Callable[[], 
         return Markers(_UNREADABLE, False if inspection.probe_lock else None, lockless=True)
     if inspection.cancel:
         _leave_word(job_dir, CANCEL)
+    if inspection.near_limit:
+        _leave_word(job_dir, NEAR_LIMIT)
     if inspection.vacate:
         _leave_word(job_dir, VACATE)
     if inspection.take_claim and STARTED not in _listed(job_dir):
@@ -119,7 +122,7 @@ def _with_attrs(layout: Layout, inspection: Inspection, markers: Markers) -> Mar
     if changes:
         try:
             for each in paths:
-                attrs.update(each, changes)
+                attrs.update(fenced(each), changes)
         except OSError as error:  # The job's end must still be seen.
             failure = f"cannot write the attribute file: {error.strerror}"
     values, trouble = attrs.read(paths[-1])

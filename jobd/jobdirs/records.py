@@ -45,6 +45,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     umask: int | None = None
     limits: dict[str, int] = {}  # Soft ones, by the names in `wire.surroundings`. -1 is unlimited.
     notes: dict[str, str] = {}  # From `ScriptWishes`.
+    first_on_path: str = ""  # Folders to put before whatever PATH it would have.
 
 
 class Maker(StrEnum):
@@ -110,6 +111,7 @@ class Inspection(Struct, frozen=True):
     job: int
     token: str
     cancel: bool = False  # Write `.CANCEL`.
+    near_limit: bool = False  # Write `.NEAR_LIMIT`.
     vacate: bool = False  # Write `.VACATE`.
     take_claim: bool = False
     probe_lock: bool = False
@@ -187,6 +189,7 @@ class Transfer(Struct, frozen=True, kw_only=True):
     token: str
     cwd: str | None  # None for its working directory.
     inputs: tuple[str, ...] = ()
+    uploads: str | None = None  # The folder of its owner's, which lies beside other owners'.
     creates: tuple[str, ...] = ()
     collect_to: str | None = None
     umask: int = 0o022

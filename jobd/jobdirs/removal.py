@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from jobd.host.agent import check_fence, progress
+from jobd.host.agent import check_fence, fenced, progress
 from jobd.jobdirs import stamp
 from jobd.jobdirs.files import identify, same_identity
 from jobd.jobdirs.layout import STREAMS, Layout
@@ -50,9 +50,14 @@ def remove(layout: Layout, removals: list[Removal]) -> list[Trouble | None]:
             answers.append(Trouble(str(kept)))
         else:
             answers.append(None)
-    # Had the mount gone meanwhile, everything would seem to have been removed.
-    stamp.verify(layout.root, layout.stamp)
+    _insist_on_truth(layout)
     return answers
+
+
+def _insist_on_truth(layout: Layout) -> None:
+    """Had the mount or the fence gone meanwhile, everything would seem to have been removed."""
+    check_fence()
+    stamp.verify(layout.root, layout.stamp)
 
 
 def discard_submissions(layout: Layout, tokens: list[str]) -> None:
@@ -98,7 +103,7 @@ def _discard(layout: Layout, paths: list[str]) -> None:
             _delete(layout.home, path)
         except _Kept as kept:
             failure = failure or kept
-    stamp.verify(layout.root, layout.stamp)
+    _insist_on_truth(layout)
     if failure:
         raise failure
 
@@ -136,15 +141,15 @@ def _delete(home: str, path: str, identity: str = UNSEEN, only_if_empty: bool = 
             found = identify(name, parent)
             if found is None or not same_identity(found, identity):
                 raise _Kept(path, "it is not the directory that jobd made")
-        check_fence()  # After a pause, the name could be that of a retried job's new directory.
+        check_fence()
+        # After a pause, the name could be that of a retried job's new directory.
+        name = fenced(name, parent)
         if _try_to_remove(parent, name):
             return
         if only_if_empty:
             raise _Kept(path, "it is not empty")
         with _entered(parent, name) as top:
-            check_fence()
             _Tree(top).empty(path)
-        check_fence()
         os.rmdir(name, dir_fd=parent)
 
 

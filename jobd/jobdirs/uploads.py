@@ -109,7 +109,7 @@ def finish(layout: Layout, owner: int, ids: list[str]) -> list[str]:
         Path(layout.upload_tally(owner, each)).unlink(missing_ok=True)
         os.rename(draft, final)
     if len(wrong) < len(ids):
-        folder = os.path.dirname(layout.upload(owner, ids[0]))
+        folder = layout.uploads(owner)
         for path in (folder, os.path.dirname(folder), layout.home, layout.root):
             with suppress(PermissionError):
                 sync(path)

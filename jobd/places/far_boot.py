@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 MANIFEST = "manifest.json"  # In each bundle: its files' sizes.
 OLDEST_MSGSPEC = (0, 19)
 SERVING = b'{"jobd": "is serving"}\n'
-_CACHE = "~/.cache/jobd"  # Not by XDG_CACHE_HOME, which is often a disk that nodes do not share.
+CACHE = "~/.cache/jobd"  # Not by XDG_CACHE_HOME, which is often a disk that nodes do not share.
 # These describe one session, and would mislead a job.
 _OF_THE_SESSION = ("SSH_", "XDG_SESSION_", "XDG_RUNTIME_DIR=", "DBUS_SESSION_", "DISPLAY=")
 _OF_THE_SHELL = ("_=", "PWD=", "OLDPWD=", "SHLVL=", "TERM=")
@@ -43,7 +43,7 @@ def _facts() -> dict[str, object]:
         "user": pwd.getpwuid(os.geteuid()).pw_name,
         "uid": os.geteuid(),
         "home": os.path.expanduser("~"),
-        "cache": os.path.expanduser(_CACHE),
+        "cache": os.path.expanduser(CACHE),
         "host": os.uname().nodename,
         "environment": _environment(),
         "python": sys.executable,
@@ -82,13 +82,15 @@ def _install(folder: str, archive: bytes) -> None:
 
 def _load(order: dict[str, Any], archive: bytes, path: list[str]) -> dict[str, str]:
     """Says what is in the way, if anything is."""
-    cache = os.path.expanduser(_CACHE)
+    cache = os.path.expanduser(CACHE)
     if archive:
         try:
             _install(f"{cache}/{order['sent']}", archive)
         except OSError as error:
             return {"error": f"cannot put jobd's code in {cache}: {error.strerror}"}
     for name in order["bundles"]:
+        with suppress(OSError):
+            os.utime(f"{cache}/{name}")  # It is in use, and is not to expire.
         if not _is_whole(f"{cache}/{name}"):
             return {"missing": name}
     sys.path[:] = [*(f"{cache}/{name}" for name in order["bundles"]), *path]

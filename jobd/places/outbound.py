@@ -8,13 +8,13 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobd.jobdirs import inputs, removal, results, stamp, trees
+from jobd.jobdirs import inputs, results, stamp, trees
 from jobd.jobdirs.caches import Names
 from jobd.jobdirs.copying import in_slices
 from jobd.jobdirs.files import make_folder
 from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Cursor, Hindered, Partway, Transfer, Transferred, Trouble
-from jobd.places import inbound
+from jobd.places import expiry, inbound
 from jobd.places.parcels import Parcel
 from jobd.places.receiving import whole_name
 
@@ -59,7 +59,7 @@ def survey(transfers: list[Transfer]) -> list[Survey]:
         if why := results.why_uncollectable(transfer) or inbound.why_linked(transfer):
             return Survey(Cursor(0), refusal=Trouble(why))
         try:
-            if why := inputs.objection(transfer.inputs, "/", names):
+            if why := inputs.objection(transfer, "/", names):
                 return Survey(Cursor(0), Trouble(why))
             fingerprint, total = look(transfer.inputs)
             return Survey(Cursor(total, fingerprint, keys=tuple(map(key, transfer.inputs))))
@@ -115,15 +115,5 @@ def _missing(cache: str, cursor: Cursor) -> tuple[str, ...]:
 def expire(layout: Layout, folder: str, age: float) -> None:
     """Runs there, and removes the inputs that no job has asked for in so many seconds."""
     stamp.check(layout)
-    if not os.path.isdir(folder):
-        return
-    os.utime(folder)
-    now = os.stat(folder).st_mtime  # By the file server's clock, which set the others.
-    for name in os.listdir(folder):
-        with suppress(FileNotFoundError):
-            if name.startswith(removal.DRAFT):
-                removal.discard_draft(f"{folder}/{name}")
-            elif os.lstat(f"{folder}/{name}").st_mtime < now - age:
-                # It goes in one step, so that no job takes the half of it for the whole.
-                os.rename(f"{folder}/{name}", gone := f"{folder}/{removal.DRAFT}{name}")
-                removal.discard_draft(gone)
+    if os.path.isdir(folder):
+        expiry.expire(folder, age)

@@ -40,6 +40,7 @@ class Description(Struct, frozen=True, omit_defaults=True, kw_only=True):
     # Where its script came from, and the `cwd` and `submit_dir` with which that was read.
     script_path: str | None = None
     origin: tuple[str | None, str | None] | None = None
+    sbatch: tuple[str, ...] | None = None  # As in `Spec`.
     labels: dict[str, str] = {}
     application: str | None = None  # Its directory.
     array: tuple[int, int, int, int] | None = None  # Count, lowest and highest index, and step.
@@ -263,7 +264,7 @@ class Job(Struct, eq=False, gc=False, kw_only=True):
     message: str | None = None
     number: int = 1  # Of the current attempt, or of the next.
     attempt: Attempt | None = None
-    setbacks: int = 0  # Voided attempts that count towards giving up.
+    setbacks: int = 0  # Attempts in a row that got nowhere. They count towards giving up.
     stop: Stop | None = None
     keep: bool = False
     workdir_identity: str | None = None

@@ -88,6 +88,7 @@ class Recipe(Struct, gc=False):
     array_id: int | None = None
     array_index: int | None = None
     attrs: dict[str, str] = {}
+    owner: int = -1  # Who submitted it.
     restarts: int = 0  # How many of its last attempts were cut short with work still to do.
 
 
@@ -242,21 +243,26 @@ def keys(owner: int, names: Collection[str]) -> Reading[list[Key]]:
 
 
 def content(ids: Collection[int]) -> Reading[Content]:
-    query = f"""SELECT id, body, policy, array_id, array_index, attrs
+    query = f"""SELECT id, body, policy, array_id, array_index, attrs, owner
                 FROM jobs JOIN descriptions ON digest = description WHERE id IN {EACH}"""
     rows = yield query, (to_json(list(ids)),)
     decoded = {body: decode(body, type=Description) for body in {row["body"] for row in rows}}
     digests = {digest for each in decoded.values() for digest in each.blobs}
     blobs = yield f"SELECT digest, data FROM blobs WHERE digest IN {EACH}", (to_json(digests),)
     recipes = {
-        job: Recipe(decoded[body], shared(policy, Policy), array, index, decode(attrs or "{}"))
-        for job, body, policy, array, index, attrs in rows
+        job: Recipe(decoded[body], shared(policy, Policy), array, index, decode(attrs or "{}"), uid)
+        for job, body, policy, array, index, attrs, uid in rows
     }
+    return Content(recipes, dict(map(tuple, blobs)))
+
+
+def content_with_restarts(ids: Collection[int]) -> Reading[Content]:
+    recipes = (found := (yield from content(ids))).jobs
     query = f"""SELECT job, reason FROM attempts WHERE job IN {EACH} AND claimed_by = 'job'
                 ORDER BY job, number"""
     for job, reason in (yield query, (to_json(list(recipes)),)):
         recipes[job].restarts = recipes[job].restarts + 1 if reason in _RESTARTS else 0
-    return Content(recipes, dict(map(tuple, blobs)))
+    return found
 
 
 def baselines(ids: Collection[int]) -> Reading[dict[int, Row]]:

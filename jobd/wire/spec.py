@@ -46,6 +46,8 @@ class Spec(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     script_encoding: Literal["utf-8", "latin-1"] = "utf-8"
     script_name: Word | None = None  # The name of its file, after which a job may be named.
     script_path: Path | None = None  # That file, which a retry compares and can read again.
+    # From the `sbatch` look-alike: options that stand in for the script's lines, on any backend.
+    sbatch: Annotated[tuple[str, ...], Bounded] | None = None
     application: Word | None = None  # A configured one. `command` then holds its arguments.
     name: Word | None = None
     backend: Word | None = None

@@ -21,7 +21,7 @@ def results(done):
 def test_every_field_of_a_spec_has_an_option():
     names = {o.name for group in main.load("submit").options.values() for o in group}
     spelled_otherwise = {"command", "script_encoding", "labels", "inputs"}
-    for_programs = {"templated", "max_running_key"}
+    for_programs = {"templated", "max_running_key", "sbatch"}
     assert set(Spec.__struct_fields__) - names == {*spelled_otherwise, *for_programs, *SURROUNDINGS}
 
 

@@ -6,6 +6,7 @@ that has reached the batch system.
 """
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -63,8 +64,8 @@ class RemoteDaemon(Daemon):
         return [(replace(info, place=BACKEND), its) for info, its in super()._backends(settings)]
 
     def _places(self, place):
-        """The daemon's own place is left out, since nothing may be asked of it."""
-        place.name, places = BACKEND, Places(None)
+        """The daemon's own place has only a layout, since no work may be asked of it."""
+        place.name, places = BACKEND, Places(SimpleNamespace(layout=place.layout))
         places.remote[BACKEND] = place
         return places
 

@@ -33,13 +33,14 @@ from jobd.drivers.contract import (
     Vetting,
 )
 from jobd.drivers.descriptions import Template
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import identifier
 from jobd.drivers.gria import in_job_dir
 from jobd.drivers.gria.calls import Call, Result
 from jobd.drivers.gria.files import templates_of
 from jobd.drivers.plugins.faults import PluginFault
 from jobd.host.agents import AgentError
 from jobd.jobdirs import frame
+from jobd.wire.directives import single_line
 from jobd.wire.terms import Resources
 from jobd.wire.views import Usage
 

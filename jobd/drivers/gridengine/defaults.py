@@ -2,7 +2,9 @@
 
 import os
 import re
-import stat
+
+from jobd.jobdirs.inputs import read_file
+from jobd.jobdirs.records import Trouble
 
 _LARGEST = 1 << 20
 _MOST_FILES = 20
@@ -34,12 +36,7 @@ def read(paths: list[str], cwd: str) -> dict[str, str]:
 
 
 def _text(path: str) -> str | None:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # A pipe would never open.
-            return None
-        with open(path, "rb") as file:
-            data = file.read(_LARGEST + 1)
-    except (OSError, ValueError):
+    if "\0" in path or isinstance(data := read_file(path, _LARGEST + 1), Trouble):
         return None
     if len(data) > _LARGEST:
         raise ValueError(f"{path} is too large for a file of options")

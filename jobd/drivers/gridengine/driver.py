@@ -56,7 +56,6 @@ from jobd.drivers.skeleton import (
     plan_each,
     suits_an_ended_job,
 )
-from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.jobdirs.frame import FrameSettings
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
@@ -143,12 +142,8 @@ class GridEngineDriver(QueueDriver[Entry]):
         home = env.get("HOME", "/")
         cwd, files = origin.cwd or home, defaults.request_files(env, home, origin.cwd)
         wanted = [*files, *defaults.included(script, cwd)]
-        try:
-            texts = await self.context.agents.call(
-                origin.uid, FILE_DEADLINE, defaults.read, wanted, cwd
-            )
-        except AgentError as error:
-            raise DriverError(f"cannot read qsub's default options: {error}") from None
+        failure = "cannot read qsub's default options"
+        texts = await self.context.work(origin.uid, failure, defaults.read, wanted, cwd)
         setting = scripts.Setting(
             origin=origin,
             accounts=self.context.accounts,

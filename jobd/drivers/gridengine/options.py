@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_options
+from jobd.drivers.directives import booked, by_name, clock_seconds, sole, words_in_lines
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = by_name(
@@ -53,7 +53,7 @@ CLEAR = Option("clear")
 
 def parse(lines: Iterable[str]) -> list[Option]:
     """From lines that are quoted as for a shell. Raises ValueError. qsub judges unknown options."""
-    return from_groups(_grouped(word for line in lines for word in split_options(line, False)))
+    return from_groups(_grouped(words_in_lines(lines)))
 
 
 def from_groups(groups: Iterable[list[str]]) -> list[Option]:

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from jobd.drivers.contract import Origin, ScriptWishes
-from jobd.drivers.directives import find_directives
 from jobd.drivers.gridengine import options, variables
 from jobd.drivers.gridengine.options import CLEAR, UNFIT_IN_NAMES, Option
 from jobd.drivers.gridengine.shells import Start
 from jobd.drivers.gridengine.site import Site
 from jobd.drivers.gridengine.syntax import Files
 from jobd.places.accounts import OWN_ACCOUNTS, Accounts
+from jobd.wire.directives import find_directives
 from jobd.wire.placeholders import ALL, INDEX, escape, pieces, variable
 from jobd.wire.units import parse_array
 

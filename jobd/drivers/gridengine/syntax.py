@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from jobd.drivers.directives import single_line
 from jobd.drivers.gridengine.options import Option, from_groups
+from jobd.wire.directives import single_line
 
 _FLAGS = ("clear", "cwd", "h", "hard", "help", "notify", "soft", "terse", "V", "verify")
 _WITH_A_VALUE = (

@@ -29,7 +29,7 @@ from jobd.drivers.contract import (
     Tracked,
     Verb,
 )
-from jobd.drivers.directives import avoided, identifier, single_line
+from jobd.drivers.directives import avoided, identifier
 from jobd.drivers.htcondor import ads, controls, machines, queue, replies, states, submitting
 from jobd.drivers.htcondor.ads import Ad
 from jobd.drivers.recall import History
@@ -38,6 +38,7 @@ from jobd.drivers.skeleton import Plan, QueueDriver, plan_each
 from jobd.host.commands import Completed
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.directives import single_line
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from jobd.drivers.batch import job_name, native_name
 from jobd.drivers.contract import Submission
-from jobd.drivers.directives import find_directives, identifier, mebibytes, single_line
+from jobd.drivers.directives import identifier, mebibytes
 from jobd.drivers.htcondor.ads import among, quoted
+from jobd.wire.directives import find_directives, single_line
 from jobd.wire.terms import Resources
 
 SLOT = "JOBD_CONDOR_SLOT"

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, by_name, clock_seconds, find_directives, single_line
+from jobd.drivers.directives import booked, by_name, clock_seconds
+from jobd.wire.directives import find_directives, single_line
 
 Keywords = dict[str, str]
 

@@ -1,14 +1,17 @@
 """Putting a launch into a runner's terms."""
 
+import os
 import signal
+from shlex import quote
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from jobd.drivers.containers import ContainerSettings, contained
 from jobd.drivers.contract import Action, DriverError, Submission, Verb
 from jobd.drivers.local.pool import Sender
 from jobd.drivers.local.protocol import Order
 from jobd.jobdirs.records import Launch
+from jobd.wire.placeholders import with_variables
 
 VERBS = frozenset({Verb.CANCEL, Verb.SUSPEND, Verb.RESUME, Verb.SIGNAL, Verb.MODIFY, Verb.START})
 ONLY_THE_LIMIT = "modify anything but a running job's time limit"
@@ -40,6 +43,14 @@ def request_for(action: Action) -> dict[str, object] | None:
 
 def make_order(submission: Submission, launch: Launch, settings: ContainerSettings) -> Order:
     """The pool adds its devices when it starts."""
+    if launch.stdin:
+        source = with_variables(launch.stdin, lambda name: f'"${name}"', quote)
+        launch = replace(
+            launch, argv=("/bin/sh", "-c", f'exec "$@" <{source}', "jobd", *launch.argv)
+        )
+    if launch.first_on_path:
+        usual = (submission.environments[launch.environment] | launch.env).get("PATH", os.defpath)
+        launch = replace(launch, env=launch.env | {"PATH": f"{launch.first_on_path}:{usual}"})
     launch = contained(launch, submission, settings)
     return Order(
         kind="run",

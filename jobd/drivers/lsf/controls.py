@@ -3,12 +3,13 @@
 import shlex
 
 from jobd.drivers.contract import Action, Management, Task, Verb
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import identifier
 from jobd.drivers.lsf import options, request
 from jobd.drivers.lsf.jobs import Record
 from jobd.drivers.lsf.settings import LsfSettings
 from jobd.drivers.rows import Progress, Row
 from jobd.drivers.skeleton import Request
+from jobd.wire.directives import single_line
 
 _BADMIN = {
     Task.DRAIN_NODE: "hclose",

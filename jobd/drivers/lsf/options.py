@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, by_name, clock_seconds, sole, split_options
+from jobd.drivers.directives import booked, by_name, clock_seconds, sole, words_in_lines
 
 # Options that would break supervision, each with the end of a sentence that says why.
 RESERVED = by_name(
@@ -55,7 +55,7 @@ class Option(NamedTuple):
 
 
 def parse(lines: Iterable[str]) -> list[Option]:
-    return from_words([word for line in lines for word in split_options(line, False)])
+    return from_words(words_in_lines(lines))
 
 
 def from_words(words: list[str]) -> list[Option]:

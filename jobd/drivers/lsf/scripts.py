@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import asdict
 
 from jobd.drivers.contract import Origin, ScriptWishes
-from jobd.drivers.directives import find_directives, single_line
 from jobd.drivers.lsf import options
 from jobd.drivers.lsf.options import Option
 from jobd.places.accounts import OWN_ACCOUNTS, Accounts
+from jobd.wire.directives import find_directives, single_line
 from jobd.wire.placeholders import INDEX, escape, variable
 from jobd.wire.units import parse_array
 

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from jobd.drivers.contract import Action, Verb
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import identifier
 from jobd.drivers.pbsfamily import node, options
 from jobd.drivers.pbsfamily.dialect import Dialect, Fields, Options
 from jobd.drivers.pbsfamily.queue import JobId, unlisted_subjob
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, Request, plan_each
 from jobd.host.commands import Completed
+from jobd.wire.directives import single_line
 from jobd.wire.units import format_ids
 
 Command = tuple[str, ...]  # It is followed by ids.

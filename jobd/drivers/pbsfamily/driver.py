@@ -1,6 +1,5 @@
 """Which commands run, and when."""
 
-import grp
 import os
 import random
 import re
@@ -35,7 +34,7 @@ from jobd.drivers.contract import (
     Unknown,
     Verb,
 )
-from jobd.drivers.directives import identifier, single_line
+from jobd.drivers.directives import identifier
 from jobd.drivers.pbsfamily import (
     controls,
     node,
@@ -54,8 +53,10 @@ from jobd.drivers.recall import SiteFacts
 from jobd.drivers.rows import Progress, Row, Rows
 from jobd.drivers.skeleton import Plan, QueueDriver, Request
 from jobd.host.commands import Completed
+from jobd.host.users import group_name
 from jobd.jobdirs.frame import FrameSettings
 from jobd.jobdirs.records import Launch
+from jobd.wire.directives import single_line
 from jobd.wire.placeholders import variable
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
@@ -232,11 +233,7 @@ class FamilyDriver(QueueDriver[Fields]):
     async def _group_option(self, resources: Resources) -> list[str]:
         if resources.group is None or "-W group_list" in self.request(resources):
             return []
-        try:
-            name = (await run_sync(grp.getgrgid, resources.group)).gr_name
-        except KeyError:
-            name = str(resources.group)  # The server says what it makes of that.
-        return ["-W", f"group_list={name}"]
+        return ["-W", f"group_list={await run_sync(group_name, resources.group)}"]
 
     # Observing
 

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, clock_seconds, identifier, split_options
+from jobd.drivers.directives import booked, clock_seconds, identifier, words_in_lines
 from jobd.drivers.pbsfamily.dialect import Dialect, Options
 from jobd.wire.terms import Resources
 
@@ -46,7 +46,7 @@ def reserved(*groups: tuple[str, str]) -> dict[str, str]:
 
 def parse(lines: Iterable[str], dialect: Dialect) -> Options:
     """A later option replaces an earlier one. Raises ValueError."""
-    return dict(pairs([word for line in lines for word in split_options(line, False)], dialect))
+    return dict(pairs(words_in_lines(lines), dialect))
 
 
 def pairs(words: list[str], dialect: Dialect) -> Iterator[tuple[str, str]]:

@@ -7,9 +7,9 @@ import shlex
 from msgspec.structs import asdict
 
 from jobd.drivers.contract import Origin, ScriptWishes
-from jobd.drivers.directives import find_directives, late_notices, single_line
 from jobd.drivers.pbsfamily import options, outputs, variables
 from jobd.drivers.pbsfamily.dialect import Dialect, Options, Submitter
+from jobd.wire.directives import find_directives, late_notices, single_line
 from jobd.wire.units import parse_array
 
 PREFIX, PREFIX_VARIABLE = "#PBS", "PBS_DPREFIX"

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from jobd.drivers.contract import DriverError, Health, Management, NodeHealth, Task
-from jobd.drivers.directives import single_line
 from jobd.drivers.printed import seconds
 from jobd.wire.decoding import suggestion
+from jobd.wire.directives import single_line
 from jobd.wire.views import Node, Queue
 
 NODE_FIELDS = ("%N", "%R", "%T", "%C", "%m", "%E")

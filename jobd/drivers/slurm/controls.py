@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from jobd.drivers.contract import Action, Verb
-from jobd.drivers.directives import single_line
 from jobd.drivers.rows import Row
 from jobd.drivers.skeleton import Request, suits_an_ended_job
 from jobd.drivers.slurm import options
@@ -14,6 +13,7 @@ from jobd.drivers.slurm.queue import Job, targets
 from jobd.drivers.slurm.replies import Site
 from jobd.host.commands import Completed
 from jobd.wire.decoding import suggestion
+from jobd.wire.directives import single_line
 from jobd.wire.terms import Resources
 
 # Slurm can signal only the frame's process group, so these are the ones that the frame passes on.

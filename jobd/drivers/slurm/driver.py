@@ -51,9 +51,14 @@ from jobd.drivers.slurm import (
 )
 from jobd.drivers.slurm.client import Client
 from jobd.drivers.slurm.queue import Job
-from jobd.drivers.slurm.sbatch import FILE_PATIENCE, Sbatch
+from jobd.drivers.slurm.sbatch import Sbatch
+from jobd.host.commands import MAX_OUTPUT
 from jobd.jobdirs.frame import FrameSettings
-from jobd.jobdirs.records import Launch
+from jobd.jobdirs.inputs import read_file
+from jobd.jobdirs.records import Launch, Trouble
+from jobd.wire.sbatch import environment
+from jobd.wire.sbatch.lookalikes import NATIVE_SLURM
+from jobd.wire.sbatch.request import PREFIX
 from jobd.wire.terms import Resources
 from jobd.wire.views import Node, Queue, Usage
 
@@ -80,7 +85,7 @@ class SlurmDriver(QueueDriver[Job]):
         time_limit_unit=60,
         reports_failed_kills=True,
         directive_prefix="#SBATCH",
-        directive_pattern=f"(?:{scripts.PREFIX})",
+        directive_pattern=f"(?:{PREFIX})",
         resources=frozenset({"tasks", "gpu_type", "container", "group"}),
         rehearses=True,
         keeps_arrays=True,
@@ -131,10 +136,11 @@ class SlurmDriver(QueueDriver[Job]):
         vetting = await super().vet_from(origin, resources, script)
         if vetting.wishes is None or not (path := vetting.wishes.notes.get("export_file")):
             return vetting
-        done = await self.command("/bin/cat", path, uid=origin.uid, timeout=FILE_PATIENCE)
-        if done.status != 0:
-            raise ValueError(f"cannot read the file of --export-file: {done.complaint}")
-        env = exports.from_file(done.stdout) | vetting.wishes.inherited
+        failure = "cannot read the file of --export-file"
+        data = await self.context.work(origin.uid, failure, read_file, path, MAX_OUTPUT)
+        if isinstance(data, Trouble):
+            raise ValueError(f"--export-file: {data.message}")
+        env = environment.from_file(data.decode(errors="replace")) | vetting.wishes.inherited
         return replace(vetting, wishes=replace(vetting.wishes, inherited=env, inherits=False))
 
     def read_booking(self, resources: Resources) -> Booking:
@@ -164,6 +170,9 @@ class SlurmDriver(QueueDriver[Job]):
 
     def on_site(self, launch: Launch, resources: Resources) -> Launch:
         return sending.on_site(launch, self._site, resources.scripted)
+
+    def command_variables(self) -> dict[str, str]:
+        return {NATIVE_SLURM: "1"}
 
     def setup(self, submission: Submission) -> list[str]:
         return self._sending(submission).setup()

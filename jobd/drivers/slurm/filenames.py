@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from jobd.drivers.slurm import variables
 from jobd.wire.placeholders import escape, variable, variable_pieces
+from jobd.wire.sbatch.lookalikes import OWN_ID
 
 # What only the node knows, or what differs among the tasks of an array.
 _LETTERS = {
@@ -16,6 +17,7 @@ _NUMBERS = {
     "A": variables.ARRAY, "a": variables.INDEX, "j": "SLURM_JOB_ID", "J": "SLURM_JOB_ID",
     "b": variables.LAST_DIGIT, "r": variables.RESTARTS,
 }  # fmt: skip
+_OWN_IDS = {"A": variables.OWN_ARRAY, "j": OWN_ID, "J": OWN_ID}
 _TEXTS = {
     "x": "SLURM_JOB_NAME",
     "u": "SLURM_JOB_USER",
@@ -25,7 +27,9 @@ _TEXTS = {
 _NO_INDEX = 2**32 - 2  # Slurm's "not set".
 
 
-def in_placeholders(pattern: str, is_array: bool) -> str:
+def in_placeholders(pattern: str, is_array: bool, own_ids: bool = False) -> str:
+    """With `own_ids`, a job's id and its array's are jobd's, and not Slurm's."""
+    numbers = _NUMBERS | _OWN_IDS if own_ids else _NUMBERS
     if pattern.lower() == "none":
         return os.devnull
     if "\\" in pattern:
@@ -36,7 +40,7 @@ def in_placeholders(pattern: str, is_array: bool) -> str:
         width, letter = min(int(found[1] or 0), 10), found[2]
         if letter in "ab" and not is_array:
             return str(_NO_INDEX if letter == "a" else _NO_INDEX % 10).zfill(width)
-        if name := _NUMBERS.get(letter):
+        if name := numbers.get(letter):
             return variable(variables.padded(name, width) if width else name)
         if name := _TEXTS.get(letter):
             return variable(name)

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from jobd.drivers.contract import Booking
-from jobd.drivers.directives import booked, by_name, clock_seconds, identifier, split_options
-from jobd.drivers.slurm.syntax import Option, parse
+from jobd.drivers.directives import booked, by_name, clock_seconds, identifier, words_in_lines
+from jobd.wire.sbatch.request import overridden
+from jobd.wire.sbatch.syntax import Option, parse
 from jobd.wire.terms import Resources
 
 # Options that would break supervision, each with the end of a sentence that says why.
@@ -28,17 +29,9 @@ _FOR_SCRIPTS = by_name(
     ("wait quiet", "jobd needs the job's id at once"),
 )
 
-# sbatch refuses some of these in pairs, so a later one has to remove its rivals.
-_RIVALS = (
-    {"mem", "mem-per-cpu", "mem-per-gpu"},
-    {"cpus-per-task", "cpus-per-gpu"},
-    {"requeue", "no-requeue"},
-)
-_GPU_COUNTS = {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"}
 
-
-def _read(lines: Iterable[str]) -> list[Option]:
-    return parse(word for line in lines for word in split_options(line, comments=False))
+def read(lines: Iterable[str]) -> list[Option]:
+    return parse(words_in_lines(lines))
 
 
 def permitted(options: list[Option], in_script: bool = False) -> list[Option]:
@@ -55,12 +48,12 @@ def request(resources: Resources, priority: int, site: Sequence[str]) -> list[Op
     options = [Option("nice", str(-priority))] if priority < 0 else []
     for lines in (site, resources.directives, resources.native):
         in_script = resources.scripted and lines is resources.directives
-        options = overridden(options, permitted(_read(lines), in_script))
+        options = overridden(options, permitted(read(lines), in_script))
     return overridden(options, from_spec(resources))
 
 
 def booking(script: Sequence[str], native: Sequence[str] = ()) -> Booking:
-    last = dict([*_read(script), *_read(native)])
+    last = dict([*read(script), *read(native)])
     return booked(last.get("partition"), last.get("account"), seconds_in(last.get("time") or ""))
 
 
@@ -87,20 +80,3 @@ def from_spec(resources: Resources) -> list[Option]:
         "time": resources.time_limit and math.ceil(resources.time_limit / 60),
     }
     return [Option(name, str(value)) for name, value in values.items() if value]
-
-
-def overridden(earlier: list[Option], later: list[Option]) -> list[Option]:
-    beaten = {option.name for option in later}
-    beaten = beaten.union(*(rivals for rivals in _RIVALS if rivals & beaten))
-    if beaten & _GPU_COUNTS:
-        beaten |= _GPU_COUNTS
-        earlier = list(_without_gpus(earlier))
-    return [option for option in earlier if option.name not in beaten] + later
-
-
-def _without_gpus(options: list[Option]) -> Iterator[Option]:
-    for option in options:
-        if option.name != "gres" or option.value is None:
-            yield option
-        elif rest := [part for part in option.value.split(",") if not re.match(r"gpu\b", part)]:
-            yield Option("gres", ",".join(rest))

@@ -11,7 +11,7 @@ from jobd.drivers.slurm import replies
 from jobd.drivers.slurm.queue import Job
 from jobd.drivers.slurm.sending import Sending
 
-FILE_PATIENCE = 5.0  # Seconds, for a look at a user's file.
+_FILE_PATIENCE = 5.0  # Seconds, for a look at a user's file.
 _OPENABLE = """for file; do
     [ "$file" = /dev/null ] || { [ -f "$file" ] && [ -w "$file" ]; } ||
         { [ ! -e "$file" ] && [ -d "${file%/*}/" ] && [ -w "${file%/*}/" ]; } || exit 1
@@ -70,7 +70,7 @@ class Sbatch:
         with suppress(DriverError):
             done = await self._driver.command(
                 "/bin/sh", "-c", _OPENABLE, "sh", *(each.replace("%%", "%") for each in files),
-                uid=submission.uid, group=submission.resources.group, timeout=FILE_PATIENCE,
+                uid=submission.uid, group=submission.resources.group, timeout=_FILE_PATIENCE,
             )  # fmt: skip
             return files if done.status == 0 else None
         return None

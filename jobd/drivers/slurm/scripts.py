@@ -5,13 +5,11 @@ import os
 from msgspec.structs import asdict
 
 from jobd.drivers.contract import Origin, ScriptWishes
-from jobd.drivers.directives import find_directives, late_notices
-from jobd.drivers.slurm import exports, filenames, options, syntax, translation
-from jobd.drivers.slurm.syntax import Option
-from jobd.wire.limits import MAX_ARRAY_SIZE, MAX_RANGES
-from jobd.wire.units import format_ids, parse_array
+from jobd.drivers.slurm import exports, filenames, options
+from jobd.wire.sbatch import environment, request, syntax
+from jobd.wire.sbatch.request import Request
+from jobd.wire.sbatch.syntax import Option
 
-PREFIX = r"#SBATCH(?=[\s-]|$)|#SLURM(?=[ \t]*-)"
 _CARRIED_OUT = {
     "job-name", "array", "chdir", "output", "error", "input", "open-mode", "export", "export-file",
     "umask",
@@ -25,15 +23,14 @@ _NO_CALLER = Origin()
 
 
 def read_script(script: str, origin: Origin = _NO_CALLER) -> ScriptWishes | None:
-    directives = find_directives(script, PREFIX)
-    words = (word for each in directives if not each.late for word in syntax.words_of(each.text))
-    asked, defaults = syntax.parse(words, strict=True), _defaults(origin)
-    foreign = None
-    if "ignore-pbs" not in dict([*asked, *defaults]):
-        foreign = translation.translated(script, dict(asked).get("export"))
-    if not directives and foreign is None:
+    is_from_look_alike = origin.sbatch is not None
+    if origin.sbatch is not None:
+        read = Request(syntax.parse(origin.sbatch, strict=True), [], True, False)
+    else:
+        read = request.of_script(script, _defaults(origin))
+    if not (read.has_own_lines or read.has_foreign_lines):
         return None
-    asked = options.overridden(asked + (foreign or []), defaults)
+    asked = read.options
     given = dict(options.permitted(asked, in_script=True))
     own = {name: value for name, value in given.items() if name in _CARRIED_OUT}
     if missing := [name for name, value in own.items() if not value]:
@@ -48,12 +45,12 @@ def read_script(script: str, origin: Origin = _NO_CALLER) -> ScriptWishes | None
         kept.append(Option("export", "NIL" if f"{own['export']}".upper() == "NIL" else "NONE"))
     lines = tuple(map(str, kept))
 
-    array = _array(own["array"] or "") if "array" in own else None
+    array = request.array_in(own["array"] or "") if "array" in own else None
     is_array = origin.is_array or array is not None
     usual = "slurm-%A_%a.out" if is_array else "slurm-%j.out"
     output = own.get("output", usual if origin.cwd or "chdir" in own else None)
     stdout, stderr, stdin = (
-        pattern and filenames.in_placeholders(pattern, is_array)
+        pattern and filenames.in_placeholders(pattern, is_array, is_from_look_alike)
         for pattern in (output, own.get("error"), own.get("input"))
     )
     mode = (own.get("open-mode") or "")[:1].lower()
@@ -81,15 +78,15 @@ def read_script(script: str, origin: Origin = _NO_CALLER) -> ScriptWishes | None
         umask=_umask(own["umask"] or "") if "umask" in own else None,
         notes={name: value for name, value in notes.items() if value},
         notices=(
-            *late_notices(directives, "#SBATCH"),
+            *read.notices,
             *(notice for name, notice in _NOTICES.items() if name in given),
         ),
-        translated=not directives,
+        translated=not read.has_own_lines,
     )
 
 
 def _defaults(origin: Origin) -> list[Option]:
-    defaults = exports.defaults(origin.env)
+    defaults = environment.defaults(origin.env)
     for variable, option in defaults.items():
         try:
             syntax.words_of(str(option))
@@ -113,20 +110,6 @@ def _path(given: str, origin: Origin) -> str:
     if not (origin.cwd or os.path.isabs(given)):
         raise ValueError(f"the file {given!r} needs a cwd to start from")
     return os.path.join(origin.cwd or "/", given)
-
-
-def _array(text: str) -> str:
-    """Slurm also takes brackets, an index twice, and `%0` for no limit."""
-    spans, _, limit = text.replace("[", "").replace("]", "").partition("%")
-    throttle = f"%{limit}" if limit.strip("0") else ""
-    indices: set[int] = set()
-    count = 0
-    for span in spans.split(",", MAX_RANGES):
-        some = parse_array(span + throttle)[0]
-        indices.update(some)
-        if (count := count + len(some)) > MAX_ARRAY_SIZE:
-            raise ValueError(f"an array may have at most {MAX_ARRAY_SIZE:,} jobs")
-    return (spans if len(indices) == count else format_ids(indices)) + throttle
 
 
 def _umask(text: str) -> int:

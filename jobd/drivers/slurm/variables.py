@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from jobd.jobdirs.records import Launch
 from jobd.wire.placeholders import variable_pieces
+from jobd.wire.sbatch.lookalikes import NATIVE_SLURM, OWN_ID, raw_id
 
 INDEX = "SLURM_ARRAY_TASK_ID"
-# These four are for file names.
+# These five are for file names.
 ARRAY = "JOBD_SLURM_ARRAY"  # The array's id, or else the job's.
 HOST = "JOBD_SLURM_HOST"  # The node's name, or before Slurm 25.11 its host's.
 LAST_DIGIT = "JOBD_SLURM_DIGIT"
 RESTARTS = "JOBD_SLURM_RESTARTS"
+OWN_ARRAY = "JOBD_SLURM_OWN_ARRAY"  # As `ARRAY`, but the id is jobd's.
 MESSAGES = "JOBD_SLURM_MESSAGES"  # The file in which Slurm speaks of the job, unless it is stderr.
 RUN = "SLURM_RESTART_COUNT"
 _OPEN_MODE = "SLURM_OPEN_MODE"  # srun heeds it, so it must be the script's and not jobd's.
@@ -54,6 +56,8 @@ def of_launch(launch: Launch) -> dict[str, str]:
         values |= {f"SLURM_ARRAY_TASK_{part}": str(value) for part, value in facts.items()}
     index = launch.index or 0
     numbers = {INDEX: index, LAST_DIGIT: index % 10, RESTARTS: launch.restarts}
+    first = array.first_job if array else None
+    numbers |= {OWN_ID: raw_id(launch.job, first), OWN_ARRAY: first or launch.job}
     for name in _in_paths([launch]):
         width, plain = unpadded(name)
         if plain in numbers and name != INDEX:
@@ -72,7 +76,9 @@ def on_the_node(launches: Sequence[Launch], version: str) -> list[str]:
         lines = [f"case ${INDEX} in {'|'.join(lone)}) {hide} ;; esac"]
     else:
         lines = [show]
-    lines.append(f"export {ARRAY}=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}")
+    lines.append(f"export {ARRAY}=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}} {NATIVE_SLURM}=1")
+    if any(OWN_ID in launch.env for launch in launches):  # Their `srun` puts these two back.
+        lines.append('export JOBD_SLURM_JOB=$SLURM_JOB_ID JOBD_SLURM_CONF="${SLURM_CONF-}"')
     for name in _in_paths(launches):
         width, plain = unpadded(name)
         if name == HOST:

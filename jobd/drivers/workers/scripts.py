@@ -8,11 +8,11 @@ import os
 
 from msgspec.structs import replace
 
-from jobd.drivers.contract import DriverError, Origin, ScriptWishes, Vetting
+from jobd.drivers.base import Driver
+from jobd.drivers.contract import Origin, ScriptWishes, Vetting
 from jobd.drivers.workers import post
 from jobd.drivers.workers.settings import WorkersSettings
 from jobd.drivers.workers.systems.base import System, Unfit
-from jobd.host.agents import FILE_DEADLINE, AgentError
 from jobd.wire.placeholders import words_in
 from jobd.wire.terms import Resources
 
@@ -38,14 +38,18 @@ async def vet(
     notices = [f"{prefix} {each} is ignored in a worker" for each in ignored]
     if wishes.queue not in (None, size.queue):
         notices.append(f"the script's queue {wishes.queue} is ignored: it runs where a worker does")
-    # The batch system would give a job that inherits nothing the variables of a login.
-    login = {} if wishes.inherits else parent.context.accounts.login_environment(origin.uid)
     wishes = replace(
         await _with_whole_paths(system, origin, wishes),
         notices=(*wishes.notices, *notices),
-        inherited=login | wishes.inherited,
+        inherited=inherited_at(parent, origin, wishes),
     )
     return Vetting(settings.refusal(asked), wishes, resources=asked)
+
+
+def inherited_at(driver: Driver, origin: Origin, wishes: ScriptWishes) -> dict[str, str]:
+    """A batch system would give a job that inherits nothing the variables of a login."""
+    login = {} if wishes.inherits else driver.context.accounts.login_environment(origin.uid)
+    return login | wishes.inherited
 
 
 async def _with_whole_paths(system: System, origin: Origin, wishes: ScriptWishes) -> ScriptWishes:
@@ -59,11 +63,8 @@ async def _with_whole_paths(system: System, origin: Origin, wishes: ScriptWishes
         there = os.path.join(origin.cwd or "", wishes.cwd or "", path)
         is_folder = path.endswith("/")
         if not is_folder and os.path.isabs(there) and not words_in(path):
-            try:
-                call = system.parent.context.agents.call
-                is_folder = await call(origin.uid, FILE_DEADLINE, post.is_folder, there)
-            except AgentError as error:
-                raise DriverError(f"cannot look at {there}: {error}") from None
+            failure, context = f"cannot look at {there}", system.parent.context
+            is_folder = await context.work(origin.uid, failure, post.is_folder, there)
         return os.path.join(path, name) if is_folder else path
 
     return replace(

@@ -2,7 +2,6 @@
 
 import re
 from fnmatch import translate
-from shlex import quote
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from jobd.drivers.slurm.variables import HOST
 from jobd.drivers.torque.driver import TorqueDriver
 from jobd.drivers.workers.systems.base import Standing, System
 from jobd.jobdirs.records import Launch
-from jobd.wire.placeholders import variable, with_variables
+from jobd.wire.placeholders import variable
 
 # A caller that has one of these is inside a job of that system, whichever the workers run on.
 _ENCLOSING: dict[str, type[BatchDriver]] = {
@@ -70,18 +69,15 @@ class Surroundings:
         resources = submission.resources
         own = self._id(launch.job) + (f"-{launch.attempt}" if launch.attempt > 1 else "")
         array = self._id(launch.array.first_job) if launch.array else own
-        env = launch.env | self._system.variables(Standing(launch, resources, user, own, array))
+        env = self._system.variables(Standing(launch, resources, user, own, array)) | launch.env
         if not resources.gpus:
             env["CUDA_VISIBLE_DEVICES"] = ""
         if self._batch:
             env |= self._batch.job_variables(launch)
             launch = self._batch.on_site(launch, resources)
-        argv = launch.argv
-        if launch.stdin:
-            source = with_variables(_on_a_node(launch.stdin), lambda name: f'"${name}"', quote)
-            argv = ("/bin/sh", "-c", f'exec "$@" <{source}', "jobd", *argv)
+        stdin = launch.stdin and _on_a_node(launch.stdin)
         stdout, stderr = _on_a_node(launch.stdout), _on_a_node(launch.stderr)
-        return replace(launch, env=env, argv=argv, stdout=stdout, stderr=stderr)
+        return replace(launch, env=env, stdin=stdin, stdout=stdout, stderr=stderr)
 
     def _id(self, job: int) -> str:
         """No batch system would take it for one of its own, and no other daemon gives it."""

@@ -9,6 +9,7 @@ from jobd.supervisor.common.books import Books
 from jobd.supervisor.common.messages import Inspect, Inspected, Measure
 from jobd.supervisor.common.timers import back_off
 from jobd.supervisor.following.trail import Trail
+from jobd.wire.states import Reason
 
 _MOST_INSPECTIONS = 1000
 
@@ -64,11 +65,13 @@ class Inspections:
 
 
 def _plan(trail: Trail) -> Inspection:
+    notice = None if trail.notice_marked else trail.attempt.notice
     return Inspection(
         trail.job.id,
         trail.attempt.submission.token,
         cancel=trail.job.stop is not None and not (trail.cancel_marked or trail.courtesy),
-        vacate=trail.attempt.notice is not None and not trail.notice_marked,
+        near_limit=notice is not None and notice.reason is Reason.TIME_LIMIT,
+        vacate=notice is not None,
         take_claim=trail.take_claim and trail.claim is None,
         probe_lock=trail.proof.begin_probe(),
         set_attrs=dict(trail.attempt.attrs_due),

@@ -211,7 +211,8 @@ class Effects:
         ids = [errand.job for errand in effect.errands]
         content = await self._store.read(reads.content(ids))
         baselines = await self._store.read(reads.baselines(ids))
-        asked = [transfers.transfer(e, content, baselines.get(e.job)) for e in effect.errands]
+        here = self._places.own.layout(effect.uid)
+        asked = [transfers.transfer(e, content, baselines.get(e.job), here) for e in effect.errands]
         place = self._places.of_backend(effect.backend)
         if effect.collects:
             return await _one_each(
@@ -242,7 +243,13 @@ class Effects:
             place.layout(parcel.uid),
             parcel.token,
             [
-                prepare.Preparation(job, bool(each.inputs), each.script, content.jobs[job].attrs)
+                prepare.Preparation(
+                    job,
+                    bool(each.inputs),
+                    each.script,
+                    content.jobs[job].attrs,
+                    each.sbatch is not None,
+                )
                 for job, each in described
             ],
             {each.script: content.blobs[each.script] for _, each in described if each.script},
@@ -256,7 +263,7 @@ class Effects:
 
     async def _submit(self, effect: messages.Submit) -> list[SubmitAnswer]:
         ids = [job for parcel in effect.parcels for job, _ in parcel.jobs]
-        content = await self._store.read(reads.content(ids))
+        content = await self._store.read(reads.content_with_restarts(ids))
         place = self._places.of_backend(effect.backend)
         await place.accounts.ready()
         login = place.accounts.base_environment

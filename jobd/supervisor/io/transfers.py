@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.json import decode
 
+from jobd.jobdirs.layout import Layout
 from jobd.jobdirs.records import Staged, Transfer
 from jobd.state.job import Notification, Surroundings
 from jobd.state.reads import Content
@@ -14,7 +15,7 @@ from jobd.wire.states import State
 from jobd.wire.units import format_ids
 
 
-def transfer(errand: Errand, content: Content, baseline: Row | None) -> Transfer:
+def transfer(errand: Errand, content: Content, baseline: Row | None, here: Layout) -> Transfer:
     recipe = content.jobs[errand.job]
     of, numbers = recipe.description, (errand.job, errand.attempt, recipe.array_index)
     around = decode(content.blobs[of.surroundings] if of.surroundings else "{}", type=Surroundings)
@@ -23,6 +24,7 @@ def transfer(errand: Errand, content: Content, baseline: Row | None) -> Transfer
         token=errand.token,
         cwd=of.cwd,
         inputs=tuple(with_numbers(each, *numbers) for each in of.inputs),
+        uploads=here.uploads(recipe.owner),
         creates=tuple(with_numbers(each, *numbers) for each in of.creates),
         collect_to=of.collect_to,
         umask=0o022 if around.umask is None else around.umask,

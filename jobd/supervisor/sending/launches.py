@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.json import decode
 
+from jobd.drivers import as_if_slurm
 from jobd.drivers.base import Driver
 from jobd.drivers.contract import Submission
 from jobd.drivers.local.protocol import WORKER_SIZE
@@ -34,6 +35,10 @@ OWN_VARIABLES = frozenset(
         "WORKER_TOKEN",
         "PYTHON",
         "LIBRARY",
+        "NATIVE_SLURM",
+        "SLURM_ID",
+        "SLURM_JOB",
+        "SLURM_CONF",
     )
 )
 
@@ -124,6 +129,10 @@ def submission(
                 notes=description.notes,
             )
         )
+        if (options := description.sbatch) is not None:
+            launches[-1] = as_if_slurm.dressed(
+                launches[-1], options, parcel.resources, parcel.user, layout
+            )
     return Submission(
         token=parcel.token,
         layout=layout,

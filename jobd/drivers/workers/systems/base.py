@@ -1,8 +1,10 @@
 """What has to be known of the system that workers run on. As it stands, it suits any other."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import ClassVar, NamedTuple
+
+from msgspec.structs import replace
 
 from jobd.drivers.base import Driver
 from jobd.jobdirs.records import Launch
@@ -32,6 +34,9 @@ class Standing(NamedTuple):
 class System:
     # These are true of every job on the worker's node, and known only there.
     of_the_node: ClassVar[tuple[str, ...]] = ()
+    honoured: ClassVar[Collection[str]] = ()  # Directives that jobd carries out itself.
+    # These say when, where or as whom the job may run, or what it needs there.
+    binding: ClassVar[Collection[str]] = ()
 
     def __init__(self, parent: Driver) -> None:
         self.parent = parent
@@ -45,6 +50,14 @@ class System:
             raise Unfit(asked.directives[0])
         return Demands(asked)
 
+    def if_ignored(self, name: str, directive: object, is_met: bool) -> list[str]:
+        """The directive, if a job can do without it and will have to. Raises Unfit."""
+        if is_met or name in self.honoured:
+            return []
+        if name in self.binding:
+            raise Unfit(str(directive))
+        return [str(directive)]
+
     def variables(self, job: Standing) -> dict[str, str]:
         """In place of those that the system would set for a job of its own."""
         return {}
@@ -52,6 +65,12 @@ class System:
     def name_in_a_folder(self, stream: str, is_array: bool) -> str | None:
         """For the stream `o` or `e`, if the system lets a script name only the file's folder."""
         return None
+
+
+def sized(asked: Resources, cpus: int, memory: int, gpus: int) -> Resources:
+    """With a script's amounts, where the spec is silent. Zero means that the script is too."""
+    cpus, memory, gpus = asked.cpus or cpus, asked.memory or memory, asked.gpus or gpus
+    return replace(asked, cpus=cpus or None, memory=memory or None, gpus=gpus)
 
 
 def count(directive: object, text: str | None) -> int:

@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 from typing import cast
 
-from msgspec.structs import replace
-
 from jobd.drivers.gridengine import options, variables
 from jobd.drivers.gridengine.request import GridEngineSettings
-from jobd.drivers.workers.systems.base import Demands, Standing, System, Unfit, count, size
+from jobd.drivers.workers.systems.base import Demands, Standing, System, Unfit, count, size, sized
 from jobd.wire.terms import Resources
 
-_HONOURED = ("A", "clear", "j", "q")
-# They say when or where the job may run. So does any resource that is not known here.
-_BINDING = ("a", "ar", "dl", "h", "hold_jid", "l", "masterq", "P")
 _ADVISORY = ("s_rt", "s_vmem", "s_cpu", "h_cpu", "h_stack", "h_core", "h_fsize")
 _MEMORY = ("h_vmem", "mem_free", "m_mem_free", "virtual_free", "h_rss", "h_data")
 
 
 class GridEngine(System):
     of_the_node = ("SGE_ARCH", "SGE_BINARY_PATH", "QUEUE")
+    honoured = ("A", "clear", "j", "q")
+    binding = ("a", "ar", "dl", "h", "hold_jid", "l", "masterq", "P")  # `l` is any other resource.
 
     def demands(self, asked: Resources, workers_have: Sequence[str]) -> Demands:
         site, met = cast(GridEngineSettings, self.parent.settings), options.parse(workers_have)
@@ -36,17 +33,12 @@ class GridEngine(System):
                 memory = max(memory, size(option, value, "B"))
             elif option.resource and option.resource == site.gpu_resource:
                 gpus = count(option, value)
-            elif option.resource == "h_rt" or option.name in _HONOURED or option in met:
-                continue
-            elif option.name in _BINDING:
-                raise Unfit(str(option))
-            else:
-                ignored.append(str(option))
-        cpus = asked.cpus or slots or None
-        each = cpus or 1
-        memory = asked.memory or memory * (each if site.memory_per_slot else 1)
-        gpus = asked.gpus or gpus * (each if site.gpus_per_slot else 1)
-        return Demands(replace(asked, cpus=cpus, memory=memory or None, gpus=gpus), ignored)
+            elif option.resource != "h_rt":
+                ignored += self.if_ignored(option.name, option, option in met)
+        each = asked.cpus or slots or 1
+        memory *= each if site.memory_per_slot else 1
+        gpus *= each if site.gpus_per_slot else 1
+        return Demands(sized(asked, slots, memory, gpus), ignored)
 
     def variables(self, job: Standing) -> dict[str, str]:
         lone = dict.fromkeys(("ID", "FIRST", "LAST", "STEPSIZE"), "undefined")

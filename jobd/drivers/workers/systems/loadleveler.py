@@ -4,23 +4,21 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
-from msgspec.structs import replace
-
 from jobd.drivers.loadleveler import keywords, scripts
 from jobd.drivers.loadleveler.settings import LoadLevelerSettings
-from jobd.drivers.workers.systems.base import Demands, Standing, System, Unfit, count, size
+from jobd.drivers.workers.systems.base import Demands, Standing, System, Unfit, count, size, sized
 from jobd.wire.terms import Resources
 
-_HONOURED = ("account_no", "class", "environment", "wall_clock_limit")
-# They say when or where the job may run, or that LoadLeveler is to start its tasks.
-_BINDING = (
-    "dependency", "hold", "host_file", "ll_res_id", "requirements", "startdate", "task_geometry",
-    "tasks_per_node", "total_tasks",
-)  # fmt: skip
 _USUAL = {"job_type": "serial", "node": "1", "node_usage": "shared"}
 
 
 class LoadLeveler(System):
+    honoured = ("account_no", "class", "environment", "wall_clock_limit")
+    binding = (
+        "dependency", "hold", "host_file", "ll_res_id", "requirements", "startdate",
+        "task_geometry", "tasks_per_node", "total_tasks", *_USUAL,
+    )  # fmt: skip
+
     def demands(self, asked: Resources, workers_have: Sequence[str]) -> Demands:
         site, met = cast(LoadLevelerSettings, self.parent.settings), keywords.parse(workers_have)
         cpus, memory, gpus, ignored = 0, 0, 0, []
@@ -36,14 +34,9 @@ class LoadLeveler(System):
                         gpus = count(line, amount)
                     else:
                         raise Unfit(line)
-            elif key in _HONOURED or value.lower() == _USUAL.get(key) or value == met.get(key):
-                continue
-            elif key in _BINDING or key in _USUAL:
-                raise Unfit(line)
-            else:
-                ignored.append(line)
-        cpus, memory, gpus = asked.cpus or cpus, asked.memory or memory, asked.gpus or gpus
-        return Demands(replace(asked, cpus=cpus or None, memory=memory or None, gpus=gpus), ignored)
+            elif value.lower() != _USUAL.get(key):
+                ignored += self.if_ignored(key, line, value == met.get(key))
+        return Demands(sized(asked, cpus, memory, gpus), ignored)
 
     def variables(self, job: Standing) -> dict[str, str]:
         values = {"LOADL_STEP_ID": f"{job.id}.0", "LOADLBATCH": "yes"}

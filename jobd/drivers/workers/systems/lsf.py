@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
-from msgspec.structs import replace
-
 from jobd.drivers.lsf import options
 from jobd.drivers.lsf.options import Option
 from jobd.drivers.lsf.settings import LsfSettings
@@ -17,17 +15,18 @@ from jobd.drivers.workers.systems.base import (
     count,
     settings_in,
     size,
+    sized,
 )
 from jobd.wire.placeholders import variable
 from jobd.wire.terms import Resources
 
-_HONOURED = ("P", "q", "W")
-# They say when or where the job may run, or what is to happen round it.
-_BINDING = ("app", "b", "E", "Ep", "f", "H", "hostfile", "m", "nnodes", "t", "U", "w", "x")
 _SECTION = r"(\w+)\[([^]]*)\]"
 
 
 class Lsf(System):
+    honoured = ("P", "q", "W")
+    binding = ("app", "b", "E", "Ep", "f", "H", "hostfile", "m", "nnodes", "t", "U", "w", "x")
+
     def demands(self, asked: Resources, workers_have: Sequence[str]) -> Demands:
         site, met = cast(LsfSettings, self.parent.settings), options.parse(workers_have)
         unit = site.memory_unit or "MB"
@@ -46,16 +45,10 @@ class Lsf(System):
                     raise Unfit(str(option))
             elif option.name == "R" and (option not in met or "rusage" in value):
                 reserved = _reserved(option, slots or 1, unit) or reserved
-            elif option.name in _HONOURED or option in met:
-                continue
-            elif option.name in _BINDING:
-                raise Unfit(str(option))
             else:
-                ignored.append(str(option))
-        cpus = asked.cpus or slots or None
-        memory = asked.memory or max(limit, reserved * ((cpus or 1) if site.memory_per_slot else 1))
-        sized = replace(asked, cpus=cpus, memory=memory or None, gpus=asked.gpus or gpus)
-        return Demands(sized, ignored)
+                ignored += self.if_ignored(option.name, option, option in met)
+        reserved *= (asked.cpus or slots or 1) if site.memory_per_slot else 1
+        return Demands(sized(asked, slots, max(limit, reserved), gpus), ignored)
 
     def variables(self, job: Standing) -> dict[str, str]:
         cpus = str(job.resources.all_cpus)

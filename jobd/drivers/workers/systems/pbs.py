@@ -15,20 +15,24 @@ from jobd.drivers.workers.systems.base import (
     count,
     settings_in,
     size,
+    sized,
 )
 from jobd.wire.terms import Resources
 
-_HONOURED = ("-A", "-q", "-l walltime")
 _AMOUNTS = {
     "ncpus": "cpus", "ppn": "cpus", "procs": "cpus", "ngpus": "gpus", "gpus": "gpus",
     "mem": "memory", "pmem": "memory for each",
 }  # fmt: skip
 _ADVISORY = ("mpiprocs", "ompthreads", "vmem", "pvmem", "cput", "pcput", "place", "nice")
-# They say when the job may run, or as whom. So does any resource that is not known here.
-_BINDING = ("-a", "-h", "-P", "-W depend", "-W group_list", "-W stagein", "-W stageout", "-W x")
 
 
 class Pbs(System):
+    honoured = ("-A", "-q")
+    binding = (
+        "-a", "-h", "-P", "-W depend", "-W group_list", "-W stagein", "-W stageout", "-W x",
+        "-l",  # Any resource that is not known here.
+    )  # fmt: skip
+
     def demands(self, asked: Resources, workers_have: Sequence[str]) -> Demands:
         dialect = cast(FamilyDriver, self.parent).dialect
         met = options.parse(workers_have, dialect)
@@ -41,12 +45,9 @@ class Pbs(System):
                 amounts |= _of_chunks(line, value)
             elif name in _AMOUNTS:
                 amounts |= _amount(line, name, value)
-            elif key in _HONOURED or met.get(key) == value:
-                continue
-            elif key in _BINDING or (name != key and name not in _ADVISORY):
-                raise Unfit(line)
-            else:
-                ignored.append(line)
+            elif name != "walltime":
+                kind = key if name in (key, *_ADVISORY) else "-l"
+                ignored += self.if_ignored(kind, line, met.get(key) == value)
         return Demands(_sized(asked, amounts), ignored)
 
     def variables(self, job: Standing) -> dict[str, str]:
@@ -83,12 +84,7 @@ def _of_chunks(line: str, text: str) -> dict[str, int]:
 
 
 def _sized(asked: Resources, amounts: Mapping[str, int]) -> Resources:
-    cpus, nodes = asked.cpus or amounts.get("cpus") or None, amounts.get("nodes", 1)
+    cpus, nodes = asked.cpus or amounts.get("cpus", 0), amounts.get("nodes", 1)
     memory = amounts.get("memory") or amounts.get("memory for each", 0) * (cpus or 1)
-    return replace(
-        asked,
-        cpus=cpus,
-        memory=asked.memory or memory or None,
-        gpus=asked.gpus or amounts.get("gpus", 0),
-        nodes=asked.nodes or (nodes if nodes > 1 else None),
-    )
+    asked = sized(asked, cpus, memory, amounts.get("gpus", 0))
+    return replace(asked, nodes=asked.nodes or (nodes if nodes > 1 else None))

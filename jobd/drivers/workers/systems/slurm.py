@@ -4,44 +4,37 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from jobd.drivers.directives import mebibytes, split_options
-from jobd.drivers.slurm import options, syntax, variables
-from jobd.drivers.slurm.syntax import Option
+from jobd.drivers.directives import mebibytes
+from jobd.drivers.slurm import options, variables
 from jobd.drivers.workers.systems.base import Demands, Standing, System, Unfit, count, size
 from jobd.wire.placeholders import variable_pieces
+from jobd.wire.sbatch.syntax import Option, is_time
 from jobd.wire.terms import Resources
-
-_HONOURED = {
-    "account", "cpus-per-gpu", "cpus-per-task", "export", "gpus", "gpus-per-node", "gpus-per-task",
-    "gres", "mem", "mem-per-cpu", "mem-per-gpu", "mincpus", "no-requeue", "nodes", "ntasks",
-    "ntasks-per-node", "partition", "tasks-per-node", "time",
-}  # fmt: skip
-# They say when or where the job may run, or what it needs there.
-_BINDING = {
-    "bb", "bbf", "begin", "constraint", "container", "deadline", "dependency", "exclude",
-    "exclusive", "gpus-per-socket", "hold", "licenses", "nodefile", "nodelist", "ntasks-per-gpu",
-    "reboot", "reservation", "tres-per-task",
-}  # fmt: skip
-_NO_LIMIT = ("-1", "infinite", "unlimited")
 
 
 class Slurm(System):
     of_the_node = ("SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
+    honoured = (
+        "account", "cpus-per-gpu", "cpus-per-task", "export", "gpus", "gpus-per-node",
+        "gpus-per-task", "gres", "mem", "mem-per-cpu", "mem-per-gpu", "mincpus", "no-requeue",
+        "nodes", "ntasks", "ntasks-per-node", "partition", "tasks-per-node", "time",
+    )  # fmt: skip
+    binding = (
+        "bb", "bbf", "begin", "constraint", "container", "deadline", "dependency", "exclude",
+        "exclusive", "gpus-per-socket", "hold", "licenses", "nodefile", "nodelist",
+        "ntasks-per-gpu", "reboot", "reservation", "tres-per-task",
+    )  # fmt: skip
 
     def demands(self, asked: Resources, workers_have: Sequence[str]) -> Demands:
-        met = _read(workers_have)
-        given = _read(asked.directives)
-        others = [each for each in given if each.name not in _HONOURED and each not in met]
-        if binding := [each for each in others if each.name in _BINDING]:
-            raise Unfit(str(binding[0]))
+        met, given = options.read(workers_have), options.read(asked.directives)
+        ignored = [line for it in given for line in self.if_ignored(it.name, it, it in met)]
         last = {each.name: each for each in given}
-        if time := last.get("time"):
-            text = (time.value or "").lower()
-            if options.seconds_in(text) is None and text not in _NO_LIMIT:
-                raise ValueError(f"{time} is not a time limit")
-        return Demands(_sized(asked, last), [*map(str, others)])
+        if (time := last.get("time")) and not is_time(time.value or ""):
+            raise ValueError(f"{time} is not a time limit")
+        return Demands(_sized(asked, last), ignored)
 
-    def variables(self, job: Standing) -> dict[str, str]:
+    @staticmethod
+    def variables(job: Standing) -> dict[str, str]:
         launch, has = job.launch, job.resources
         values = {
             "SLURM_JOB_ID": job.id,
@@ -68,10 +61,6 @@ class Slurm(System):
             if name and (plain := variables.unpadded(name)[1]) in ids:
                 values[name] = ids[plain]
         return values
-
-
-def _read(lines: Sequence[str]) -> list[Option]:
-    return syntax.parse(word for line in lines for word in split_options(line, comments=False))
 
 
 def _sized(asked: Resources, given: Mapping[str, Option]) -> Resources:

@@ -4,8 +4,8 @@ import getopt
 import re
 from collections.abc import Iterator
 
-from jobd.drivers.directives import find_directives
-from jobd.drivers.slurm.syntax import Option, words_of
+from jobd.wire.directives import find_directives
+from jobd.wire.sbatch.syntax import Option, words_of
 
 _MOST_OTHER_LINES = 100  # sbatch looks no further, not counting comments.
 _BSUB = {

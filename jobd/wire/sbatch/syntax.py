@@ -1,10 +1,10 @@
 """Reading options as sbatch does."""
 
 import re
+from collections import namedtuple
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
-from jobd.drivers.directives import single_line
+from jobd.wire.directives import single_line
 
 _SHORT_WITH_VALUE = {
     "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",
@@ -25,21 +25,27 @@ _SELF_CONTAINED = {
     "reboot", "requeue", "resv-ports", "spread-job", "spread-segments", "stepmgr", "test-only",
     "usage", "use-min-nodes",
 }  # fmt: skip
-# Every other name that means something to jobd, or that would be mistaken for an abbreviation.
-_WITH_VALUE = {
+WITH_VALUE = {
     *_SHORT_WITH_VALUE.values(), *_ALIASES, "bb", "bbf", "cluster-constraint", "comment",
     "cpus-per-gpu", "export", "export-file", "extra", "gid", "gpus-per-node", "gpus-per-socket",
     "gpus-per-task", "gres", "mail-type", "mem", "mem-per-cpu", "mem-per-gpu", "open-mode",
-    "signal", "uid", "wrap",
+    "signal", "uid", "wrap", "acctg-freq", "batch", "container", "container-id", "cores-per-socket",
+    "cpu-freq", "deadline", "delay-boot", "gpu-bind", "gpu-freq", "gres-flags", "hint",
+    "kill-on-invalid-dep", "mail-user", "mcs-label", "mem-bind", "mincpus", "network",
+    "ntasks-per-core", "ntasks-per-gpu", "ntasks-per-node", "ntasks-per-socket", "power", "prefer",
+    "priority", "profile", "reservation", "resources", "runtime", "segment", "sockets-per-node",
+    "switches", "tasks-per-node", "thread-spec", "threads-per-core", "time-min", "tmp", "tres-bind",
+    "tres-per-task", "wait-all-nodes", "wckey",
 }  # fmt: skip
-_KNOWN = _SELF_CONTAINED | _WITH_VALUE
+KNOWN = _SELF_CONTAINED | WITH_VALUE
 _SEPARATORS = (":", "hetjob", "packjob")
+_TIME = r"(?i)([0-9]{1,10}-)?[0-9]{1,10}(:[0-9]{1,10}){0,2}|-1|infinite|unlimited"
 _PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(\s+|#.*)|(.)""")
 
 
-class Option(NamedTuple):
+class Option(namedtuple("Option", "name value", defaults=[None])):
     name: str  # The long one.
-    value: str | None = None
+    value: str | None
 
     def __str__(self) -> str:
         """As it stands in an `#SBATCH` line."""
@@ -64,15 +70,28 @@ def words_of(line: str) -> list[str]:
     return list(filter(None, words))
 
 
+def is_time(text: str) -> bool:
+    """Whether `--time` takes it."""
+    return bool(re.fullmatch(_TIME, text))
+
+
 def parse(words: Iterable[str], strict: bool = False) -> list[Option]:
     """Raises ValueError. Options that are not known here are left for sbatch to judge.
 
     Unless `strict`, an optional value may be a word of its own, as in `--nice 5`.
     """
+    options, rest = leading(words, strict)
+    if rest:
+        raise ValueError(f"{rest[0]!r} is not an sbatch option")
+    return options
+
+
+def leading(words: Iterable[str], strict: bool) -> tuple[list[Option], list[str]]:
+    """The options, and the words from the first that is none."""
     rest, options = list(words)[::-1], []
     while rest:
         word = rest.pop()
-        if long := re.fullmatch(r"--([A-Za-z0-9][\w-]*)(?:=(.*))?", word, re.ASCII):
+        if long := re.fullmatch(r"--([A-Za-z0-9][\w-]*)(?:=(.*))?", word, re.ASCII | re.DOTALL):
             name, value = _full_name(long[1]), long[2]
             if value is None and rest and _takes(name, rest[-1], strict):
                 value = rest.pop()
@@ -82,18 +101,18 @@ def parse(words: Iterable[str], strict: bool = False) -> list[Option]:
         elif word.lower() in _SEPARATORS:
             raise ValueError("jobd cannot follow a heterogeneous job")
         else:
-            raise ValueError(f"{word!r} is not an sbatch option")
-    return options
+            return options, [word, *rest[::-1]]
+    return options, []
 
 
 def _takes(name: str, word: str, strict: bool) -> bool:
-    if strict and name in _KNOWN:
-        return name in _WITH_VALUE
+    if strict and name in KNOWN:
+        return name in WITH_VALUE
     return not re.match(r"-\D", word) and word not in _SEPARATORS
 
 
 def _full_name(given: str) -> str:
-    names = [given] if given in _KNOWN else [name for name in _KNOWN if name.startswith(given)]
+    names = [given] if given in KNOWN else [name for name in KNOWN if name.startswith(given)]
     meanings = sorted({_ALIASES.get(name, name) for name in names})
     if len(meanings) > 1:
         raise ValueError(f"--{given} could mean --{' or --'.join(meanings)}")

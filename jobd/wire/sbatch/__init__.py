@@ -1,0 +1,1 @@
+"""How sbatch reads its options, which the Slurm driver and the look-alikes both need."""
