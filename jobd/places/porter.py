@@ -22,7 +22,7 @@ from jobd.jobdirs.records import (
     Transferred,
     Trouble,
 )
-from jobd.places import ferry, inbound, outbound
+from jobd.places import expiry, ferry, inbound, outbound
 from jobd.places.parcels import Failed, Outcome, Parcel, Position, Whole
 from jobd.places.place import Place
 
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 # For how long an input stays in the cache there after its last use, and on a disk that is full.
 _KEPT, _KEPT_IF_FULL = 24 * 3600.0, 600.0
+# A Python call that was sent before an upgrade needs the old code, and may wait long in a queue.
+_CODE_KEPT = 90 * 24 * 3600.0
 _FIRST_SWEEP, _SWEEP = 60.0, 3600.0
 
 _Answers = list[Transferred | None]  # None for a job that there was no time for.
@@ -79,6 +81,8 @@ class Porter:
         await anyio.sleep(_FIRST_SWEEP)
         while True:
             await self._expire(os.geteuid(), _KEPT)
+            with suppress(AgentError):
+                await self._link.work(os.geteuid(), 0, expiry.expire_code, _CODE_KEPT)
             await anyio.sleep(_SWEEP)
 
     async def _expire(self, uid: int, age: float) -> None:

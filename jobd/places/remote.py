@@ -52,8 +52,8 @@ class Remote(Place):
     ) -> None:
         self.name, self.settings, self.agents = name, settings, self
         self.logins = Logins(name, state_dir)
-        self.why_down: str | None = f"still connecting to {settings.hosts[0]}"
-        self.link: Link | None = None
+        self._why_down: str | None = f"still connecting to {settings.hosts[0]}"
+        self._link: Link | None = None
         self.needs_both_sessions = True  # The second is for files.
         self._notes = Notes.read(state_dir, instance)
         self.accounts = FarAccounts(self._notes, self.ready, lambda: self.why_down)
@@ -63,6 +63,15 @@ class Remote(Place):
         self._next_try = anyio.Event()  # Set once a try that has yet to begin is over.
         self._without_session = 0
         self._opening: Callable[[str, str], Opening]
+
+    @property
+    def link(self) -> Link | None:
+        """A lost one is gone at once, though its session takes a moment to close."""
+        return self._link if self.why_down is None else None
+
+    @property
+    def why_down(self) -> str | None:
+        return self._link.why_lost if self._link else self._why_down
 
     @cached_property
     def _porter(self) -> Porter:
@@ -169,9 +178,9 @@ class Remote(Place):
         self._lost = anyio.Event()
 
     def _go_down(self, why: str) -> None:
-        if why != self.why_down:
+        if why != self._why_down:
             log.warning("backend %s: %s", self.name, why)
-        self.link, self.why_down = None, why
+        self._link, self._why_down = None, why
         self._tried.set()
 
     async def _connect(self, takes_over: bool) -> Link:
@@ -180,13 +189,13 @@ class Remote(Place):
         troubles = []
         for host in sorted(standing, key=lambda host: standing[host] is None):
             try:
-                self.link = await self._connect_to(host, standing[host], takes_over)
+                self._link = await self._connect_to(host, standing[host], takes_over)
             except AgentError as error:
                 troubles.append(str(error))
             else:
-                self.why_down, self._without_session = None, 0
+                self._why_down, self._without_session = None, 0
                 self._tried.set()
-                return self.link
+                return self._link
         raise AgentError("; ".join(dict.fromkeys(troubles)))
 
     async def _connect_to(self, host: str, via: Login | None, takes_over: bool) -> Link:

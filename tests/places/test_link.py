@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from contextlib import asynccontextmanager
 from functools import partial
@@ -169,6 +170,30 @@ async def test_the_users_own_login_is_used_if_it_stands(sshd, make_place):
         assert "allows no more sessions" in await refusal(make_place(sshd))
 
 
+async def test_only_code_that_nothing_has_used_for_long_is_removed(sshd, make_place, monkeypatch):
+    monkeypatch.setattr("jobd.places.porter._FIRST_SWEEP", 0)
+    monkeypatch.setattr("jobd.places.porter._SWEEP", 0.05)
+    cache = sshd.home / ".cache/jobd"
+    old, recent = f"jobd-{'0' * 20}", f"jobd-{'1' * 20}"
+    async with running(make_place(sshd)) as place:
+        await shell(place, f"cd {cache}; mkdir -p {old}/in {recent} calls; touch -d @0 {old} calls")
+        await eventually(lambda: len(os.listdir(cache)) == 4)
+        [own] = {*cache.glob("jobd-*")} - {cache / recent}
+        await shell(place, f"touch -d @{(yesterday := int(time.time()) - 86400)} {own}")
+        await eventually(lambda: own.stat().st_mtime > yesterday)
+    assert [(cache / name).exists() for name in (old, recent, "calls")] == [False, True, True]
+
+
+async def test_a_lost_link_is_down_before_its_session_has_closed(sshd, make_place):
+    async with running(make_place(sshd)) as place:
+        place.link.lose("it was cut")
+        assert (place.link, place.why_down) == (None, "it was cut")
+        with pytest.raises(AgentError, match="it was cut"):
+            await place.ready()
+        await eventually(lambda: place.link)
+        assert (await shell(place, "echo back"), place.why_down) == ("back", None)
+
+
 async def test_a_missing_mount_is_not_stamped_again(sshd, make_place):
     async with running(make_place(sshd)) as place:
         (root := sshd.home / "jobd-jobs").rename(sshd.home / "away")
@@ -216,8 +241,7 @@ async def test_a_frozen_agent_does_nothing_once_another_link_has_taken_over(sshd
             assert new.link
             os.kill(agent, signal.SIGCONT)
             await eventually(lambda: not alive(agent))
-        # It may have been frozen between a look at the fence and the step that followed.
-        assert len(folders() ^ before) <= (late == "rest of a prepare")
+        assert folders() == before
 
 
 @pytest.mark.soak
@@ -251,8 +275,9 @@ async def test_a_hung_link_is_noticed_and_comes_back_without_a_login(sshd, make_
 async def test_a_hub_that_hears_nothing_ends_with_its_agents(sshd, make_place):
     async with running(make_place(sshd)) as place:
         await shell(place, "true")
+        hub, agent = sshd.processes(FAR_PYTHONS)  # A new login will start another hub meanwhile.
         sshd.hang()
-        await run_sync(until, lambda: not sshd.processes(FAR_PYTHONS), 180)
+        await run_sync(until, lambda: not (alive(hub) or alive(agent)), 120)
 
 
 def called_by_agents():
