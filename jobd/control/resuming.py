@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from jobd.admission import results
 from jobd.admission.request import Admission
 from jobd.control import rivals
-from jobd.control.service import Service
+from jobd.control.service import Service, unavailable
 from jobd.control.turns import Turn
-from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.host.agents import FILE_DEADLINE
 from jobd.jobdirs.results import Traces, what_changed
 from jobd.state import deeds
 from jobd.state.deeds import Earlier
@@ -73,13 +73,9 @@ class Resumption:
         uid, call = self._admission.request.caller.runs_as, self._service.here.agents.call
         for start in range(0, len(succeeded), _CHECKS_IN_A_CALL):
             part = succeeded[start : start + _CHECKS_IN_A_CALL]
-            try:
-                found = await call(
-                    uid, FILE_DEADLINE, what_changed, [self._traces(*e) for e in part]
-                )
-            except AgentError as error:
-                message = f"cannot tell what is done, so nothing was submitted: {error}"
-                raise JobdError(Code.UNAVAILABLE, message) from None
+            traces = [self._traces(*each) for each in part]
+            with unavailable("cannot tell what is done, so nothing was submitted"):
+                found = await call(uid, FILE_DEADLINE, what_changed, traces)
             for (decision, earlier), why in zip(part, found, strict=True):
                 if why is not None:
                     decision.kind, decision.why = "again", f"job {earlier.job} succeeded, but {why}"

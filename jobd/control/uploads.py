@@ -6,17 +6,17 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from itertools import pairwise
-from typing import ParamSpec, TypeVar
 
 import anyio
 
+from jobd.config_file import runs_jobs_as_callers
 from jobd.control.calls import Call
 from jobd.control.http import Response
-from jobd.control.service import Service
-from jobd.host.agents import FILE_DEADLINE, AgentError
+from jobd.control.service import Service, unavailable
+from jobd.host.agents import AgentError
 from jobd.jobdirs import removal, uploads
 from jobd.jobdirs.layout import STAMP, Layout
 from jobd.state import uploads as rows
@@ -29,8 +29,6 @@ from jobd.wire.listings import HostFiles, HostView, Uploads, UploadView, WriteUp
 from jobd.wire.placeholders import NUMBERS
 from jobd.wire.uploads import MAX_SIZE, MAX_WRITE, UNUSED_SECONDS
 
-P = ParamSpec("P")
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 3600
@@ -47,14 +45,14 @@ async def post_host_files(service: Service, call: Call) -> list[str | None]:
     paths = call.body(HostFiles).paths
     if any("\0" in path or not path.startswith("/") for path in paths):
         raise JobdError(Code.INVALID, "paths: each must be absolute, and hold no NUL character")
-    async with service.readers[service.here.name]:
-        return await _ask(service, call.caller.runs_as, uploads.versions, list(paths))
+    uid = call.caller.runs_as
+    return await service.ask(service.here, uid, "the daemon's files", uploads.versions, list(paths))
 
 
 async def begin(service: Service, call: Call) -> list[UploadView]:
     ids, owner = list(call.body(Uploads).ids), call.caller.uid
     async with _holding(service, call.caller, ids) as layout:
-        whole = await _ask(service, layout.uid, uploads.are_whole, layout, owner, ids)
+        whole = await service.here.work(layout.uid, 0, uploads.are_whole, layout, owner, ids)
     paths = (layout.upload(owner, each) for each in ids)
     return [*map(UploadView, ids, paths, whole)]
 
@@ -71,8 +69,9 @@ async def write(service: Service, call: Call) -> Response:
             raise JobdError(Code.INVALID, f"{piece.path!r} is not a plain path inside an upload")
         if piece.offset + piece.length > MAX_SIZE:
             raise JobdError(Code.TOO_LARGE, f"an upload may hold {MAX_SIZE >> 30} GiB")
+    owner = call.caller.uid
     async with _holding(service, call.caller, {piece.upload for piece in pieces}) as layout:
-        why = await _ask(service, layout.uid, uploads.write, layout, call.caller.uid, pieces, data)
+        why = await service.here.work(layout.uid, 0, uploads.write, layout, owner, pieces, data)
     if why:
         raise JobdError(Code.CONFLICT, why)
     return _DONE
@@ -81,8 +80,8 @@ async def write(service: Service, call: Call) -> Response:
 async def finish(service: Service, call: Call) -> Response:
     ids, owner = list(call.body(Uploads).ids), call.caller.uid
     async with _holding(service, call.caller, ids) as layout:
-        if wrong := await _ask(service, layout.uid, uploads.finish, layout, owner, ids):
-            await _ask(service, layout.uid, removal.discard_uploads, layout, owner, wrong)
+        if wrong := await service.here.work(layout.uid, 0, uploads.finish, layout, owner, ids):
+            await service.here.work(layout.uid, 0, removal.discard_uploads, layout, owner, wrong)
             message = "what was sent does not match the upload's id, or is past its limits"
             raise JobdError(Code.CONFLICT, message, ids.index(wrong[0]))
     return _DONE
@@ -91,21 +90,27 @@ async def finish(service: Service, call: Call) -> Response:
 async def require(service: Service, caller: Caller, inputs: Iterable[str]) -> None:
     """Refuses uploads that are not the caller's or not whole, and keeps the rest from expiring."""
     layout = service.here.layout(caller.runs_as)
-    if not (ids := [*{found for path in inputs if (found := _named_by(path, layout, caller.uid))}]):
+    many_accounts = runs_jobs_as_callers(service.config.access)
+    named = {_named_by(path, layout, caller.uid, many_accounts) for path in inputs}
+    if not (ids := [*filter(None, named)]):
         return
     async with _holding(service, caller, ids) as layout:
-        whole = await _ask(service, layout.uid, uploads.are_whole, layout, caller.uid, ids)
+        whole = await service.here.work(layout.uid, 0, uploads.are_whole, layout, caller.uid, ids)
     if not all(whole):
         message = f"inputs: the upload {ids[whole.index(False)]} has expired or was not finished"
         raise JobdError(Code.EXPIRED, message)
 
 
-def _named_by(pattern: str, layout: Layout, owner: int) -> str | None:
+def _named_by(pattern: str, layout: Layout, owner: int, many_accounts: bool) -> str | None:
     """The id of the upload that an input leads into. Raises if it could reach another's."""
     names = _names_in(pattern)
-    own = _names_in(layout.upload(owner, ""))
-    way = own[:-1]  # To the folder that holds every owner's.
-    if len(names) < len(way) - 2 or not all(map(_may_be, names, way)):
+    own = _names_in(layout.uploads(owner))
+    *root, account, folder, _ = own
+    if many_accounts and len(names) > len(root):
+        # Any number may be an account's here. Elsewhere it may be a folder that the user keeps.
+        name = placeholders.with_numbers(names[len(root)], 0, 0, None)
+        account = name if name.isdigit() else account
+    if len(names) < len(root) or not all(map(_may_be, names, (*root, account, folder))):
         return None
     *start, last = (placeholders.with_numbers(name, 0, 0, None) for name in names[: len(own) + 1])
     is_fixed = not any(placeholders.words_in(name, NUMBERS) for name in names[: len(own) + 1])
@@ -153,7 +158,7 @@ async def _sweep(service: Service, cutoff: float) -> None:
             async with service.uploading[owner]:
                 await service.store.commit([rows.doom(owner, ids, cutoff)])
                 await _remove_doomed(service, service.here.layout(uid), owner, ids)
-        except JobdError as error:
+        except AgentError as error:
             log.warning("cannot expire the uploads of uid %d: %s", owner, error)
 
 
@@ -161,7 +166,7 @@ async def _remove_doomed(
     service: Service, layout: Layout, owner: int, ids: Collection[str]
 ) -> None:
     if doomed := await service.store.read(rows.doomed_among(owner, ids)):
-        await _ask(service, layout.uid, removal.discard_uploads, layout, owner, doomed)
+        await service.here.work(layout.uid, 0, removal.discard_uploads, layout, owner, doomed)
         await service.store.commit([rows.removed(owner, doomed)])
 
 
@@ -169,16 +174,8 @@ async def _remove_doomed(
 async def _holding(service: Service, caller: Caller, ids: Collection[str]) -> AsyncIterator[Layout]:
     """Notes that they are in use. What is half removed goes first, or it could pass for whole."""
     layout = service.here.layout(caller.runs_as)
-    async with service.uploading[caller.uid]:
-        await _remove_doomed(service, layout, caller.uid, ids)
-        await service.store.commit([rows.wanted(layout.uid, caller.uid, ids, time.time())])
-        yield layout
-
-
-async def _ask(
-    service: Service, uid: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
-) -> T:
-    try:
-        return await service.here.agents.call(uid, FILE_DEADLINE, function, *args, **kwargs)
-    except AgentError as error:
-        raise JobdError(Code.UNAVAILABLE, f"cannot use the daemon's files: {error}") from None
+    with unavailable("cannot use the daemon's files"):
+        async with service.uploading[caller.uid]:
+            await _remove_doomed(service, layout, caller.uid, ids)
+            await service.store.commit([rows.wanted(layout.uid, caller.uid, ids, time.time())])
+            yield layout

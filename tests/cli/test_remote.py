@@ -20,6 +20,7 @@ from jobd.jobdirs.layout import Layout
 from jobd.wire import places
 from jobd.wire.listings import Piece
 from jobd.wire.login import is_refusal
+from tests.clusters.servers import require
 from tests.harness import ApiError, Daemon, until
 
 SSH = """#!/bin/sh
@@ -268,6 +269,38 @@ def test_only_the_daemons_own_folder_holds_uploads(shared, tmp_path):
     (alike := tmp_path / f"uploads/42/{name}").mkdir(parents=True)
     (alike / "a.txt").touch()
     shared.jobd("run", "--scratch", "--input", alike / "a.txt", "cat", "a.txt")
+
+
+def test_a_users_own_numbered_folder_in_jobs_dir_is_an_ordinary_input(shared):
+    (year := upload(shared, b"meant").parents[4] / "2024").mkdir()
+    (year / "a.txt").touch()
+    shared.jobd("run", "--scratch", "--input", year, "cat", "2024/a.txt")
+
+
+def test_another_accounts_uploads_are_refused_at_submission(make_daemon):
+    require("of other users")
+    service = make_daemon(access={"users": ["*"], "run_as": "caller"}).start()
+    path = upload(service, b"meant")
+    root, name = path.parents[4], path.parent.name
+    for theirs in (f"77/uploads/77/{name}/f", "77/uploads", "77", "7{index}/uploads"):
+        with pytest.raises(ApiError, match="private"):
+            service.submit("true", inputs=[f"{root}/{theirs}"])
+    (result := root / "77/work/0/1/result").parent.mkdir(parents=True)
+    result.touch()
+    assert service.ended(service.submit("true", inputs=[str(result)]))["state"] == "succeeded"
+
+
+def test_a_link_does_not_lead_to_anothers_upload(shared, tmp_path):
+    own = upload(shared, b"meant")
+    (theirs := own.parents[2] / "78" / own.parent.name).mkdir(parents=True)
+    (theirs / "f").write_text("private")
+    for name, target in ("own", own.parent), ("theirs", theirs), ("all", own.parents[2]):
+        (tmp_path / name).symlink_to(target)
+    for path in ("theirs/f", "theirs", "all"):
+        job = shared.submit("true", inputs=[f"{tmp_path}/{path}"])
+        assert "private to whoever sent it" in shared.ended(job)["message"]
+    job = shared.submit("true", inputs=[f"{tmp_path}/own/f"])
+    assert shared.ended(job)["state"] == "succeeded"
 
 
 def test_a_draft_cannot_grow_past_the_limit(shared, monkeypatch):
