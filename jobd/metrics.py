@@ -42,6 +42,7 @@ class Readings(NamedTuple):
     removals_pending: int
     jobs_dir_up: bool
     failing_folders: int
+    former_backends: dict[str, dict[State, int]]
 
 
 class Metrics:
@@ -118,7 +119,7 @@ class _Gauges(Collector):
         self._readings = readings
 
     def collect(self) -> Iterator[Metric]:
-        statuses, store_up, pending, jobs_dir_up, failing_folders = self._readings()
+        statuses, store_up, pending, jobs_dir_up, failing_folders, former = self._readings()
         yield GaugeMetricFamily("jobd_store_up", "Whether changes can be stored.", store_up)
         yield GaugeMetricFamily("jobd_workdirs_removing", "Deletions that are not done.", pending)
         yield GaugeMetricFamily("jobd_jobs_dir_up", "Whether jobs_dir can be used.", jobs_dir_up)
@@ -137,9 +138,9 @@ class _Gauges(Collector):
         yield drained
         yield capped
         jobs = GaugeMetricFamily("jobd_jobs", "Stored jobs.", labels=["backend", "state"])
-        for status in statuses:
+        for backend, counts in ({each.name: each.jobs for each in statuses} | former).items():
             for state in State:
-                jobs.add_metric([status.name, state], status.jobs.get(state, 0))
+                jobs.add_metric([backend, state], counts.get(state, 0))
         yield jobs
         yield from _of_workers(statuses)
         for name, field, text in (

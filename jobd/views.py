@@ -3,9 +3,12 @@
 from jobd.wire.management import Attrib, ManagementEvent
 from jobd.wire.states import WorkdirState
 from jobd.wire.views import (
+    Activity,
     AttemptView,
     BackendStatus,
     BatchView,
+    CauseView,
+    Counts,
     ErrorView,
     EventView,
     FailureView,
@@ -30,8 +33,9 @@ from jobd.wire.views import (
 )
 
 __all__ = [
-    "AttemptView", "Attrib", "BackendStatus", "BatchView", "ErrorView", "EventView", "FailureView",
-    "HookView", "JobView", "LinkView", "LogPart", "ManagementEvent", "NativeView", "Node", "Plan",
-    "PolicyView", "Queue", "QueueCap", "ResourcesView", "Restraints", "Result", "Status", "Usage",
-    "UsageRow", "WaitResult", "WorkdirState", "WorkersView",
+    "Activity", "AttemptView", "Attrib", "BackendStatus", "BatchView", "CauseView", "Counts",
+    "ErrorView", "EventView", "FailureView", "HookView", "JobView", "LinkView", "LogPart",
+    "ManagementEvent", "NativeView", "Node", "Plan", "PolicyView", "Queue", "QueueCap",
+    "ResourcesView", "Restraints", "Result", "Status", "Usage", "UsageRow", "WaitResult",
+    "WorkdirState", "WorkersView",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ from jobd.cli.output import name_jobs, print_json_array, print_line, print_table
 from jobd.client.connection import Json, quote
 from jobd.wire.units import format_duration
 
-_NAME = Option("backend", "BACKEND", "needed where there are several", optional=True)
+_NAME = Option("backend", "BACKEND", "its name, if there are several", optional=True)
 _QUEUES = Option("--queue", "NAME", "only for this queue; may be repeated", many=True)
 
 
@@ -35,7 +35,9 @@ def manage(backend: str, route: str, body: Json) -> list[Json]:
     return list(answer["results"])
 
 
-def print_backends(backends: list[Json]) -> None:
+def print_backends(backends: list[Json], former: Json | None = None) -> None:
+    """`former` has the counts of those that are no longer configured, by name."""
+
     def row(backend: Json) -> list[object]:
         jobs = tally(backend["jobs"]) or "none"
         notes = (jobs, _workers(backend.get("workers")), _restraints(backend), backend["message"])
@@ -47,7 +49,8 @@ def print_backends(backends: list[Json]) -> None:
             "; ".join(filter(None, notes)),
         ]
 
-    print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], map(row, backends))
+    gone = [[name, None, "former", None, tally(jobs)] for name, jobs in (former or {}).items()]
+    print_table(["BACKEND", "DRIVER", "STATE", "LISTED", "JOBS"], [*map(row, backends), *gone])
 
 
 def _where(link: Json | None) -> str:

@@ -7,7 +7,7 @@ from jobd.client import paging
 from jobd.client.connection import Json
 from jobd.client.steps import iterate
 from jobd.wire.errors import Code, JobdError
-from jobd.wire.states import FINAL, State
+from jobd.wire.states import CONFIRMED_GONE, FINAL, State
 
 # A submission is shown in the first of these that any of its jobs is in.
 _TELLING_STATES = (
@@ -44,13 +44,13 @@ def _row(batch: Json) -> list[object]:
     if _size(batch) == 1:
         return [column.cell(batch["first"]) for column in columns.DEFAULT]
     counts = {str(state): batch["counts"][state] for state in State if state in batch["counts"]}
-    final = sum(count for state, count in counts.items() if state in FINAL)
+    ended = sum(count for state, count in counts.items() if state in CONFIRMED_GONE)
     cells = {
         "ID": batch["ids"],
         "NAME": batch["name"],
         "STATE": next(state for state in _TELLING_STATES if state in counts),
         "BACKEND": batch["first"]["backend"],
-        "PROGRESS": columns.bar(100 * final / _size(batch)),
+        "PROGRESS": columns.bar(100 * ended / _size(batch)),
         "REASON": tally(counts),
     }
     return [cells.get(column.heading) for column in columns.DEFAULT]

@@ -41,7 +41,7 @@ def status(args: Args) -> int:
         ]
     )
     print()
-    print_backends(found["backends"])
+    print_backends(found["backends"], found.get("former_backends"))
     # An older daemon learns no caps.
     caps = [(each["name"], cap) for each in found["backends"] for cap in each.get("queue_caps", ())]
     if caps:

@@ -1,6 +1,7 @@
 """The routes about the daemon itself."""
 
 import os
+import time
 
 import anyio
 
@@ -9,12 +10,14 @@ from jobd.control import workers
 from jobd.control.calls import Call
 from jobd.control.http import Response, json_response
 from jobd.control.service import Service
+from jobd.control.viewer import moment
 from jobd.host.users import user_name
 from jobd.jobdirs.lookout import Fault
 from jobd.places.remote import Remote
 from jobd.state import queries
 from jobd.state.job import Caller
 from jobd.state.store import StoreError
+from jobd.supervisor.common.books import WORKERS_ON
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.states import State
 from jobd.wire.units import format_duration
@@ -23,14 +26,30 @@ from jobd.wire.views import BackendStatus, LinkView, Status
 _MOST_FOLDERS_NAMED = 10
 
 
+def _jobs_of(service: Service, name: str) -> dict[State, int]:
+    counts, apart = service.supervisor.core.books.counts, workers.among_jobs(service, name)
+    return {state: count for state in State if (count := counts[name, state] - apart[state])}
+
+
+def jobs_by_backend(service: Service) -> dict[str, dict[State, int]]:
+    """Everyone's, under the name that each job's backend had, which may be gone since."""
+    names = sorted({name for name, _ in service.supervisor.core.books.counts})
+    real = (name for name in names if not name.startswith(WORKERS_ON))
+    return {name: jobs for name in real if (jobs := _jobs_of(service, name))}
+
+
+def _former_backends(service: Service) -> dict[str, dict[State, int]]:
+    present = service.supervisor.core.backends
+    return {name: jobs for name, jobs in jobs_by_backend(service).items() if name not in present}
+
+
 def backend_status(service: Service, name: str, caller: Caller | None = None) -> BackendStatus:
     """With no caller it has everyone's caps, which are for counting and not for showing."""
     backend, now = service.backend(name), anyio.current_time()
     polling, has = backend.tracker.polling, backend.info.capabilities
-    trails, counts = backend.tracker.trails.values(), service.supervisor.core.books.counts
+    trails = backend.tracker.trails.values()
     doubts = [trail.doubt_since for trail in trails if trail.doubt_since is not None]
     caps = backend.dispatcher.caps.views()
-    apart = workers.among_jobs(service, name)
     place = service.places.of_backend(name)
     link = link_view(place) if isinstance(place, Remote) else None
     outage = link.message if link else None
@@ -42,7 +61,7 @@ def backend_status(service: Service, name: str, caller: Caller | None = None) ->
         listing_age_seconds=round(now - polling.answered_at, 3),
         unconfirmed=len(doubts),
         oldest_unconfirmed_seconds=round(now - min(doubts, default=now), 3),
-        jobs={state: count for state in State if (count := counts[name, state] - apart[state])},
+        jobs=_jobs_of(service, name),
         max_active=backend.info.settings.max_active,
         restraints=backend.dispatcher.restraints,
         can=sorted([*has.verbs, *has.tasks]),
@@ -76,6 +95,7 @@ def readings(service: Service) -> metrics.Readings:
         removals_pending=core.cleaner.backlog,
         jobs_dir_up=service.here.lookout.fault is None,
         failing_folders=len(service.here.lookout.folder_faults()),
+        former_backends=_former_backends(service),
     )
 
 
@@ -117,6 +137,8 @@ async def get_status(service: Service, call: Call) -> Status:
         last_event=last_event,
         backends=backends,
         notices=await service.config_notices(call.caller),
+        now=moment(time.time()),
+        former_backends=_former_backends(service),
     )
 
 

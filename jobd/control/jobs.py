@@ -6,7 +6,7 @@ from itertools import islice
 import anyio
 
 from jobd.control import natives
-from jobd.control.calls import Call, EventsQuery, JobsQuery, PageQuery
+from jobd.control.calls import BrowseQuery, Call, EventsQuery, PageQuery
 from jobd.control.listeners import Listener
 from jobd.control.service import Service
 from jobd.control.viewer import event_view
@@ -33,8 +33,9 @@ def _named(service: Service, call: Call) -> Filter:
 
 
 async def get_jobs(service: Service, call: Call) -> JobPage:
-    query = call.query(JobsQuery)
-    views = await service.viewer.page(service.filter(query, call.caller), query.after, query.limit)
+    query = call.query(BrowseQuery)
+    where = service.search(query, call.caller)
+    views = await service.viewer.page(where, query.after, query.limit, query.before)
     return JobPage(views, views[-1].id if len(views) == query.limit else None)
 
 

@@ -15,17 +15,21 @@ from jobd.control import (
     openapi,
     outputs,
     submitting,
+    totals,
     uploads,
     usage,
 )
 from jobd.control.calls import (
+    ActivityQuery,
     BatchesQuery,
+    BrowseQuery,
     Call,
     EventsQuery,
     JobsQuery,
     LogsQuery,
     ManyLogsQuery,
     PageQuery,
+    SearchQuery,
     UsageQuery,
 )
 from jobd.control.service import Service
@@ -106,7 +110,7 @@ ROUTES = {
         submitting.post_batch, "Submit, and get the ids", v.Receipt, takes=spec.Batch),
     "GET /v1/batches": _users(
         batches.get_batches, "Sum up submissions", v.BatchPage, query=BatchesQuery),
-    "GET /v1/jobs": _users(jobs.get_jobs, "List jobs", v.JobPage, query=JobsQuery),
+    "GET /v1/jobs": _users(jobs.get_jobs, "List jobs", v.JobPage, query=BrowseQuery),
     "GET /v1/jobs/{id}": _users(jobs.get_job, "Show a job", v.JobView),
     "GET /v1/jobs/{id}/attempts": _users(jobs.get_attempts, "Its attempts", list[v.AttemptView]),
     "GET /v1/jobs/{id}/native": _users(jobs.get_native, "Its native fields", v.NativeView),
@@ -132,6 +136,11 @@ ROUTES = {
         outputs.get_many_logs, "Many jobs' output", v.LogPage, query=ManyLogsQuery),
     "GET /v1/failures": _users(
         outputs.get_failures, "Failed jobs' last errors", v.FailurePage, query=JobsQuery),
+    "GET /v1/counts": _users(totals.get_counts, "Count jobs", v.Counts, query=SearchQuery),
+    "GET /v1/causes": _users(
+        totals.get_causes, "Group failed jobs", list[v.CauseView], query=SearchQuery),
+    "GET /v1/activity": _users(
+        totals.get_activity, "Count jobs over time", v.Activity, query=ActivityQuery),
     "GET /v1/events": _users(jobs.get_events, "The event log", v.EventPage, query=EventsQuery),
     "GET /v1/usage": _users(usage.get_usage, "Sum up usage", list[v.UsageRow], query=UsageQuery),
 

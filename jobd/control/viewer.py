@@ -41,9 +41,11 @@ class Viewer:
         self._supervisor = supervisor
         self._places = places
 
-    async def page(self, where: Filter, after: int, limit: int) -> list[JobView]:
+    async def page(
+        self, where: Filter, after: int, limit: int, before: int | None = None
+    ) -> list[JobView]:
         quick = where.few_jobs or not where.parameters
-        rows = await self._store.read(queries.job_rows(where, after, limit), quick)
+        rows = await self._store.read(queries.job_rows(where, after, limit, before), quick)
         return [self._view(row) for row in rows]
 
     async def jobs(self, ids: Sequence[int]) -> list[JobView]:

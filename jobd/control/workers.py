@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 
 from jobd.control.service import Service
 from jobd.state.job import Caller, Job
+from jobd.supervisor.common.books import WORKERS_ON
 from jobd.supervisor.following.workers import Worker
 from jobd.wire.states import FINAL, ON_A_NODE, State
 from jobd.wire.views import Node, WorkersView
@@ -41,7 +42,7 @@ def on_nodes(service: Service, parent: str, caller: Caller) -> Iterator[tuple[st
 def among_jobs(service: Service, parent: str) -> Counter[State]:
     """How many of that backend's jobs in each state are workers."""
     counts = service.supervisor.core.books.counts
-    ended = Counter({state: counts[f"workers on {parent}", state] for state in FINAL})
+    ended = Counter({state: counts[WORKERS_ON + parent, state] for state in FINAL})
     return ended + Counter(job.state for job in _live(service) if job.backend == parent)
 
 

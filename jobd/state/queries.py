@@ -148,7 +148,16 @@ def first_missing(spans: Sequence[range], owner: int | None) -> Reading[range | 
     return next((span for n, span in enumerate(spans) if counts.get(n) != len(span)), None)
 
 
-def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
+def paged(after: int, before: int | None) -> str:
+    """The end of a query that gives a page of jobs: rising, or with `before`, falling."""
+    if before is None:
+        return f"jobs.id > {after:d} ORDER BY jobs.id LIMIT ?"
+    return f"jobs.id > {after:d} AND jobs.id < {before:d} ORDER BY jobs.id DESC LIMIT ?"
+
+
+def job_rows(
+    where: Filter, after: int, limit: int, before: int | None = None
+) -> Reading[list[Row]]:
     """Jobs with their descriptions and current attempts."""
     query = f"""
         SELECT jobs.*, body, granted, native_id, native_state, host, nodes, exit_code, signal,
@@ -157,8 +166,8 @@ def job_rows(where: Filter, after: int, limit: int) -> Reading[list[Row]]:
         FROM jobs CROSS JOIN descriptions ON digest = description
         LEFT JOIN attempts ON job = id AND attempts.token = jobs.token
         LEFT JOIN submissions ON submissions.token = jobs.token
-        WHERE {where.condition} AND id > ? ORDER BY id LIMIT ?"""
-    rows = yield query, (*where.parameters, after, limit)
+        WHERE {where.condition} AND {paged(after, before)}"""
+    rows = yield query, (*where.parameters, limit)
     if not set(where.must_exist) <= {row["id"] for row in rows}:
         yield from check_access(where)
     return rows

@@ -147,6 +147,15 @@ def format_ids(ids: Iterable[int]) -> str:
     return format_in_order(sorted(set(ids)))
 
 
+def format_as_ranges(ids: Iterable[int]) -> str:
+    """For a query that must pass over missing jobs, which a lone id would fail.
+
+    Each range takes in one id more than was given, so the caller has to pick from the answer.
+    """
+    spans = merged(range(each, each + 1) for each in ids)
+    return ",".join(f"{span.start}-{span.stop}" for span in spans)
+
+
 def format_in_order(ids: Iterable[int]) -> str:
     """As `format_ids`, but in the order given, which `after_each` goes by."""
     spans: list[list[int]] = []
@@ -159,10 +168,11 @@ def format_in_order(ids: Iterable[int]) -> str:
 
 
 def parse_progress(text: str) -> float | None:
-    """The percentage in a job's `progress` attribute, if it is one."""
+    """The percentage in a job's `progress` attribute, which may be `50`, `50%` or `120/240`."""
+    done, slash, total = text.removesuffix("%").replace(",", ".").partition("/")
     try:
-        percent = float(text.removesuffix("%").replace(",", "."))
-    except ValueError:
+        percent = 100 * float(done) / float(total) if slash else float(done)
+    except (ValueError, ZeroDivisionError):
         return None
     return percent if 0 <= percent <= 100 else None
 

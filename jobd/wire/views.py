@@ -154,11 +154,40 @@ class BatchView(Struct):
     name: str  # If the first and last differ, what they share and a `*`.
     counts: dict[State, int]
     first: JobView
+    seconds_left: float | None = None  # With `forecast`, once there is something to go by.
 
 
 class BatchPage(Struct):
     batches: list[BatchView]
     next: int | None
+
+
+class Counts(Struct):
+    jobs: dict[State, int]
+    all_users: bool  # The caller sees everyone's jobs, and not only their own.
+
+
+class CauseView(Struct, kw_only=True):
+    """The failed jobs that have the same reason, exit code and signal."""
+
+    cause: str  # Pass it as `cause` to look at these jobs alone.
+    reason: Reason | None
+    message: str | None  # Of the one that failed last.
+    exit_code: int | None
+    signal: int | None
+    count: int
+    replaced: int  # How many of them later jobs have been submitted to do again.
+    ids: str  # The highest 1,000.
+    last_at: datetime
+
+
+class Activity(Struct):
+    """Counts of jobs at `since`, and at each step after it. The last are those of now."""
+
+    since: datetime
+    step_seconds: float
+    running: list[int]
+    waiting: list[int]
 
 
 class LogPart(Struct):
@@ -377,3 +406,6 @@ class Status(Struct):
     last_event: int
     backends: list[BackendStatus]
     notices: list[str] = []  # What is no fault but needs saying, such as an edited configuration.
+    now: datetime | None = None  # By the daemon's clock.
+    # The jobs of backends that have been renamed, or taken out of the configuration.
+    former_backends: dict[str, dict[State, int]] = {}

@@ -66,6 +66,7 @@ def test_every_route_is_reached_and_read_as_the_type_that_it_gives(daemon, monke
         (job.logs,), (job.attempts,), (job.native,), (job.history,), (client.plan, [sh("true")]),
         (client.reconnect, "here"),
         (client.failures,), (client.tails, job), (client.batches,),
+        (client.counts,), (client.causes,), (client.activity,),
         (client.jobs,), (client.events,), (client.usage,), (client.status,), (client.health,),
         (client.metrics,), (client.openapi,), (client.backends,), (client.nodes, "here"),
         (client.queues, "here"), (client.drain_backend, "here"), (client.flush_backend, "here"),

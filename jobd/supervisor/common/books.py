@@ -18,6 +18,7 @@ from jobd.wire.errors import JobdError
 from jobd.wire.limits import MAX_ATTRS, MAX_ATTRS_HISTORY
 from jobd.wire.states import FINAL, UNSENT, Reason, State
 
+WORKERS_ON = "workers on "  # Before a backend's name, in `counts`: its workers that have ended.
 _FAVOR = 10_000_000  # More than any priority.
 _PATIENCE = 50.0  # Clients give up on an answer after a minute.
 _EVENT_SIZE = 100  # Bytes, besides its data.
@@ -170,7 +171,7 @@ class Books:
         if job.state in UNSENT:
             self.unsent[job.user] += change
         if job.serves and job.state in FINAL:  # So that clients can be shown jobs alone.
-            self.counts[f"workers on {job.backend}", job.state] += change
+            self.counts[WORKERS_ON + job.backend, job.state] += change
 
     def explain(self, job: Job, reason: Reason | None, message: str | None, log: bool) -> None:
         """Says why a job stays where it is. With `log`, a new reason also enters its history."""
