@@ -8,13 +8,13 @@ from jobd.cli.output import print_json_array, print_line, say
 from jobd.cli.selection import SELECTORS, nothing_matched, selector
 from jobd.client import paging
 from jobd.client.connection import Json
+from jobd.client.failures import grouped
 from jobd.client.steps import iterate
 from jobd.wire.errors import Code, JobdError
 from jobd.wire.excerpts import last_lines
 from jobd.wire.limits import LOG_PART
 from jobd.wire.units import format_ids
 
-_ALIKE = ("reason", "exit_code", "signal", "last_line")
 _GROUPS_ON_A_TERMINAL = 20
 _SPANS_PER_WORD = 5000  # The kernel refuses an argument of more than 128 KiB.
 
@@ -27,35 +27,27 @@ _SPANS_PER_WORD = 5000  # The kernel refuses an argument of more than 128 KiB.
 def failures(args: Args) -> int:
     """Group failed jobs by what went wrong.
 
-    Jobs are alike if they have the same reason, exit code and last line of standard
-    error. The largest group comes first. Unless you give ids, a failure is left out
-    once a later job has been submitted to do the same, as by --resume.
+    The jobs in a group have the same reason, exit code and last line of standard
+    error, apart from its numbers. The largest group comes first. Unless you give ids,
+    a failure is left out once a later job has been submitted to do the same, as by
+    --resume.
     """
     select, daemon = selector(args), connect()
-    alike: dict[tuple[object, ...], list[Json]] = {}
-    replaced = 0
-    for page in iterate(paging.pages(daemon.link, "/v1/failures", "failures", select)):
-        replaced += page["replaced"]
-        for job in page["failures"]:
-            key = (*(job[name] for name in _ALIKE), job["unreadable"] is None)
-            alike.setdefault(key, []).append(job)
-    groups = [*map(_group, sorted(alike.values(), key=len, reverse=True))]
+    pages = [*iterate(paging.pages(daemon.link, "/v1/failures", "failures", select))]
+    groups = grouped(job for page in pages for job in page["failures"])
+    replaced = sum(page["replaced"] for page in pages)
     if args.json:
         print_json_array(groups)
     else:
         _print_groups(groups)
+    if len(groups) > 1 and not select and not args.json:
+        say("some may be old, and mended by another command; choose with ids, or with --since 1h")
     if not groups and select and not daemon.progress(select)["ids"]:
         return nothing_matched(select)
     if not groups and not args.json:
         but = f", apart from {replaced:,} that later jobs have replaced" if replaced else ""
         say(f"no failed jobs{but}")
     return Exit.DONE
-
-
-def _group(jobs: list[Json]) -> Json:
-    """Its `message` and `unreadable` are those of its first job."""
-    first = {name: value for name, value in jobs[0].items() if name != "id"}
-    return {"count": len(jobs), "ids": format_ids(job["id"] for job in jobs), **first}
 
 
 def _print_groups(groups: list[Json]) -> None:
@@ -67,6 +59,8 @@ def _print_groups(groups: list[Json]) -> None:
         print_line(f"{group['count']:,} failed ({group['reason']}){message}")
         if group["last_line"]:
             print_line(quoted(group["last_line"]))
+            if group["lines_differ"]:
+                print_line("  and the same line with other numbers")
         elif group["unreadable"]:
             print_line(f"  {group['unreadable']}")
         spans = group["ids"].split(",")

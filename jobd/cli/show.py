@@ -7,6 +7,7 @@ from jobd.cli.connect import Daemon, connect
 from jobd.cli.output import local_time, print_fields, print_json, print_line, print_table, say, why
 from jobd.cli.selection import ONE_JOB
 from jobd.client.connection import Json
+from jobd.client.next_steps import next_step
 from jobd.wire.states import UNSENT, State
 from jobd.wire.units import format_duration, format_size, parse_progress
 
@@ -100,8 +101,9 @@ def _job_fields(job: Json) -> Fields:
     else:
         yield from ((key, job[key]) for key in ("reason", "message"))
     yield from (("exit code", job["exit_code"]), ("signal", job["signal"]))
+    yield "next step", next_step(job)
     progress = parse_progress(job["attrs"].get("progress", ""))
-    yield "progress", None if progress is None else f"{progress:g}%"
+    yield "progress", None if progress is None else f"{round(progress, 2):g}%"
     yield "command", _command_line(job["command"])
     for key in ("user", "backend", "native_id", "native_state", "host"):
         yield key.replace("_", " "), job[key]

@@ -51,6 +51,39 @@ def test_failures_are_grouped_with_ids_for_other_commands(shared, sweep):
     assert "no job 999999" in shared.jobd("failures", 999999, status=1).stderr
 
 
+def test_lines_that_differ_only_in_numbers_are_one_group(shared, tag):
+    shell = '[ $JOBD_INDEX = 11 ] && echo "bad data" >&2 || echo "no out/S$JOBD_INDEX" >&2; exit 1'
+    first, second, third = ended(shared, shell, array="9-11", labels=tag)
+    assert shared.jobd("failures", label(tag)).stdout.splitlines() == [
+        "2 failed (exit): it exited with code 1",
+        "  | no out/S9",
+        "  and the same line with other numbers",
+        f"  ids: {first}-{second}",
+        "",
+        "1 failed (exit): it exited with code 1",
+        "  | bad data",
+        f"  ids: {third}",
+    ]
+
+
+def test_only_an_unfiltered_list_warns_of_old_failures(shared, sweep):
+    assert "some may be old" in shared.jobd("failures").stderr
+    assert shared.jobd("failures", *sweep).stderr == shared.jobd("failures", "--json").stderr == ""
+
+
+def test_the_next_steps_that_show_names_work(shared, tmp_path):
+    (data := tmp_path / "data").write_text("bad")
+    spec = {"scratch": True, "inputs": [str(data)], "collect_to": str(tmp_path), "creates": ["a"]}
+    [job] = ended(shared, "grep -q good data && touch b", **spec)
+    assert f"`jobd retry --refresh {job}`" in shared.jobd("show", job).stdout
+    data.write_text("good")
+    shared.jobd("retry", "--refresh", job)
+    assert shared.ended(job)["reason"] == "missing-output"
+    assert f"`jobd fetch {job} . --to DIR`" in shared.jobd("show", job).stdout
+    shared.jobd("fetch", job, ".", "--to", tmp_path / "left")
+    assert (tmp_path / "left/b").exists()
+
+
 def test_joined_streams_and_unreadable_files(shared, tag, tmp_path):
     both, lost = str(tmp_path / "both"), str(tmp_path / "lost")
     ended(shared, "echo out; echo joined >&2; exit 1", stdout=both, stderr=both, labels=tag)
