@@ -160,19 +160,29 @@ def commands(scale: int) -> None:
     with daemon() as running:
         jobs = iter(range(1, 1000))
         running.jobd("submit", "--hold", "--array", "1-999", "true")
+        folder = running.jobd("slurm-commands", "--in", str(running.folder))
+
+        def look_alike(name: str, *words: str) -> float:
+            argv = [f"{folder}/{name}", *words]
+            return seconds(lambda: subprocess.check_output(argv, env=running.env))
+
         bare = [sys.executable, "-c", "pass"]
         times = medians(
             41,
             python=lambda: seconds(lambda: subprocess.check_output(bare)),
             **{
-                "submit": lambda: seconds(lambda: running.jobd("submit", "--hold", "true")),
-                "show --json": lambda: seconds(lambda: running.jobd("show", "--json", "1")),
-                "cancel --no-wait": lambda: seconds(
+                "jobd submit": lambda: seconds(lambda: running.jobd("submit", "--hold", "true")),
+                "jobd show --json": lambda: seconds(lambda: running.jobd("show", "--json", "1")),
+                "jobd cancel --no-wait": lambda: seconds(
                     lambda: running.jobd("cancel", "--no-wait", str(next(jobs)))
                 ),
+                "sbatch": lambda: look_alike("sbatch", "--hold", "--wrap", "true"),
+                "squeue": lambda: look_alike("squeue", "-j", "999"),
+                "sacct": lambda: look_alike("sacct", "-j", "999"),
+                "scancel": lambda: look_alike("scancel", str(next(jobs))),
             },
         )
     python = times.pop("python")
     for name, taken in times.items():
         measured = f"{taken / python:.1f} times `python -c pass`; {taken * 1000:.0f} ms"
-        report(f"`jobd {name}`", measured, "4 times", taken <= 4 * python)
+        report(f"`{name}`", measured, "4 times", taken <= 4 * python)

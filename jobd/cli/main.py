@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Callable
 
 from jobd import __version__
 from jobd.cli.command import Command, Exit, Failure
@@ -21,6 +22,7 @@ COMMANDS = {
         "run": "run.run",
         "wait": "wait.wait",
         "cancel": "cancel.cancel",
+        "slurm-commands": "slurm.folder.slurm_commands",
     },
     "Look at jobs": {
         "list": "listing.list_jobs",
@@ -109,16 +111,21 @@ def _hint(name: str) -> str:
 def load(name: str) -> Command:
     if name not in _PLACES:
         raise Failure(f"there is no command {name!r}{_hint(name)}")
-    module, _, function = _PLACES[name].partition(".")
+    module, _, function = _PLACES[name].rpartition(".")
     command: Command = getattr(importlib.import_module(f"jobd.cli.{module}"), function)
     return command
 
 
 def main() -> int:
+    return as_a_program(lambda: _dispatch(sys.argv[1:]))
+
+
+def as_a_program(body: Callable[[], int]) -> int:
+    """Runs it with its streams prepared, and returns its exit status."""
     gc.freeze()  # Otherwise the exit would search every loaded module for garbage.
     _prepare_streams()
     try:
-        status = _dispatch(sys.argv[1:])
+        status = body()
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import JOBD
+from tests.lookalikes.shell import Shell
 
 PROGRAM = Path(__file__).with_name("client_program.py")
 
@@ -38,3 +39,13 @@ def test_commands_and_programs_work_across_versions(make_daemon, released, relea
 
     python = released_python if older == "client" else sys.executable
     subprocess.run([python, "-P", PROGRAM], env=daemon.env, cwd=daemon.root, check=True)
+
+
+def test_the_look_alikes_ask_for_a_restart_of_the_released_daemon(make_daemon, released):
+    daemon = make_daemon()
+    daemon.program = released
+    daemon.start().submit("true", hold=True)
+    daemon.program = JOBD
+    for line in ("sbatch --wrap true", "squeue", "squeue -j 9", "sacct", "scancel 1_2 9"):
+        said = Shell.of(daemon).run(*line.split(), status=1).stderr
+        assert said.endswith("the daemon is older than this client; restart it\n"), line

@@ -1,0 +1,1 @@
+"""Look-alikes of sbatch, squeue, scancel and sacct, which talk to jobd."""
