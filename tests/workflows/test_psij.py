@@ -34,7 +34,7 @@ def shell(line, custom=None, **fields):
 
 
 def test_the_manuals_example(daemon):
-    [example] = examples("workflows.md", "python")
+    [example] = [each for each in examples("workflows.md", "python") if "psij" in each]
     subprocess.run(
         [sys.executable, "-c", example], env=user_env(daemon), cwd=daemon.root, check=True
     )

@@ -1,0 +1,34 @@
+"""What the launcher, its tasks and the submitter tell each other through files."""
+
+import os
+import pickletools
+from contextlib import suppress
+from pathlib import Path
+
+from submitit.core.utils import JobPaths
+
+# jobd's markers, as the manual names them.
+FAILED, NEAR_LIMIT, VACATE = ".FAILED", ".NEAR_LIMIT", ".VACATE"
+# Beside them, the first task leaves one of these as it goes.
+REQUEUE, FIRST_FAILED = "submitit-requeue", "submitit-first-failed"
+# In the working directory, from the notice of a time limit until that has been answered.
+UNANSWERED = ".submitit-unanswered"
+
+
+def has_succeeded(paths: JobPaths) -> bool:
+    """The pickle holds ("success", value) or ("error", text). Only its first word is read."""
+    with suppress(OSError, ValueError), paths.result_pickle.open("rb") as file:
+        words = (word for _, word, _ in pickletools.genops(file) if isinstance(word, str))
+        return next(words, None) == "success"
+    return False
+
+
+def markers() -> set[str]:
+    """A host remembers a name that it looked up too early as missing, but it lists afresh."""
+    with suppress(OSError):  # A mount that is away must not end the job.
+        return set(os.listdir(os.environ["JOBD_DIR"]))
+    return set()
+
+
+def marker(name: str) -> Path:
+    return Path(os.environ["JOBD_DIR"], name)

@@ -1,0 +1,49 @@
+"""What the tests of submitit run as jobs."""
+
+import os
+import signal
+import time
+
+import submitit
+
+_FACTS = (
+    "cluster", "job_id", "array_job_id", "array_task_id", "global_rank", "local_rank", "node",
+    "num_tasks", "num_nodes", "hostnames",
+)  # fmt: skip
+
+
+def where():
+    env = submitit.JobEnvironment()
+    slurm = {name: value for name, value in os.environ.items() if name.startswith("SLURM")}
+    return {name: getattr(env, name) for name in _FACTS} | slurm
+
+
+def gated(gate):
+    print("waiting")
+    while not gate.exists():
+        time.sleep(0.05)
+    return "through"
+
+
+def deaf(gate):
+    """A long call into a library does not hear a signal either."""
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    gated(gate)
+
+
+class Stages(submitit.helpers.Checkpointable):
+    """It ends only after so many checkpoints."""
+
+    def __init__(self, last):
+        self.stage, self.last = 0, last
+
+    def __call__(self):
+        print(f"stage {self.stage}")
+        while self.stage < self.last:
+            time.sleep(0.05)
+        return where()
+
+    def checkpoint(self):
+        following = Stages(self.last)
+        following.stage = self.stage + 1
+        return submitit.helpers.DelayedSubmission(following)
