@@ -4,7 +4,7 @@ import argparse
 
 import pytest
 
-from benchmarks import clusters, costs, local, mounts, remote, scale, transfers, workers
+from benchmarks import clusters, costs, local, mounts, page, remote, scale, transfers, workers
 from benchmarks.rig import report
 
 PARTS = {
@@ -24,6 +24,7 @@ PARTS = {
     "transfers": transfers.rates,
     "many-jobs": scale.many_jobs,
     "sweep": scale.sweep,
+    "status-page": page.status_page,
     "dependencies": costs.dependencies,
     "listeners": costs.listeners,
     "bulk-work": costs.bulk_work,

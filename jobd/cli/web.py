@@ -14,15 +14,21 @@ def _port(text: str) -> int:
 
 
 @Command(
-    usage="[--port N]",
-    options={"options": (Option("--port", "N", "listen on this port, not any free one", _port),)},
-    examples=("jobd web", "jobd web --port 8750"),
+    usage="[--port N] [--logs]",
+    options={
+        "options": (
+            Option("--port", "N", "listen on this port, not any free one", _port),
+            Option("--logs", None, "also show the end of each job's output"),
+        )
+    },
+    examples=("jobd web", "jobd web --port 8750 --logs"),
 )
 def web(args: Args) -> int:
     """Serve a read-only status page, for a browser or a wall screen.
 
     Prints its address, on 127.0.0.1, and runs until interrupted. The address holds a
-    random token: whoever has it can see the jobs that you can.
+    random token: whoever has it can see the jobs that you can, and with --logs,
+    the end of their output.
     """
     from jobd.web.server import PageServer
 
@@ -30,7 +36,7 @@ def web(args: Args) -> int:
     with closing(daemon.connection):
         daemon.get("/v1/status")
     try:
-        server = PageServer(daemon.connection.path, args.port or 0)
+        server = PageServer(daemon.connection.path, args.port or 0, args.logs)
     except OSError as error:
         cause = f"cannot listen on 127.0.0.1:{args.port or 0}: {error.strerror}"
         raise Failure(cause, Exit.FAILED) from None

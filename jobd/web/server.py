@@ -17,19 +17,13 @@ from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from jobd.client.connection import Connection, target
+from jobd.client.connection import Connection
+from jobd.web import answers
 from jobd.wire.errors import Code, JobdError
 
-_ROUTES = re.compile(r"v1/(status|jobs(/[0-9]{1,18}(/events)?)?)")
-_PARAMETERS = {"state", "after", "limit"}
-_FILES = {
-    "": ("index.html", "text/html"),
-    "style.css": ("style.css", "text/css"),
-    "icon.svg": ("icon.svg", "image/svg+xml"),
-    "main.js": ("main.js", "text/javascript"),
-    "views.js": ("views.js", "text/javascript"),
-    "dom.js": ("dom.js", "text/javascript"),
-}
+_PAGE = files("jobd.web") / "page"
+_FILES = {file.name.removesuffix("index.html"): file for file in _PAGE.iterdir()}
+_TYPES = {"html": "text/html", "css": "text/css", "svg": "image/svg+xml", "js": "text/javascript"}
 # Any other name may be a web site's, pointed at this machine. A tunnel changes the port.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _HEADERS = {
@@ -67,9 +61,10 @@ class PageServer(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = _MAX_CONNECTIONS
 
-    def __init__(self, socket_path: str, port: int) -> None:
+    def __init__(self, socket_path: str, port: int, logs: bool = False) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self._socket_path = socket_path
+        self._logs = logs
         self._threads_left = threading.Semaphore(_MAX_CONNECTIONS)
         # The token goes in the path, since a browser sends a cookie to every port of this host.
         self._token = secrets.token_urlsafe(24)
@@ -82,17 +77,10 @@ class PageServer(ThreadingTCPServer):
             raise JobdError(Code.FORBIDDEN, "this page is served only as 127.0.0.1 or localhost")
         if not (slash and secrets.compare_digest(token.encode(), self._token.encode())):
             raise JobdError(Code.FORBIDDEN, "open the whole address that `jobd web` last printed")
-        if name in _FILES:
-            file, content_type = _FILES[name]
-            return _Reply((files("jobd.web") / "page" / file).read_bytes(), content_type)
-        if not _ROUTES.fullmatch(name):
-            raise JobdError(Code.NOT_FOUND, f"the status page has no /{name}")
-        parameters = parse_qs(query)
-        if unknown := parameters.keys() - _PARAMETERS:
-            raise JobdError(Code.INVALID, f"the status page does not pass on {min(unknown)!r}")
+        if file := _FILES.get(name):
+            return _Reply(file.read_bytes(), _TYPES[file.name.rpartition(".")[2]])
         with closing(Connection(self._socket_path)) as daemon:
-            route = target(f"/{name}", parameters)
-            return _Reply(daemon.exchange("GET", route, b"", _PATIENCE_SECONDS))
+            return _Reply(answers.answer(daemon, name, parse_qs(query), self._logs))
 
     def process_request(self, request: Any, client_address: Any) -> None:
         # Without a limit, anyone with no token could spend all the threads that this user may have.

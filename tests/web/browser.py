@@ -21,6 +21,16 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-pipe",
 )
+_KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, "/": 191}
+_CAN_READ = """(selector) => {
+    const found = [...document.querySelectorAll(selector)];
+    return found.length > 0 && found.every((each) => {
+        const { left, right, width } = each.getBoundingClientRect();
+        return width > 0 && left >= 0 && right <= innerWidth
+            && each.scrollWidth <= each.clientWidth + 1
+            && each.scrollHeight <= each.clientHeight + 1;
+    });
+}"""
 
 
 class Browser:
@@ -37,7 +47,7 @@ class Browser:
         self._events = []
         tab = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", **tab, flatten=True)
-        for domain in ("Runtime", "Log", "Network"):
+        for domain in ("Runtime", "Log", "Network", "Page"):
             self.call(f"{domain}.enable")
 
     def call(self, method, **params):
@@ -83,10 +93,50 @@ class Browser:
             what=lambda: f"{text!r} in {selector}, on {self.texts('body')} {self.complaints()}",
         )
 
-    def click(self, text):
-        self.sees("a", text)
-        link = f"[...document.links].find((a) => a.textContent.endsWith({json.dumps(text)}))"
-        self.evaluate(f"{link}.click()")
+    def shows(self, selector, texts):
+        """Waits until the elements have exactly those texts."""
+        wanted = [str(text) for text in texts]
+        until(
+            lambda: self.texts(selector) == wanted,
+            what=lambda: f"{wanted} in place of {self.texts(selector)} {self.complaints()}",
+        )
+
+    def _on_link(self, text, within, action):
+        links = f"[...document.querySelectorAll({json.dumps(within + ' a')})]"
+        link = f"{links}.find((a) => a.textContent.endsWith({json.dumps(text)}))"
+        until(
+            lambda: self.evaluate(f"((a) => Boolean(a && (a.{action}(), true)))({link})"),
+            what=lambda: f"a link {text!r} on {self.texts(within)}",
+        )
+
+    def click(self, text, within="body"):
+        self._on_link(text, within, "click")
+
+    def focus(self, text, within="body"):
+        self._on_link(text, within, "focus")
+
+    def focused(self):
+        return self.evaluate("document.activeElement.textContent")
+
+    def press(self, key):
+        """As a keyboard does, so that the browser's own response to the key follows."""
+        event = {"key": key, "windowsVirtualKeyCode": _KEYS[key]}
+        text = {"text": "\r"} if key == "Enter" else {}
+        self.call("Input.dispatchKeyEvent", type="keyDown", **event, **text)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def can_read(self, selector):
+        """Whether there are such elements, all within the window's width, and uncut."""
+        return self.evaluate(f"({_CAN_READ})({json.dumps(selector)})")
+
+    def received(self):
+        """The bodies of all the replies that have come since the page was opened."""
+        done = {each["requestId"] for each in self._heard("Network.loadingFinished")}
+        asked = {
+            each["requestId"]: each["type"] for each in self._heard("Network.responseReceived")
+        }
+        fetched = [each for each in done if asked.get(each) == "Fetch"]
+        return [self.call("Network.getResponseBody", requestId=each)["body"] for each in fetched]
 
     def _heard(self, *methods):
         return [event["params"] for event in self._events if event.get("method") in methods]

@@ -29,7 +29,7 @@ def test_a_job_is_followed_from_start_to_end(daemon, serve, browser):
     daemon.submit(RELAY, name="render", cwd=str(daemon.root))
     browser.sees("#jobs td.progress", "25%")
     browser.sees("#counts a", "1running")
-    browser.click("render")
+    browser.click("render", "#jobs")
     browser.sees("#job li", "progress=25")
     browser.evaluate("window.link = document.querySelector('td.name a'); link.focus()")
 
@@ -59,7 +59,7 @@ def test_markup_stays_text(daemon, serve, browser):
     for place in ("td.name", "#job h3"):
         browser.sees(place, f"{MARKUP}\\u202e")
     assert browser.texts("body img, body script, progress") == []
-    assert browser.evaluate("document.title") == "jobd"
+    assert browser.evaluate("document.title").startswith(f"Job {job} {MARKUP}\\u202e")
     assert browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert browser.complaints() == []
 
@@ -80,7 +80,7 @@ def test_an_unconfirmed_cancel_is_shown_with_its_reason(make_daemon, serve, brow
     finally:
         done.touch()
     browser.sees("#counts a", "1cancelled")
-    assert browser.texts("#cancels") == [""]
+    browser.shows("#cancels", [""])
 
 
 def test_it_says_what_is_away_and_recovers(daemon, serve, browser):
@@ -113,24 +113,26 @@ def test_only_a_screenful_of_many_jobs_is_fetched(daemon, serve, browser):
 
     browser.click("5,000held")
     browser.click("next")
-    browser.sees("td.id", "100")
-    assert browser.texts("td.id") == [str(job) for job in range(51, 101)]
+    browser.shows("td.id", range(51, 101))
     lists = [each["url"] for each in browser.requests() if "/jobs?" in each["url"]]
     assert max(int(url.rpartition("limit=")[2]) for url in lists) == 51
 
 
 def test_backends_in_trouble_stand_out(make_daemon, serve, browser, tmp_path):
-    for name in ("sbatch", "squeue", "scancel"):
+    for name in ("sbatch", "squeue", "scancel", "ssh"):
         (tmp_path / name).write_text("#!/bin/sh\necho 'no <b>controller' >&2; exit 1\n")
         (tmp_path / name).chmod(0o755)
     cluster = {"driver": "slurm", "bin_dir": tmp_path}
-    daemon = make_daemon(backends={"here": LOCAL, "cluster": cluster}).start()
-    daemon.api("POST", "/v1/backends/here/drain", {})
+    far = {"driver": "slurm", "ssh": "login.invalid"}
+    daemon = make_daemon(backends={"here": LOCAL, "cluster": cluster, "far": far})
+    daemon.env["PATH"] = f"{tmp_path}:{daemon.env['PATH']}"
+    daemon.start().api("POST", "/v1/backends/here/drain", {})
     browser.open(serve(daemon).url)
     browser.sees("#backends h3", "clusterslurmdown")
     browser.sees("#alerts", "no <b>controller")
     browser.sees("#backends .warning", "starts nothing")
-    known = browser.evaluate("import('./views.js').then((views) => views.STATES)")
+    browser.sees("#backends .link", "SSH link to login.invalid is down")
+    known = browser.evaluate("import('./states.js').then((states) => states.STATES)")
     assert sorted(known) == sorted(State)
 
 
@@ -143,16 +145,64 @@ def test_a_jobs_dir_without_its_stamp_shows_until_it_is_back(daemon, serve, brow
     until(lambda: browser.texts("#alerts") == [""])
 
 
-def test_a_jobs_nodes_and_a_backends_caps_are_drawn(daemon, serve, browser):
-    """No backend here has several nodes, so those fields are laid over the daemon's own answers."""
-    job = daemon.show(daemon.submit("true", hold=True)) | {"nodes": [f"n{n}" for n in range(40)]}
-    [backend] = daemon.api("GET", "/v1/backends")
+def test_nodes_caps_and_remote_links_are_drawn(farm, browser):
+    """No backend here has these, so their fields are laid over the daemon's own answers."""
+    job = farm.show(1) | {"nodes": [f"n{n}" for n in range(40)]}
+    about = {"job": job, "command": "true", "history": {"events": [], "dropped": 0}}
+    [backend] = farm.api("GET", "/v1/backends")
     backend["queue_caps"] = [{"user": "ann", "queue": "short", "account": None, "jobs": 1000}]
-    browser.open(serve(daemon).url)
-    text = browser.evaluate(f"""import('./views.js').then((views) => [
-        views.job({json.dumps(job)}, {{events: [], dropped: 0}}, {{}}),
-        views.backends([{json.dumps(backend)}]),
-    ].flat(9).map((part) => part?.textContent).join(' '))""")
+    links = [{"hosts": ["login1", "login2"], "host": host} for host in ("login2", None)]
+    status = {"backends": [backend | {"link": link} for link in links]}
+    browser.open(farm.url)
+    text = browser.evaluate(f"""Promise.all([import('./panel.js'), import('./backends.js')])
+        .then(([panel, backends]) => [
+            panel.details({json.dumps(about)}, null, {{}}),
+            backends.view({json.dumps(status)}, true),
+        ].flat(9).map((part) => part?.textContent).join(' '))""")
     assert "nodesn0, n1, " in text
     assert "n31 and 8 more" in text
     assert "takes at most 1,000 of ann's jobs for queue short" in text
+    assert "SSH link to login2 is up" in text
+    assert "SSH link to login1 or login2 is down" in text
+
+
+def test_a_backends_workers_can_be_listed(make_daemon, serve, browser):
+    packed = {"driver": "workers", "on": "here", "worker": {"cpus": 2}, "max_workers": 3}
+    daemon = make_daemon(backends={"packed": packed, "here": LOCAL}).start()
+    job = daemon.submit("sleep 600", backend="packed")
+    worker = daemon.reach(job, state="running")["worker"]
+    browser.open(serve(daemon).url)
+    browser.sees("#backends .workers", "1 of 3 workers on here, 1/2 CPUs in use")
+    browser.shows("td.id", [job])
+    browser.click("workers", "#backends")
+    browser.shows("td.id", [worker])
+
+
+def test_a_renamed_backends_jobs_are_still_counted(daemon, serve, browser):
+    daemon.ended(daemon.submit("false"))
+    daemon.stop()
+    daemon.settings["backends"] = {"there": LOCAL}
+    browser.open(serve(daemon.start()).url)
+    browser.sees("#counts a", "1failed")
+    browser.sees("#backends article", "hereformer1 failed")
+    assert daemon.jobd("status").stdout.splitlines()[-1].split() == (
+        ["here", "-", "former", "-", "1", "failed"]
+    )
+    assert [each["name"] for each in daemon.api("GET", "/v1/status")["backends"]] == ["there"]
+    assert daemon.metrics()['jobd_jobs{backend="here",state="failed"}'] == 1
+
+
+def test_an_abandoned_job_has_not_ended(make_daemon, serve, browser):
+    daemon = make_daemon(backends={"here": LOCAL | {"kill_grace": "1h"}}).start()
+    script = "trap '' TERM; : >ready; until [ -e done ]; do sleep 0.1; done"
+    job = daemon.submit(script, cwd=str(daemon.root))
+    try:
+        until((daemon.root / "ready").exists)
+        daemon.act(job, "cancel")
+        daemon.act(job, "abandon")
+        browser.open(f"{serve(daemon).url}#job={job}")
+        browser.sees("#summary", "0 of 1 ended")
+        browser.sees("#live article", "0 of 1 ended1 abandoned")
+        browser.sees("#job .step", "it may still be running")
+    finally:
+        (daemon.root / "done").touch()

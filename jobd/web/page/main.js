@@ -1,137 +1,125 @@
-// Asks the daemon, shows the answer, and asks again. What is chosen lives in the address's hash.
+// Asks for the daemon's status once a second, keeps each part's question going, and draws the answers.
 
-import { show } from "./dom.js";
-import * as views from "./views.js";
+import * as backends from "./backends.js";
+import * as chart from "./chart.js";
+import { choice, scope } from "./choice.js";
+import { now, setClock, timeOfDay } from "./clock.js";
+import { listen } from "./controls.js";
+import { explain, get } from "./daemon.js";
+import { element as e, printable, show } from "./dom.js";
+import * as failures from "./failures.js";
+import * as header from "./header.js";
+import * as jobs from "./jobs.js";
+import * as panel from "./panel.js";
+import { note } from "./parts.js";
+import { Source } from "./source.js";
+import * as submissions from "./submissions.js";
 
-const ROWS = 50;
-const CANCEL_ROWS = 8;
-const EVENTS_PER_REQUEST = 1000;
-const TIMELINE_ROWS = 200;
 const PAUSE_MS = 1000;
-const PATIENCE_MS = 15000;
-// The overview fills its rows from each of these in turn.
-const UNFINISHED = [
-  ["running", "suspended", "vacating", "finishing"],
-  ["blocked", "abandoned"],
-  ["queued", "submitting"],
-  ["waiting", "held"],
-];
+const OLDER =
+  "The daemon is older than this page. Restart it to get submissions, failures, search and the chart.";
 
-class Refusal extends Error {
-  constructor({ code, message }) {
-    super(message);
-    this.code = code;
+const parts = {
+  jobs: new Source(jobs.ask, update),
+  live: new Source(submissions.ask, update),
+  over: new Source(submissions.ask, update),
+  failures: new Source(failures.ask, update),
+  chart: new Source(chart.ask, update),
+  job: new Source(panel.ask, update),
+};
+// These two read files, which may take long, so nothing waits for them.
+const output = new Source(panel.askForOutput, update);
+const lines = new Source(
+  (_, previous) => failures.askForLines(parts.failures.answer, choice(), previous),
+  update,
+);
+
+let [options, status, updated, trouble, whole] = [null, null, null, null, false];
+const isOlder = () => !status.now;
+
+function ask(chosen) {
+  const { live, over } = parts;
+  const [older, version] = [isOlder(), `${status.pid} ${status.last_event}`];
+  const { state, cause } = chosen;
+  const failing = !older && (!state || state === "failed") && parts.jobs.answer?.counts.failed;
+  // The next daemon may have another history for the same job.
+  const job = chosen.job && { id: chosen.job, daemon: status.pid };
+  parts.job.want(job, version);
+  parts.jobs.want(jobs.question(chosen, older), version);
+  live.want(!older && submissions.question("live", chosen), version);
+  over.want(!older && submissions.question("over", chosen), version);
+  parts.failures.want(failing && scope(chosen), version);
+  if (live.current && over.current) {
+    const unfinished = live.answer?.page.items ?? [];
+    const watched = unfinished.length ? unfinished : (over.answer?.page.items.slice(0, 1) ?? []);
+    parts.chart.want(!older && chart.question(chosen, watched), version);
   }
+  const logs = options.logs && !older;
+  const grouped = parts.failures.current && parts.failures.answer;
+  output.want(logs && job);
+  lines.want(logs && grouped && { ...scope(chosen), state, cause }, JSON.stringify(grouped));
 }
 
-async function get(route, query = {}) {
-  const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch(`v1/${route}?${new URLSearchParams(query)}`, { signal });
-  const answer = await response.json();
-  if (!response.ok) throw new Refusal(answer.error);
-  return answer;
+function showPart(id, { answer, refusal }, view) {
+  show(id, refusal ? note(`Cannot show this: ${refusal}.`) : answer && view(answer));
 }
 
-function choice() {
-  const hash = new URLSearchParams(location.hash.slice(1));
-  const number = (name) => hash.get(name)?.match(/^\d{1,15}$/)?.[0];
-  const state = views.STATES.find((each) => each === hash.get("state"));
-  return { state, after: number("after"), job: number("job") };
+function draw(chosen) {
+  const counted = parts.jobs.answer;
+  // With a state chosen, its jobs come straight after the counts.
+  const ofSubmissions = (answer) => !chosen.state && submissions.view(answer, chosen);
+  show("summary", counted && header.summary(counted));
+  show("filters", header.filters(chosen));
+  show("counts", counted && header.counts(counted, chosen));
+  show("cancels", counted && jobs.cancels(counted, chosen));
+  showPart("live", parts.live, ofSubmissions);
+  showPart("failures", parts.failures, (causes) => failures.view(causes, lines.answer, chosen));
+  showPart("over", parts.over, ofSubmissions);
+  showPart("jobs", parts.jobs, (answer) => jobs.view(answer, chosen, isOlder()));
+  showPart("chart", parts.chart, (answer) => chart.view(answer, chosen));
+  show("backends", backends.view(status, counted?.allUsers ?? true));
+  show("job", chosen.job && panel.view(parts.job, options.logs && !isOlder() && output, chosen));
+  for (const [id, part] of Object.entries(parts))
+    document.getElementById(id).ariaBusy = !part.current;
+  document.getElementById("search").disabled = isOlder();
 }
 
-function totals(backends) {
-  const total = (state) => backends.reduce((sum, each) => sum + (each.jobs[state] ?? 0), 0);
-  return Object.fromEntries(views.STATES.map((state) => [state, total(state)]));
+function drawHealth(chosen) {
+  const alerts = trouble ? [`${trouble} Still trying.`] : [...status.problems, isOlder() && OLDER];
+  const time = updated && timeOfDay(updated, { timeZoneName: "short" });
+  whole ||= status && Object.values(parts).every((part) => part.current);
+  document.body.className = trouble ? "stale" : whole ? "live" : "";
+  show(
+    "alerts",
+    alerts.filter(Boolean).map((text) => e("p", {}, text)),
+  );
+  show("pulse", time ? `${trouble ? "last updated" : "live"} ${time}` : "not connected");
+  const known = { totals: parts.jobs.answer?.counts, job: parts.job.answer?.job };
+  document.title = printable(
+    header.title(chosen, { ...known, host: status?.host, stale: trouble }),
+  );
 }
 
-/** One row more than is shown, which tells whether there are more. */
-async function jobsIn(groups, counts, rows, after = 0) {
-  const jobs = new Map(); // A job can move from one group to the next between two requests.
-  for (const states of groups) {
-    // Finding that there is none is the daemon's slowest search.
-    if (jobs.size > rows || !states.some((state) => counts[state])) continue;
-    const page = await get("jobs", { state: states, after, limit: rows + 1 - jobs.size });
-    for (const job of page.jobs) jobs.set(job.id, job);
-  }
-  return { jobs: [...jobs.values()].slice(0, rows), more: jobs.size > rows };
+function update() {
+  const chosen = choice();
+  if (status && !trouble) ask(chosen);
+  if (status) draw(chosen);
+  if (status || trouble) drawHealth(chosen);
 }
 
-let timeline = null;
-
-/** Reads only the events that are new. A run of changed attributes becomes one entry. */
-async function follow(id) {
-  if (timeline?.id !== id) timeline = { id, after: 0, events: [], dropped: 0 };
-  const { events, after } = timeline;
-  const page = await get(`jobs/${id}/events`, { after, limit: EVENTS_PER_REQUEST });
-  for (const event of page.events) {
-    const merges = event.kind === "attrs" && events.at(-1)?.kind === "attrs";
-    events.push(merges ? { ...event, attrs: { ...events.pop().attrs, ...event.attrs } } : event);
-  }
-  timeline.dropped += events.splice(0, events.length - TIMELINE_ROWS).length;
-  timeline.after = page.next;
-  timeline.behind = page.events.length === EVENTS_PER_REQUEST;
-}
-
-async function jobPanel(chosen) {
-  if (!chosen.job) {
-    timeline = null;
-    return null;
-  }
-  try {
-    const job = await get(`jobs/${chosen.job}`);
-    await follow(job.id);
-    return views.job(job, timeline, chosen);
-  } catch (error) {
-    if (!["not-found", "forbidden", "expired"].includes(error.code)) throw error;
-    timeline = null;
-    return views.missingJob(error.message, chosen);
-  }
-}
-
-async function refresh(chosen) {
-  const status = await get("status");
-  const counts = totals(status.backends);
-  const cancels = await jobsIn([["cancelling"]], counts, CANCEL_ROWS);
-  const groups = chosen.state ? [[chosen.state]] : UNFINISHED;
-  const listed = await jobsIn(groups, counts, ROWS, chosen.after);
-  const panel = await jobPanel(chosen);
-  show("summary", views.summary(counts));
-  show("alerts", status.problems.map(views.alert));
-  show("counts", views.counts(counts, chosen));
-  show("cancels", chosen.state !== "cancelling" && views.cancels(cancels, chosen));
-  show("jobs", views.jobs(listed, chosen));
-  show("job", panel);
-  show("backends", views.backends(status.backends));
-}
-
-function explain(error) {
-  if (error.code === "unreachable") return `The daemon is away: ${error.message}.`;
-  if (error instanceof Refusal) return `Cannot update: ${error.message}.`;
-  return "jobd web does not answer. If it was restarted, open the new address that it printed.";
-}
-
-let wake = () => {};
-addEventListener("hashchange", () => {
-  scrollTo(0, 0); // A job's timeline opens at the top.
-  wake();
-});
-
-let updated = null;
+listen(update);
 for (;;) {
-  const began = Date.now();
-  const changed = new Promise((resolve) => (wake = resolve));
+  const began = performance.now();
   try {
-    await refresh(choice());
-    updated = new Date();
-    document.body.className = "live";
-    show("pulse", `live ${views.clock(updated)}`);
+    options ??= await get("options");
+    status = await get("v1/status");
+    if (status.now) setClock(status.now);
+    [updated, trouble] = [now(), null];
   } catch (error) {
-    timeline = null; // The next daemon may have another history.
-    document.body.className = "stale";
-    show("alerts", views.alert(`${explain(error)} Still trying.`));
-    show("pulse", updated ? `last updated ${views.clock(updated)}` : "not connected");
+    trouble = explain(error);
   }
   // A daemon that is slow to answer is busy with jobs, so it is asked less often.
-  const pause = timeline?.behind ? 0 : Math.min(PAUSE_MS + 4 * (Date.now() - began), 5 * PAUSE_MS);
-  await Promise.race([changed, new Promise((resolve) => setTimeout(resolve, pause))]);
+  const pause = Math.min(PAUSE_MS + 4 * (performance.now() - began), 5 * PAUSE_MS);
+  setTimeout(update); // A fault in drawing must not end this loop.
+  await new Promise((resolve) => setTimeout(resolve, pause));
 }
