@@ -106,8 +106,8 @@ def _named_by(pattern: str, layout: Layout, owner: int, many_accounts: bool) -> 
     names = _names_in(pattern)
     own = _names_in(layout.uploads(owner))
     *root, account, folder, _ = own
-    if many_accounts and len(names) > len(root):
-        # Any number may be an account's here. Elsewhere it may be a folder that the user keeps.
+    # A path that ends at the number may be a user's own folder. Another account's is closed anyway.
+    if many_accounts and len(names) > len(root) + 1:
         name = placeholders.with_numbers(names[len(root)], 0, 0, None)
         account = name if name.isdigit() else account
     if len(names) < len(root) or not all(map(_may_be, names, (*root, account, folder))):

@@ -271,10 +271,17 @@ def test_only_the_daemons_own_folder_holds_uploads(shared, tmp_path):
     shared.jobd("run", "--scratch", "--input", alike / "a.txt", "cat", "a.txt")
 
 
-def test_a_users_own_numbered_folder_in_jobs_dir_is_an_ordinary_input(shared):
-    (year := upload(shared, b"meant").parents[4] / "2024").mkdir()
+@pytest.mark.parametrize("as_callers", [False, True])
+def test_a_users_own_numbered_folder_in_jobs_dir_is_an_ordinary_input(
+    shared, make_daemon, as_callers
+):
+    daemon = shared
+    if as_callers:
+        require("of other users")
+        daemon = make_daemon(access={"users": ["*"], "run_as": "caller"}).start()
+    (year := upload(daemon, b"meant").parents[4] / "2024").mkdir()
     (year / "a.txt").touch()
-    shared.jobd("run", "--scratch", "--input", year, "cat", "2024/a.txt")
+    daemon.jobd("run", "--scratch", "--input", year, "cat", "2024/a.txt")
 
 
 def test_another_accounts_uploads_are_refused_at_submission(make_daemon):
@@ -282,7 +289,7 @@ def test_another_accounts_uploads_are_refused_at_submission(make_daemon):
     service = make_daemon(access={"users": ["*"], "run_as": "caller"}).start()
     path = upload(service, b"meant")
     root, name = path.parents[4], path.parent.name
-    for theirs in (f"77/uploads/77/{name}/f", "77/uploads", "77", "7{index}/uploads"):
+    for theirs in (f"77/uploads/77/{name}/f", "77/uploads", "7{index}/uploads"):
         with pytest.raises(ApiError, match="private"):
             service.submit("true", inputs=[f"{root}/{theirs}"])
     (result := root / "77/work/0/1/result").parent.mkdir(parents=True)

@@ -78,6 +78,9 @@ def test_a_service_takes_each_users_uploads_and_ctrl_c_costs_no_login(site):
     assert running.wait(120) == 130
     assert (service.show(3)["state"], logins(site)) == ("cancelled", before + 1)
 
+    copying = ("jobd", "run", "--scratch", "--input", anns.partition("/uploads/")[0], "true")
+    assert "Permission denied" in site.login.run(*copying, user="bob", status=125).stderr
+
 
 @pytest.mark.soak
 def test_the_desk_reaches_the_daemon_by_way_of_the_other_login_host(site):
