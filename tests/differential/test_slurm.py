@@ -100,6 +100,8 @@ def scrub(text):
     text = re.sub(
         "(?m)^(Terminated|requeue gave 0|.*(No such process|JOB REQUEUE ...))\n", "", text
     )
+    # So do these, when a step begins before the controller has heard that the last one ended.
+    text = re.sub(r"(?m)^srun: (.* step creation \w+ disabled, |Step created for ).*\n", "", text)
     # Slurm says this of a warning by TERM too, which jobd asks for as another signal.
     text = re.sub(r".*CANCELLED AT TIME.*\n(?=warned)", "", text)
     return re.sub(rf"{FIRST_ID // 1000}[0-9]{{3}}", "ID", text)
