@@ -349,4 +349,5 @@ class Daemon:
 
 def _make_room_for(connections: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(connections + 1024, hard)), hard))
+    wanted = connections + 2048  # The rest is mostly for agents, which take five each.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, hard)), hard))

@@ -3,7 +3,6 @@
 import inspect
 import linecache
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from types import ModuleType
 
 from jobd.hooks.events import Decided, Event, Item, changes
 from jobd.hooks.protocol import HookSpec, Turn, Verdict
-from jobd.host.agent import die_on_hang_up, frame, received, send, take_channel
+from jobd.host.agent import frame, received, send, take_channel
 
 _TURN_SECONDS = 0.25  # After this, other callers get a chance at the worker.
 _MAX_WORDS = 2000
@@ -93,7 +92,6 @@ def _sendable(text: str) -> str:
 def main() -> None:
     requests, replies = take_channel()
     sys.stdout = sys.stderr
-    threading.Thread(target=die_on_hang_up, args=[requests], daemon=True).start()
     send(replies, frame(Verdict()))  # Ready. Starting Python does not count against a hook's time.
     for turn in received(requests, Turn):
         for verdict in _verdicts(turn):

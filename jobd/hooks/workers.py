@@ -1,9 +1,8 @@
 """Workers from the outside: starting them, hearing them under a deadline, and killing them."""
 
 import os
-import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import anyio
 import msgspec
@@ -29,7 +28,6 @@ class TimedOut(HookError):
 class Worker:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._killed = False
 
     @classmethod
     async def start(cls) -> "Worker":
@@ -71,12 +69,6 @@ class Worker:
         raise TimedOut(f"it timed out after {timeout:g}s")
 
     async def kill(self) -> None:
-        """Ends the whole group, since a hook often hangs in a program that it started."""
-        if self._killed:
-            return
-        self._killed = True
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._agent.process.pid, signal.SIGKILL)
         await self._agent.kill()
 
 

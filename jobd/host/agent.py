@@ -2,8 +2,6 @@
 
 import importlib
 import os
-import select
-import signal
 import struct
 import sys
 import time
@@ -125,14 +123,6 @@ def take_channel() -> tuple[BinaryIO, BinaryIO]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return requests, replies
-
-
-def die_on_hang_up(requests: BinaryIO) -> None:
-    """Once the daemon is gone, nobody else would end a process group that hangs."""
-    hang_up = select.poll()
-    hang_up.register(requests, select.POLLHUP)
-    hang_up.poll()
-    os.killpg(0, signal.SIGKILL)
 
 
 def received(requests: BinaryIO, kind: type[T]) -> Iterator[T]:

@@ -9,7 +9,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from subprocess import PIPE
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, get_type_hints
@@ -20,6 +20,7 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from jobd.host.agent import HEADER, Call, Reply, frame
+from jobd.host.lifeline import Lifeline
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -174,27 +175,35 @@ class Conversation(ABC):
 
 
 class Agent(Conversation):
-    """A Python process that exchanges framed messages with this one."""
+    """A Python process that exchanges framed messages with this one, and dies with it.
 
-    def __init__(self, process: Process) -> None:
+    Otherwise it could finish a stalled removal after the next daemon had used the name again.
+    """
+
+    def __init__(self, process: Process, lifeline: Lifeline) -> None:
         assert process.stdin is not None
         assert process.stdout is not None
         super().__init__(BufferedByteReceiveStream(process.stdout))
         self.process = process
         self._requests = process.stdin
+        self._lifeline = lifeline
 
     @classmethod
     async def start(cls, arguments: Sequence[str], env: dict[str, str]) -> "Agent":
         # The daemon's own import path, so that agents run the same code however it was started.
         env = env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONUTF8": "1"}
         try:
-            process = await anyio.open_process(
-                [sys.executable, "-P", *arguments], stdin=PIPE, stdout=PIPE, stderr=None, cwd="/",
-                env=env, start_new_session=True,
-            )  # fmt: skip
+            with ExitStack() as undo:
+                undo.callback((lifeline := Lifeline()).cut)
+                process = await anyio.open_process(
+                    [sys.executable, "-P", *arguments], stdin=PIPE, stdout=PIPE, stderr=None,
+                    cwd="/", env=env, start_new_session=True, pass_fds=[lifeline.for_the_child],
+                )  # fmt: skip
+                lifeline.tie_to(process.pid)
+                undo.pop_all()
         except OSError as error:
             raise AgentError(f"cannot start an agent: {error}") from None
-        return cls(process)
+        return cls(process, lifeline)
 
     @property
     def is_alive(self) -> bool:
@@ -204,7 +213,9 @@ class Agent(Conversation):
         await self._requests.send(message)
 
     async def kill(self) -> None:
-        with suppress(ProcessLookupError):
+        """Ends its whole group, since it may hang in a program that it started."""
+        self._lifeline.cut()
+        with suppress(ProcessLookupError):  # A fork of this process could still hold the line.
             self.process.kill()
         # On a hung mount even SIGKILL may not take, and closing would wait for it without end.
         with anyio.CancelScope(shield=True):

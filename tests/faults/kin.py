@@ -23,6 +23,16 @@ def _runs(process, words):
     return False
 
 
+def running_from(folder, module):
+    """Those that import this module from that copy of jobd, whoever their parent is now."""
+    return [
+        process
+        for process in processes.everything()
+        if _runs(process, module)
+        and any(bytes(folder) in each for each in processes.environment(process.pid))
+    ]
+
+
 def workers(daemon):
     """The Python of each of its workers that runs on this machine."""
     own = f"JOBD_DIR={daemon.settings['jobs_dir']}/".encode()

@@ -10,7 +10,7 @@ from jobd.host import processes
 from tests.clusters.servers import require
 from tests.faults import kin
 from tests.faults.jobs import Witness, hear
-from tests.harness import until
+from tests.harness import alive, until
 
 FILES = int(os.environ.get("JOBD_TEST_FILES", "20000"))
 
@@ -84,6 +84,23 @@ def test_a_directory_whose_making_was_cut_short_is_not_forgotten(host, hosted):
         daemon.reach(job["id"], workdir_state="removed")
     assert not os.path.exists(job["workdir"])
     assert not os.path.exists(f"{job['workdir']}.staging")
+
+
+def test_a_killed_daemon_leaves_no_agent_to_finish_a_removal_late(daemon):
+    """By then the name could be that of a retried job's new directory."""
+    job = daemon.ended(daemon.submit("touch result; exit 1"))
+    agents = kin.children(daemon.process.pid, kin.AGENT)
+    assert agents
+    try:
+        for agent in agents:
+            processes.send(agent, signal.SIGSTOP)
+        daemon.act(job["id"], "remove")
+        daemon.kill()
+        until(lambda: not any(alive(agent.pid) for agent in agents), 20)
+    finally:
+        for agent in agents:
+            processes.send(agent, signal.SIGKILL)
+    daemon.start().reach(job["id"], workdir_state="removed")
 
 
 @pytest.mark.timeout(180 + FILES // 1000)

@@ -15,6 +15,7 @@ import jobd
 from jobd.drivers.workers import bundle, sizes
 from jobd.drivers.workers.node import time_left
 from jobd.wire.terms import Resources
+from tests.faults import kin
 from tests.harness import LOCAL, ApiError, alive, until
 from tests.service.support import hook
 from tests.workers import insiders
@@ -61,6 +62,7 @@ def test_a_worker_needs_neither_the_daemon_nor_its_installation(make_daemon, tmp
     until(lambda: not list(tmp_path.glob("jobs/**/order.*")))
 
     daemon.kill()
+    until(lambda: not kin.running_from(installed, kin.AGENT))  # One may have been starting.
     shutil.rmtree(installed)
     os.kill(first.runner, signal.SIGTERM)
 

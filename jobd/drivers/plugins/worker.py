@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -143,19 +142,8 @@ class Worker(logging.Handler):
             agent.send(self._replies, agent.frame(message))
 
 
-def _end_with_the_daemon(requests: BinaryIO, replies: BinaryIO) -> None:
-    """Leaves a child that kills this process group once the daemon has hung up.
-
-    A plugin in a busy loop would never notice, and neither might a thread beside it.
-    """
-    if os.fork() == 0:
-        replies.close()
-        agent.die_on_hang_up(requests)
-
-
 def main() -> None:
     requests, replies = agent.take_channel()
-    _end_with_the_daemon(requests, replies)
     worker = Worker(replies)
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[worker])
     anyio.run(worker.serve, agent.received(requests, Request), backend="trio")
