@@ -10,6 +10,7 @@ from tests.harness import alive, until
 
 _SHIM = """#!/bin/sh
 here={here}
+[ -e "$here/{name}.wrapped" ] && [ -z "$WRAPPED" ] && {{ WRAPPED=yes "$0" "$@"; exit; }}
 echo {name} >>"$here/calls"
 gate() {{ while [ -e "$here/$1" ]; do : >"$here/$1.reached"; sleep 0.02; done; }}
 [ -e "$here/{name}.lie" ] && for word; do
@@ -49,7 +50,10 @@ class Shims:
         return made.count(name) if name else len(made)
 
     def stage(self, name, fault, text=""):
-        """`before` and `after` stall the command, `lie` replaces it, `mute` loses its answer."""
+        """`before` and `after` stall the command, `lie` replaces it, `mute` loses its answer.
+
+        `wrapped` runs it as a child, as a site's script may, so that it survives the daemon.
+        """
         (self.folder / f"{name}.{fault}").write_text(text)
 
     def reached(self, name, fault):

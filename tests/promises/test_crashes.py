@@ -27,6 +27,7 @@ def test_killed_after_the_batch_system_took_the_job(rig):
 
 def test_killed_with_a_submit_command_that_lands_after_the_job_was_sent_again(rig):
     daemon, submit = rig.daemon, rig.system.submit
+    rig.shims.stage(submit, "wrapped")
     rig.shims.stage(submit, "before")
     job = Gated(daemon)
     rig.shims.reached(submit, "before")
