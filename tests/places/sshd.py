@@ -31,8 +31,12 @@ class Sshd:
         self.authorized_keys, self.config = self.folder / "authorized", self.folder / "ssh_config"
         self.path = f"{self.folder}/bin:{os.environ['PATH']}"
         self._configure(*(self._teardown.enter_context(free_port()) for _ in range(2)))
+        # A mount on /etc/passwd alone would be lost when another test adds a user to the machine.
         script = (
-            "mount --bind passwd /etc/passwd && mkdir -p /run/sshd && "
+            "mkdir own && mount -t tmpfs tmpfs own && mkdir own/etc own/work && "
+            "cp passwd /etc/hosts own/etc && "
+            "mount -t overlay -o lowerdir=/etc,upperdir=own/etc,workdir=own/work overlay /etc && "
+            "mkdir -p /run/sshd && "
             'exec /usr/sbin/sshd -D -f "$PWD/sshd_config" -E "$PWD/log"'
         )
         unshare = ["unshare", "--mount-proc", "--pid", "--kill-child"]
