@@ -42,5 +42,6 @@ def test_the_backend_is_down_everywhere_until_they_can_be_read(slurm, make_daemo
 
     changed.unlink()
     assert (daemon.ended(job.id)["state"], len(job.runs)) == ("succeeded", 1)
+    # A poll's second query can confirm the end, though its first could not be read.
+    until(lambda: daemon.metrics()[UP] == 1)
     daemon.jobd("status")
-    assert daemon.metrics()[UP] == 1
