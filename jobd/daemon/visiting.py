@@ -53,9 +53,10 @@ class Visitor:
         """The place is being visited. `instance` is empty if the database does not show it yet."""
         facts, name, uid = place.accounts.facts, place.name, os.geteuid()
         root, fault = place.layout(uid).root, None
-        notes = Notes.read(backend_folder(self._config.state_dir, name), instance)
         try:
             found = await place.work(uid, 0, soundings.nearest, f"{root}/{STAMP}")
+            # Only now, since a daemon may be making its first contact at this moment.
+            notes = Notes.read(backend_folder(self._config.state_dir, name), instance)
             if notes.stamped or found == f"{root}/{STAMP}":
                 fault = await place.work(uid, 0, soundings.sound_root, root, notes.instance)
                 found = root

@@ -259,6 +259,8 @@ class Remote(Place):
 
     async def _take_over(self, channel: Channel, root: str, fence: str | None) -> None:
         stamped = self._notes.stamped
+        if fence and stamped is None:
+            await self._write_notes()  # `jobd check` learns from them whose the new stamp is.
         order = fence and [root, self._notes.instance, stamped is None, fence]
         if trouble := await channel.ask(json.dumps(order).encode() + b"\n", str):
             moved = "" if stamped in (None, root) else f"; it was {stamped}"

@@ -1,11 +1,26 @@
 """A real daemon and its commands, with Slurm behind a real sshd."""
 
 import json
+import sys
 
 import pytest
 
 from tests.harness import LOCAL, until
 from tests.places.sshd import USER
+
+# jobd, but it gets no further with a link once it has stamped the far jobs_dir.
+PAUSED_AFTER_STAMPING = """
+import sys, anyio
+from jobd.cli.main import main
+from jobd.places.remote import Remote
+take_over = Remote._take_over
+async def and_pause(self, channel, root, fence):
+    await take_over(self, channel, root, fence)
+    if fence:
+        await anyio.sleep_forever()
+Remote._take_over = and_pause
+sys.exit(main())
+"""
 
 
 def link(daemon):
@@ -35,6 +50,14 @@ def test_one_login_serves_through_a_reload_a_check_and_a_restart(sshd, make_remo
     job = daemon.submit("id -un")
     assert daemon.ended(job)["state"] == "succeeded"
     assert (daemon.logs(job), sshd.logins, fence.exists()) == (f"{USER}\n", 1, False)
+
+
+def test_a_check_knows_a_stamp_that_a_new_daemon_has_only_just_made(sshd, make_remote_daemon):
+    daemon = make_remote_daemon(jobs_dir="~/jobs")
+    daemon.program = [sys.executable, "-c", PAUSED_AFTER_STAMPING]
+    daemon.start()
+    until((sshd.home / "jobs/.jobd").exists)
+    assert check(daemon)["jobs_dir on hpc"] == f"{sshd.home}/jobs"
 
 
 def test_an_expired_login_is_an_outage_of_one_backend_until_jobd_login(sshd, make_remote_daemon):
