@@ -23,25 +23,21 @@ def _runs(process, words):
     return False
 
 
+def _anywhere(words, is_ours):
+    """Whoever their parent is now. `is_ours` must hold for one of their variables."""
+    running = (each for each in processes.everything() if _runs(each, words))
+    return [each for each in running if any(map(is_ours, processes.environment(each.pid)))]
+
+
 def running_from(folder, module):
-    """Those that import this module from that copy of jobd, whoever their parent is now."""
-    return [
-        process
-        for process in processes.everything()
-        if _runs(process, module)
-        and any(bytes(folder) in each for each in processes.environment(process.pid))
-    ]
+    """Those that import this module from that copy of jobd."""
+    return _anywhere(module, lambda variable: bytes(folder) in variable)
 
 
 def workers(daemon):
     """The Python of each of its workers that runs on this machine."""
     own = f"JOBD_DIR={daemon.settings['jobs_dir']}/".encode()
-    return [
-        process
-        for process in processes.everything()
-        if _runs(process, _WORKER)
-        and any(each.startswith(own) for each in processes.environment(process.pid))
-    ]
+    return _anywhere(_WORKER, lambda variable: variable.startswith(own))
 
 
 def runners(daemon):
