@@ -31,6 +31,21 @@ def deaf(gate):
     gated(gate)
 
 
+class FirstIsLate:
+    """The first task waits while it loads, before it listens for signals. The others wait later."""
+
+    def __init__(self, gate):
+        self.gate = gate
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        if submitit.JobEnvironment().global_rank == 0:
+            gated(self.gate)
+
+    def __call__(self):
+        return gated(self.gate)
+
+
 class Stages(submitit.helpers.Checkpointable):
     """It ends only after so many checkpoints."""
 

@@ -22,7 +22,7 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
 from tests.workflows import functions
-from tests.workflows.functions import Stages, deaf, gated, where
+from tests.workflows.functions import FirstIsLate, Stages, deaf, gated, where
 
 cloudpickle.register_pickle_by_value(functions)  # A job cannot import the tests.
 
@@ -64,7 +64,9 @@ def end_of(job):
 
 
 def printed(job, text):
-    until(lambda: text in (job.stdout() or ""), what=lambda: f"{job.stdout()}{job.stderr()}")
+    """Only the first task makes checkpoints, so the others' progress says nothing."""
+    first = job.task(0)
+    until(lambda: text in (first.stdout() or ""), what=lambda: f"{job.stdout()}{job.stderr()}")
 
 
 # A notice comes this long before the limit, so with a limit of 59 minutes it is due in a second.
@@ -248,6 +250,46 @@ def test_a_checkpoint_is_taken_up_again(shared, executor_on):
     assert "global_rank=1(2)" not in job.task(0).stdout()
 
 
+def starts_afresh_on_an_early_notice(daemon, executor, gate):
+    job = executor.submit(FirstIsLate(gate))
+    printed(job, "waiting")
+    until(lambda: "waiting" in (job.task(1).stdout() or ""), what=job.stdout)
+    daemon.reach(job.job_id, state="running")
+    daemon.act(job.job_id, "vacate")
+    daemon.reach(job.job_id, attempt=2)
+    gate.touch()
+    assert job.results() == ["through"] * 2
+
+
+def test_a_notice_before_the_first_task_listens_ends_them_all(shared, executor_on, tmp_path):
+    executor = executor_on(shared, tasks_per_node=2, **NEAR_AN_HOUR)
+    starts_afresh_on_an_early_notice(shared, executor, tmp_path / "gate")
+
+
+def test_a_signal_before_the_first_task_listens_kills_nothing(shared, executor_on, tmp_path):
+    job = executor_on(shared).submit(FirstIsLate(tmp_path / "gate"))
+    printed(job, "waiting")
+    shared.reach(job.job_id, state="running")
+    shared.act(job.job_id, "signal", signal="USR2")
+    until(lambda: "no checkpoint to make" in job.stderr(), what=job.stderr)
+    (tmp_path / "gate").touch()
+    assert (job.result(), shared.show(job.job_id)["attempt"]) == ("through", 1)
+
+
+def test_a_first_task_that_dies_in_its_checkpoint_ends_them_all(shared, executor_on):
+    class Fatal(Stages):
+        def checkpoint(self):
+            os.kill(os.getpid(), 9)
+
+    job = executor_on(shared, tasks_per_node=2, **NEAR_AN_HOUR).submit(Fatal(1))
+    printed(job, "stage 0")
+    until(lambda: "stage 0" in (job.task(1).stdout() or ""), what=job.stdout)
+    shared.reach(job.job_id, state="running")
+    shared.act(job.job_id, "vacate")
+    until(lambda: job.task(0).stdout().count("stage 0") == 2, what=job.stdout)
+    job.cancel()
+
+
 def test_time_limits_are_counted(shared, executor_on, tmp_path):
     executor = executor_on(shared, max_num_timeout=1, **NEAR_AN_HOUR)
     endless, plain = executor.submit(Stages(9)), executor.submit(gated, tmp_path / "never")
@@ -403,7 +445,7 @@ def test_slurms_executor_keeps_its_environment_behind_the_look_alikes(
     assert (told["cluster"], told["job_id"]) == ("slurm", inner.job_id)
 
 
-def test_on_slurm(slurm, make_daemon, executor_on, monkeypatch):
+def test_on_slurm(slurm, make_daemon, executor_on, monkeypatch, tmp_path):
     def nested():
         inner = [submitit.AutoExecutor("inner", name) for name in ("slurm", "local")]
         jobs = [executor.submit(where) for executor in inner]
@@ -421,6 +463,7 @@ def test_on_slurm(slurm, make_daemon, executor_on, monkeypatch):
     assert [(each["SLURM_PROCID"], each["SLURM_CPUS_PER_TASK"]) for each in results] == [
         ("0", "3"), ("1", "3"),
     ]  # fmt: skip
+    starts_afresh_on_an_early_notice(daemon, executor, tmp_path / "gate")
 
     own, inner = outer.result()
     assert (own["cluster"], own["job_id"], "SLURM_JOB_ID" in own) == ("jobd", outer.job_id, True)

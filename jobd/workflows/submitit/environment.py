@@ -44,6 +44,8 @@ class JobdJobEnvironment(JobEnvironment):
         handler = _Handler(self, paths, submission)
         signal.signal(signal.SIGTERM, handler.bypass)
         signal.signal(self._usr_sig(), handler.checkpoint_and_try_requeue)
+        if not self.global_rank:
+            files.marker(files.LISTENS).touch()
 
     def _requeue(self, countdown: int) -> None:
         files.marker(files.REQUEUE).touch()

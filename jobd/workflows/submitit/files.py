@@ -9,7 +9,9 @@ from submitit.core.utils import JobPaths
 
 # jobd's markers, as the manual names them.
 FAILED, NEAR_LIMIT, VACATE = ".FAILED", ".NEAR_LIMIT", ".VACATE"
-# Beside them, the first task leaves one of these as it goes.
+# Beside them, the first task leaves this once it listens for the signal to make a checkpoint.
+LISTENS = "submitit-listens"
+# It leaves one of these as it goes.
 REQUEUE, FIRST_FAILED = "submitit-requeue", "submitit-first-failed"
 # In the working directory, from the notice of a time limit until that has been answered.
 UNANSWERED = ".submitit-unanswered"

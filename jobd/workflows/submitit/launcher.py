@@ -63,7 +63,7 @@ class _Attempt:
 
     def run(self) -> int:
         """Returns an exit code, or the negative of the signal that killed a task."""
-        signal.signal(self._signal, lambda *_: self._send(self._signal))
+        signal.signal(self._signal, lambda *_: self._ask_for_checkpoint())
         # Whatever is ending the job, its work is worth saving.
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_ending", True))
         # An eviction can come just after the work is done.
@@ -81,7 +81,7 @@ class _Attempt:
         for paths in self._paths:
             paths.result_pickle.unlink(missing_ok=True)
             _draft_of(paths.result_pickle).unlink(missing_ok=True)
-        for name in (files.REQUEUE, files.FIRST_FAILED):
+        for name in (files.LISTENS, files.REQUEUE, files.FIRST_FAILED):
             files.marker(name).unlink(missing_ok=True)
         call = self._paths[0].submitted_pickle
         with suppress(FileNotFoundError):
@@ -112,22 +112,29 @@ class _Attempt:
                 self._has_notice = True
                 if NEAR_LIMIT in markers:
                     self._unanswered.touch()
-                self._send(self._signal)
+                if not self._ask_for_checkpoint():
+                    self._end(self._children)
             # Only the first task answers the signal, and the others would work on in vain.
-            if files.REQUEUE in markers or (self._has_notice and files.FIRST_FAILED in markers):
-                self._end_the_others()
+            has_first_failed = files.FIRST_FAILED in markers or self._children[0].returncode
+            if files.REQUEUE in markers or (self._has_notice and has_first_failed):
+                self._end(self._children if self._plan.uses_srun else self._children[1:])
             with suppress(subprocess.TimeoutExpired):
                 running[0].wait(_LOOK_SECONDS)
 
-    def _end_the_others(self) -> None:
-        if self._plan.uses_srun:
-            self._children[0].terminate()  # srun then kills its tasks.
-        for child in self._children[1:]:
-            child.kill()
-
-    def _send(self, number: int) -> None:
+    def _ask_for_checkpoint(self) -> bool:
+        """Returns False if it is too early, because the first task would not hear it."""
+        markers = files.markers()
+        if markers and files.LISTENS not in markers:  # With the mount away, it is worth a try.
+            os.write(2, b"jobd: the function has not begun, so there is no checkpoint to make\n")
+            return False
         for child in self._children:
-            child.send_signal(number)
+            child.send_signal(self._signal)
+        return True
+
+    def _end(self, children: Sequence[subprocess.Popen[bytes]]) -> None:
+        for child in children:
+            # On SIGTERM srun kills its tasks, while a task itself would pass over that signal.
+            child.send_signal(signal.SIGTERM if self._plan.uses_srun else signal.SIGKILL)
 
     def _outcome(self) -> int:
         markers = files.markers()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from jobd.workflows.submitit.launcher import Plan
 
 
 def main(plan: Plan, rank: int) -> None:
+    # submitit listens only after it has loaded the function, which can take minutes.
+    signal.signal(JobdJobEnvironment._usr_sig(), signal.SIG_IGN)
     node, local_rank = divmod(rank, plan.tasks_per_node)
     facts = {
         "num_tasks": plan.nodes * plan.tasks_per_node, "num_nodes": plan.nodes, "node": node,
