@@ -17,7 +17,7 @@ SUBMIT = """
 import pickle, submitit, functions
 executor = submitit.AutoExecutor("logs", "jobd")
 executor.update_parameters(timeout_min=60, nodes={nodes}, tasks_per_node={tasks})
-pickle.dump(executor.submit(functions.Stages(2)), open("job.pkl", "wb"))
+pickle.dump(executor.submit(functions.Stages({stages})), open("job.pkl", "wb"))
 """
 SHOW = """
 import pickle
@@ -27,15 +27,18 @@ for told in pickle.load(open("job.pkl", "rb")).results():
 """
 
 
+def submit(site, daemon, **shape):
+    functions = Path(__file__).parents[1] / "workflows/functions.py"
+    site.login.run("tee", "functions.py", input=functions.read_text(), user="ann")
+    site.login.run(plan.PYTHON, "-c", SUBMIT.format(**shape), user="ann", env=daemon.env)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize(("nodes", "tasks"), [(1, 1), (2, 2)])
 def test_checkpoints_on_notice_and_on_eviction(make_site, nodes, tasks):
     site = make_site(slurm=SLURM | {"KillWait": 30})
     daemon = site.daemon().start()
-    functions = Path(__file__).parents[1] / "workflows/functions.py"
-    as_ann = {"user": "ann", "env": daemon.env}
-    site.login.run("tee", "functions.py", input=functions.read_text(), **as_ann)
-    site.login.run(plan.PYTHON, "-c", SUBMIT.format(nodes=nodes, tasks=tasks), **as_ann)
+    submit(site, daemon, nodes=nodes, tasks=tasks, stages=2)
 
     def reach(stage):
         log = site.path("/home/ann/logs/1_0_log.out")
@@ -46,7 +49,16 @@ def test_checkpoints_on_notice_and_on_eviction(make_site, nodes, tasks):
     daemon.act(1, "vacate")
     host = reach("stage 1")
     site.slurm("sbatch", "-purgent", f"-w{host}", f"-c{plan.CPUS}", "-o/dev/null", "--wrap=true")
-    assert daemon.ended(1)["state"] == "succeeded"
-    assert site.login.run(plan.PYTHON, "-c", SHOW, **as_ann).stdout.splitlines() == [
+    assert daemon.ended(1)["state"] == "succeeded", daemon.history(1)
+    shown = site.login.run(plan.PYTHON, "-c", SHOW, user="ann", env=daemon.env)
+    assert shown.stdout.splitlines() == [
         f"{node} {rank} True" for node in range(nodes) for rank in range(tasks)
     ]
+
+
+@pytest.mark.soak
+def test_another_nodes_result_counts_while_its_name_is_cached_as_missing(make_site):
+    site = make_site(cache=3600)
+    daemon = site.daemon().start()
+    submit(site, daemon, nodes=2, tasks=1, stages=0)
+    assert daemon.ended(1)["state"] == "succeeded", daemon.history(1)

@@ -25,11 +25,15 @@ def has_succeeded(paths: JobPaths) -> bool:
     return False
 
 
-def markers() -> set[str]:
+def names_in(folder: Path | str) -> set[str]:
     """A host remembers a name that it looked up too early as missing, but it lists afresh."""
     with suppress(OSError):  # A mount that is away must not end the job.
-        return set(os.listdir(os.environ["JOBD_DIR"]))
+        return set(os.listdir(folder))
     return set()
+
+
+def markers() -> set[str]:
+    return names_in(os.environ["JOBD_DIR"])
 
 
 def marker(name: str) -> Path:

@@ -67,7 +67,7 @@ class _Attempt:
         # Whatever is ending the job, its work is worth saving.
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_ending", True))
         # An eviction can come just after the work is done.
-        while not all(map(files.has_succeeded, self._paths)):
+        while not self._has_succeeded():
             self._clear()
             self._start()
             self._follow()
@@ -75,6 +75,15 @@ class _Attempt:
             if self._has_notice or files.REQUEUE not in files.markers():
                 return self._outcome()
         return 0
+
+    def _has_succeeded(self) -> bool:
+        if all(map(files.has_succeeded, self._paths)):
+            return True
+        if not self._children or any(child.returncode for child in self._children):
+            return False
+        # No task has raised, so any result is a good one. Another node's may not open here yet.
+        results = {paths.result_pickle.name for paths in self._paths}
+        return results <= files.names_in(self._paths[0].folder)
 
     def _clear(self) -> None:
         """Removes what an earlier run left. submitit will not save over a draft."""
@@ -106,6 +115,7 @@ class _Attempt:
         self._children = [subprocess.Popen(command, close_fds=False) for command in commands]
 
     def _follow(self) -> None:
+        are_others_ended = False
         while running := [child for child in self._children if child.poll() is None]:
             markers = files.markers()
             if not self._has_notice and (self._is_ending or VACATE in markers):
@@ -116,7 +126,9 @@ class _Attempt:
                     self._end(self._children)
             # Only the first task answers the signal, and the others would work on in vain.
             has_first_failed = files.FIRST_FAILED in markers or self._children[0].returncode
-            if files.REQUEUE in markers or (self._has_notice and has_first_failed):
+            is_over = files.REQUEUE in markers or (self._has_notice and has_first_failed)
+            if is_over and not are_others_ended:  # srun would log every repeat.
+                are_others_ended = True
                 self._end(self._children if self._plan.uses_srun else self._children[1:])
             with suppress(subprocess.TimeoutExpired):
                 running[0].wait(_LOOK_SECONDS)
@@ -138,7 +150,7 @@ class _Attempt:
 
     def _outcome(self) -> int:
         markers = files.markers()
-        has_succeeded = all(map(files.has_succeeded, self._paths))
+        has_succeeded = self._has_succeeded()
         is_requeued = files.REQUEUE in markers
         # After SIGTERM jobd runs the job again whatever it says, so the next attempt has to say it.
         if has_succeeded or is_requeued or not self._is_ending:
