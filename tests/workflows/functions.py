@@ -27,7 +27,8 @@ def gated(gate):
 
 def deaf(gate):
     """A long call into a library does not hear a signal either."""
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    for number in (signal.SIGUSR2, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     gated(gate)
 
 

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from importlib.util import find_spec
@@ -45,9 +47,11 @@ def patient(tmp_path_factory):
 def executor_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def make(daemon, folder="logs", max_num_timeout=3, **parameters):
+    def make(daemon, folder="logs", max_num_timeout=3, python=None, **parameters):
         monkeypatch.setenv("JOBD_SOCKET", str(daemon.socket))
-        executor = submitit.AutoExecutor(folder, "jobd", jobd_max_num_timeout=max_num_timeout)
+        executor = submitit.AutoExecutor(
+            folder, "jobd", jobd_max_num_timeout=max_num_timeout, jobd_python=python
+        )
         executor.update_parameters(**parameters)
         return executor
 
@@ -215,8 +219,56 @@ def test_a_cancelled_job_can_go_on_from_its_checkpoint(patient, executor_on):
     assert "cancelled through submitit" in str(job.exception())
 
     patient.act(job.job_id, "retry")
-    assert state(job) != "CANCELLED"
+    until(lambda: job.state != "CANCELLED")
     assert job.result()["job_id"] == job.job_id
+
+
+def test_a_checkpoint_comes_before_the_death_of_a_child_is_noticed(patient, executor_on):
+    class Parent(Stages):
+        def __call__(self):
+            if not self.stage:
+                subprocess.run(["sh", "-c", "echo waiting; exec sleep 600"], check=True)
+            return self.stage
+
+    job = executor_on(patient).submit(Parent(1))
+    printed(job, "waiting")
+    job.cancel()
+    assert end_of(job) == "CANCELLED"
+    assert job.submission().function.stage == 1
+
+
+def test_a_forked_child_makes_no_checkpoint(shared, executor_on):
+    class Forks(Stages):
+        def __call__(self):
+            if not (child := os.fork()):
+                signal.raise_signal(signal.SIGTERM)
+                os._exit(0)
+            return self.stage, os.waitpid(child, 0)[1]
+
+    assert executor_on(shared).submit(Forks(1)).result() == (0, 0)
+
+
+def test_a_checkpoint_counts_though_a_thread_keeps_its_task_alive(shared, executor_on):
+    class Threaded(Stages):
+        def __call__(self):
+            if not self.stage:
+                threading.Thread(target=time.sleep, args=[600]).start()
+            return super().__call__()
+
+    job = executor_on(shared, **NEAR_AN_HOUR).submit(Threaded(1))
+    printed(job, "stage 0")
+    reach_limit(shared, job)
+    assert job.result()["job_id"] == job.job_id
+
+
+def test_no_retries_means_none(shared, executor_on):
+    job = executor_on(shared, jobd_retries=0).submit(Stages(0))
+    assert shared.show(job.job_id)["policy"]["retries"] == 0
+
+
+def test_the_pythons_options_reach_the_function(shared, executor_on):
+    executor = executor_on(shared, python=f"{sys.executable} -O")
+    assert executor.submit(lambda: sys.flags.optimize).result() == 1
 
 
 def test_an_exception_is_no_end_while_a_retry_is_due(shared, executor_on):
@@ -311,17 +363,18 @@ def test_time_limits_are_counted(shared, executor_on, tmp_path):
 
 
 def test_a_job_that_never_answers_is_not_run_for_ever(shared, executor_on, tmp_path):
-    never = tmp_path / "never"
     jobs = [
-        executor_on(shared, jobd_signal_delay_s=2).submit(deaf, never),
-        executor_on(shared, jobd_signal_delay_s=2, jobd_setup=["echo waiting; sleep 600"]).submit(
-            int
-        ),
+        executor_on(shared, **NEAR_AN_HOUR).submit(deaf, tmp_path / "never"),
+        executor_on(shared, **NEAR_AN_HOUR, jobd_setup=["echo waiting; sleep 600"]).submit(int),
     ]
     for job in jobs:
         printed(job, "waiting")
         shared.reach(job.job_id, state="running")
-        shared.act(job.job_id, "modify", time_limit="3s")
+        shared.act(job.job_id, "modify", time_limit="59m")
+        until(lambda job=job: any(shared.root.glob(f"jobs/**/{job.job_id}-*/.NEAR_LIMIT")))
+    until((Path(shared.show(jobs[0].job_id)["workdir"]) / ".submitit-unanswered").exists)
+    for job in jobs:
+        shared.act(job.job_id, "vacate", grace="1s")
     for job in jobs:
         assert end_of(job) == "FAILED"
         assert "made no checkpoint in time" in job.get_info()["Message"]
@@ -355,6 +408,7 @@ def test_an_outage_is_no_end_and_loses_no_work(make_daemon, executor_on, tmp_pat
     executor = executor_on(daemon)
     staged, short = executor.submit(Stages(1)), executor.submit(gated, tmp_path / "gate")
     printed(staged, "stage 0")
+    printed(short, "waiting")
     until(lambda: state(staged) == "RUNNING")
     daemon.kill()
     assert (state(staged), staged.done(force_check=True)) == ("RUNNING", False)
@@ -367,6 +421,7 @@ def test_an_outage_is_no_end_and_loses_no_work(make_daemon, executor_on, tmp_pat
 
     daemon.start().reach(staged.job_id, state="running")
     daemon.act(staged.job_id, "vacate")
+    daemon.ended(short.job_id)
     # The job itself knows which daemon has it.
     asks = "print(staged.result()['job_id'], short.get_info()['State'])"
     assert python(daemon, load + asks, JOBD_SOCKET="absent.sock") == "1 COMPLETED\n"
@@ -458,11 +513,15 @@ def test_on_slurm(slurm, make_daemon, executor_on, monkeypatch, tmp_path):
     daemon = make_daemon(backends={"cluster": slurm.backend}).start()
     assert submitit.AutoExecutor.which() == "slurm"
     outer = executor_on(daemon).submit(nested)
-    executor = executor_on(daemon, tasks_per_node=2, cpus_per_task=3, **NEAR_AN_HOUR)
+    wrapped = f"env SLURM_WRAPPED=$SLURM_PROCID {sys.executable}"
+    executor = executor_on(
+        daemon, python=wrapped, tasks_per_node=2, cpus_per_task=3, **NEAR_AN_HOUR
+    )
     _, results = checkpoints_at_notice_and_limit(daemon, executor, tasks=2)
     assert [(each["SLURM_PROCID"], each["SLURM_CPUS_PER_TASK"]) for each in results] == [
         ("0", "3"), ("1", "3"),
     ]  # fmt: skip
+    assert [each["SLURM_WRAPPED"] for each in results] == ["0", "1"]
     starts_afresh_on_an_early_notice(daemon, executor, tmp_path / "gate")
 
     own, inner = outer.result()

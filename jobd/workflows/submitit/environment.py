@@ -1,5 +1,6 @@
 """What `submitit.JobEnvironment()` gives a function that runs under jobd."""
 
+import os
 import signal
 from collections.abc import Sequence
 from types import FrameType
@@ -42,8 +43,9 @@ class JobdJobEnvironment(JobEnvironment):
 
     def _handle_signals(self, paths: JobPaths, submission: DelayedSubmission) -> None:
         handler = _Handler(self, paths, submission)
-        signal.signal(signal.SIGTERM, handler.bypass)
-        signal.signal(self._usr_sig(), handler.checkpoint_and_try_requeue)
+        # SIGTERM reaches the function's children too, and their deaths would soon make it raise.
+        for number in (signal.SIGTERM, self._usr_sig()):
+            signal.signal(number, handler.checkpoint_and_try_requeue)
         if not self.global_rank:
             files.marker(files.LISTENS).touch()
 
@@ -53,11 +55,18 @@ class JobdJobEnvironment(JobEnvironment):
 
 
 class _Handler(SignalHandler):
+    def __init__(self, env: JobEnvironment, paths: JobPaths, call: DelayedSubmission) -> None:
+        super().__init__(env, paths, call)
+        self._pid, self._has_begun = os.getpid(), False
+
     def has_timed_out(self) -> bool:
         """submitit would guess from the clock, and in a short job take every notice for this."""
         return files.NEAR_LIMIT in files.markers()
 
     def checkpoint_and_try_requeue(self, signum: int, frame: FrameType | None = None) -> None:
-        # A second signal must not begin a checkpoint inside this one.
-        signal.signal(signum, self.bypass)
-        super().checkpoint_and_try_requeue(signum, frame)
+        # Neither a second signal nor a forked child may begin a checkpoint beside this one.
+        if self._has_begun or os.getpid() != self._pid:
+            self.bypass(signum, frame)
+        else:
+            self._has_begun = True
+            super().checkpoint_and_try_requeue(signum, frame)

@@ -67,8 +67,8 @@ class JobdJob(Job[R]):
 
     def _get_outcome_and_result(self) -> tuple[str, Any]:
         info = self.get_info("cache")
-        if info.get("State") not in ("COMPLETED", *_LIVE) and info.get("Reason") != Reason.EXIT:
-            self._results_timeout_s = 0  # It was cut off, so no result is on its way.
+        may_arrive = info.get("State") in ("COMPLETED", *_LIVE) or info.get("Reason") == Reason.EXIT
+        self._results_timeout_s = Job._results_timeout_s if may_arrive else 0
         try:
             return super()._get_outcome_and_result()
         except UncompletedJobError as error:

@@ -23,6 +23,7 @@ from jobd.workflows.submitit.files import FAILED, NEAR_LIMIT, VACATE
 
 _RUN_AGAIN = 75
 _LOOK_SECONDS = 0.5
+_LEAVE_SECONDS = 10
 _TOO_LATE = "it reached its time limit, and made no checkpoint in time"
 
 
@@ -33,15 +34,20 @@ class Plan(NamedTuple):
     cpus_per_task: int
     stderr_to_stdout: bool
     uses_srun: bool
+    # A shell command that starts each task's Python, if that is not the launcher's own.
+    python: str = ""
 
 
 def script(python: str, setup: Sequence[str], plan: Plan) -> str:
     """jobd runs a job again that was killed after its notice, so these lines put an end to that."""
+    if plan.uses_srun and len(python.split()) > 1 and python != shlex.quote(sys.executable):
+        # A wrapper, such as a container's, has to go between srun and each task.
+        python, plan = shlex.quote(sys.executable), plan._replace(python=python)
     unanswered = f'"$JOBD_WORKDIR/{files.UNANSWERED}"'
     lines = [
         "#!/bin/bash",
         f"if rm {unanswered} 2>/dev/null; then",
-        f'    echo "{_TOO_LATE}" | tee "$JOBD_DIR/{FAILED}" >&2',
+        f'    echo "{_TOO_LATE}; a retry runs it again" | tee "$JOBD_DIR/{FAILED}" >&2',
         "    exit 1",
         "fi",
         f"""trap '[ ! -e "$JOBD_DIR/{NEAR_LIMIT}" ] || touch {unanswered}; exit 143' TERM""",
@@ -72,7 +78,7 @@ class _Attempt:
             self._start()
             self._follow()
             # A task that asks for a requeue with no notice from jobd goes on in this attempt.
-            if self._has_notice or files.REQUEUE not in files.markers():
+            if self._has_notice or self._is_ending or files.REQUEUE not in files.markers():
                 return self._outcome()
         return 0
 
@@ -101,7 +107,11 @@ class _Attempt:
 
     def _start(self) -> None:
         plan = self._plan
-        task = [sys.executable, "-u", "-m", f"{__package__}.task", json.dumps(plan)]
+        if plan.python:
+            python = ["bash", "-c", f'exec {plan.python} "$@"', "python"]
+        else:  # With the options that the user gave it.
+            python = [sys.executable, *sys.orig_argv[1 : -len(sys.argv) - 1]]
+        task = [*python, "-u", "-m", f"{__package__}.task", json.dumps(plan)]
         if plan.uses_srun:
             srun = [
                 "srun", "--unbuffered", "--export=ALL", f"--nodes={plan.nodes}",
@@ -115,7 +125,6 @@ class _Attempt:
         self._children = [subprocess.Popen(command, close_fds=False) for command in commands]
 
     def _follow(self) -> None:
-        are_others_ended = False
         while running := [child for child in self._children if child.poll() is None]:
             markers = files.markers()
             if not self._has_notice and (self._is_ending or VACATE in markers):
@@ -123,13 +132,13 @@ class _Attempt:
                 if NEAR_LIMIT in markers:
                     self._unanswered.touch()
                 if not self._ask_for_checkpoint():
-                    self._end(self._children)
+                    self._end_tasks(0)
             # Only the first task answers the signal, and the others would work on in vain.
             has_first_failed = files.FIRST_FAILED in markers or self._children[0].returncode
-            is_over = files.REQUEUE in markers or (self._has_notice and has_first_failed)
-            if is_over and not are_others_ended:  # srun would log every repeat.
-                are_others_ended = True
-                self._end(self._children if self._plan.uses_srun else self._children[1:])
+            if files.REQUEUE in markers:
+                self._unanswered.unlink(missing_ok=True)
+            if files.REQUEUE in markers or (self._has_notice and has_first_failed):
+                self._end_tasks(_LEAVE_SECONDS)
             with suppress(subprocess.TimeoutExpired):
                 running[0].wait(_LOOK_SECONDS)
 
@@ -143,10 +152,19 @@ class _Attempt:
             child.send_signal(self._signal)
         return True
 
-    def _end(self, children: Sequence[subprocess.Popen[bytes]]) -> None:
-        for child in children:
-            # On SIGTERM srun kills its tasks, while a task itself would pass over that signal.
-            child.send_signal(signal.SIGTERM if self._plan.uses_srun else signal.SIGKILL)
+    def _end_tasks(self, seconds: float) -> None:
+        """The first has so long to leave by itself. A thread of the function's may never let it."""
+        first, *others = self._children
+        for child in others:
+            child.kill()
+        if self._plan.uses_srun:
+            first.terminate()  # srun then kills its tasks.
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                first.wait(seconds)
+            first.kill()
+        for child in self._children:
+            child.wait()
 
     def _outcome(self) -> int:
         markers = files.markers()

@@ -36,7 +36,8 @@ _NOT_SHARED = "submitit passes functions and results through its folder, which {
 def send(executor: JobdExecutor, calls: Sequence[DelayedSubmission]) -> list[JobdJob[Any]]:
     """Submits all of them or none."""
     terms, spec = parameters.read(executor.parameters)
-    if all(hasattr(call.function, "checkpoint") for call in calls):
+    has_own_retries = executor.parameters.get("retries") is not None or spec.retry_on
+    if not has_own_retries and all(hasattr(call.function, "checkpoint") for call in calls):
         spec = _with_reruns(spec, executor.max_num_timeout)
     home = JobPaths.get_first_id_independent_folder(executor.folder)
     home.mkdir(parents=True, exist_ok=True)
@@ -74,8 +75,6 @@ def send(executor: JobdExecutor, calls: Sequence[DelayedSubmission]) -> list[Job
 
 def _with_reruns(spec: Spec, count: int) -> Spec:
     """While the daemon is away nobody gives notice, so such a job is ended at its limit."""
-    if spec.retries or spec.retry_on:
-        return spec
     return replace(spec, retries=min(max(count, 0), 1000), retry_on=(Reason.TIME_LIMIT,))
 
 

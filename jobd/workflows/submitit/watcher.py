@@ -18,6 +18,8 @@ FOLDER_LABEL = "submitit.folder"
 FORGOTTEN = {"State": "FORGOTTEN", "Message": "the daemon no longer has a record of it"}
 
 _LONGEST_DELAY_SECONDS = 5
+# After any other end, `jobd retry` may make the job live again.
+_SETTLED = ("COMPLETED", "FORGOTTEN")
 # Programs compare with Slurm's words. submitit takes a word that it does not know for an end.
 _WORDS = {
     State.RUNNING: "RUNNING", State.SUSPENDED: "RUNNING", State.VACATING: "RUNNING",
@@ -54,7 +56,7 @@ class Watcher(InfoWatcher):
 
     def get_info(self, job_id: str, mode: str = "standard") -> dict[str, str]:
         if mode == "force":
-            self._finished.discard(job_id)  # `jobd retry` may have made it live again.
+            self._finished.discard(job_id)
         return super().get_info(job_id, mode)
 
     def forget(self, job_id: str) -> None:
@@ -81,7 +83,7 @@ class Watcher(InfoWatcher):
             return
         self._is_away = False
         self._info_dict |= {job_id: found.get(job_id, FORGOTTEN) for job_id in ids}
-        self._finished |= {job_id for job_id in ids if self.is_done(job_id, "cache")}
+        self._finished |= {job_id for job_id in ids if self._info_dict[job_id]["State"] in _SETTLED}
 
 
 def _info(view: JobView) -> dict[str, str]:
