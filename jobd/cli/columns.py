@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jobd.cli.command import did_you_mean
 from jobd.cli.output import full_name, local_time, pairs, why
+from jobd.client.command_lines import command_words
 from jobd.client.connection import Json
 from jobd.wire.states import State
 from jobd.wire.units import format_duration, format_size, parse_progress
@@ -81,7 +82,7 @@ _KINDS: dict[str, tuple[Callable[[Json], Any], Callable[[Any], object]]] = {
     "progress": (progress, lambda percent: f"{math.floor(percent)}%"),
     "attrs": (_other_attrs, str),
     "labels": (lambda job: pairs(job["labels"]) or None, str),
-    "command": (lambda job: " ".join(job["command"]) or None, str),
+    "command": (lambda job: " ".join(command_words(job)) or None, str),
     **{
         key: (_field("resources", key), str)
         for key in ("queue", "account", "cpus", "gpus", "nodes", "tasks")

@@ -6,6 +6,7 @@ from jobd.cli.command import JSON, Args, Command, Exit, Option
 from jobd.cli.connect import Daemon, connect
 from jobd.cli.output import local_time, print_fields, print_json, print_line, print_table, say, why
 from jobd.cli.selection import ONE_JOB
+from jobd.client.command_lines import command_words
 from jobd.client.connection import Json
 from jobd.client.next_steps import next_step
 from jobd.wire.states import UNSENT, State
@@ -104,7 +105,7 @@ def _job_fields(job: Json) -> Fields:
     yield "next step", next_step(job)
     progress = parse_progress(job["attrs"].get("progress", ""))
     yield "progress", None if progress is None else f"{round(progress, 2):g}%"
-    yield "command", _command_line(job["command"])
+    yield "command", _command_line(command_words(job))
     for key in ("user", "backend", "native_id", "native_state", "host"):
         yield key.replace("_", " "), job[key]
     yield "worker", job.get("worker")

@@ -95,6 +95,7 @@ class Viewer:
             attrs=decode(row["attrs"] or "{}"),
             usage=usage_in(row),
             command=description.command,
+            script=description.script and (description.script_path or ""),
             resources=resources_view(shared(row["granted"] or row["resources"], Resources)),
             policy=_policy_view(shared(row["policy"], Policy)),
             retries_used=row["retries_used"],

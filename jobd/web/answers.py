@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jobd.client.command_lines import command_words
 from jobd.client.connection import Connection, Json, target
 from jobd.client.failures import grouped, likeness
 from jobd.client.next_steps import next_step
@@ -28,7 +29,7 @@ def _pass_on(daemon: Connection, name: str, query: Json) -> bytes:
 
 def _panel(daemon: Connection, name: str, query: Json) -> bytes:
     job = daemon.get(f"/v1/jobs/{name.removeprefix('panel/')}")
-    answer = {"job": job, "command": shlex.join(job["command"]), "next_step": next_step(job)}
+    answer = {"job": job, "command": shlex.join(command_words(job)), "next_step": next_step(job)}
     return json.dumps(answer).encode()
 
 

@@ -72,7 +72,8 @@ class JobView(Struct, kw_only=True):
     labels: dict[str, str]
     attrs: dict[str, str]
     usage: Usage
-    command: tuple[str, ...]
+    command: tuple[str, ...]  # With a script, its arguments.
+    script: str | None = None  # The path that it was read from, or "" if that is not known.
     resources: ResourcesView
     policy: PolicyView
     retries_used: int

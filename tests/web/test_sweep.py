@@ -58,7 +58,7 @@ def test_times_are_by_the_daemons_clock(farm, browser):
         browser.open(f"{farm.url}#state=running")
         assert browser.evaluate("new Date() - performance.timeOrigin") > 3e10
         [time] = browser.texts("td.time")
-        assert re.fullmatch(r"\d+[sm]( \d+s)?", time)
+        assert re.fullmatch(r"\d+[smh]( \d+[sm])?", time)
     finally:
         browser.call("Page.removeScriptToEvaluateOnNewDocument", **script)
 
@@ -122,6 +122,17 @@ def test_failures_are_grouped_by_reason_and_exit_code(farm, browser):
     assert browser.texts("#failures h3") == ["30 failed: exit, code 1", "1 failed: exit, code 3"]
     browser.click("code 3", "#failures")
     browser.shows("td.id", [MARKED])
+
+
+def test_a_scripts_command_begins_with_the_script(daemon, serve, browser, tmp_path):
+    (path := tmp_path / "solve.sh").write_text("#!/bin/sh\n")
+    daemon.jobd("submit", "--hold", "--script", path, "mesh a")
+    daemon.submit(script="#!/bin/sh\n", hold=True)
+    url = serve(daemon).url
+    for job, command in ((1, f"{path} 'mesh a'"), (2, "SCRIPT")):
+        browser.open(f"{url}#job={job}")
+        browser.shows("#job dd:first-of-type", [command])
+        assert re.search(rf"^command +{command}$", daemon.jobd("show", job).stdout, re.MULTILINE)
 
 
 def test_a_jobs_panel_has_its_command_its_node_and_the_next_step_of_jobd_show(farm, browser):
