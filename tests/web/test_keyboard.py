@@ -22,6 +22,17 @@ def test_the_focus_stays_on_its_job_when_others_end_or_start(daemon, serve, brow
     browser.shows("#job h2", [f"Job {second}"])
 
 
+def test_a_short_list_is_one_request_so_that_no_job_slips_between_two(daemon, serve, browser):
+    held, running = daemon.submit("true", hold=True), daemon.submit("sleep 600")
+    daemon.reach(running, state="running")
+    browser.open(serve(daemon).url)
+    browser.shows("td.id", [running, held])
+    urls = [each["url"] for each in browser.requests()]
+    lists = [url for url in urls if "v1/jobs?" in url and "held" in url]
+    assert lists
+    assert all("running" in url for url in lists)
+
+
 def test_enter_on_next_keeps_going_forwards(farm, browser):
     held = [*HELD, *SINGLES]
     browser.open(f"{farm.url}#state=held")

@@ -46,13 +46,18 @@ async function countAsOfOld() {
 }
 
 async function firstOf(groups, rows, counts, jobs) {
-  const found = new Map(); // A job can move from one group to the next between two requests.
-  for (const state of groups) {
+  // A job that moves between two requests can be in both or in neither, so one is best.
+  const asked = total(counts, groups.flat()) <= rows ? [groups.flat()] : groups;
+  const found = new Map();
+  for (const state of asked) {
     // Finding that there is none is the daemon's slowest search.
     if (found.size > rows || !total(counts, state)) continue;
     for (const job of await jobs({ state, limit: rows + 1 - found.size })) found.set(job.id, job);
   }
-  return { items: [...found.values()].slice(0, rows), more: found.size > rows };
+  const items = groups.flatMap((group) =>
+    [...found.values()].filter((job) => group.includes(job.state)),
+  );
+  return { items: items.slice(0, rows), more: found.size > rows };
 }
 
 export function runTime(job) {
