@@ -3,6 +3,7 @@
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -62,6 +63,17 @@ def test_scancel_takes_only_what_it_names(daemon, shell):
     assert left() == [str(running)]
 
 
+def test_nodes_are_named_by_range_and_with_or_without_their_domain(daemon, shell):
+    far, near = shell.sbatch("-W"), shell.sbatch("-W")
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.root / "state/jobd.db")) as database, database:
+        database.execute("UPDATE attempts SET nodes = ? WHERE job = ?", ('["node2.east"]', far))
+    daemon.start()
+    for nodes, jobs in [("node[1-3]", [far]), ("node2.west", []), ("localhost", [near])]:
+        listed = shell.run("squeue", "-h", "-t", "all", "-o", "%i", "-w", nodes).stdout
+        assert listed.split() == [str(job) for job in jobs], nodes
+
+
 def test_an_end_is_listed_for_a_while_however_long_ago_the_job_was_submitted(daemon, shell):
     old, long = shell.sbatch("-W"), shell.sbatch("-W")
     daemon.stop()
@@ -73,7 +85,8 @@ def test_an_end_is_listed_for_a_while_however_long_ago_the_job_was_submitted(dae
         database.execute("UPDATE attempts SET ended_at = ended_at - 2e5 WHERE job = ?", (old,))
     daemon.start()
     assert shell.run("squeue", "-h", "-t", "all", "-o", "%i").stdout == f"{long}\n"
-    assert shell.run("sacct", "-nXP", "-o", "jobid").stdout == f"{long}\n"
+    at_noon = {"TZ": f"NOON{time.gmtime().tm_hour - 12:+}"}  # sacct begins at midnight.
+    assert shell.run("sacct", "-nXP", "-o", "jobid", env=at_noon).stdout == f"{long}\n"
     assert shell.state(old) == "COMPLETED"
     assert shell.run("squeue", "-h", "-j", long).stdout == ""
     assert "Invalid job id" in shell.run("squeue", "-j", old, status=1).stderr
@@ -151,7 +164,7 @@ def test_jobs_past_a_queue_cap_are_taken_listed_and_run_once(make_daemon):
         daemon = make_daemon(backends={"cluster": slurm.backend}).start()
         shell = Shell.of(daemon)
         jobs = [str(shell.sbatch(wrap=f"{GATED}; echo $SLURM_JOB_ID >>ran")) for _ in range(8)]
-        until(lambda: "at most 3" in daemon.jobd("status").stdout)
+        until(lambda: "at most 3" in daemon.jobd("status", status=None).stdout)
         assert shell.run("squeue", "-h", "-S", "i", "-o", "%i").stdout.split() == jobs
 
         shell.open_gate()

@@ -66,7 +66,8 @@ def test_text_stays_text(daemon, shell):
     assert daemon.ended(job)["name"] == name == shell.read("slurm-1.out")
     listed = shell.run("squeue", "-h", "-t", "all", "-o", "%j|%k").stdout
     assert listed == '$(touch gotcha)\\n#SBATCH -H \\x1b[2J|a "b" #c\n'
-    assert "\x1b" not in shell.run("sacct", "-P").stdout
+    named = shell.run("sacct", "-nXP", "-o", "jobname", "-j", job).stdout
+    assert named == listed.partition("|")[0] + "\n"
     assert not (shell.cwd / "gotcha").exists()
 
 
@@ -93,6 +94,10 @@ def test_what_cannot_be_done_is_refused_by_name(daemon, shell):
         ("squeue -O tres-alloc", "tres-alloc"),
         ("sacct -o ConsumedEnergy", "ConsumedEnergy"),
         ("sacct -S whenever", "whenever"),
+        ("sacct -S now-3months", "now-3months"),
+        ("sacct -o ALL", "ALL"),
+        ("squeue -o %all", "%all"),
+        ("squeue -w node[1-", "node[1-"),
         ("sbatch -J \udcff --wrap true", "--job-name"),
         (f"scancel -s USR1 {first}", "--batch"),
         (f"scancel {first}.0", "step"),
@@ -154,6 +159,7 @@ def test_singletons_take_turns_even_if_submitted_at_once(daemon, shell):
     for process in [shell.spawn(*words) for _ in range(3)]:
         assert process.communicate()[0].startswith("Submitted")
     until(lambda: (shell.cwd / "turn").exists())
+    until(lambda: sum(view["reason"] in ("dependency", "throttled") for view in daemon.jobs()) == 2)
     shell.open_gate()
     assert [view["state"] for view in daemon.all_ended()] == ["succeeded"] * 3
 
@@ -232,13 +238,13 @@ def test_on_slurm_its_own_commands_get_its_own_id(daemon_on, slurm):
     lines = f"""#!/bin/bash
         PATH={slurm.env["PATH"]} srun printenv SLURM_JOB_ID
         scontrol show job $SLURM_JOB_ID | grep -o Comment=mine
-        scontrol release 7 2>&1
+        scontrol release 9999999 2>&1
         PATH={slurm.env["PATH"]} scancel $SLURM_JOB_ID 2>/dev/null || echo out of reach"""
     shell.run("sbatch", "-W", "--comment=mine", text=lines)
     assert shell.read("slurm-51.out").splitlines() == [
         daemon.show(51)["native_id"],
         "Comment=mine",
-        "scontrol: error: 7 is not this job's id, and Slurm does not know jobd's ids",
+        "scontrol: error: 9999999 is not this job's id, and Slurm does not know jobd's ids",
         "out of reach",
     ]
 
@@ -266,7 +272,7 @@ def test_the_daemon_never_submits_to_itself(way, slurm, tmp_path):
     try:
         assert shell.run("sacct", "-n").stdout == ""  # This starts it, with that PATH.
         shell.sbatch("-W", "-J", f"by-{way}", wrap="echo $SLURMD_NODENAME")
-        assert shell.run("sacct", "-nXP", "-o", "jobid,state").stdout == "1|COMPLETED\n"
+        assert shell.state(1) == "COMPLETED"
         assert f"by-{way}" in slurm.run("squeue", "-t", "all", "-o", "%j")
     finally:
         jobd.run(*JOBD, "stop", status=None)

@@ -9,6 +9,7 @@ from jobd.cli.command import Failure
 from jobd.cli.connect import Daemon
 from jobd.cli.slurm.arguments import Given, items
 from jobd.cli.slurm.jobs import Job
+from jobd.wire.hosts import Hosts, expand_hosts
 from jobd.wire.places import SSH
 
 # None is for a job that named none, and so has a default of the site's that jobd does not know.
@@ -18,10 +19,9 @@ _VALUES: dict[str, Callable[[Job], Iterable[str | None]]] = {
     "partition": lambda job: items(job.queue) if job.queue else [job.partition, None],
     "account": lambda job: [job.account],
     "qos": lambda job: [job.option("qos")],
-    "nodelist": lambda job: [*job.view["nodes"], "localhost"] if job.started else [],
     "clusters": lambda job: [job.view["backend"], "all"],
 }
-NAMES = ("me", "state", *_VALUES)
+NAMES = ("me", "state", "nodelist", *_VALUES)
 
 
 def matching(daemon: Daemon, jobs: Iterable[Job], given: Given, surely: bool = False) -> list[Job]:
@@ -38,6 +38,8 @@ def matching(daemon: Daemon, jobs: Iterable[Job], given: Given, surely: bool = F
         known = ["all", *(each["name"] for each in daemon.get_list("/v1/backends"))]
         if odd := [name for name in items(given["clusters"]) if name not in known]:
             raise Failure(f"a cluster is one of jobd's backends, and it has no {odd[0]!r}", 1)
+    if "nodelist" in given:
+        jobs = _on_nodes(jobs, given["nodelist"])
     for values in () if surely else wanted.values():
         values.add(None)
     return [
@@ -45,6 +47,16 @@ def matching(daemon: Daemon, jobs: Iterable[Job], given: Given, surely: bool = F
         for job in jobs
         if all(not values.isdisjoint(_VALUES[name](job)) for name, values in wanted.items())
     ]
+
+
+def _on_nodes(jobs: Iterable[Job], text: str) -> list[Job]:
+    try:
+        names = expand_hosts(text)
+    except ValueError as error:
+        raise Failure(f"Invalid node name: {error}", 1) from None
+    this_host = [os.uname().nodename] if "localhost" in names else []
+    hosts = Hosts((name, True) for name in (*names, *this_host))
+    return [job for job in jobs if job.started and any(map(hosts.find, job.view["nodes"]))]
 
 
 def _known_to(daemon: Daemon, user: str) -> str:

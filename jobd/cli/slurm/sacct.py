@@ -23,7 +23,7 @@ _OPTIONS = """jobs/j= user/u= uid= allusers/a name= partition/r= state/s= accoun
     nodelist/N= starttime/S= endtime/E= format/o= fields= brief/b noheader/n parsable/p parsable2/P
     delimiter= allocations/X units= noconvert duplicates/D allclusters/L helpformat/e array"""
 _USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 7 * 86400}
 _DAYS = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
 
 
@@ -153,7 +153,8 @@ def run(words: list[str]) -> int:
 
 def _column(spec: str) -> tuple[str, int]:
     """A name may be cut short, and `%N` after it sets its width."""
-    if found := re.fullmatch(r"(\w+)(?:%(-?[0-9]{1,5}))?", spec):
+    found = re.fullmatch(r"(\w+)(?:%(-?[0-9]{1,5}))?", spec)
+    if found and found[1].lower() != "all":  # That is every field, and not short for AllocCPUS.
         fitting = [name for name in _FIELDS if name.lower().startswith(found[1].lower())]
         if name := min(fitting, key=len, default=None):
             return name, int(found[2] or 0) or _FIELDS[name][0]
@@ -210,8 +211,10 @@ def _states_between(job: Job, start: float, end: float) -> Iterator[str]:
 
 def _moment(text: str) -> float:
     word, midnight = text.lower(), datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
-    if found := re.fullmatch(r"now(?:([+-][0-9]{1,9})(s|m|h|d|w|)[a-z]*)?", word):
-        return min(max(0, time.time() + int(found[1] or 0) * _UNITS.get(found[2], 1)), 2**33)
+    if found := re.fullmatch(r"now(?:([+-][0-9]{1,9})([a-z]*))?", word):
+        for unit, seconds in _UNITS.items():
+            if unit.startswith(found[2] or ""):
+                return min(max(0, time.time() + int(found[1] or 0) * seconds), 2**33)
     if word in _DAYS:
         return (midnight + timedelta(_DAYS[word])).timestamp()
     if re.match(r"[0-9]{2}:", text):

@@ -154,6 +154,8 @@ def _layout(given: Given) -> tuple[str, list[Column]]:
         given = {name: os.environ[v] for name, v in variables.items() if os.environ.get(v)}
     if "Format" in given:
         return "", [_by_name(each) for each in given["Format"].split(",") if each]
+    if given.get("format") == "%all":  # That is every field, and not `%a` with text after it.
+        raise _unknown("%all")
     start, *specs = given.get("format", _LONG if "long" in given else _SHORT).split("%")
     return start, [_by_letter(each) for each in specs if each]
 
@@ -173,8 +175,12 @@ def _by_letter(spec: str) -> Column:
 
 def _field(key: str, as_typed: str) -> tuple[str, Value]:
     if key not in _BY_KEY:
-        raise Failure(f"Invalid job format specification: {as_typed} (in jobd's look-alike)", 1)
+        raise _unknown(as_typed)
     return _BY_KEY[key]
+
+
+def _unknown(field: str) -> Failure:
+    return Failure(f"Invalid job format specification: {field} (in jobd's look-alike)", 1)
 
 
 def _cell(text: str, column: Column) -> str:
