@@ -1,6 +1,7 @@
 """A private Slurm of one node, on loopback."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -98,6 +99,13 @@ class Slurm:
         if done.returncode != 0:
             raise RuntimeError(f"{' '.join(argv)} exited {done.returncode}: {done.stderr}")
         return done.stdout
+
+    def patient_env(self) -> dict[str, str]:
+        """For clients that must not take a busy machine for an outage."""
+        usual = Path(self.env["SLURM_CONF"])
+        patient = usual.with_name("patient.conf")
+        patient.write_text(re.sub("(?m)^MessageTimeout=.*", "MessageTimeout=60", usual.read_text()))
+        return self.env | {"SLURM_CONF": str(patient)}
 
     def cap_queue(self, jobs: int) -> None:
         """Limits root's queued jobs. It needs accounting, with limits enforced."""

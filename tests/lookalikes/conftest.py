@@ -13,7 +13,7 @@ def shell(daemon):
 def daemon_on(make_daemon, request):
     """Starts a daemon whose default backend is of that kind. Workers run on Slurm."""
 
-    def start(kind):
+    def start(kind, **settings):
         if kind == "local":
             backends = {"here": LOCAL}
         elif kind == "workers":
@@ -22,6 +22,8 @@ def daemon_on(make_daemon, request):
             backends = {"packed": packed, "cluster": request.getfixturevalue("slurm").backend}
         else:
             backends = {"cluster": request.getfixturevalue(kind).backend}
-        return make_daemon(backends=backends, default_backend=next(iter(backends))).start()
+        default = next(iter(backends))
+        backends[default] = backends[default] | settings
+        return make_daemon(backends=backends, default_backend=default).start()
 
     return start

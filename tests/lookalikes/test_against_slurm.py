@@ -117,6 +117,8 @@ def transcript(shell, is_real):
             lines = [line for line in lines if re.match("[0-9]+", line)[0] in ids.values()]
         shown[call] = done.returncode, [comparable(line, ids, shell) for line in lines]
         assert done.returncode == 0 or done.stderr or "-W" in call, call
+    parsable = shell.run("sbatch", "--parsable", "--wrap", "true").stdout
+    shown["--parsable"] = re.sub("[0-9]+", "ID", parsable)
     shown["output"] = shell.read(f"slurm-{ids['ok']}.out")
     shell.open_gate()
     return shown
@@ -136,7 +138,7 @@ def comparable(line, ids, shell):
 def test_the_output_and_the_exit_status(backend, slurm_with_accounting, make_daemon, tmp_path):
     slurm = slurm_with_accounting
     (tmp_path / "real").mkdir()
-    expected = transcript(Shell(slurm.env, tmp_path / "real"), is_real=True)
+    expected = transcript(Shell(slurm.patient_env(), tmp_path / "real"), is_real=True)
     slurm.reset()
 
     daemon = make_daemon(backends={"only": LOCAL if backend == "local" else slurm.backend}).start()

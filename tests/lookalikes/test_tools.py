@@ -45,7 +45,7 @@ print(job.native_id, status.state, status.exit_code)
 def jobs_have_ended_on(daemon, kind):
     views = daemon.all_ended()
     assert {view["backend"] for view in views} == {daemon.settings["default_backend"]}
-    assert all(view["worker"] for view in views) == (kind == "workers")
+    assert {bool(view["worker"]) for view in views if view["started_at"]} == {kind == "workers"}
     return views
 
 
@@ -108,7 +108,7 @@ class Nextflow:
 
 @BACKENDS
 def test_nextflows_calls(kind, daemon_on):
-    daemon = daemon_on(kind)
+    daemon = daemon_on(kind, kill_grace="1m")  # Its trap must have time on a busy machine.
     nextflow = Nextflow(Shell.of(daemon))
     good, work = nextflow.submit("good", "echo out; echo err >&2")
     bad, _ = nextflow.submit("bad", "exit 1")

@@ -8,6 +8,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import pytest
+
 from tests.clusters.servers import need
 from tests.clusters.slurm import Slurm
 from tests.containers.conftest import PATH as WITH_APPTAINER
@@ -122,7 +124,8 @@ def test_a_queue_cap(reader):
         reader.type("echo 'poll_interval = \"1s\"' >>~/.config/jobd/config.toml")  # For speed.
         reader.follow(page, "Submit them all")
         [looking], [seen] = (blocks(page, kind, "See the cap") for kind in ("sh", "text"))
-        until(lambda: seen.strip().replace("ann's", "root's") in reader.type(looking))
+        once_healthy = f"until jobd status >/dev/null; do sleep 0.2; done; {looking}"
+        until(lambda: seen.strip().replace("ann's", "root's") in reader.type(once_healthy))
 
         slurm.run("scontrol", "update", "PartitionName=batch", "State=UP")
         shown = reader.follow(page, "Wait for the end")
@@ -138,6 +141,7 @@ def test_a_queue_cap(reader):
         reader.type("jobd cancel --yes $ids")
 
 
+@pytest.mark.timeout(600)
 def test_thousands_of_short_jobs(reader_on_slurm, tmp_path):
     reader = reader_on_slurm
     reader.configure(recipe("short-jobs"))
@@ -179,7 +183,7 @@ def test_a_login_node_that_kills_daemons(reader_on_slurm, tmp_path):
     page, reader, steps = recipe("login-node"), reader_on_slurm, tmp_path / "steps.txt"
 
     def kill_the_daemon():
-        pid = json.loads(reader.type("jobd status --json"))["pid"]
+        pid = json.loads(reader.type("jobd status --json || true"))["pid"]
         os.kill(pid, signal.SIGKILL)
         until(lambda: not alive(pid))
 

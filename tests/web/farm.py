@@ -21,7 +21,7 @@ SINGLES = range(154, 165)  # Each is a submission of its own, and held.
 def fill(daemon):
     daemon.submit(_FRAME, name=SHOT, array="1001-1030", labels={"artist": "Mira_K"})
     daemon.submit(f'echo {LONG_REASON} >"$JOBD_DIR/.FAILED"; exit 3', name="check")
-    half_done = 'echo progress=120/240 >"$JOBD_ATTRS"; sleep 3600'
+    half_done = 'echo progress=120/240 >"$JOBD_ATTRS"; sleep 86400'
     daemon.submit(half_done, name="ocean", array="1-2%1")
     daemon.submit("true", name="comp", array=f"1-{len(HELD)}", hold=True)
     for job in SINGLES:
