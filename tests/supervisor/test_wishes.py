@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from jobd.drivers.contract import Verb
-from jobd.jobdirs.records import Markers, Trouble
+from jobd.drivers.contract import Finished, Verb
+from jobd.jobdirs.records import Exit, Markers, Trouble
 from jobd.state import writes
 from jobd.state.job import Setting
 from jobd.supervisor.common import messages
@@ -34,6 +34,17 @@ def test_a_hold_that_a_stop_cut_short_is_sent_again_and_stored(rig):
     assert [action.verb for action in rig.obey()] == [Verb.HOLD]
     rig.look(BLOCKED, Markers())
     assert (rig.state(job), rig.row(job)["holds"], rig.row(job)["wishes"]) == ("blocked", 1, None)
+
+
+def test_a_new_limit_counts_though_the_end_that_it_caused_is_in_the_same_step(rig):
+    job = rig.running(resources=Resources(time_limit=3600))
+    token = rig.core.books.jobs[job].attempt.submission.token
+    request = rig.ask(spec.Modify(time_limit="1s"), job)
+    [call] = rig.calls()
+    end = messages.Reported("one", Finished(job, token, CLAIM, Exit(code=1)))
+    rig.step(messages.Controlled(call, None), end)
+    assert request.results[job].error is None
+    assert json.loads(rig.row(job)["resources"])["time_limit"] == 1
 
 
 def test_one_jobs_wishes_reach_the_backend_in_order_and_one_at_a_time(rig):

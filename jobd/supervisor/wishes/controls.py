@@ -267,7 +267,8 @@ class Controls:
             else:
                 progress.done.append((asked.token, _repeatable(action)))
                 progress.in_doubt = False
-                self._to_plan[job] = None
+                # This cannot wait, since the step's next news may be the end that it caused.
+                self._file(job, self._next_action(job))
             if wish not in job.wishes and wish in self._progress:  # Its job has ended meanwhile.
                 self._settle(job, wish, self._unless_done(job, wish, _too_late(job)))
 
