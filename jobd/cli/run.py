@@ -149,6 +149,7 @@ class _Interruption:
             if self._armed:
                 raise _CancelWanted
         elif time.monotonic() - self._received_at > _SAME_SIGNAL_SECONDS:
+            self._received_at = time.monotonic()  # This one may come twice too.
             raise KeyboardInterrupt
 
 
