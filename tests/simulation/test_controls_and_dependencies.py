@@ -169,6 +169,7 @@ RULES = {
 }
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("remove_a_rule", RULES)
 def test_each_rule_is_needed(monkeypatch, remove_a_rule):
     often, words = RULES[remove_a_rule]

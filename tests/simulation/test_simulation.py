@@ -155,6 +155,7 @@ RULES = {
 }
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("remove_a_rule", RULES)
 def test_each_rule_is_needed(monkeypatch, remove_a_rule):
     assert "never settled" not in violation_without(
