@@ -27,7 +27,7 @@ def ready(daemon, shell, **spec):
 
 
 def pid_of(user):
-    return json.loads(user.jobd("status", "--json").stdout)["pid"]
+    return json.loads(user.jobd("status", "--json", status=None).stdout)["pid"]
 
 
 def label(tag):

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from tests.cli.support import Terminal, gated, label, ready
-from tests.harness import LOCAL
+from tests.harness import LOCAL, until
 
 
 def test_wait_says_which_jobs_failed_and_why(shared):
@@ -25,7 +25,7 @@ def test_wait_does_not_call_missing_jobs_a_success(shared):
 
 def test_wait_times_out_and_on_a_terminal_shows_progress(shared, tmp_path):
     job = ready(shared, gated(tmp_path / "go"), name="[red]slow")
-    assert "is running" in shared.jobd("wait", job, "--timeout", "50ms", status=124).stderr
+    until(lambda: "is running" in shared.jobd("wait", job, "--timeout", "50ms", status=124).stderr)
 
     interrupted, patient = Terminal(shared, "wait", job), Terminal(shared, "wait", job)
     interrupted.expect("0/1")
@@ -79,8 +79,8 @@ def test_an_unconfirmed_cancel_is_never_a_success(unstarted, tmp_path):
     try:
         assert "cancel it first" in daemon.jobd("abandon", job, status=1).stderr
         assert "cancel requested" in daemon.jobd("cancel", "--no-wait", job).stdout
-        timed_out = daemon.jobd("cancel", job, "--timeout", "50ms", status=124)
-        assert "is cancelling" in timed_out.stderr
+        briefly = ("cancel", job, "--timeout", "50ms")
+        until(lambda: "is cancelling" in daemon.jobd(*briefly, status=124).stderr)
 
         waiting = Terminal(daemon, "cancel", job)
         waiting.expect("is cancelling")

@@ -96,6 +96,7 @@ def test_a_daemon_on_another_host_is_named(user, refusing_ssh):
 
 
 def test_status_and_check_describe_the_backends(shared):
+    until(lambda: shared.api("GET", "/v1/status")["healthy"])
     assert re.search(r"^here +local +up", shared.jobd("status").stdout, re.MULTILINE)
     findings = json.loads(shared.jobd("check", "--json", "--config", shared.config).stdout)
     assert {"backend here": True}.items() <= {f["subject"]: f["ok"] for f in findings}.items()

@@ -29,7 +29,7 @@ def on_a_terminal(daemon, *words):
     return terminal.text
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def sweep(shared):
     return ended(shared, SWEEP, array="1-5", name="sweep", labels={"test": "seeing"})
 

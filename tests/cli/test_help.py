@@ -4,12 +4,16 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from jobd.cli import main
 from tests.cli.support import Terminal
-from tests.harness import JOBD
+
+# Completion soon gives up on a daemon, which a busy machine must not make it do here.
+_PATIENT = "import jobd.cli.completion as c; c._PATIENCE_SECONDS = 60; import jobd.__main__"
+JOBD = [sys.executable, "-c", _PATIENT]
 
 # How to start each with no files of the user's, and how to load the script.
 SHELLS = {

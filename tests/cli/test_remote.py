@@ -249,10 +249,10 @@ def upload(daemon, text, sent=None, path="f"):
 
 def test_bad_uploads_are_refused(shared):
     with pytest.raises(ApiError, match="does not match"):
-        upload(shared, b"meant", sent=b"other, and longer")
+        upload(shared, b"mine", sent=b"other, and longer")
     with pytest.raises(ApiError, match="not a plain path"):
-        upload(shared, b"meant", path="../f")
-    path = upload(shared, b"meant")
+        upload(shared, b"mine", path="../f")
+    path = upload(shared, b"mine")
     with pytest.raises(ApiError, match="private"):
         shared.submit("true", inputs=[str(path).replace(f"uploads/{os.geteuid()}", "uploads/77")])
     with pytest.raises(ApiError, match="not finished"):

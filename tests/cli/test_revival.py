@@ -73,6 +73,7 @@ def test_python_clients_revive_it_and_hear_of_an_edited_configuration(user):
     config.write_text('[backends.local]\ndriver = "local"\n')
     assert f"{config} has been created" in user.jobd("submit", "true").stderr
     user.jobd("reload")
+    until(lambda: user.jobd("status", status=None).returncode == 0)
     config.touch()
     assert "jobd reload" not in user.jobd("status").stdout
     config.write_text("jobs_dri = 1\n")

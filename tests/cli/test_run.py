@@ -50,13 +50,15 @@ def test_streams_that_share_a_file_are_shown_once(shared, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_cancels_waits_and_keeps(shared, tag, tmp_path, number):
+def test_an_interruption_cancels_waits_and_keeps(unstarted, tag, tmp_path, number):
+    unstarted.settings["backends"] = {"here": LOCAL | {"kill_grace": "1m"}}
+    daemon = unstarted.start()
     shell = gated(tmp_path / "never", before="trap 'echo goodbye; exit' TERM")
-    run = shared.spawn("run", label(tag), "sh", "-c", shell)
+    run = daemon.spawn("run", label(tag), "sh", "-c", shell)
     assert run.stdout.readline() == "ready\n"
     run.send_signal(number)
     assert (run.communicate()[0], run.returncode) == ("goodbye\n", 128 + number)
-    job = only_job(shared, tag)
+    job = only_job(daemon, tag)
     assert (job["state"], job["keep"], job["workdir_state"]) == ("cancelled", True, "kept")
 
 

@@ -48,7 +48,10 @@ def shared(image, _slurm, tmp_path_factory):
     options = {"container_options": ["--userns", "--contain", "--cleanenv"]}
     # Without a real GPU, `--nv` has no effect that could be seen.
     gpus = {"gpus": [3], "container_gpu_option": "--env=GPU_OPTION=given"}
-    backends = {"here": LOCAL | options | gpus, "cluster": _slurm.backend | options}
+    backends = {
+        "here": LOCAL | options | gpus | {"kill_grace": "5s"},
+        "cluster": _slurm.backend | options,
+    }
     with closing(Daemon(tmp_path_factory.mktemp("containers"), backends=backends)) as daemon:
         daemon.env["PATH"] = PATH
         yield daemon.start()

@@ -40,6 +40,14 @@ def in_mount_namespace(namespace):
     return found
 
 
+def reserved(namespace):
+    """While this is open, no other test's namespace can get the same number."""
+    for pid in in_mount_namespace(namespace):
+        with suppress(OSError):
+            return open(f"/proc/{pid}/ns/mnt")
+    raise AssertionError(f"nothing is in {namespace}")
+
+
 @on_each_backend
 def test_a_script_runs_in_the_image_with_its_folders_and_variables(
     shared, image, tmp_path, backend
@@ -68,10 +76,11 @@ def test_a_cancel_is_confirmed_only_when_the_container_is_empty(shared, image, b
     namespace = shared.logs(job).split()[0]
     assert len(in_mount_namespace(namespace)) > 2
 
-    shared.jobd("cancel", job)
+    with reserved(namespace):
+        shared.jobd("cancel", job)
 
-    assert shared.show(job)["state"] == "cancelled"
-    assert in_mount_namespace(namespace) == carrying(f"TEST_RUN={image}") == []
+        assert shared.show(job)["state"] == "cancelled"
+        assert in_mount_namespace(namespace) == carrying(f"TEST_RUN={image}") == []
     # Slurm itself signals every process at once, and so takes the image away.
     assert backend == "cluster" or "saved" in shared.logs(job), shared.logs(job, "stderr")
 
@@ -81,14 +90,15 @@ def test_the_frame_needs_no_batch_system_to_empty_a_container(image, tmp_path):
     with closing(Frames(Layout(root, "stamp", os.geteuid()))) as frames:
         attempt = frames.attempt(
             "apptainer", "exec", "--userns", str(image), "sh", "-c", RESISTING,
-            shared={"PATH": PATH}, settings={"poll_interval": 0.05, "kill_grace": 2},
+            shared={"PATH": PATH}, settings={"poll_interval": 0.05, "kill_grace": 5},
         )  # fmt: skip
         attempt.start()
         until(lambda: attempt.stdout.exists() and "ready" in attempt.stdout.read_text())
-        attempt.look(cancel=True)
-        until(lambda: attempt.look().exit)
-        namespace, _, last_words, *_ = attempt.stdout.read_text().split()
-        assert (in_mount_namespace(namespace), last_words) == ([], "saved")
+        with reserved(attempt.stdout.read_text().split()[0]):
+            attempt.look(cancel=True)
+            until(lambda: attempt.look().exit)
+            namespace, _, last_words, *_ = attempt.stdout.read_text().split()
+            assert (in_mount_namespace(namespace), last_words) == ([], "saved")
 
 
 def test_gpus_are_passed_and_the_hosts_root_is_not(shared, image):

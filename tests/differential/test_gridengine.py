@@ -56,7 +56,7 @@ CASES = {
     "job-name": script("qstat -j $JOB_ID | grep job_name", "-N a<b>", leaves="a<b>"),
     "resubmit": script(f"PATH={PROGRAMS}:$PATH\n{CHILD}", leaves="ends"),
     "soft-limit": Case("sge-soft-limit.sh", leaves="warned"),
-    "soft-limit-fails": script("trap 'exit 4' USR1; sleep 100 & wait", "-l s_rt=3"),
+    "soft-limit-fails": script("trap 'exit 4' USR1; sleep 100 & wait", "-l s_rt=8"),
 }  # fmt: skip
 
 

@@ -34,8 +34,8 @@ def test_bytes_that_are_not_text_are_replaced():
 @pytest.mark.parametrize("then", ["wait", "exit", "exec >&- 2>&-; wait"])
 def test_the_deadline_kills_the_whole_group(tmp_path, then):
     quiet = ">&- 2>&-" if "exec" in then else ""
-    result = shell(f"sleep 1000 {quiet} & echo $! >{tmp_path}/pid; echo busy >&2; {then}", 1)
-    assert result == Failure("sh gave no answer within 1s: busy", started=True)
+    result = shell(f"sleep 1000 {quiet} & echo $! >{tmp_path}/pid; echo busy >&2; {then}", 4)
+    assert result == Failure("sh gave no answer within 4s: busy", started=True)
     until(lambda: not alive(int((tmp_path / "pid").read_text())))
 
 

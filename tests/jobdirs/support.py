@@ -21,6 +21,8 @@ from jobd.jobdirs.records import Inspection, Launch, Markers
 SETTINGS = FrameSettings(kill_grace=0.2, poll_interval=600, slot_variable="SLOT")
 PATH = "/usr/bin:/bin"
 WAITING = "echo $$ > command; while :; do sleep 600 & wait; done"
+# A child that has only just been forked can swallow a signal, so these children end by themselves.
+NAPPING = "echo $$ > command; while :; do sleep 0.05; done"
 
 
 def wait_until(condition: Callable[[], object]) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from jobd.jobdirs import frame
 from jobd.jobdirs.records import Cause, Stopped
-from tests.jobdirs.support import WAITING, alive, pause_frame, wait_until
+from tests.jobdirs.support import NAPPING, WAITING, alive, pause_frame, wait_until
 
 pytestmark = pytest.mark.usefixtures("_each_shell")
 
@@ -120,7 +120,7 @@ def test_a_code_can_ask_for_another_run(frames, code, cause):
 
 
 def test_a_cancel_wins_over_such_a_code(frames):
-    attempt = frames.script(f"trap 'exit 99' TERM; {WAITING}", rerun_codes=(99,), kill_grace=600)
+    attempt = frames.script(f"trap 'exit 99' TERM; {NAPPING}", rerun_codes=(99,), kill_grace=600)
     process = attempt.start()
     attempt.pid("command")
     attempt.look(cancel=True)
@@ -130,7 +130,7 @@ def test_a_cancel_wins_over_such_a_code(frames):
 
 
 def test_a_system_can_end_jobs_with_its_own_signal(frames):
-    script = f"trap 'sleep 0.1; echo saved; exit' USR2; {WAITING}"
+    script = f"trap 'sleep 0.1; echo saved; exit' USR2; {NAPPING}"
     attempt = frames.script(script, ends_with="USR2", kill_grace=600)
     process = attempt.start()
     attempt.pid("command")

@@ -16,7 +16,7 @@ from jobd.drivers.gria.calls import Call
 from jobd.drivers.gria.files import templates_of
 from jobd.host.agents import Agents
 from jobd.wire.views import Usage
-from tests.harness import alive, until
+from tests.harness import alive, process_state, until
 from tests.plugins.support import RESISTS, WAITS, connector, driver_for, pid_of, release, says
 
 
@@ -51,7 +51,9 @@ def test_what_a_connector_is_given_and_where_its_words_go(start):
             MiniConnector.jobStatus(self)
     """)
     job = daemon.submit("true")
-    marked = daemon.submit('touch "$JOBD_DIR/.FAILED"; ' + WAITS)
+    # An empty one that is written during jobStatus is taken for the connector's.
+    mark = "until [ -s .FAILED ]; do [ -e .connector-asked ] || touch .FAILED; sleep 0.05; done"
+    marked = daemon.submit(f'(cd "$JOBD_DIR"; {mark}); {WAITS}')
     explained = daemon.submit('echo diverged >"$JOBD_DIR/.FAILED"; ' + WAITS)
     assert daemon.ended(job)["state"] == "succeeded"
 
@@ -80,13 +82,15 @@ def test_false_claims_end_no_job_and_delete_nothing(start):
     daemon = start(
         """
         def running(self):
-            return False
+            return not os.path.exists(".STARTED")
         """,
         poll_interval="1h",  # So the frame never looks for `.CANCEL`.
         settle="0s",
     )
-    job = daemon.submit(WAITS)
-    workdir = Path(daemon.reach(job, state="running")["workdir"])
+    job = daemon.submit("echo $PPID >pid.new; mv pid.new pid; " + WAITS)
+    frame = pid_of(daemon, job)
+    until(lambda: process_state(frame) == "S")  # It has had its last look for `.CANCEL`.
+    workdir = Path(daemon.show(job)["workdir"])
     daemon.act(job, "cancel")
     until((job_dir(daemon, job) / ".KILLED").exists)
     assert daemon.reach(job, reason="lock-held")["state"] == "cancelling"

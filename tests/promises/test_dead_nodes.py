@@ -20,7 +20,11 @@ def test_a_cancel_on_a_silent_node_is_confirmed_once_it_is_declared_dead(slurm, 
     daemon.act(job.id, "cancel")
     daemon.reach(job.id, state="cancelling", native_state="COMPLETING")
 
-    assert "no node 'localhots'" in daemon.jobd("node", "dead", "localhots", status=1).stderr
+    def misspell():  # It is refused only if Slurm lists its nodes in time.
+        done = daemon.jobd("node", "dead", "localhots", status=None)
+        return done.returncode == 1 and done.stderr
+
+    assert "no node 'localhots'" in until(misspell)
     assert f"job {job.id}: would be" in daemon.jobd("node", "dead", "--dry-run", "localhost").stdout
     assert (daemon.show(job.id)["state"], workdir.exists()) == ("cancelling", True)
 

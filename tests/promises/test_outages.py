@@ -1,9 +1,12 @@
 """Silence is not an ending, and neither is a listing that a live process contradicts."""
 
+import os
+import signal
 from pathlib import Path
 
 import pytest
 
+from jobd.host import processes
 from tests.harness import until
 from tests.promises.rig import Gated, Stubborn
 
@@ -36,6 +39,7 @@ def test_nothing_ends_while_the_queue_cannot_be_read(rig, outage):
     recover = outage()
 
     ending.finish()
+    daemon.reach(ending.id, state="finishing")
     daemon.act(cancelled.id, "cancel")
     late = Gated(daemon)
     late.let_go()
@@ -84,7 +88,13 @@ def test_a_false_empty_listing_does_not_confirm_a_cancel(rig):
     rig.shims.stage(listing, "lie", rig.system.empty_listing)
     rig.shims.stage(rig.system.cancel, "lie")
 
-    daemon.act(job.id, "cancel")
+    frame = processes.find(job.pids[0]).parent
+    os.kill(frame, signal.SIGSTOP)  # Or it could end the job before the daemon has looked.
+    try:
+        daemon.act(job.id, "cancel")
+        daemon.reach(job.id, state="cancelling", reason="lock-held")
+    finally:
+        os.kill(frame, signal.SIGCONT)
 
     def dead():
         state, present = daemon.show(job.id)["state"], job.workdir.exists()
@@ -92,7 +102,6 @@ def test_a_false_empty_listing_does_not_confirm_a_cancel(rig):
         return not job.living
 
     until(dead)
-    assert "lock-held" in [event["reason"] for event in daemon.history(job.id)]
     rig.shims.clear()
     daemon.reach(job.id, state="cancelled", workdir_state="removed")
     assert not job.lost_its_directory

@@ -123,6 +123,8 @@ def test_a_missing_sbatch_is_named(make_daemon, tmp_path):
     daemon = make_daemon(backends={"cluster": {"driver": "slurm", "bin_dir": tmp_path}}).start()
     found = daemon.jobd("check", "--config", daemon.config, status=1)
     assert str(tmp_path) in found.stdout + found.stderr
-    view = daemon.show(daemon.submit("true"))
+    job = daemon.submit("true")
+    until(lambda: str(tmp_path) in (daemon.show(job)["message"] or ""))
+    view = daemon.show(job)
     assert (view["state"], view["reason"]) == ("waiting", "backend-down")
     assert str(tmp_path) in view["message"]

@@ -41,7 +41,11 @@ def reply_dropper(daemon, drops, only=""):
     path, answered = str(daemon.root / "proxy.sock"), []
 
     def read_message(file):
-        head = b"".join(iter(file.readline, b"\r\n"))
+        head = b""
+        while (line := file.readline()) != b"\r\n":
+            if not line:
+                raise ConnectionError("the other end hung up")
+            head += line
         length = int(re.search(rb"(?i)content-length: (\d+)", head)[1])
         return head + b"\r\n" + file.read(length)
 

@@ -31,8 +31,13 @@ def test_a_job_from_submission_to_its_end(client, tmp_path):
 def test_cancel_returns_when_a_stubborn_job_is_gone(client):
     job = client.submit(sh("trap '' TERM; echo $$; while :; do sleep 0.1; done"))
     pid = int(until(job.logs))
-    with pytest.raises(TimeoutError, match="timed out with 1 "):
-        job.wait(0)
+
+    def complaint():  # A daemon that is slow to reply gives another.
+        with pytest.raises(TimeoutError) as caught:
+            job.wait(0)
+        return str(caught.value)
+
+    until(lambda: "timed out with 1 " in complaint())
     assert job.cancel().state is State.CANCELLED
     assert not alive(pid)
 

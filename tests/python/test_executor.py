@@ -48,8 +48,10 @@ def test_wait_and_as_completed(executor, tmp_path):
     assert wait([slow, quick], return_when=FIRST_COMPLETED).done == {quick}
     until(slow.running)
     assert not slow.cancel()
+    completed = as_completed([slow, quick])
+    assert next(completed).result() == 7
     (tmp_path / "gate").touch()
-    assert [future.result() for future in as_completed([slow, quick])] == [7, "opened"]
+    assert [future.result() for future in completed] == ["opened"]
     until(lambda: not Path(quick.job.show().stdout).exists())
 
 

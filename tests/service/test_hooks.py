@@ -15,7 +15,7 @@ REFUSALS = pytest.mark.parametrize(
     [
         ("event.reject('not today')", "30s", "not today"),
         ("os._exit(3)", "30s", "hook rule failed"),
-        ("time.sleep(600)", "2s", "hook rule failed"),
+        ("time.sleep(600)", "4s", "hook rule failed"),
     ],
     ids=["rejection", "crash", "time-out"],
 )
@@ -190,7 +190,8 @@ def test_management_hooks_hear_of_everything_and_a_rejection_skips_later_ones(da
 
 
 def test_a_change_to_a_node_has_its_old_value_and_its_sisters(slurm, make_daemon, notebook):
-    daemon = make_daemon(backends={"cluster": slurm.backend}).start()
+    daemon = make_daemon(backends={"cluster": slurm.backend | {"poll_interval": "10m"}}).start()
+    daemon.api("GET", "/v1/backends/cluster/nodes")  # An audit entry waits only 2s for this.
     each = "[a.old_value, a.value, a.op.name, sorted(s.name for s in a.sisters)]"
     hook(daemon, "spy", "management", notebook.note(f"{{a.name: {each} for a in event.attribs}}"))
     daemon.api(

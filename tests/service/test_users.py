@@ -124,7 +124,7 @@ def test_slurm_gives_an_administrator_rights_that_it_denies_the_owner(anywhere, 
         ann.submit("true", native=["--begin=now+1hour"]),
     )
     ids = [
-        ann.reach(running, state="running")["native_id"],
+        until(lambda: ann.reach(running, state="running")["native_id"]),
         ann.reach(queued, state="queued")["native_id"],
     ]
     for job, change in ((running, {"time_limit": "20m"}), (queued, {"priority": 7})):

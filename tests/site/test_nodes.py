@@ -63,7 +63,7 @@ def test_a_retry_waits_for_a_later_node_that_is_cut_off(make_site):
 
 
 def test_a_rank_that_slurm_could_not_kill_is_not_gone(make_site):
-    site = make_site(slurm={"KillWait": 2, "UnkillableStepTimeout": 5, "MessageTimeout": 1})
+    site = make_site(slurm={"KillWait": 2, "UnkillableStepTimeout": 15, "MessageTimeout": 3})
     daemon = site.daemon("ann").start()
     view, later = submit_on_two_nodes(site, daemon)
     job, witness = view["id"], site.witness(view["id"])

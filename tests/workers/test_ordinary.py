@@ -2,7 +2,9 @@
 
 import json
 import os
-from contextlib import closing
+import time
+from contextlib import closing, suppress
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -104,9 +106,11 @@ def test_controls_reach_a_running_job(packed):
     until(lambda: "got" in packed.logs(job))
     assert "worker" in packed.jobd("show", "--native", job).stdout
     packed.jobd("vacate", job)
-    packed.reach(job, attempt=2, state="running")
+    view = packed.reach(job, attempt=2, state="running")
     assert "has time for" in packed.jobd("modify", job, "--time-limit", "2h", status=1).stderr
-    packed.jobd("modify", job, "--time-limit", "1s")
+    # With a limit that has passed already, the job could end before the answer comes.
+    age = time.time() - datetime.fromisoformat(view["started_at"]).timestamp()
+    packed.act(job, "modify", time_limit=f"{int(age) + 5}s")
     assert packed.ended(job)["reason"] == "time-limit"
 
 
@@ -181,8 +185,12 @@ def test_a_quiet_job_leaves_little_and_can_still_be_used(packed, tmp_path):
         names = Path(packed.settings["jobs_dir"]).rglob("*")
         return [path for path in names if path.name.replace("-", ".").split(".")[0] == str(job)]
 
+    def is_tidy():
+        with suppress(FileNotFoundError):  # A folder went during the walk.
+            return sum(1 + len(list(each.rglob("*"))) for each in inodes()) <= 3
+
     job = packed.ended(packed.submit("exit 3", cwd=str(tmp_path)))["id"]
-    until(lambda: sum(1 + len(list(each.rglob("*"))) for each in inodes()) <= 3, what=inodes)
+    until(is_tidy, what=inodes)
     assert packed.jobd("logs", job).stdout == ""
     packed.jobd("keep", job)
     packed.jobd("retry", job)

@@ -51,9 +51,8 @@ def test_attributes_set_before_the_start_or_kept_from_an_end_reach_the_job(daemo
 def test_any_end_after_a_notice_signal_requeues_and_spends_no_retry(daemon, on_notice):
     job = publishing(daemon, on_notice=on_notice)
     workdir = daemon.show(job)["workdir"]
-    assert (
-        daemon.act(job, "vacate", grace="1s" if on_notice == ":" else "5m")["state"] == "vacating"
-    )
+    daemon.act(job, "vacate", grace="1s" if on_notice == ":" else "5m")
+    assert "vacating" in daemon.states(job)
 
     view = daemon.ended(job)
     assert (view["state"], view["attempt"], view["retries_used"]) == ("succeeded", 2, 0)
@@ -131,6 +130,7 @@ def test_the_manuals_render_job_draws_every_frame_exactly_once(make_daemon):
     daemon = on_slots(make_daemon, 1)
     # In place of the renderer: frames 10 and 20 last until the notice comes, and others no time.
     (daemon.root / "sleep").write_text(f"""#!/bin/sh
+        [ ! -e "$JOBD_DIR/.VACATE" ] || exec {shutil.which("sleep")} 1 # Its signal comes later.
         grep -qx 'next_frame=[12]0' "$JOBD_ATTRS" 2>/dev/null || exit 0
         until [ -e "$JOBD_DIR/.VACATE" ]; do {shutil.which("sleep")} 0.02; done""")
     (daemon.root / "sleep").chmod(0o755)

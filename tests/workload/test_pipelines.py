@@ -37,7 +37,12 @@ def test_a_retry_can_have_more_time_or_memory(daemon):
 held = b"x" * (80 << 20)
 time.sleep(600 * (os.environ["JOBD_ATTEMPT"] == "1"))"""
     terms = {"retries": 1, "retry_delay": "0s", "retry_time": 100, "retry_memory": 10}
-    slow = daemon.submit("sleep 1.5", time_limit="0.5s", retry_elsewhere=True, **terms)
+    slow = daemon.submit(
+        "[ $JOBD_ATTEMPT = 2 ] || sleep 600; sleep 1.5",
+        time_limit="0.5s",
+        retry_elsewhere=True,
+        **terms,
+    )
     large = daemon.submit(command=[sys.executable, "-c", hog], memory="40M", **terms)
 
     for job, reason in ((slow, "time-limit"), (large, "out-of-memory")):

@@ -1,6 +1,7 @@
 from jobd.supervisor.common.books import Standing
 from jobd.supervisor.sending.preemption import Claimant, Room, choose, in_default_order, progress_in
-from tests.workload.jobs import eventually, noticed, on_slots, publishing, running
+from tests.harness import until
+from tests.workload.jobs import noticed, on_slots, publishing, running
 
 
 def job(number, priority=0, cpus=1, user="ann", rank=None, **more):
@@ -58,7 +59,7 @@ def test_a_job_that_is_nearly_done_is_spared_until_it_hangs(make_daemon):
         'n=0; while :; do n=$((n+1)); printf "progress=90\\nn=$n" >"$JOBD_ATTRS"; sleep 0.1; done'
     )
     busy = daemon.submit(beat, preemptible=True)
-    eventually(daemon, busy, "running")
+    until(lambda: daemon.show(busy)["attrs"].get("progress") == "90")
     hung = publishing(daemon, 95, preemptible=True)
 
     daemon.ended(daemon.submit("true", priority=5))

@@ -68,6 +68,9 @@ def test_a_hold_outlives_a_failed_commit_and_its_client_is_told_so(daemon, shims
 
 
 def test_twenty_clients_take_few_commands(daemon, shims):
+    daemon.settings["backends"]["cluster"]["poll_interval"] = "1m"  # Answers last so long.
+    daemon.write_config()
+    daemon.api("POST", "/v1/reload")
     jobs = queued(daemon, 20)
     before = shims.calls("scontrol")
     shims.stage("scontrol", "before")

@@ -68,7 +68,7 @@ def test_a_users_cap_is_learned_from_a_few_refusals(make_daemon, tmp_path):
         daemon, shims = counting_daemon(make_daemon, slurm, tmp_path)
         set_partition(slurm, "DOWN")
         daemon.submit("true", array="1-40")
-        until(lambda: "at most 6" in daemon.jobd("status").stdout)
+        until(lambda: "at most 6" in daemon.jobd("status", status=None).stdout)
         set_partition(slurm, "UP")
 
         jobs = daemon.all_ended()

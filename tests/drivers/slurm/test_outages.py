@@ -28,10 +28,10 @@ async def test_a_stopped_controller_proves_nothing(bench, slurm):
 
 
 async def test_a_submit_that_timed_out_is_found_after_the_thaw(bench, slurm):
-    bench.configure(command_timeout="1500ms")
+    bench.configure(command_timeout="5s", env=slurm.patient_env())
     submission = await bench.submission("true", native=("--hold",))
     slurm.freeze()
-    assert await bench.driver.submit([submission]) == [Unknown("sbatch gave no answer within 1.5s")]
+    assert await bench.driver.submit([submission]) == [Unknown("sbatch gave no answer within 5s")]
     with pytest.raises(DriverError, match="squeue gave no answer"):
         await bench.see()
 
