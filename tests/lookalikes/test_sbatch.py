@@ -272,7 +272,8 @@ def test_the_daemon_never_submits_to_itself(way, slurm, tmp_path):
     try:
         assert shell.run("sacct", "-n").stdout == ""  # This starts it, with that PATH.
         shell.sbatch("-W", "-J", f"by-{way}", wrap="echo $SLURMD_NODENAME")
-        assert shell.state(1) == "COMPLETED"
+        listed = shell.run("sacct", "-nXP", "-S", "now-1days", "-o", "jobid,state").stdout
+        assert listed == "1|COMPLETED\n"
         assert f"by-{way}" in slurm.run("squeue", "-t", "all", "-o", "%j")
     finally:
         jobd.run(*JOBD, "stop", status=None)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import submitit
@@ -63,3 +64,21 @@ class Stages(submitit.helpers.Checkpointable):
         following = Stages(self.last)
         following.stage = self.stage + 1
         return submitit.helpers.DelayedSubmission(following)
+
+
+class SavesLater(Stages):
+    """A thread goes on with the checkpoint after the method has returned."""
+
+    def __init__(self, gate):
+        super().__init__(1)
+        self.gate = gate
+
+    def checkpoint(self):
+        threading.Thread(target=self._save).start()
+        return super().checkpoint()
+
+    def _save(self):
+        time.sleep(2)  # The launcher has had several looks by now.
+        print("still saving")
+        gated(self.gate)
+        print("saved")

@@ -1,11 +1,11 @@
 """Real submitit, with `cluster="jobd"`."""
 
+import atexit
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import threading
 import time
 from contextlib import closing
 from importlib.util import find_spec
@@ -24,7 +24,7 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
 from tests.workflows import functions
-from tests.workflows.functions import FirstIsLate, Stages, deaf, gated, where
+from tests.workflows.functions import FirstIsLate, SavesLater, Stages, deaf, gated, where
 
 cloudpickle.register_pickle_by_value(functions)  # A job cannot import the tests.
 
@@ -248,17 +248,46 @@ def test_a_forked_child_makes_no_checkpoint(shared, executor_on):
     assert executor_on(shared).submit(Forks(1)).result() == (0, 0)
 
 
-def test_a_checkpoint_counts_though_a_thread_keeps_its_task_alive(shared, executor_on):
-    class Threaded(Stages):
-        def __call__(self):
-            if not self.stage:
-                threading.Thread(target=time.sleep, args=[600]).start()
-            return super().__call__()
-
-    job = executor_on(shared, **NEAR_AN_HOUR).submit(Threaded(1))
+def lets_a_thread_finish_the_checkpoint(daemon, executor, gate):
+    job = executor.submit(SavesLater(gate))
     printed(job, "stage 0")
-    reach_limit(shared, job)
+    daemon.reach(job.job_id, state="running")
+    daemon.act(job.job_id, "vacate")
+    printed(job, "still saving")
+    gate.touch()
+    assert job.results()[0]["job_id"] == job.job_id
+    assert "saved" in job.task(0).stdout()
+
+
+def test_a_thread_may_finish_the_checkpoint(shared, executor_on, tmp_path):
+    executor = executor_on(shared, tasks_per_node=2, **NEAR_AN_HOUR)
+    lets_a_thread_finish_the_checkpoint(shared, executor, tmp_path / "gate")
+
+
+def test_a_checkpoint_counts_though_a_thread_keeps_its_task_alive(shared, executor_on, tmp_path):
+    job = executor_on(shared, **NEAR_AN_HOUR).submit(SavesLater(tmp_path / "never"))
+    printed(job, "stage 0")
+    shared.reach(job.job_id, state="running")
+    shared.api("POST", "/v1/backends/here/drain", {})
+    shared.act(job.job_id, "modify", time_limit="59m")
+    printed(job, "still saving")
+    workdir = Path(shared.show(job.job_id)["workdir"])
+    until(lambda: not (workdir / ".submitit-unanswered").exists())
+    shared.act(job.job_id, "vacate", grace="1s")
+    shared.reach(job.job_id, state="waiting")
+    shared.act(job.job_id, "modify", time_limit="10h")
+    shared.api("POST", "/v1/backends/here/resume", {})
     assert job.result()["job_id"] == job.job_id
+
+
+def test_an_exception_is_a_failure_whatever_the_exit_code(shared, executor_on):
+    job = executor_on(shared).submit(lambda: (atexit.register(os._exit, 0), 1 / 0))
+    assert end_of(job) == "FAILED"
+
+
+def test_a_function_runs_where_jobs_dir_is_out_of_sight(shared, executor_on):
+    executor = executor_on(shared, python=f"env JOBD_DIR=/absent {sys.executable}")
+    assert executor.submit(abs, -1).result() == 1
 
 
 def test_no_retries_means_none(shared, executor_on):
@@ -513,16 +542,18 @@ def test_on_slurm(slurm, make_daemon, executor_on, monkeypatch, tmp_path):
     daemon = make_daemon(backends={"cluster": slurm.backend}).start()
     assert submitit.AutoExecutor.which() == "slurm"
     outer = executor_on(daemon).submit(nested)
-    wrapped = f"env SLURM_WRAPPED=$SLURM_PROCID {sys.executable}"
+    wrapped = f"env SLURM_WRAPPED=$word$SLURM_PROCID {sys.executable}"
     executor = executor_on(
         daemon, python=wrapped, tasks_per_node=2, cpus_per_task=3, **NEAR_AN_HOUR
     )
+    executor.update_parameters(jobd_setup=["word=rank"])
     _, results = checkpoints_at_notice_and_limit(daemon, executor, tasks=2)
     assert [(each["SLURM_PROCID"], each["SLURM_CPUS_PER_TASK"]) for each in results] == [
         ("0", "3"), ("1", "3"),
     ]  # fmt: skip
-    assert [each["SLURM_WRAPPED"] for each in results] == ["0", "1"]
+    assert [each["SLURM_WRAPPED"] for each in results] == ["rank0", "rank1"]
     starts_afresh_on_an_early_notice(daemon, executor, tmp_path / "gate")
+    lets_a_thread_finish_the_checkpoint(daemon, executor, tmp_path / "saving")
 
     own, inner = outer.result()
     assert (own["cluster"], own["job_id"], "SLURM_JOB_ID" in own) == ("jobd", outer.job_id, True)

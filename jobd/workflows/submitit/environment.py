@@ -47,7 +47,7 @@ class JobdJobEnvironment(JobEnvironment):
         for number in (signal.SIGTERM, self._usr_sig()):
             signal.signal(number, handler.checkpoint_and_try_requeue)
         if not self.global_rank:
-            files.marker(files.LISTENS).touch()
+            files.unmark(files.LOADING)
 
     def _requeue(self, countdown: int) -> None:
         files.marker(files.REQUEUE).touch()

@@ -9,10 +9,12 @@ from submitit.core.utils import JobPaths
 
 # jobd's markers, as the manual names them.
 FAILED, NEAR_LIMIT, VACATE = ".FAILED", ".NEAR_LIMIT", ".VACATE"
-# Beside them, the first task leaves this once it listens for the signal to make a checkpoint.
-LISTENS = "submitit-listens"
-# It leaves one of these as it goes.
+# Beside them, this stays until the first task listens for the signal to make a checkpoint.
+LOADING = "submitit-loading"
+# That task leaves one of these as it goes.
 REQUEUE, FIRST_FAILED = "submitit-requeue", "submitit-first-failed"
+# It leaves this last of all, since srun does not say when one task has ended.
+FIRST_LEFT = "submitit-first-left"
 # In the working directory, from the notice of a time limit until that has been answered.
 UNANSWERED = ".submitit-unanswered"
 
@@ -38,3 +40,14 @@ def markers() -> set[str]:
 
 def marker(name: str) -> Path:
     return Path(os.environ["JOBD_DIR"], name)
+
+
+def mark(name: str) -> None:
+    """For hints that a job can do without, as it must if its container lacks jobs_dir."""
+    with suppress(OSError):
+        marker(name).touch()
+
+
+def unmark(name: str) -> None:
+    with suppress(OSError):
+        marker(name).unlink()

@@ -10,6 +10,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,6 @@ from jobd.workflows.submitit.files import FAILED, NEAR_LIMIT, VACATE
 
 _RUN_AGAIN = 75
 _LOOK_SECONDS = 0.5
-_LEAVE_SECONDS = 10
 _TOO_LATE = "it reached its time limit, and made no checkpoint in time"
 
 
@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     cpus_per_task: int
     stderr_to_stdout: bool
     uses_srun: bool
+    grace_seconds: float
     # A shell command that starts each task's Python, if that is not the launcher's own.
     python: str = ""
 
@@ -43,6 +44,7 @@ def script(python: str, setup: Sequence[str], plan: Plan) -> str:
     if plan.uses_srun and len(python.split()) > 1 and python != shlex.quote(sys.executable):
         # A wrapper, such as a container's, has to go between srun and each task.
         python, plan = shlex.quote(sys.executable), plan._replace(python=python)
+        setup = ["set -a", *setup]  # It may name their variables.
     unanswered = f'"$JOBD_WORKDIR/{files.UNANSWERED}"'
     lines = [
         "#!/bin/bash",
@@ -87,17 +89,23 @@ class _Attempt:
             return True
         if not self._children or any(child.returncode for child in self._children):
             return False
-        # No task has raised, so any result is a good one. Another node's may not open here yet.
-        results = {paths.result_pickle.name for paths in self._paths}
-        return results <= files.names_in(self._paths[0].folder)
+        # Another node's result may not open here yet. Then its task's exit code speaks for it.
+        listed = files.names_in(self._paths[0].folder)
+        return all(
+            files.has_succeeded(paths)
+            if paths.result_pickle.exists()
+            else paths.result_pickle.name in listed
+            for paths in self._paths
+        )
 
     def _clear(self) -> None:
         """Removes what an earlier run left. submitit will not save over a draft."""
         for paths in self._paths:
             paths.result_pickle.unlink(missing_ok=True)
             _draft_of(paths.result_pickle).unlink(missing_ok=True)
-        for name in (files.LISTENS, files.REQUEUE, files.FIRST_FAILED):
+        for name in (files.REQUEUE, files.FIRST_FAILED, files.FIRST_LEFT):
             files.marker(name).unlink(missing_ok=True)
+        files.mark(files.LOADING)
         call = self._paths[0].submitted_pickle
         with suppress(FileNotFoundError):
             if call.exists():
@@ -138,14 +146,13 @@ class _Attempt:
             if files.REQUEUE in markers:
                 self._unanswered.unlink(missing_ok=True)
             if files.REQUEUE in markers or (self._has_notice and has_first_failed):
-                self._end_tasks(_LEAVE_SECONDS)
+                self._end_tasks(self._plan.grace_seconds)
             with suppress(subprocess.TimeoutExpired):
                 running[0].wait(_LOOK_SECONDS)
 
     def _ask_for_checkpoint(self) -> bool:
         """Returns False if it is too early, because the first task would not hear it."""
-        markers = files.markers()
-        if markers and files.LISTENS not in markers:  # With the mount away, it is worth a try.
+        if files.LOADING in files.markers():
             os.write(2, b"jobd: the function has not begun, so there is no checkpoint to make\n")
             return False
         for child in self._children:
@@ -153,16 +160,18 @@ class _Attempt:
         return True
 
     def _end_tasks(self, seconds: float) -> None:
-        """The first has so long to leave by itself. A thread of the function's may never let it."""
+        """The first has so long to leave, since a thread may still be writing its checkpoint."""
         first, *others = self._children
         for child in others:
             child.kill()
-        if self._plan.uses_srun:
-            first.terminate()  # srun then kills its tasks.
-        else:
+        deadline = time.monotonic() + seconds
+        while first.poll() is None and time.monotonic() < deadline:
+            if self._plan.uses_srun and files.FIRST_LEFT in files.markers():
+                break
             with suppress(subprocess.TimeoutExpired):
-                first.wait(seconds)
-            first.kill()
+                first.wait(_LOOK_SECONDS)
+        # On SIGTERM srun kills its tasks, while a task itself would pass over that signal.
+        first.send_signal(signal.SIGTERM if self._plan.uses_srun else signal.SIGKILL)
         for child in self._children:
             child.wait()
 

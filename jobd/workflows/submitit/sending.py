@@ -146,7 +146,7 @@ def _check_unused(paths: JobPaths) -> None:
 def _script(executor: JobdExecutor, terms: Terms, uses_srun: bool) -> str:
     plan = launcher.Plan(
         str(executor.folder), terms.nodes, terms.tasks_per_node, terms.cpus_per_task or 1,
-        terms.stderr_to_stdout, uses_srun,
+        terms.stderr_to_stdout, uses_srun, terms.signal_delay_s,
     )  # fmt: skip
     return launcher.script(executor.python, terms.setup, plan)
 

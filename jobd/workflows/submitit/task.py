@@ -1,5 +1,6 @@
 """One task of a job. It takes its rank and its log files, and leaves the rest to submitit."""
 
+import atexit
 import json
 import os
 import signal
@@ -29,11 +30,13 @@ def main(plan: Plan, rank: int) -> None:
         paths = JobPaths(plan.folder, os.environ["JOBD_ID"], rank)
         _redirect(1, paths.stdout)
         _redirect(2, paths.stdout if plan.stderr_to_stdout else paths.stderr)
+    else:
+        atexit.register(files.mark, files.FIRST_LEFT)
     try:
         process_job(plan.folder)
     except Exception:
         if not rank:
-            files.marker(files.FIRST_FAILED).touch()
+            files.mark(files.FIRST_FAILED)
         raise
 
 
