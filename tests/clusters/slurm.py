@@ -164,10 +164,15 @@ class Slurm:
         if jobs := set(self._attempt("squeue", "--all", "-h", "-o", "%F").stdout.split()):
             self._attempt("scancel", *jobs)
             return False
-        state = self._attempt("sinfo", "--all", "-h", "-o", "%T").stdout.strip()
-        if state.startswith(("down", "drain")):
+        self.resume_node()
+        return self._attempt("sinfo", "--all", "-h", "-o", "%T").stdout.strip() == "idle"
+
+    def resume_node(self) -> str:
+        """Does what an administrator would. Returns why it was out of service, if it was."""
+        asked = "sinfo", "--all", "-h", "--states=down,drain", "-o", "%E"
+        if why := self._attempt(*asked).stdout.strip():
             self._attempt("scontrol", "update", "NodeName=localhost", "State=RESUME")
-        return state == "idle"
+        return why
 
     def _start(self, daemon: str) -> None:
         def ready() -> bool:

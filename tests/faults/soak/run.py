@@ -115,6 +115,9 @@ class Soak:
         if hasattr(cluster, "kill_controller"):
             ways["killed"] = cluster.kill_controller
         while not done.wait(self._chance.uniform(5, 25) * self._calm):
+            # A killed controller gives out ids again, and drains a node that has one of them.
+            if "killed" in ways and (why := cluster.resume_node()):
+                self.faults[f"{name} took its node out of service ({why})"] += 1
             way = self._chance.choice(list(ways))
             ways[way]()
             self.faults[f"{name} {way}"] += 1
